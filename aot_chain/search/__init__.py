@@ -1,0 +1,1 @@
+"""Trees, tracers and the checking of lines: plain Python, no LangChain, no I/O."""

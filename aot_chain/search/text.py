@@ -1,0 +1,101 @@
+"""Text as models write it: thinking blocks, Markdown, LaTeX and typographic symbols."""
+
+import re
+
+MAX_LINE = 20_000
+"""A longer line is never read as a move or an answer."""
+
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_SYMBOLS = _FULL_WIDTH | {
+    ord(char): plain
+    for chars, plain in [
+        ("×✕✖⋅·∗", "*"),
+        ("÷∕⁄", "/"),
+        ("−–—‐‑", "-"),
+        ("•", "-"),
+        ("“”„", '"'),
+        ("‘’", "'"),
+        ("\u00a0\u2009\u202f\u3000\t", " "),
+        ("→", "->"),
+        ("\u200b\ufeff", ""),
+    ]
+    for char in chars
+}
+_COMMANDS = {"times": "*", "cdot": "*", "ast": "*", "div": "/", "rightarrow": "->", "to": "->"}
+_MARKUP = re.compile(r"[\\$`#>]|\*\*|__[A-Za-z]{3}")
+_COMMAND = re.compile(r"\\([a-zA-Z]+|.)")
+_GROUP = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}|\\(?:boxed|text\w*|math\w+)\{([^{}]*)\}")
+_BOLD = re.compile(r"([\d)] ?\*\* ?[\d(])|\*\*|`|\$")
+_LEAD = re.compile(r"^(?:#{1,6} |> )+")
+_TOKEN = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}| ?[^\w\s]{1,2}|\s+|\w")
+_THINKING = re.compile(r"<(/?)think(?:ing)?>")
+
+
+def symbols(text: str) -> str:
+    """Typographic and full-width characters as their ASCII counterparts."""
+    return text if text.isascii() else text.translate(_SYMBOLS)
+
+
+def plain(line: str) -> str:
+    """A line without its markup. `2**3` keeps its stars, so that it is never read as legal."""
+    if len(line) > MAX_LINE:
+        return ""
+    line = symbols(line).strip()
+    if not _MARKUP.search(line):
+        return line
+    for _ in range(8):  # Innermost groups first.
+        line, count = _GROUP.subn(_ungroup, line)
+        if not count:
+            break
+    return _LEAD.sub("", _BOLD.sub(lambda m: m[1] or "", _COMMAND.sub(_command, line))).strip()
+
+
+def _ungroup(match: re.Match[str]) -> str:
+    if match[3] is not None:
+        return match[3]
+    top, bottom = (p if p.isdigit() else f"({p})" for p in (match[1], match[2]))
+    return f"({top} / {bottom})"
+
+
+def _command(match: re.Match[str]) -> str:
+    name = match[1]
+    if name in ("left", "right", "big", "Big", "quad", "displaystyle") or name in "()[],;! \\":
+        return ""
+    return _COMMANDS.get(name, name)
+
+
+def estimate_tokens(text: str) -> int:
+    """About what a current BPE tokenizer makes of a text. Numbers cost far more than prose."""
+    return len(_TOKEN.findall(text))
+
+
+def clip(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+class Visible:
+    """Takes the thinking out of a reply, line by line."""
+
+    def __init__(self) -> None:
+        self._thinking = False
+
+    def __call__(self, line: str) -> str | None:
+        """What the reader may see of a line, or None if it is all thinking."""
+        if not line.isascii():  # Half a surrogate pair would not survive JSON.
+            line = line.encode("utf-8", "replace").decode()
+        line = line.removesuffix("\r")
+        if "think" not in line:
+            return None if self._thinking else line
+        pieces = _THINKING.split(line)
+        shown = "" if self._thinking else pieces[0]
+        for closing, piece in zip(pieces[1::2], pieces[2::2], strict=True):
+            self._thinking = not closing
+            shown += "" if self._thinking else piece
+        return shown or None
+
+
+def visible_lines(reply: str) -> list[str]:
+    """A whole reply's lines. Some servers send only the closing tag of a thinking block."""
+    if (tag := _THINKING.search(reply)) and tag[1]:
+        reply = reply[tag.end() :]
+    return [line for line in map(Visible(), reply.split("\n")) if line is not None]
