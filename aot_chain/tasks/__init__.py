@@ -1,0 +1,45 @@
+"""One module or package a task: its problem, its notation and its check."""
+
+from difflib import get_close_matches
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from aot_chain.tasks.base import BaseTask
+
+BUILT_IN = {
+    "game24": "game24.task",
+    "crossword": "crossword.task",
+    "creative_writing": "writing.task",
+    "qa": "qa",
+    "coin_change": "tables.coin_change",
+    "edit_distance": "tables.edit_distance",
+}
+FILE_SUFFIXES = (".toml", ".yaml", ".yml", ".json")
+
+
+@cache
+def _built_in(name: str) -> "BaseTask[Any]":
+    task: BaseTask[Any] = import_module(f"{__name__}.{BUILT_IN[name]}").TASK
+    return task
+
+
+def get_task(task: object) -> "BaseTask[Any]":
+    """A task from itself, its name or its file."""
+    from aot_chain.tasks.base import BaseTask
+
+    if isinstance(task, BaseTask):
+        return task
+    if isinstance(task, str) and task in BUILT_IN:
+        return _built_in(task)
+    if isinstance(task, Path) or (isinstance(task, str) and task.lower().endswith(FILE_SUFFIXES)):
+        from aot_chain.tasks.own.task_file import load_task
+
+        return load_task(task)
+    close = get_close_matches(str(task).lower(), BUILT_IN, n=1)
+    raise ValueError(
+        f"unknown task {task!r}{f' (did you mean {close[0]!r}?)' if close else ''}: give one of "
+        f"{', '.join(BUILT_IN)}, a Task, or a task file ({', '.join(FILE_SUFFIXES)})"
+    )

@@ -1,0 +1,1 @@
+"""Crosswords: proposing words, then searching from a warm start."""

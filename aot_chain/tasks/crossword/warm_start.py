@@ -1,0 +1,75 @@
+"""Reading proposed words, and choosing those to start the search with."""
+
+import heapq
+import re
+from collections import defaultdict
+from itertools import combinations
+
+from aot_chain.search.text import plain
+from aot_chain.tasks.crossword.notation import SLOT, slot_name
+from aot_chain.tasks.crossword.puzzle import Puzzle, Square, letters, matches, read_slot
+
+CANDIDATES = 5
+_BEAM = 300
+_RANK_COST = 0.5
+_LABELLED = re.compile(rf"[-* ]*(?:\d+\. )?{SLOT}[.:) ]*(.*)", re.IGNORECASE)
+
+
+def read_candidates(puzzle: Puzzle, reply: str) -> dict[str, list[str]]:
+    """Each slot's first five words that have its length and agree with its given letters."""
+    slots = puzzle.slots
+    found: dict[str, list[str]] = {name: [] for name in slots}
+    name = ""
+    for line in map(plain, reply.splitlines()):
+        if labelled := _LABELLED.fullmatch(line):
+            name, line = slot_name(labelled[1]), labelled[2]
+        elif not re.match(r"[-*] |\d+[.)] ", line):  # A list under a clue goes on; prose does not.
+            continue
+        if name not in slots or line.endswith(":"):
+            continue
+        line = re.sub(r"\([^()]*\)|^\d+[.)] ", "", line).replace(
+            puzzle.clues[name], "", ":" in line
+        )
+        listed = re.split(r"[,;/|]| or ", re.split(r":|->| - ", line)[-1])
+        pattern = read_slot(puzzle.grid, slots[name])
+        found[name] += [word for word in map(letters, listed) if matches(pattern, word)]
+    return {name: list(dict.fromkeys(words))[:CANDIDATES] for name, words in found.items()}
+
+
+def choose(puzzle: Puzzle, candidates: dict[str, list[str]]) -> dict[str, str]:
+    """The compatible words with the best score, found by beam search.
+
+    Each crossing at which two words agree earns 1, and each word costs a half for every place
+    that it stands below its clue's first candidate. A word that crosses no other has no evidence
+    behind it, and is left out.
+    """
+    slots = sorted(puzzle.slots.values(), key=lambda slot: slot.squares[len(slot.squares) // 2])
+    options = [
+        (s, rank, word) for s in slots for rank, word in enumerate(candidates.get(s.name, ()))
+    ]
+    on_square: dict[Square, list[tuple[int, str]]] = defaultdict(list)
+    by_slot: dict[str, list[int]] = defaultdict(list)
+    for n, (slot, _, word) in enumerate(options):
+        by_slot[slot.name].append(n)
+        for square, letter in zip(slot.squares, word, strict=True):
+            on_square[square].append((n, letter))
+    agree, clash = [0] * len(options), [0] * len(options)  # Sets of options, as bits.
+    for entries in on_square.values():
+        for (a, letter_a), (b, letter_b) in combinations(entries, 2):
+            if options[a][0] is not options[b][0]:
+                relation = agree if letter_a == letter_b else clash
+                relation[a] |= 1 << b
+                relation[b] |= 1 << a
+
+    beam = [(0.0, 0)]
+    for group in by_slot.values():
+        grown = [
+            (score + (chosen & agree[n]).bit_count() - _RANK_COST * options[n][1], chosen | 1 << n)
+            for score, chosen in beam
+            for n in group
+            if agree[n] and not chosen & clash[n]
+        ]
+        beam = heapq.nlargest(_BEAM, beam + grown, key=lambda entry: entry[0])
+    best = beam[0][1]
+    words = {s.name: w for n, (s, _, w) in enumerate(options) if best >> n & 1 and best & agree[n]}
+    return {name: words[name] for name in puzzle.slots if name in words}

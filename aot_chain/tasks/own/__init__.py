@@ -1,0 +1,1 @@
+"""Users' own tasks: plans of numbered steps."""

@@ -1,0 +1,111 @@
+"""Question answering: three strategies, expanded, and the best one's answer."""
+
+import re
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.search.checker import Checker, Ruling, finish, keep
+from aot_chain.search.effects import Program, at_once
+from aot_chain.search.errors import InvalidProblem
+from aot_chain.search.prompt import Prompt, Style
+from aot_chain.search.text import clip, plain
+from aot_chain.search.thoughts import choice_in
+from aot_chain.search.tree import ROOT
+from aot_chain.search.verdict import NO_ANSWER, Verdict
+from aot_chain.tasks import reading
+from aot_chain.tasks.answers import AnswerLines, canonical
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
+from aot_chain.tasks.result import Result
+from aot_chain.tasks.voting import PlanAndVote
+
+_STRATEGY = re.compile(r"[-*\d. ]{0,6}strategy (\d{1,2})\b", re.IGNORECASE)
+
+
+class QAChecker(Checker):
+    """No check can prove a fact, so this only sees to it that there is an answer."""
+
+    def __init__(self, question: str, strict: bool) -> None:
+        super().__init__(question, strict)
+        self._answers = AnswerLines()
+        self._answer: str | None = None
+        self._strategies: dict[int, int] = {}
+        self._chosen = ROOT
+        self._lines_read = 0
+
+    @property
+    def progress(self) -> int:
+        return self._lines_read
+
+    @property
+    def leaf(self) -> int:
+        return self._chosen
+
+    def read(self, line: str) -> Ruling:
+        text = plain(line)
+        self._lines_read += bool(text)
+        if (strategy := _STRATEGY.match(text)) and int(strategy[1]) not in self._strategies:
+            self._strategies[int(strategy[1])] = self.tree.add(ROOT, clip(text, 120))
+        self._chosen = self._strategies.get(choice_in(text) or 0, self._chosen)
+        self._answer = self._answers(line) or self._answer
+        return keep(line)
+
+    def end(self) -> Program[Ruling]:
+        missing = Ruling("ask", reason=templates.text("qa_format") + " Give that line now.")
+        return at_once(finish() if self._answer else missing)
+
+    def verdict(self) -> Verdict:
+        return (
+            Verdict("unverified", self._answer)
+            if self._answer
+            else Verdict("failed", None, NO_ANSWER)
+        )
+
+
+class QA(BaseTask[str]):
+    name = "qa"
+    description = "Answer a question."
+    methods = ALL_METHODS - {"refine", "best-of-n"}  # Both need a check of the answer.
+    free_text = True
+    columns = {"question": ("question", "query", "prompt")}
+
+    def parse(self, raw: Any) -> str:
+        if isinstance(raw, dict):
+            return self.problem(reading.fields(raw, ("question",))["question"])
+        if not isinstance(raw, str):
+            raise InvalidProblem(f"a question is text, not {type(raw).__name__}")
+        return raw
+
+    def dump(self, problem: str) -> Any:
+        return problem
+
+    def input_schema(self) -> dict[str, Any]:
+        return object_schema(question={"type": "string"})
+
+    @staticmethod
+    def _prompt(name: str, question: str) -> Prompt:
+        return Prompt(templates.fill(f"qa_{name}", format=templates.text("qa_format")), question)
+
+    def prompt(self, problem: str, style: Style) -> Prompt:
+        return self._prompt("search", problem)
+
+    def direct(self, problem: str, reasoning: bool, shots: int) -> Prompt:
+        return self._prompt("cot" if reasoning else "io", problem)
+
+    def thoughts(self, problem: str, shots: int) -> PlanAndVote:
+        return PlanAndVote("qa_plan", self._prompt("cot", problem))
+
+    def checker(self, problem: str, strict: bool) -> QAChecker:
+        return QAChecker(problem, strict)
+
+    def ballot(self, result: Result) -> str:
+        return canonical(result.answer)
+
+    def score(self, result: Result, gold: Any) -> dict[str, float]:
+        answered = result.status == "unverified"
+        if gold is None:
+            return {"answered": float(answered)}
+        expected = canonical(str(gold).rpartition("####")[2])  # GSM8K's follows its working.
+        return {"success": float(answered and canonical(result.answer) == expected)}
+
+
+TASK = QA()

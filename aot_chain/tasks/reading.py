@@ -1,0 +1,97 @@
+"""Input as people type and save it: the one reader behind the API, files and stdin."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+from typing import IO, Any
+
+from aot_chain.search.errors import InvalidProblem
+
+MAX_PROBLEM_BYTES = 1_000_000
+MAX_DATA_BYTES = 200_000_000
+MAX_NESTING = 50
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes, source: str) -> str:
+    """UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:4]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    for attempt in [encoding] if encoding else ["utf-8", "cp1252"]:
+        try:
+            text = data.decode(attempt)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return tidy(text)
+    raise InvalidProblem(f"{source} is not text: save it as UTF-8")
+
+
+def tidy(text: str) -> str:
+    return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+
+
+def read_stream(stream: IO[bytes], source: str, limit: int = MAX_PROBLEM_BYTES) -> bytes:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise InvalidProblem(f"{source} is larger than the limit of {limit:,} bytes")
+    return data
+
+
+def read_bytes(path: Path, limit: int = MAX_PROBLEM_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return read_stream(file, str(path), limit)
+    except OSError as error:
+        raise InvalidProblem(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path, limit: int = MAX_PROBLEM_BYTES) -> str:
+    return decode(read_bytes(path, limit), str(path))
+
+
+def check_size(value: Any, source: str, limit: int = MAX_PROBLEM_BYTES) -> None:
+    """Refuse data that is too deep or too large, counting each use of a shared part."""
+    pending, size = [(value, 0)], 0
+    while pending:
+        item, depth = pending.pop()
+        size += len(item) + 1 if isinstance(item, str | list | tuple | dict) else 1
+        if depth > MAX_NESTING:
+            raise InvalidProblem(f"{source} is nested deeper than the limit of {MAX_NESTING}")
+        if size > limit:
+            raise InvalidProblem(f"{source} is larger than the limit of {limit:,} characters")
+        if isinstance(item, dict | list | tuple):
+            pending += [(v, depth + 1) for v in (item.values() if isinstance(item, dict) else item)]
+
+
+def load_json(text: str, source: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = error.lineno + first_line - 1
+        raise InvalidProblem(f"{source}, line {line}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise InvalidProblem(f"{source} is nested deeper than the limit of {MAX_NESTING}") from None
+    except ValueError:
+        raise InvalidProblem(f"{source} holds a number with too many digits") from None
+
+
+def fields(value: Any, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, Any]:
+    """A mapping's entries under lower-case keys, with none missing and none unknown."""
+    expected = ", ".join((*required, *optional))
+    if not isinstance(value, dict):
+        raise InvalidProblem(f"expected an object with {expected}, not {type(value).__name__}")
+    found = {str(key).strip().lower(): item for key, item in value.items()}
+    if missing := [key for key in required if key not in found]:
+        raise InvalidProblem(f"the problem has no {missing[0]!r}; its fields are {expected}")
+    if unknown := [key for key in found if key not in required + optional]:
+        raise InvalidProblem(f"unknown field {unknown[0]!r}; the fields are {expected}")
+    return found

@@ -1,0 +1,1 @@
+"""Dynamic programming by tabulation, checked row by row."""

@@ -1,0 +1,1 @@
+"""Creative writing: paragraphs that must end in given sentences."""

@@ -1,0 +1,1 @@
+"""Drawing results, as HTML and in the terminal."""

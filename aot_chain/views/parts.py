@@ -1,0 +1,90 @@
+"""What the HTML and terminal views share: the pieces of a result, ready to draw."""
+
+import re
+from collections.abc import Iterator, Sequence
+from json import dumps
+from typing import TYPE_CHECKING, NamedTuple
+
+from aot_chain.search.tree import Node
+
+if TYPE_CHECKING:
+    from aot_chain.tasks.result import Result
+
+MARKS = {"solution": "✓", "open": "…", "dead_end": "·", "refused": "✗"}
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Cell(NamedTuple):
+    letter: str
+    """`_` is blank and `#` a block."""
+    warm: bool = False
+
+
+def inert(text: str) -> str:
+    """Text without the control characters that would drive a terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def answer_lines(result: "Result") -> list[str]:
+    answer = result.model_dump(mode="json", include={"answer"})["answer"]
+    items = [] if answer is None else answer if isinstance(answer, list) else [answer]
+    return [item if isinstance(item, str) else dumps(item, ensure_ascii=False) for item in items]
+
+
+def facts(result: "Result") -> str:
+    usage, about = result.usage, "about " if result.usage.estimated else ""
+    parts = [result.task, f"{result.nodes_visited:,} nodes"]
+    if result.queries is not None:
+        parts.append(f"{result.queries} {'query' if result.queries == 1 else 'queries'}")
+    if usage.input_tokens is not None and usage.output_tokens is not None:
+        parts.append(f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+    if usage.cost is not None:
+        parts.append(f"{about}${usage.cost:.4f}")
+    return " · ".join(parts)
+
+
+class Outline:
+    """A tree arranged for reading: runs of plain dead ends are gathered, so they can be folded."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.root = nodes[0]
+        self.children: list[list[Node]] = [[] for _ in nodes]
+        self.size = [1] * len(nodes)
+        self.flagged = [bool(node.slip) for node in nodes]
+        for node in nodes[1:]:
+            self.children[node.parent or 0].append(node)
+        for node in reversed(nodes[1:]):
+            self.size[node.parent or 0] += self.size[node.id]
+            self.flagged[node.parent or 0] |= self.flagged[node.id]
+
+    def folded(self, node: Node) -> bool:
+        return node.outcome == "dead_end" and self.size[node.id] > 4 and not self.flagged[node.id]
+
+    def groups(self, parent: Node) -> Iterator[Node | list[Node]]:
+        """A node's children; a list stands for more than three plain leaves in a row."""
+        run: list[Node] = []
+        for node in [*self.children[parent.id], None]:
+            if node and node.outcome == "dead_end" and self.size[node.id] == 1 and not node.slip:
+                run.append(node)
+                continue
+            yield from [run] if len(run) > 3 and not self.folded(parent) else run
+            yield from [node] if node else []
+            run = []
+
+    def is_link(self, item: Node | list[Node]) -> bool:
+        """Whether a node is in a long chain with no choices, which is drawn flat, not indented."""
+        if isinstance(item, list) or item.parent is None:
+            return False
+        alone = len(self.children[item.parent]) == len(self.children[item.id]) == 1
+        return alone and self.size[item.id] > 2
+
+    def walk(self) -> Iterator[tuple[str, Node | list[Node], int]]:
+        """`enter` and `leave` for each node, with its indent. No recursion: chains can be long."""
+        pending: list[tuple[str, Node | list[Node], int]] = [("enter", self.root, 0)]
+        while pending:
+            yield (entry := pending.pop())
+            kind, item, depth = entry
+            if kind == "enter" and isinstance(item, Node):
+                below = depth + (not self.is_link(item))
+                pending.append(("leave", item, depth))
+                pending += [("enter", group, below) for group in reversed(list(self.groups(item)))]
