@@ -1,0 +1,61 @@
+"""Algorithm of Thoughts for LangChain. Names load on first use, so importing is quick."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aot_chain.evaluation.runner import compare as compare
+    from aot_chain.models.embedded import EmbeddedChatModel as EmbeddedChatModel
+    from aot_chain.parsers.output import AoTOutputParser as AoTOutputParser
+    from aot_chain.parsers.output import CrosswordParser as CrosswordParser
+    from aot_chain.parsers.output import Game24Parser as Game24Parser
+    from aot_chain.parsers.output import Unsolved as Unsolved
+    from aot_chain.parsers.output import WritingParser as WritingParser
+    from aot_chain.runnables.aot import AoTRunnable as AoTRunnable
+    from aot_chain.runnables.baselines import BestOfNRunnable as BestOfNRunnable
+    from aot_chain.runnables.baselines import CoTRunnable as CoTRunnable
+    from aot_chain.runnables.baselines import IORunnable as IORunnable
+    from aot_chain.runnables.baselines import RefineRunnable as RefineRunnable
+    from aot_chain.runnables.baselines import SelfConsistencyRunnable as SelfConsistencyRunnable
+    from aot_chain.runnables.baselines import ToTRunnable as ToTRunnable
+    from aot_chain.runnables.judge import CoherenceJudge as CoherenceJudge
+    from aot_chain.runnables.stages import AlgorithmicSearch as AlgorithmicSearch
+    from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
+    from aot_chain.runnables.stages import ProposeWords as ProposeWords
+    from aot_chain.search.budget import Budget as Budget
+    from aot_chain.search.errors import InvalidProblem as InvalidProblem
+    from aot_chain.search.tree import SearchEvent as SearchEvent
+    from aot_chain.tasks.own.search_task import SearchTask as SearchTask
+    from aot_chain.tasks.own.task import Example as Example
+    from aot_chain.tasks.own.task import Task as Task
+    from aot_chain.tasks.result import Result as Result
+
+_HOMES = {
+    "evaluation.runner": "compare",
+    "models.embedded": "EmbeddedChatModel",
+    "parsers.output": "AoTOutputParser CrosswordParser Game24Parser Unsolved WritingParser",
+    "runnables.aot": "AoTRunnable",
+    "runnables.baselines": (
+        "BestOfNRunnable CoTRunnable IORunnable RefineRunnable SelfConsistencyRunnable ToTRunnable"
+    ),
+    "runnables.judge": "CoherenceJudge",
+    "runnables.stages": "AlgorithmicSearch PlanSelectWrite ProposeWords",
+    "search.budget": "Budget",
+    "search.errors": "InvalidProblem",
+    "search.tree": "SearchEvent",
+    "tasks.own.search_task": "SearchTask",
+    "tasks.own.task": "Example Task",
+    "tasks.result": "Result",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted(_MODULES)

@@ -1,0 +1,1 @@
+"""Model strings, provider differences and the models that run locally."""

@@ -1,0 +1,86 @@
+"""What the chat models that run in this process share."""
+
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models.chat_models import generate_from_stream
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+
+from aot_chain.models import tuned
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+Turns = list[tuple[str, str]]
+
+
+class LocalChatModel(BaseChatModel):
+    """Streams token by token with true counts, and continues a trailing assistant message."""
+
+    model: str
+    temperature: float = 0.0
+    max_tokens: int = 4096
+
+    @property
+    def trained_for(self) -> str | None:
+        """The task whose traces `aot-chain train` taught it, if it did."""
+        card = tuned.read_card(Path(self.model))
+        return card["task"] if card else None
+
+    @abstractmethod
+    def _encode(self, turns: Turns) -> tuple[list[int], int]:
+        """The prompt's tokens, and the size of the context."""
+
+    @abstractmethod
+    def _continue(
+        self, prompt: list[int], limit: int, temperature: float
+    ) -> Generator[str, None, None]:
+        """The text of each new token, up to the end of the turn or the limit."""
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        if stop:
+            raise ValueError(f"{type(self).__name__} does not support `stop`")
+        prompt, context = self._encode(
+            [(_ROLES.get(m.type, m.type), str(m.text)) for m in messages]
+        )
+        if len(prompt) >= context:
+            raise ContextOverflowError(
+                f"the prompt has {len(prompt)} tokens; the model holds {context}"
+            )
+        limit = min(kwargs.get("max_tokens", self.max_tokens), context - len(prompt))
+        count = 0
+        yield _chunk("", len(prompt), 0)
+        with closing(
+            self._continue(prompt, limit, kwargs.get("temperature", self.temperature))
+        ) as texts:
+            for text in texts:
+                count += 1
+                yield _chunk(text, 0, 1)
+        yield _chunk("", 0, 0, finish_reason="length" if count >= limit else "stop")
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return generate_from_stream(self._stream(messages, stop, **kwargs))
+
+
+def _chunk(text: str, read: int, written: int, **metadata: str) -> ChatGenerationChunk:
+    usage = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
+    message = AIMessageChunk(content=text, usage_metadata=usage, response_metadata=metadata)
+    return ChatGenerationChunk(message=message)

@@ -1,0 +1,155 @@
+"""A chat model together with what is particular to its provider."""
+
+import re
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import Runnable
+from pydantic import SecretStr
+
+from aot_chain.models import faults, prices
+from aot_chain.models.journal import Journal
+from aot_chain.search.call import Fault, Request, Tokens
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Traits
+
+_MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+_PROVIDERS = {
+    "LocalChatModel": "local",
+    "BaseChatOpenAI": "openai",
+    "ChatAnthropic": "anthropic",
+    "ChatOllama": "ollama",
+    "ChatGoogleGenerativeAI": "google",
+}
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens")
+_CLAUDE_WITH_PREFILL = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest|@|$))")
+_OPENAI_WITH_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
+_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+
+
+def to_messages(prompt: Prompt) -> list[BaseMessage]:
+    return [_MESSAGES[role](text) for role, text in prompt.turns]
+
+
+class Prepared(NamedTuple):
+    llm: Runnable[Any, Any]
+    messages: list[BaseMessage]
+    kwargs: dict[str, Any]
+    features: set[str]
+    """What the request asks for that it could do without."""
+
+
+class Model:
+    """`greedy` is for models that we built: one that the user built keeps its temperature."""
+
+    def __init__(self, llm: Any, greedy: bool = False, prefill: bool | None = None) -> None:
+        self.llm, self.greedy = llm, greedy
+        self.journal: Journal | None = None
+        self._bound: dict[str, Any] = {}
+        inner = llm
+        while wrapped := vars(inner).get("bound") or vars(inner).get("default"):
+            self._bound = vars(inner).get("kwargs", {}) | self._bound
+            inner = wrapped
+        self._inner = inner
+        kinds = [kind.__name__ for kind in type(inner).__mro__]
+        self.provider = next((_PROVIDERS[kind] for kind in kinds if kind in _PROVIDERS), None)
+        self.name = str(
+            self._setting("model_name") or self._setting("model") or type(inner).__name__
+        )
+        self.trained_for: str | None = inner.trained_for if self.provider == "local" else None
+        if prefill is None:
+            claude = self.provider == "anthropic" and _CLAUDE_WITH_PREFILL.match(self.name)
+            prefill = self.provider in ("local", "ollama") or bool(
+                claude and not self._setting("thinking")
+            )
+        self.traits = Traits(prefill, tuned=self.trained_for is not None)
+
+    def _setting(self, name: str) -> Any:
+        return self._bound.get(name, vars(self._inner).get(name))
+
+    @property
+    def description(self) -> str:
+        """Its name, and the settings of its owner's that change what it writes."""
+        names = ("temperature", "top_p", "reasoning_effort", *_TOKEN_LIMITS)
+        settings = [
+            f"{name}={self._setting(name)}" for name in names if self._setting(name) is not None
+        ]
+        return self.name + f" ({', '.join(settings)})" * bool(settings)
+
+    @property
+    def signals_finish(self) -> bool:
+        """Whether a stream that ends with no finish reason was cut off."""
+        return self.provider is not None
+
+    def _temperature(self, request: Request) -> float | None:
+        """A method that needs varied samples may warm a greedy model, and no other."""
+        profile = self._setting("profile") or {}
+        if self._setting("temperature") or self._setting("thinking"):
+            return None
+        if profile.get("temperature") is False and self._setting("reasoning_effort") != "none":
+            return None
+        return 0.0 if request.temperature is None and self.greedy else request.temperature
+
+    def prepare(self, request: Request, seconds: float) -> Prepared:
+        llm, messages = self.llm, to_messages(request.prompt)
+        own_limit = next(filter(None, map(self._setting, _TOKEN_LIMITS)), None)
+        wanted: dict[str, Any] = {
+            "temperature": self._temperature(request),
+            "max_tokens": None
+            if own_limit and 0 < own_limit <= request.max_tokens
+            else request.max_tokens,
+        }
+        kwargs = {k: v for k, v in wanted.items() if v is not None and k not in request.without}
+        features = {*kwargs, "stream"} - request.without
+        if self.provider not in ("local", "openai", "anthropic"):
+            llm, kwargs = self._with_fields(kwargs), {}
+        elif self.provider != "local":
+            if not (self._setting("request_timeout") or self._setting("default_request_timeout")):
+                kwargs["timeout"] = seconds + 0.5  # Frees a connection that stalls past the budget.
+            if (
+                (mark := self._cache_mark())
+                and request.prompt.prefix
+                and "cache" not in request.without
+            ):
+                last = messages[len(request.prompt.prefix) - 1]
+                last.content = [{"type": "text", "text": last.content, **mark}]
+                features.add("cache")
+        if self.provider == "openai" and self.greedy:
+            if "stream_usage" not in request.without:
+                features.add("stream_usage")
+            elif "stream" in features:
+                kwargs["stream_usage"] = False
+        if messages[-1].type == "ai":
+            features.add("prefill")
+            if self.provider == "openai":
+                kwargs["extra_body"] = (self._setting("extra_body") or {}) | _CONTINUE
+        return Prepared(llm, messages, kwargs, features)
+
+    def _with_fields(self, settings: dict[str, Any]) -> Any:
+        """Per-call arguments are not portable, so other providers get a copy with fields set."""
+        if self.llm is not self._inner or not (self.provider or self.greedy):
+            return self.llm
+        fields = type(self.llm).model_fields
+        update = dict.fromkeys(_TOKEN_LIMITS, settings.get("max_tokens")) | settings
+        return self.llm.model_copy(
+            update={k: v for k, v in update.items() if k in fields and v is not None}
+        )
+
+    def _cache_mark(self) -> dict[str, Any]:
+        if self.provider == "anthropic":
+            return {"cache_control": {"type": "ephemeral"}}
+        if _OPENAI_WITH_BREAKPOINTS.match(self.name):
+            return {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        return {}
+
+    def fault(self, error: Exception, features: set[str]) -> Fault:
+        held = [
+            v.get_secret_value() for v in vars(self._inner).values() if isinstance(v, SecretStr)
+        ]
+        return faults.classify(error, self.name, features, [key for key in held if len(key) > 5])
+
+    def cost(self, calls: list[Tokens]) -> float | None:
+        hosted = self.provider in ("openai", "anthropic", "google") or (
+            self.greedy and not self.provider
+        )
+        return prices.cost(self.provider, self.name, calls) if hosted else None

@@ -1,0 +1,134 @@
+"""From an `llm=` argument, or the lack of one, to a model."""
+
+import asyncio
+import os
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableLambda
+
+from aot_chain.models.journal import Journaled
+from aot_chain.models.model import Model
+from aot_chain.search.errors import MissingExtra
+from aot_chain.search.session import Traits
+
+DEFAULT_OPENAI = "openai:gpt-5.4-mini"
+EMBEDDED_TASK = "game24"
+_FORMS = "openai:NAME, PROVIDER:NAME, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
+_building = threading.Lock()
+
+
+def validate(llm: object) -> None:
+    """What can be checked with no key, no import and no network."""
+    if isinstance(llm, str):
+        provider, _, name = llm.partition(":")
+        if llm != "embedded" and not (provider.strip() and name.strip()):
+            raise ValueError(f"unknown model {llm!r}: a model string is {_FORMS}")
+    elif not (llm is None or isinstance(llm, Runnable | Journaled)):
+        raise TypeError(f"llm must be a chat model or a string, not {type(llm).__name__}")
+
+
+def default_model(task: str) -> str:
+    if named := os.environ.get("AOT_MODEL", "").strip():
+        validate(named)
+        return named
+    if os.environ.get("OPENAI_API_KEY"):
+        return DEFAULT_OPENAI
+    if task == EMBEDDED_TASK:
+        return "embedded"
+    raise ValueError(
+        f"no model is chosen for {task}, and the embedded one only plays {EMBEDDED_TASK}. Pass "
+        f"llm= or --model, set AOT_MODEL, or set OPENAI_API_KEY. A model string is {_FORMS}"
+    )
+
+
+def resolve(llm: Any, task: str, prefill: bool | None = None, loop: object = None) -> Model:
+    """`loop` is the event loop that will use the model: an async HTTP client serves only one."""
+    if isinstance(llm, Journaled):
+        model = _replay(llm) if llm.replay_only else resolve(llm.llm, task, prefill, loop)
+        model.journal = llm.journal
+        return model
+    llm = default_model(task) if llm is None else llm
+    if not isinstance(llm, str):
+        model = Model(llm, prefill=prefill)
+    else:
+        keys = tuple(
+            sorted(
+                i for i in os.environ.items() if i[0].endswith(("_KEY", "_URL", "_BASE", "_HOST"))
+            )
+        )
+        with _building:
+            model = Model(_build(llm, keys, loop), greedy=True, prefill=prefill)
+    if model.trained_for == EMBEDDED_TASK != task:
+        raise ValueError(
+            f"this model was trained on {EMBEDDED_TASK} alone: choose another for {task}"
+        )
+    return model
+
+
+async def aresolve(llm: Any, task: str, prefill: bool | None) -> Model:
+    """Building a model may import a library or load weights, so it stays off the event loop."""
+    if isinstance(llm, Runnable):
+        return resolve(llm, task, prefill)
+    return await asyncio.to_thread(resolve, llm, task, prefill, asyncio.get_running_loop())
+
+
+def _replay(source: Journaled) -> Model:
+    def missing(_: object) -> None:
+        raise LookupError(f"{source.journal.path} holds no reply to this prompt: record it again")
+
+    model = Model(RunnableLambda(missing))
+    model.traits = Traits(**source.journal.records[0]["traits"])
+    return model
+
+
+@lru_cache(maxsize=16)
+def _build(string: str, environment: object, loop: object) -> Any:
+    provider, _, name = string.partition(":")
+    if provider == "embedded":
+        from aot_chain.models.embedded import WEIGHTS, EmbeddedChatModel
+
+        embedded = EmbeddedChatModel(model=str(Path(name).expanduser()) if name else WEIGHTS)
+        embedded.load()
+        return embedded
+    if provider == "hf":
+        from aot_chain.models.huggingface import HuggingFaceChatModel
+
+        local = HuggingFaceChatModel(model=os.path.expanduser(name))
+        local.load()
+        return local
+    if provider == "openai":
+        return _openai(string, name, loop)
+    try:
+        from langchain.chat_models import init_chat_model
+    except ImportError:
+        raise MissingExtra.needed(f"The model {string!r}", "providers") from None
+    own_retries: dict[str, Any] = {"max_retries": 0} if provider == "anthropic" else {}
+    try:
+        return init_chat_model(name, model_provider=provider, **own_retries)
+    except ValueError as error:
+        raise ValueError(f"cannot use the model {string!r}: {error}") from None
+
+
+def _openai(string: str, name: str, loop: object) -> Any:
+    """Retries are ours, so that they stay inside the budget."""
+    key, address = os.environ.get("OPENAI_API_KEY"), os.environ.get("OPENAI_BASE_URL")
+    if not key and not address:
+        raise ValueError(
+            f"{string} needs OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own"
+        )
+    from langchain_openai import ChatOpenAI
+    from openai import DefaultAsyncHttpxClient
+    from pydantic import SecretStr
+
+    return ChatOpenAI(
+        model=name,
+        api_key=SecretStr(key or "none"),
+        base_url=address or None,
+        max_retries=0,
+        stream_usage=True,
+        reasoning_effort="none" if string == DEFAULT_OPENAI else None,
+        http_async_client=DefaultAsyncHttpxClient() if loop else None,
+    )

@@ -1,0 +1,27 @@
+"""How a result travels in a message: as plain, versioned JSON under one metadata key."""
+
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from aot_chain.tasks.result import Result
+
+KEY = "aot_chain"
+
+
+def message_fields(result: Result) -> dict[str, Any]:
+    read, written = result.usage.input_tokens or 0, result.usage.output_tokens or 0
+    return {
+        "response_metadata": {KEY: result.model_dump(mode="json", exclude={"text"})},
+        "usage_metadata": {
+            "input_tokens": read,
+            "output_tokens": written,
+            "total_tokens": read + written,
+        },
+    }
+
+
+def stored_result(message: BaseMessage) -> dict[str, Any] | None:
+    """The whole Result as JSON, if the message is one of ours."""
+    stored = message.response_metadata.get(KEY)
+    return {**stored, "text": str(message.text)} if stored else None

@@ -1,0 +1,122 @@
+"""The output parsers."""
+
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from langchain_core.exceptions import OutputParserException
+from langchain_core.messages import BaseMessage
+from langchain_core.output_parsers import BaseOutputParser
+from langchain_core.outputs import ChatGeneration, Generation
+from pydantic import ConfigDict
+
+from aot_chain.models.receiver import ending_of
+from aot_chain.parsers.message import stored_result
+from aot_chain.search.session import CUT_SHORT
+from aot_chain.search.verdict import Failure
+from aot_chain.tasks import BUILT_IN, get_task
+from aot_chain.tasks.crossword.task import CrosswordResult
+from aot_chain.tasks.game24.task import Game24Result
+from aot_chain.tasks.result import Result, Usage
+from aot_chain.tasks.waiting import complete
+from aot_chain.tasks.writing.task import WritingResult
+
+R = TypeVar("R", bound=Result)
+
+
+class Unsolved(OutputParserException):
+    """A failed result under `strict=True`. `.result` holds all the work."""
+
+    def __init__(self, result: Result) -> None:
+        why = f"{result.failure.code}: {result.failure.message}" if result.failure else "failed"
+        super().__init__(
+            ValueError(f"{result.task} was not solved ({why})"), llm_output=result.text
+        )
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.result,)
+
+
+class _Parser(BaseOutputParser[R], Generic[R]):
+    model_config = ConfigDict(extra="forbid")
+    _own_task: ClassVar[str | None] = None
+
+    task: Any = None
+    problem: Any = None
+    strict: bool = True
+
+    def __init__(
+        self, task: Any = None, problem: Any = None, strict: bool = True, **settings: Any
+    ) -> None:
+        task = self._own_task if task is None else task
+        definition = None if task is None else get_task(task)
+        if definition and self._own_task not in (None, definition.name):
+            raise ValueError(f"{type(self).__name__} reads {self._own_task}, not {definition.name}")
+        if definition and problem is not None:
+            definition.problem(problem)
+        super().__init__(**{"task": definition, "problem": problem, "strict": strict}, **settings)
+
+    @property
+    def _type(self) -> str:
+        return "aot_chain"
+
+    def parse(self, text: str, task: Any = None, problem: Any = None) -> R:
+        """Read plain text from any chain. It needs the task and the problem, here or above."""
+        return self._deliver(self._read(text, task, problem))
+
+    def parse_result(self, result: list[Generation], *, partial: bool = False) -> R:
+        if not isinstance(generation := result[0], ChatGeneration):
+            return self.parse(generation.text)
+        message = generation.message
+        stored = stored_result(message)
+        return self._deliver(self._load(stored) if stored else self._read_message(message))
+
+    def _load(self, stored: dict[str, Any]) -> Result:
+        name = stored.get("task")
+        if self.task and self.task.name != name:
+            raise ValueError(f"this parser reads {self.task.name}, but the message is of {name}")
+        task = self.task or (get_task(name) if name in BUILT_IN else None)
+        result: Result = (task.result_type if task else Result).model_validate(stored)
+        result.answer = task.typed(result.answer) if task else result.answer
+        return result
+
+    def _read_message(self, message: BaseMessage) -> Result:
+        cut = CUT_SHORT.get(ending_of(message) or "")
+        result = self._read(str(message.text), None, None, cut)
+        if usage := getattr(message, "usage_metadata", None):
+            result.usage = Usage(
+                input_tokens=usage["input_tokens"], output_tokens=usage["output_tokens"]
+            )
+        return result
+
+    def _read(self, text: str, task: Any, problem: Any, cut: Failure | None = None) -> Result:
+        task = self.task if task is None else task
+        problem = self.problem if problem is None else problem
+        if task is None or problem is None:
+            raise ValueError("text that no aot-chain Runnable wrote needs task= and problem=")
+        definition = get_task(task)
+        problem = definition.problem(problem)
+        result = definition.result(problem, complete(definition.assess(problem, text)), cut)
+        result.text = text.encode("utf-8", "replace").decode()
+        result.answer = definition.typed(result.answer)
+        return result
+
+    def _deliver(self, result: Result) -> R:
+        if self.strict and result.status == "failed":
+            raise Unsolved(result)
+        return cast("R", result)
+
+
+class AoTOutputParser(_Parser[Result]):
+    """Message in, `Result` out. Given a user's task, it returns the steps in the user's types."""
+
+
+class Game24Parser(_Parser[Game24Result]):
+    _own_task: ClassVar[str | None] = "game24"
+
+
+class CrosswordParser(_Parser[CrosswordResult]):
+    _own_task: ClassVar[str | None] = "crossword"
+
+
+class WritingParser(_Parser[WritingResult]):
+    _own_task: ClassVar[str | None] = "creative_writing"

@@ -1,0 +1,61 @@
+"""Algorithm of Thoughts."""
+
+from typing import Any, ClassVar
+
+from aot_chain.runnables.method import Method
+from aot_chain.search.budget import Budget
+from aot_chain.search.effects import Program
+from aot_chain.search.engine import CheckedSearch, emit, unchecked_search
+from aot_chain.search.prompt import Length, Search, Style
+from aot_chain.search.session import Session
+from aot_chain.tasks.result import Result
+
+
+class AoTRunnable(Method):
+    """Shows a model worked searches, so that it searches by itself in one generation.
+
+    With `checked`, each line is checked as it streams, and a broken search is resumed from the
+    lines that were kept. Without, this is the paper's protocol: one reply, taken as written.
+    """
+
+    method: ClassVar[str] = "aot"
+    default_budget: ClassVar[Budget] = Budget(queries=8, output_tokens=16_000, seconds=600)
+
+    checked: bool = True
+    search: Search = "dfs"
+    length: Length = "standard"
+    prefill: bool | None = None
+    """Whether the server continues a trailing assistant message. None decides by provider."""
+
+    def __init__(
+        self,
+        task: Any,
+        llm: Any = None,
+        checked: bool = True,
+        budget: Budget = Budget(),
+        **settings: Any,
+    ) -> None:
+        super().__init__(task, llm, checked=checked, budget=budget, **settings)
+        if (self.search, self.length) != ("dfs", "standard") and not self.definition.has_styles:
+            raise ValueError(
+                f"the examples of {self.definition.name} have no other search= or length="
+            )
+
+    def _wants(self) -> tuple[str, bool | None]:
+        return self.definition.name, self.prefill
+
+    def typical_queries(self) -> int:
+        return 2 if self.checked else 1
+
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        task = self.definition
+        problem, failure = yield from task.prepare(session, problem)
+        checker = task.checker(problem, strict=self.checked)
+        if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
+            prompt = task.prompt(problem, Style(self._shots(session), self.search, self.length))
+            if self.checked:
+                failure = yield from CheckedSearch(session, prompt, checker).run()
+            else:
+                failure = yield from unchecked_search(session, prompt, checker)
+        yield from emit(session, checker, "")
+        return task.result(problem, checker, failure)

@@ -1,0 +1,63 @@
+"""A method as an agent's tool and as a LangGraph node."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+from aot_chain.parsers.message import stored_result
+from aot_chain.search.errors import InvalidProblem
+
+if TYPE_CHECKING:
+    from aot_chain.runnables.method import Method
+
+
+def _content_and_artifact(message: AIMessage) -> tuple[str, dict[str, Any]]:
+    result = stored_result(message)
+    assert result
+    answer = result["answer"]
+    content = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+    if result["status"] == "failed":
+        content = f"No valid answer was found: {result['failure']['message']}"
+    elif result["status"] == "partial":
+        content = f"Partly solved: {content}"
+    return content, result
+
+
+def tool(method: "Method", name: str | None, description: str | None) -> BaseTool:
+    """Bad arguments go back to the agent as an error message, for it to mend."""
+
+    def run(tool_config_: RunnableConfig, **arguments: Any) -> tuple[str, dict[str, Any]]:
+        try:
+            return _content_and_artifact(method.invoke(arguments, tool_config_))
+        except InvalidProblem as error:
+            raise ToolException(str(error)) from error
+
+    async def arun(tool_config_: RunnableConfig, **arguments: Any) -> tuple[str, dict[str, Any]]:
+        try:
+            return _content_and_artifact(await method.ainvoke(arguments, tool_config_))
+        except InvalidProblem as error:
+            raise ToolException(str(error)) from error
+
+    task = method.definition
+    return StructuredTool(
+        name=name or task.name,
+        description=description or task.description,
+        args_schema=task.input_schema(),
+        func=run,
+        coroutine=arun,
+        response_format="content_and_artifact",
+        handle_tool_error=True,
+    )
+
+
+def node(method: "Method", source: str, target: str) -> Runnable[Any, dict[str, Any]]:
+    def read_state(state: Any) -> Any:
+        return state[source] if isinstance(state, dict) else getattr(state, source)
+
+    def update_state(message: AIMessage) -> dict[str, Any]:
+        return {target: [message] if target == "messages" else stored_result(message)}
+
+    return RunnableLambda(read_state) | method | RunnableLambda(update_state)

@@ -1,0 +1,148 @@
+"""Carrying out a program's effects on the event loop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+from aot_chain.models.receiver import Receiver
+from aot_chain.runnables.job import EarlyStop, Job
+from aot_chain.search import effects
+from aot_chain.search.call import Call
+from aot_chain.search.effects import Emit, OutOfTime, Program
+
+
+class _Pump:
+    """Reads one stream in a task of its own, and waits after each line until told to go on.
+
+    A stream is left by cancelling that task while it reads: `aclose()` leaves Anthropic's
+    connection open, and shows in tracers as a failure.
+    """
+
+    def __init__(self, job: Job, call: Call) -> None:
+        self.job, self.call = job, call
+        self._ready, self._go = asyncio.Event(), asyncio.Event()
+        self._stopped, self._unheeded = False, 0
+        self._task = asyncio.create_task(self._run())
+        self._timer = asyncio.get_running_loop().call_later(
+            job.session.seconds_left, self._ready.set
+        )
+
+    async def advance(self) -> None:
+        self._go.set()
+        if self.job.session.seconds_left > 0:
+            await self._ready.wait()
+            self._ready.clear()
+        if self.job.session.seconds_left <= 0.001:  # A timer may fire a clock tick early.
+            self.call.end("timeout")
+
+    async def stop(self) -> None:
+        self._timer.cancel()
+        if not self._task.done():
+            self._stopped = True
+            self._task.cancel(EarlyStop())
+            await asyncio.wait([self._task], timeout=1)
+
+    async def _run(self) -> None:
+        job, features = self.job, set[str]()
+        receiver = Receiver(self.call, job.model)
+        try:
+            llm, messages, kwargs, features = job.prepare(self.call)
+            if "stream" not in features:
+                receiver.take(await llm.ainvoke(messages, job.model_config, **kwargs))
+                return
+            async for chunk in llm.astream(messages, job.model_config, **kwargs):
+                if self._stopped:
+                    await self._stop_soon()
+                elif receiver.take(chunk) and receiver.streaming:
+                    await self._hand_over()
+            if not self._stopped:
+                receiver.finish()
+        except Exception as error:
+            if not self._stopped:
+                self.call.end("fault", job.model.fault(error, features))
+        finally:
+            self._ready.set()
+
+    async def _hand_over(self) -> None:
+        self._go.clear()
+        self._ready.set()
+        try:
+            await self._go.wait()
+        except asyncio.CancelledError:
+            self._stopped = True
+            self._task.cancel(EarlyStop())  # Again, so that it lands inside the stream.
+
+    async def _stop_soon(self) -> None:
+        """A stream that never waits gives a cancellation nowhere to land."""
+        self._unheeded += 1
+        if self._unheeded > 100:
+            await asyncio.sleep(0)
+
+
+class AsyncShell:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.value: Any = None
+        self._pumps: dict[Call, _Pump] = {}
+
+    async def run(self) -> AsyncGenerator[Emit, None]:
+        """Yields what the program emits, and leaves its result in `value`."""
+        try:
+            while isinstance(step := await self._advance(self.job.program), Emit):
+                yield step
+            self.value = step
+        finally:
+            for pump in list(self._pumps.values()):
+                await pump.stop()
+
+    async def _advance(self, program: Program[Any]) -> Any:
+        """Run a program to its next Emit, or to its result."""
+        outcome: Any = None
+        while True:
+            try:
+                effect = program.throw(outcome) if outcome is OutOfTime else program.send(outcome)
+            except StopIteration as stop:
+                return stop.value
+            if isinstance(effect, Emit):
+                return effect
+            outcome = await self._perform(effect)
+
+    async def _perform(self, effect: effects.Effect) -> Any:
+        match effect:
+            case effects.Read(call):
+                if call not in self._pumps:
+                    if self.job.replay(call):
+                        return None
+                    self._pumps[call] = _Pump(self.job, call)
+                await self._pumps[call].advance()
+            case effects.Close(call):
+                if pump := self._pumps.pop(call, None):
+                    await pump.stop()
+                    self.job.record(call)
+            case effects.Sleep(seconds):
+                await asyncio.sleep(seconds)
+            case effects.Wait(awaitable):
+                try:
+                    async with asyncio.timeout(self.job.session.seconds_left) as limit:
+                        return await awaitable
+                except TimeoutError:
+                    if limit.expired():
+                        return OutOfTime
+                    raise
+            case effects.Together(programs):
+                return await self._together(programs)
+        return None
+
+    async def _together(self, programs: Sequence[Program[Any]]) -> list[Any]:
+        room = asyncio.Semaphore(self.job.concurrency)
+
+        async def finish(program: Program[Any]) -> Any:
+            async with room:
+                return await self._advance(program)
+
+        tasks = [asyncio.create_task(finish(program)) for program in programs]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()

@@ -1,0 +1,206 @@
+"""The methods that AoT is measured against, with its inputs, messages, parsers and budgets."""
+
+from collections import Counter
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from aot_chain import templates
+from aot_chain.runnables.method import Method
+from aot_chain.search.budget import Budget
+from aot_chain.search.checker import Checker
+from aot_chain.search.effects import Emit, Program
+from aot_chain.search.engine import emit
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Reply, Session
+from aot_chain.search.text import clip
+from aot_chain.search.thoughts import Run
+from aot_chain.search.tree import Tree
+from aot_chain.search.verdict import Repair
+from aot_chain.tasks.result import Result
+
+SAMPLING = 0.7
+_RETRIES = 3
+_RANK = {"failed": 0, "partial": 1, "unverified": 2, "solved": 3}
+
+
+class Attempt(NamedTuple):
+    reply: Reply
+    checker: Checker
+    result: Result
+
+
+class Baseline(Method):
+    temperature: float | None = Field(default=None, ge=0)
+
+    @property
+    def limits(self) -> Budget:
+        calls = self.typical_queries()
+        queries, tokens = calls + max(_RETRIES, calls // 4), 14_000 + 2_000 * calls
+        return self.budget.over(Budget(queries, tokens, 600 + 10 * calls))
+
+    def _prompt(self, session: Session, problem: Any, reasoning: bool) -> Prompt:
+        return self.definition.direct(problem, reasoning, self._shots(session))
+
+    def _assess(self, problem: Any, reply: Reply) -> Program[Attempt]:
+        checker = yield from self.definition.assess(problem, reply.text)
+        return Attempt(reply, checker, self.definition.result(problem, checker, reply.failure))
+
+    def _try(self, session: Session, problem: Any, prompt: Prompt) -> Program[Attempt]:
+        reply = yield from session.ask(prompt, self.temperature)
+        return (yield from self._assess(problem, reply))
+
+    @staticmethod
+    def _deliver(session: Session, attempt: Attempt, **fields: Any) -> Program[Result]:
+        yield from emit(session, attempt.checker, attempt.reply.text)
+        return attempt.result.model_copy(update=fields)
+
+
+class IORunnable(Baseline):
+    """Input-output prompting: the answer, with no working."""
+
+    method: ClassVar[str] = "io"
+    _reasoning: ClassVar[bool] = False
+
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        attempt = yield from self._try(
+            session, problem, self._prompt(session, problem, self._reasoning)
+        )
+        return (yield from self._deliver(session, attempt))
+
+
+class CoTRunnable(IORunnable):
+    """Chain of thought: one line of reasoning, with no search."""
+
+    method: ClassVar[str] = "cot"
+    _reasoning: ClassVar[bool] = True
+
+
+class SelfConsistencyRunnable(Baseline):
+    """The commonest answer of many chains of thought. The check has no say."""
+
+    method: ClassVar[str] = "cot-sc"
+    samples: int = Field(default=100, ge=1)
+    temperature: float | None = Field(default=SAMPLING, ge=0)
+
+    def typical_queries(self) -> int:
+        return self.samples
+
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        prompts = [self._prompt(session, problem, True)] * self.samples
+        attempts = {}
+        replies = yield from session.ask_all(prompts, self.temperature)
+        for reply in dict.fromkeys(replies):
+            attempts[reply] = yield from self._assess(problem, reply)
+        voters = [
+            attempts[r] for r in replies if attempts[r].result.answer is not None and not r.failure
+        ]
+        ballots = [self.definition.ballot(attempt.result) for attempt in voters]
+        winner = (
+            voters[ballots.index(Counter(ballots).most_common(1)[0][0])]
+            if voters
+            else attempts[replies[0]]
+        )
+        return (yield from self._deliver(session, winner, picked_by="vote"))
+
+
+class _UntilItPasses(Baseline):
+    """One attempt after another, until the task's check accepts one."""
+
+    temperature: float | None = Field(default=SAMPLING, ge=0)
+
+    def _next(self, prompt: Prompt, attempt: Attempt) -> Prompt:
+        return prompt
+
+    def _attempts(self, session: Session, problem: Any, prompt: Prompt) -> Program[Result]:
+        attempts: list[Attempt] = []
+        while len(attempts) < self.typical_queries():
+            attempts.append(attempt := (yield from self._try(session, problem, prompt)))
+            if _RANK[attempt.result.status] > 1 or (
+                attempt.reply.failure and not attempt.reply.text
+            ):
+                break
+            prompt = self._next(prompt, attempt)
+        best = max(
+            reversed(attempts), key=lambda a: (_RANK[a.result.status], a.result.answer is not None)
+        )
+        rejected = [
+            Repair(clip(a.reply.text, 2000), _fault(a))
+            for a in attempts
+            if a is not best and a.reply.text
+        ]
+        failure = best.result.failure and (attempts[-1].reply.failure or best.result.failure)
+        return (
+            yield from self._deliver(
+                session, best, picked_by="check", repairs=rejected, failure=failure
+            )
+        )
+
+
+def _fault(attempt: Attempt) -> str:
+    return attempt.result.failure.message if attempt.result.failure else "it is incomplete"
+
+
+class RefineRunnable(_UntilItPasses):
+    """An answer, then the check's feedback and another answer, for up to `rounds` in all."""
+
+    method: ClassVar[str] = "refine"
+    rounds: int = Field(default=10, ge=1)
+
+    def typical_queries(self) -> int:
+        return self.rounds
+
+    def _next(self, prompt: Prompt, attempt: Attempt) -> Prompt:
+        feedback = templates.fill("refine", reason=_fault(attempt))
+        return prompt.then(("assistant", attempt.reply.text or "(nothing)"), ("user", feedback))
+
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        return self._attempts(session, problem, self._prompt(session, problem, False))
+
+
+class BestOfNRunnable(_UntilItPasses):
+    """Up to `n` chains of thought; the first that the task's check accepts is the answer."""
+
+    method: ClassVar[str] = "best-of-n"
+    n: int = Field(default=8, ge=1)
+
+    def typical_queries(self) -> int:
+        return self.n
+
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        return self._attempts(session, problem, self._prompt(session, problem, True))
+
+
+class ToTRunnable(Baseline):
+    """Tree of Thoughts (Yao et al., 2023). Each sample and each vote is a call of its own.
+
+    With `check_picks`, a breadth-first search takes any proposal that solves the problem.
+    Without, it takes the candidate that the model values most.
+    """
+
+    method: ClassVar[str] = "tot"
+    breadth: int = Field(default=5, ge=1)
+    votes: int = Field(default=3, ge=1)
+    check_picks: bool = True
+    temperature: float | None = Field(default=SAMPLING, ge=0)
+
+    def typical_queries(self) -> int:
+        return 14 * self.breadth * self.votes
+
+    @property
+    def limits(self) -> Budget:
+        calls = max(10 * self.typical_queries(), 100)
+        return self.budget.over(Budget(calls, 250 * calls, 3600))
+
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        task = self.definition
+        tree = Tree(task.checker(problem, False).tree.nodes[0].label)
+        run = Run(session, tree, self.breadth, self.votes, self.temperature, self.check_picks)
+        found = yield from task.thoughts(problem, self._shots(session)).search(run)
+        result = (yield from self._assess(problem, Reply(found.text))).result
+        tree.mark_path(found.node, "open" if result.status == "failed" else "solution")
+        yield Emit(found.text, tree.take_events() if session.wants_events else ())
+        failure = (run.failure or result.failure) if _RANK[result.status] < 2 else None
+        return result.model_copy(
+            update={"tree": tree.nodes, "picked_by": found.picked_by, "failure": failure}
+        )

@@ -1,0 +1,58 @@
+"""The methods by name, and what each would ask."""
+
+from typing import Any
+
+from aot_chain.runnables import baselines
+from aot_chain.runnables.aot import AoTRunnable
+from aot_chain.runnables.method import Method
+from aot_chain.search.effects import Program, Read, Together
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Session, Traits
+
+METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
+    "io": (baselines.IORunnable, {}),
+    "cot": (baselines.CoTRunnable, {}),
+    "cot-sc": (baselines.SelfConsistencyRunnable, {}),
+    "refine": (baselines.RefineRunnable, {}),
+    "best-of-n": (baselines.BestOfNRunnable, {}),
+    "tot": (baselines.ToTRunnable, {}),
+    "tot-first": (baselines.ToTRunnable, {"check_picks": False}),
+    "aot": (AoTRunnable, {}),
+    "aot-unchecked": (AoTRunnable, {"checked": False}),
+    "aot-short": (AoTRunnable, {"checked": False, "length": "short"}),
+    "aot-long": (AoTRunnable, {"checked": False, "length": "long"}),
+    "aot-bfs": (AoTRunnable, {"checked": False, "search": "bfs"}),
+    "aot-random": (AoTRunnable, {"checked": False, "search": "random"}),
+}
+
+
+def build(name: str, task: Any, llm: Any, **settings: Any) -> Method:
+    if name not in METHODS:
+        raise ValueError(f"unknown method {name!r}: choose from {', '.join(METHODS)}")
+    kind, fixed = METHODS[name]
+    if unknown := [key for key in settings if key not in kind.model_fields]:
+        raise ValueError(f"{unknown[0]} is no setting of the method {name}")
+    return kind(task, llm, **(fixed | settings))
+
+
+def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt]:
+    """The first prompt of each stage, found by running the method on empty replies."""
+    prompts: dict[str, Prompt] = {}
+
+    def drive(program: Program[Any]) -> Any:
+        sent = None
+        while True:
+            try:
+                effect, sent = program.send(sent), None
+            except StopIteration as stop:
+                return stop.value
+            if isinstance(effect, Together):
+                sent = [drive(inner) for inner in effect.programs]
+            elif isinstance(effect, Read):
+                prompts.setdefault(
+                    effect.call.request.prompt.instruction, effect.call.request.prompt
+                )
+                effect.call.end("stop")
+
+    drive(method.solve(Session(method.limits, traits), problem))
+    return list(prompts.values())

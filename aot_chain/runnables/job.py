@@ -1,0 +1,76 @@
+"""One invocation: what the sync and the async shell both work from."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.exceptions import ExpectedCancellation
+from langchain_core.runnables import RunnableConfig
+
+from aot_chain.models.model import Model, Prepared
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Call
+from aot_chain.search.effects import Program
+from aot_chain.search.session import Session
+from aot_chain.tasks.result import Usage
+
+EVENT_NAME = "aot_chain.search"
+_CONCURRENCY = 8
+
+
+class EarlyStop(ExpectedCancellation):
+    """Thrown into a stream that we leave on purpose. LangSmith shows it as cancelled."""
+
+    ls_run_status = "cancelled"
+
+    def __init__(self) -> None:
+        super().__init__("aot-chain stopped the stream")
+
+
+def _graph_writer() -> Callable[[Any], None] | None:
+    """LangGraph's custom stream, inside a graph."""
+    if "langgraph" not in sys.modules:
+        return None
+    from langgraph.config import get_stream_writer
+
+    try:
+        return get_stream_writer()
+    except (RuntimeError, KeyError):
+        return None
+
+
+class Job:
+    program: Program[Any]
+
+    def __init__(self, model: Model, budget: Budget, config: RunnableConfig) -> None:
+        self.model = model
+        self.writer = _graph_writer()
+        self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
+        self.session = Session(budget, model.traits, events=self.traced or bool(self.writer))
+        self.concurrency = config.get("max_concurrency") or _CONCURRENCY
+        # `nostream` keeps the model's raw tokens, refused lines too, out of LangGraph's messages.
+        self.model_config: RunnableConfig = {
+            **config,
+            "tags": [*config.get("tags", []), "nostream"],
+        }
+
+    def prepare(self, call: Call) -> Prepared:
+        return self.model.prepare(call.request, self.session.seconds_left)
+
+    def replay(self, call: Call) -> bool:
+        return bool(self.model.journal and self.model.journal.replay(call))
+
+    def record(self, call: Call) -> None:
+        if self.model.journal:
+            self.model.journal.record(call, self.model.traits)
+
+    def spent(self) -> dict[str, Any]:
+        """The `queries` and `usage` of the calls so far."""
+        calls = self.session.spent
+        usage = Usage(
+            input_tokens=sum(call.input for call in calls),
+            output_tokens=sum(call.output for call in calls),
+            cost=self.model.cost(calls),
+            estimated=any(call.estimated for call in calls),
+        )
+        return {"queries": len(calls), "usage": usage}

@@ -1,0 +1,64 @@
+"""The coherence judge for creative writing."""
+
+import re
+from statistics import fmean
+from typing import Any, ClassVar
+
+from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
+
+from aot_chain import templates
+from aot_chain.parsers.message import stored_result
+from aot_chain.runnables.base import Driven
+from aot_chain.runnables.job import Job
+from aot_chain.search.budget import Budget
+from aot_chain.search.effects import Program
+from aot_chain.search.errors import InvalidProblem
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.verdict import Failure
+from aot_chain.tasks.result import Result, Usage
+
+_RATINGS = 5
+_RATING = re.compile(
+    r"coheren(?:ce|cy)(?: score| rating)?(?: is)?[\s:*${}]{1,8}(10|[1-9])(?!\d|\.\d)", re.I
+)
+
+
+class Coherence(BaseModel):
+    score: float | None
+    """The mean of the ratings that could be read, from 1 to 10."""
+    ratings: list[int]
+    failure: Failure | None = None
+    queries: int
+    usage: Usage
+
+
+class CoherenceJudge(Driven[Coherence]):
+    """Rates a passage, or a result's, five times from 1 to 10, with a model of its own."""
+
+    default_budget: ClassVar[Budget] = Budget(
+        queries=2 * _RATINGS, output_tokens=16_000, seconds=600
+    )
+
+    def _read(self, given: Any) -> str:
+        if isinstance(given, BaseMessage):
+            given = (stored_result(given) or {"answer": str(given.text)})["answer"]
+        passage = given.answer if isinstance(given, Result) else given
+        if not isinstance(passage, str) or not passage.strip():
+            raise InvalidProblem("there is no passage to judge")
+        return passage
+
+    def _wants(self) -> tuple[str, bool | None]:
+        return "the judge", None
+
+    def _program(self, job: Job, problem: str) -> Program[Coherence]:
+        prompt = Prompt(templates.text("writing_judge"), problem)
+        replies = yield from job.session.ask_all([prompt] * _RATINGS, temperature=0.7)
+        ratings = [int(found[-1]) for reply in replies if (found := _RATING.findall(reply.text))]
+        failure = next((reply.failure for reply in replies if reply.failure), None)
+        return Coherence(
+            score=fmean(ratings) if ratings else None,
+            ratings=ratings,
+            failure=failure,
+            **job.spent(),
+        )

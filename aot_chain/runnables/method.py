@@ -1,0 +1,107 @@
+"""What AoT and the baselines share: a problem in, an `AIMessage` out."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.runnables import Runnable
+from pydantic import Field
+
+from aot_chain.parsers.message import message_fields
+from aot_chain.runnables.base import Driven
+from aot_chain.runnables.inputs import read_problem
+from aot_chain.runnables.job import Job
+from aot_chain.search.effects import Emit, OutOfTime, Program
+from aot_chain.search.session import Session
+from aot_chain.search.tree import SearchEvent
+from aot_chain.tasks import BUILT_IN, get_task
+from aot_chain.tasks.base import BaseTask
+from aot_chain.tasks.result import Result
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+DEFAULT_SHOTS = 5
+
+
+class Method(Driven[AIMessage]):
+    method: ClassVar[str]
+
+    task: Any
+    shots: int | None = Field(default=None, ge=0, le=50)
+    """Worked examples in the prompt: five by default, none for a model tuned on our traces."""
+
+    def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None:
+        definition = get_task(task)
+        if self.method not in definition.methods:
+            usable = ", ".join(sorted(definition.methods))
+            raise ValueError(
+                f"{self.method} does not apply to {definition.name}: use one of {usable}"
+            )
+        super().__init__(
+            llm, task=definition.name if definition.name in BUILT_IN else definition, **settings
+        )
+
+    @property
+    def definition(self) -> BaseTask[Any]:
+        return get_task(self.task)
+
+    @abstractmethod
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        """The method itself. It emits the text that it keeps."""
+
+    def typical_queries(self) -> int:
+        """For a dry run's estimate."""
+        return 1
+
+    def _shots(self, session: Session) -> int:
+        if self.shots is not None:
+            return self.shots
+        return 0 if session.traits.tuned else DEFAULT_SHOTS
+
+    def _read(self, given: Any) -> Any:
+        return read_problem(self.definition, given)
+
+    def _wants(self) -> tuple[str, bool | None]:
+        return self.definition.name, None
+
+    def _program(self, job: Job, problem: Any) -> Program[Result]:
+        session, task = job.session, self.definition
+        try:
+            result = yield from self.solve(session, problem)
+        except OutOfTime:
+            result = task.result(problem, task.checker(problem, False), session.out_of_time())
+        if session.wants_events:
+            node = next(n for n in reversed(result.tree) if n.outcome in ("solution", "open"))
+            yield Emit(
+                "", [SearchEvent("finished", node.id, node.parent, node.label, result.status)]
+            )
+        return result.model_copy(update={"method": self.method, **job.spent()})
+
+    def _piece(self, text: str) -> AIMessage:
+        return AIMessageChunk(content=text)
+
+    def _output(self, text: str | None, value: Result) -> AIMessage:
+        if text is None:
+            return AIMessageChunk(content="", chunk_position="last", **message_fields(value))
+        return AIMessage(text, **message_fields(value))
+
+    def as_tool(  # type: ignore[override]
+        self, *, name: str | None = None, description: str | None = None
+    ) -> "BaseTool":
+        """An agent's tool. Its content is the answer, and its artifact the Result as JSON."""
+        from aot_chain.runnables.apps import tool
+
+        return tool(self, name, description)
+
+    def as_node(
+        self, input: str = "messages", output: str = "messages"
+    ) -> Runnable[Any, dict[str, Any]]:
+        """A LangGraph node between two keys of the state.
+
+        To `messages` it adds the message. Any other key gets the Result as plain JSON, which
+        every checkpointer can store; `Result.model_validate` turns it back.
+        """
+        from aot_chain.runnables.apps import node
+
+        return node(self, input, output)

@@ -1,0 +1,63 @@
+"""The paper's stages under their own names."""
+
+from typing import Any
+
+from aot_chain.runnables.aot import AoTRunnable
+from aot_chain.runnables.base import Driven
+from aot_chain.runnables.inputs import read_problem
+from aot_chain.runnables.job import Job
+from aot_chain.search.budget import Budget
+from aot_chain.search.effects import Program
+from aot_chain.tasks.crossword.puzzle import Puzzle
+from aot_chain.tasks.crossword.task import TASK, Proposal
+from aot_chain.tasks.result import Result
+
+
+class ProposeWords(Driven[Proposal]):
+    """A crossword's first stage: five candidates a clue, and a warm start picked in code."""
+
+    def _read(self, given: Any) -> Any:
+        return read_problem(TASK, given)
+
+    def _wants(self) -> tuple[str, bool | None]:
+        return TASK.name, None
+
+    def _program(self, job: Job, problem: Puzzle) -> Program[Proposal]:
+        proposal = yield from TASK.propose(job.session, problem)
+        return proposal.model_copy(update=job.spent())
+
+
+class AlgorithmicSearch(AoTRunnable):
+    """A crossword's second stage. It takes clues, or a Proposal, whose spending it counts."""
+
+    def __init__(
+        self, llm: Any = None, checked: bool = True, budget: Budget = Budget(), **settings: Any
+    ) -> None:
+        super().__init__(settings.pop("task", TASK.name), llm, checked, budget, **settings)
+
+    def _read(self, given: Any) -> tuple[Puzzle, Proposal | None]:
+        given = (
+            Proposal.model_validate(given)
+            if isinstance(given, dict) and "candidates" in given
+            else given
+        )
+        puzzle = super()._read(given)
+        started = puzzle.model_copy(update={"words": puzzle.words or {}})
+        return started, given if isinstance(given, Proposal) else None
+
+    def _program(self, job: Job, problem: tuple[Puzzle, Proposal | None]) -> Program[Result]:
+        puzzle, proposal = problem
+        result = yield from super()._program(job, puzzle)
+        if proposal:
+            result.queries = (result.queries or 0) + proposal.queries
+            result.usage += proposal.usage
+        return result
+
+
+class PlanSelectWrite(AoTRunnable):
+    """Creative writing: five plans, a choice, the passage and the refined passage."""
+
+    def __init__(
+        self, llm: Any = None, checked: bool = True, budget: Budget = Budget(), **settings: Any
+    ) -> None:
+        super().__init__(settings.pop("task", "creative_writing"), llm, checked, budget, **settings)

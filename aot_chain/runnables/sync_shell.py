@@ -1,0 +1,150 @@
+"""Carrying out a program's effects with blocking calls."""
+
+import threading
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from aot_chain.models.receiver import Receiver
+from aot_chain.runnables.job import EarlyStop, Job
+from aot_chain.search import effects
+from aot_chain.search.call import Call
+from aot_chain.search.effects import Emit, OutOfTime, Program
+from aot_chain.tasks.waiting import wait
+
+
+class _Pump:
+    """Reads one stream in a thread, so that a stalled one cannot hold the caller past its budget.
+
+    It waits after each line until it is told to go on, so that a stop closes the stream at once.
+    """
+
+    def __init__(self, job: Job, call: Call) -> None:
+        self.job, self.call = job, call
+        self._ready = SimpleQueue[None]()
+        self._go = SimpleQueue[None]()
+        self._stopped = self._reading = False
+        self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
+
+    def advance(self) -> None:
+        self._reading = True
+        if self._thread.ident is None:
+            self._thread.start()
+        else:
+            self._go.put(None)
+        try:
+            self._ready.get(timeout=max(self.job.session.seconds_left, 0))
+            self._reading = False
+        except Empty:
+            self._stopped = True
+        if self._stopped or self.job.session.seconds_left <= 0:
+            self.call.end("timeout")
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._go.put(None)
+        self._ready.put(None)
+        if not self._reading:
+            self._thread.join(1)
+
+    def _run(self) -> None:
+        job, features = self.job, set[str]()
+        receiver = Receiver(self.call, job.model)
+        try:
+            llm, messages, kwargs, features = job.prepare(self.call)
+            if "stream" in features:
+                stream = llm.stream(messages, job.model_config, **kwargs)
+            else:
+                stream = iter([llm.invoke(messages, job.model_config, **kwargs)])
+            for chunk in stream:
+                if not self._stopped and receiver.take(chunk) and receiver.streaming:
+                    self._ready.put(None)
+                    self._go.get()
+                if self._stopped:
+                    return _hang_up(stream)
+            receiver.finish()
+        except Exception as error:
+            self.call.end("fault", job.model.fault(error, features))
+        finally:
+            self._ready.put(None)
+
+
+def _hang_up(stream: Iterator[Any]) -> None:
+    if isinstance(stream, Generator):
+        with closing(stream), suppress(EarlyStop, StopIteration):
+            stream.throw(EarlyStop())
+
+
+class SyncShell:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.value: Any = None
+        self._pumps: dict[Call, _Pump] = {}
+        self._closed = threading.Event()
+
+    def run(self) -> Generator[Emit, None, None]:
+        """Yields what the program emits, and leaves its result in `value`."""
+        try:
+            self.value = yield from self._drive(self.job.program)
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        self._closed.set()
+        for pump in list(self._pumps.values()):
+            pump.stop()
+
+    def _drive(self, program: Program[Any]) -> Generator[Emit, None, Any]:
+        outcome: Any = None
+        while not self._closed.is_set():
+            try:
+                effect = program.throw(outcome) if outcome is OutOfTime else program.send(outcome)
+            except StopIteration as stop:
+                return stop.value
+            outcome = None
+            if isinstance(effect, Emit):
+                yield effect
+            else:
+                outcome = self._perform(effect)
+        return None
+
+    def _perform(self, effect: effects.Effect) -> Any:
+        match effect:
+            case effects.Read(call):
+                if call not in self._pumps:
+                    if self.job.replay(call):
+                        return None
+                    self._pumps[call] = _Pump(self.job, call)
+                self._pumps[call].advance()
+            case effects.Close(call):
+                if pump := self._pumps.pop(call, None):
+                    pump.stop()
+                    self.job.record(call)
+            case effects.Sleep(seconds):
+                self._closed.wait(seconds)
+            case effects.Wait(awaitable):
+                try:
+                    return wait(awaitable, self.job.session.seconds_left)
+                except OutOfTime:
+                    return OutOfTime
+            case effects.Together(programs):
+                with ThreadPoolExecutor(self.job.concurrency) as pool:
+                    try:
+                        futures = [
+                            pool.submit(copy_context().run, self._finish, p) for p in programs
+                        ]
+                        return [future.result() for future in futures]
+                    except BaseException:
+                        self._close()
+                        raise
+        return None
+
+    def _finish(self, program: Program[Any]) -> Any:
+        try:
+            next(self._drive(program))
+        except StopIteration as stop:
+            return stop.value
+        raise AssertionError("a concurrent program may not emit")

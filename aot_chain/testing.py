@@ -1,0 +1,88 @@
+"""For your tests: a scripted model, and the recording and replay of a real run."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models.chat_models import generate_from_stream
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from pydantic import Field
+
+from aot_chain.models.journal import Journal, Journaled
+
+__all__ = ["ScriptedChatModel", "record", "replay"]
+
+_lock = threading.Lock()
+
+
+class ScriptedChatModel(BaseChatModel):
+    """Streams the replies that you give it, a word at a time, and keeps what it was asked.
+
+    `replies` is a list, whose last entry repeats, or a function of the messages.
+    An exception in the place of a reply is raised.
+    """
+
+    replies: Any
+    requests: list[list[BaseMessage]] = Field(default_factory=list)
+    streamed: list[str] = Field(default_factory=list)
+    """The pieces that were sent before the caller hung up."""
+
+    def __init__(
+        self,
+        replies: str | Sequence[str | Exception] | Callable[[list[BaseMessage]], str],
+        **settings: Any,
+    ) -> None:
+        if not replies:
+            raise ValueError("a scripted model needs at least one reply")
+        settings["replies"] = [replies] if isinstance(replies, str) else replies
+        super().__init__(**settings)
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        with _lock:
+            turn = len(self.requests)
+            self.requests.append(messages)
+        script = self.replies
+        reply = script(messages) if callable(script) else script[min(turn, len(script) - 1)]
+        if isinstance(reply, Exception):
+            raise reply
+        for piece in re.findall(r"\n|[^\S\n]*\S+|[^\S\n]+", reply) or [""]:
+            self.streamed.append(piece)
+            yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return generate_from_stream(self._stream(messages))
+
+
+def record(llm: Any, path: str | Path) -> Journaled:
+    """Pass as `llm=`: calls that the file lacks go to `llm`, and are added to it."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return Journaled(llm, Journal(Path(path)))
+
+
+def replay(path: str | Path) -> Journaled:
+    """Pass as `llm=`: every call is answered from the file. A prompt that it lacks is an error."""
+    journal = Journal(Path(path), repeat=True)
+    if not journal.records:
+        raise FileNotFoundError(f"{path} holds no recorded calls")
+    return Journaled(None, journal, replay_only=True)
