@@ -1,0 +1,3 @@
+from aot_chain.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `aot-chain` command. Heavy imports wait inside the commands, so that help is quick."""

@@ -1,0 +1,44 @@
+"""The command's entry point, and its exit codes."""
+
+import sys
+
+import typer
+
+from aot_chain.cli import benchmarking, solving, training
+from aot_chain.cli.common import BAD_INPUT, MODEL_FAILED
+from aot_chain.search.errors import MissingExtra
+
+app = typer.Typer(
+    help="Algorithm of Thoughts: a language model searches, and every line is checked.",
+    epilog="Exit codes: 0 answered, 1 failed, 2 bad input, 3 the model or its server failed.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    solving.solve,
+    solving.prompt,
+    training.traces,
+    training.train,
+    benchmarking.bench,
+    benchmarking.report,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A narrow locale must not lose an answer.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="aot-chain")
+    except Exception as error:
+        from langchain_core.exceptions import ModelError
+
+        from aot_chain.views.parts import inert
+
+        if not isinstance(error, ModelError | ValueError | OSError | MissingExtra):
+            raise
+        print(f"error: {inert(str(error))}", file=sys.stderr)
+        sys.exit(MODEL_FAILED if isinstance(error, ModelError) else BAD_INPUT)

@@ -1,0 +1,112 @@
+"""`bench` and `report`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from aot_chain.cli import common
+from aot_chain.cli.common import ModelName, OutputTokens, Queries, Seconds, TaskName
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from aot_chain.evaluation.report import Report
+
+
+def bench(
+    task: TaskName,
+    out: Annotated[
+        Path | None, Option(help="The run's folder. The same command resumes it.")
+    ] = None,
+    methods: Annotated[
+        str,
+        Option(
+            help="Any of aot, aot-unchecked, aot-short, aot-long, aot-bfs, aot-random, io, cot, "
+            "cot-sc, refine, best-of-n, tot, tot-first."
+        ),
+    ] = "aot,cot",
+    model: ModelName = None,
+    data: Annotated[
+        str | None,
+        Option(
+            help="A file or folder of problems, or validation, test, gsm8k, strategyqa. "
+            "Default: the paper's split."
+        ),
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Only the first N problems.")] = None,
+    samples: Annotated[int, Option(min=1, help="Runs of each problem.")] = 1,
+    concurrency: Annotated[int, Option(min=1, help="Problems under way at once.")] = 4,
+    judge: Annotated[str | None, Option(help="The model that rates passages.")] = None,
+    queries: Queries = None,
+    output_tokens: OutputTokens = None,
+    seconds: Seconds = None,
+    max_cost: Annotated[
+        float | None, Option(min=0, help="Start no problem once this many dollars are spent.")
+    ] = None,
+    max_tokens: Annotated[int | None, Option(min=0, help="The same, in tokens.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Estimate queries and tokens, with no call.")
+    ] = False,
+) -> None:
+    """Compare methods on the same problems."""
+    from aot_chain import Budget, compare
+    from aot_chain.evaluation.experiment import Experiment
+
+    definition, budget = common.find_task(task), Budget(queries, output_tokens, seconds)
+    if dry_run:
+        return _print(
+            Experiment(definition, methods, model, data, limit, samples, budget, judge).estimate()
+        )
+    if out is None:
+        raise ValueError("name a folder for the run with --out")
+    found = compare(
+        definition,
+        methods,
+        model,
+        data=data,
+        limit=limit,
+        samples=samples,
+        budget=budget,
+        judge=judge,
+        out=out,
+        concurrency=concurrency,
+        max_cost=max_cost,
+        max_tokens=max_tokens,
+    )
+    _publish(found, out)
+    if found.errors:
+        print(f"The errors are recorded in {out / 'results.jsonl'}.", file=sys.stderr)
+    if found.finished + found.errors < found.planned:
+        print("The spending cap was reached: raise it to go on.", file=sys.stderr)
+        raise Exit(common.FAILED)
+    raise Exit(0 if found.finished else common.MODEL_FAILED)
+
+
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder.")]) -> None:
+    """Rescore a run with no model. Writes report.md, .csv, .html and plots into its folder."""
+    from aot_chain.evaluation.report import Report
+
+    _publish(Report(folder), folder)
+
+
+def _print(shown: "RenderableType") -> None:
+    from rich.console import Console
+
+    Console(width=None if sys.stdout.isatty() else 120).print(shown)
+
+
+def _publish(found: "Report", folder: Path) -> None:
+    from aot_chain.search.errors import MissingExtra
+
+    _print(found)
+    forms = {"md": found.to_markdown(), "csv": found.to_csv(), "html": found.to_html()}
+    for suffix, text in forms.items():
+        (folder / f"report.{suffix}").write_text(text, encoding="utf-8")
+    try:
+        for name, image in found.plots.items():
+            (folder / f"{name}.png").write_bytes(image)
+    except MissingExtra as error:
+        print(error, file=sys.stderr)
+    print(f"Wrote {folder / 'report.html'}, .md and .csv.", file=sys.stderr)

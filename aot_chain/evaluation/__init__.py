@@ -1,0 +1,1 @@
+"""Data sets, runs, metrics and reports."""

@@ -1,0 +1,144 @@
+"""What a benchmark is to run, checked before any call."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from aot_chain.evaluation import datasets
+from aot_chain.evaluation.log import Key
+from aot_chain.evaluation.tables import Table
+from aot_chain.models.resolve import default_model, resolve
+from aot_chain.runnables import catalog
+from aot_chain.runnables.baselines import SAMPLING
+from aot_chain.runnables.judge import CoherenceJudge
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Tokens
+from aot_chain.search.errors import InvalidProblem
+from aot_chain.search.session import Traits
+from aot_chain.search.text import estimate_tokens
+from aot_chain.tasks import get_task
+
+_UNKNOWN_REPLY = 500
+
+
+def _digest(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(json.dumps(part, default=str, sort_keys=True).encode())
+    return digest.hexdigest()[:16]
+
+
+class Experiment:
+    def __init__(
+        self,
+        task: Any,
+        methods: str | Sequence[str],
+        llm: Any,
+        data: str | Path | Iterable[Any] | None,
+        limit: int | None,
+        samples: int,
+        budget: Budget,
+        judge: Any,
+    ) -> None:
+        if samples < 1 or (limit is not None and limit < 1):
+            raise ValueError("samples and limit must be at least 1")
+        self.task, self.samples, self.budget = get_task(task), samples, budget
+        self.llm = default_model(self.task.name) if llm is None else llm
+        names = [
+            name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)
+        ]
+        # Greedy replies would all be the same sample.
+        sampled = {"temperature": SAMPLING} if samples > 1 else {}
+        self.methods = {
+            name: catalog.build(
+                name, self.task, self.llm, budget=budget, **sampled if name in ("io", "cot") else {}
+            )
+            for name in names or [""]
+        }
+        if judge is not None and not self.task.judged:
+            raise ValueError(f"the judge rates passages, and {self.task.name} writes none")
+        self.judge = None if judge is None else CoherenceJudge(llm=judge)
+        self.data_name, items = datasets.load(self.task, data)
+        self.items = items[:limit]
+        if not self.items:
+            raise InvalidProblem(f"{self.data_name} holds no problems")
+
+    def runs(self) -> Iterator[Key]:
+        """Problem by problem, so that a run cut short still compares like with like."""
+        for problem in range(len(self.items)):
+            for sample in range(self.samples):
+                yield from (Key(method, problem, sample) for method in self.methods)
+
+    @property
+    def size(self) -> int:
+        return len(self.items) * self.samples * len(self.methods)
+
+    def _name(self, llm: Any) -> str:
+        return llm if isinstance(llm, str) else resolve(llm, self.task.name).description
+
+    def settings(self) -> dict[str, Any]:
+        """All that must be the same for a run to be resumed."""
+        first = self.items[0].problem
+        prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.methods.values())
+        return {
+            "task": self.task.name,
+            "methods": list(self.methods),
+            "model": self._name(self.llm),
+            "judge": self.judge and self._name(self.judge.llm),
+            "data": self.data_name,
+            "problems": len(self.items),
+            "data_digest": _digest((self.task.dump(i.problem), i.gold) for i in self.items),
+            "prompts_digest": _digest([p.turns for p in stage] for stage in prompts),
+            "samples": self.samples,
+            "budget": asdict(self.budget),
+        }
+
+    def estimate(self) -> Table:
+        """From each method's first prompts and usual number of calls, with no call made."""
+        try:
+            model = resolve(self.llm, self.task.name)
+        except ValueError:  # No key yet, say: tokens can be estimated all the same.
+            model = None
+        runs, rows = len(self.items) * self.samples, []
+        for name, method in self.methods.items():
+            stages = catalog.opening_prompts(
+                method, self.items[0].problem, model.traits if model else Traits()
+            )
+            calls = [
+                Tokens(
+                    p.estimated_tokens(),
+                    round(
+                        fmean(
+                            [estimate_tokens(reply) for _, reply in p.examples] or [_UNKNOWN_REPLY]
+                        )
+                    ),
+                )
+                for p in stages
+            ]
+            times = runs * method.typical_queries()
+            cost, limits = model and model.cost(calls), method.limits
+            figures = (
+                times * len(calls),
+                times * sum(call.input for call in calls),
+                times * sum(call.output for call in calls),
+                runs * (limits.queries or 0),
+                runs * (limits.output_tokens or 0),
+            )
+            rows.append(
+                [name, *(f"{n:,}" for n in figures), f"${cost * times:.2f}" if cost else "unknown"]
+            )
+        header = [
+            "method",
+            "queries",
+            "prompt tokens",
+            "completion tokens",
+            "most queries",
+            "most completion tokens",
+            "cost",
+        ]
+        note = "Rough, from the first problem's prompts. The 'most' columns are the budgets."
+        return Table(f"Estimate for {len(self.items)} problems", header, rows, note)

@@ -1,0 +1,128 @@
+"""From a log to figures. Nothing here calls a model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+from aot_chain.evaluation.log import Key, Log
+from aot_chain.tasks import BUILT_IN, get_task
+from aot_chain.tasks.result import Result
+from aot_chain.tasks.waiting import complete
+
+_Z = 1.96
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def interval(values: Sequence[float], bounds: tuple[float, float]) -> Interval:
+    """A 95% interval: Wilson's for a share of successes, else Student's, within the bounds."""
+    n, mean = len(values), fmean(values)
+    if bounds == (0, 1) and set(values) <= {0, 1}:
+        centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+        half = _Z * math.sqrt(mean * (1 - mean) / n + _Z**2 / (4 * n * n)) / (1 + _Z**2 / n)
+    elif n < 2:
+        centre, half = mean, math.inf
+    elif not (spread := stdev(values)):  # No spread seen: the rule of three.
+        centre, half = mean, 3 / n * bounds[1]
+    else:
+        t = {2: 12.71, 3: 4.30, 4: 3.18}.get(n) or _Z + 2.372 / (n - 1) + 2.82 / (
+            n - 1
+        ) ** 2 + 2.56 / (n - 1) ** 3
+        centre, half = mean, t * spread / math.sqrt(n)
+    return Interval(mean, max(centre - half, bounds[0]), min(centre + half, bounds[1]))
+
+
+class Outcome(NamedTuple):
+    """All that a report keeps of one record."""
+
+    problem: int
+    scores: tuple[tuple[str, float], ...]
+    queries: int
+    input_tokens: int
+    output_tokens: int
+    estimated: bool
+    cost: float | None
+    seconds: float
+    nodes: int
+    first_moves: int
+    error_class: str | None
+    picked_by: str
+
+
+def _rescored(result: Result, record: dict[str, Any]) -> dict[str, float]:
+    """A built-in task's text is read again by today's parser. A user's code is never run."""
+    if result.task not in BUILT_IN:
+        stored: dict[str, float] = record["scores"]
+        return stored
+    task = get_task(result.task)
+    problem = task.problem(result.problem)
+    cut = result.failure if result.status == "failed" else None
+    return task.score(
+        task.result(problem, complete(task.assess(problem, result.text)), cut), record["gold"]
+    )
+
+
+def _outcome(record: dict[str, Any]) -> Outcome:
+    result = Result.model_validate(record["result"])
+    scores = _rescored(result, record)
+    lost = next(iter(scores.values())) < 1
+    if (rating := (record.get("judge") or {}).get("score")) is not None:
+        scores = {"coherence": rating, **scores}
+    return Outcome(
+        record["problem"],
+        tuple(scores.items()),
+        result.queries or 0,
+        result.usage.input_tokens or 0,
+        result.usage.output_tokens or 0,
+        result.usage.estimated,
+        result.usage.cost,
+        record["seconds"],
+        result.nodes_visited,
+        sum(node.parent == 0 and node.outcome != "refused" for node in result.tree),
+        record["error_class"] if lost else None,
+        result.picked_by,
+    )
+
+
+class MethodFigures:
+    def __init__(self) -> None:
+        self.outcomes: list[Outcome] = []
+        self.errors = 0
+
+    def mean(self, field: str) -> float:
+        return fmean(getattr(outcome, field) for outcome in self.outcomes)
+
+    def by_problem(self, measure: str) -> dict[int, float]:
+        """Samples of one problem are not independent, so each problem counts once."""
+        pairs = (
+            (o.problem, {**dict(o.scores), "nodes": o.nodes}.get(measure)) for o in self.outcomes
+        )
+        return _means(pairs)
+
+    def error_classes(self) -> Counter[str]:
+        return Counter(outcome.error_class for outcome in self.outcomes if outcome.error_class)
+
+
+def _means(pairs: Iterable[tuple[int, float | None]]) -> dict[int, float]:
+    grouped = defaultdict(list)
+    for key, value in pairs:
+        if value is not None:
+            grouped[key].append(value)
+    return {key: fmean(values) for key, values in sorted(grouped.items())}
+
+
+def read_figures(log: Log, methods: Sequence[str]) -> dict[str, MethodFigures]:
+    latest = {Key.of(r): None if r.get("error") else _outcome(r) for r in log.records()}
+    figures = {method: MethodFigures() for method in methods}
+    for key, outcome in sorted(latest.items()):
+        if outcome:
+            figures[key.method].outcomes.append(outcome)
+        else:
+            figures[key.method].errors += 1
+    return figures

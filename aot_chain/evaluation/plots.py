@@ -1,0 +1,94 @@
+"""A report's plots."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aot_chain.evaluation.metrics import Interval, MethodFigures
+from aot_chain.search.errors import MissingExtra
+
+try:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+except ImportError:
+    raise MissingExtra.needed("Drawing plots", "plot") from None
+
+Figures = Mapping[str, MethodFigures]
+
+
+def draw(
+    figures: Figures, scores: Mapping[str, Interval], measure: str, controls: dict[str, Any]
+) -> dict[str, bytes]:
+    images = {"success-against-tokens": _against_tokens(figures, scores, measure)}
+    searches = {name: found for name, found in figures.items() if name.startswith("aot")}
+    if searches and controls["dfs"]:
+        images["nodes-visited"] = _nodes(searches, controls["dfs"])
+        images["first-moves"] = _first_moves(searches)
+    return {name: _png(figure) for name, figure in images.items()}
+
+
+def _png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def _panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
+    figure = Figure(figsize=(8.5, height), layout="constrained")
+    panels = [figure.add_subplot(1, count, n + 1) for n in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.2)
+    return figure, panels
+
+
+def _against_tokens(figures: Figures, scores: Mapping[str, Interval], measure: str) -> Figure:
+    figure, (axes,) = _panels(1, 4)
+    scale = 1 if measure == "coherence" else 100
+    for n, (name, (mean, low, high)) in enumerate(scores.items()):
+        tokens = max(figures[name].mean("input_tokens") + figures[name].mean("output_tokens"), 1)
+        error = [[scale * max(mean - low, 0)], [scale * max(high - mean, 0)]]
+        axes.errorbar(tokens, scale * mean, error, fmt="osD^vP"[n % 6], capsize=3, label=name)
+    axes.set(xscale="log", xlabel="tokens a problem, prompt and completion")
+    axes.set(ylabel=measure + " (%)" * (scale > 1), ylim=(0, 10.2 if scale == 1 else 102))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _nodes(searches: Figures, dfs: Sequence[int | None]) -> Figure:
+    """The paper's Figs. 5 and 6."""
+    figure, (spread, cumulative) = _panels(2, 3.4)
+    solved = {
+        name: [o.nodes for o in f.outcomes if not o.error_class] for name, f in searches.items()
+    }
+    totals = {name: len(f.outcomes) for name, f in searches.items()} | {"plain DFS": len(dfs)}
+    solved["plain DFS"] = [n for n in dfs if n]
+    most = max((n for counts in solved.values() for n in counts), default=1)
+    spread.hist(list(solved.values()), bins=10, range=(0, most))
+    for name, counts in solved.items():
+        shares = [100 * n / totals[name] for n in range(len(counts) + 1)]
+        cumulative.step([0, *sorted(counts), most], [*shares, shares[-1]], where="post", label=name)
+    spread.set(xlabel="nodes visited", ylabel="problems solved")
+    cumulative.set(xlabel="nodes visited, at most", ylabel="solved (%)", ylim=(0, 102))
+    cumulative.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def _first_moves(searches: Figures) -> Figure:
+    """The paper's Figs. 9 to 11."""
+    figure, panels = _panels(3, 3)
+    most = max(o.first_moves for f in searches.values() for o in f.outcomes)
+    kinds = {"solved": (False,), "not solved": (True,), "all": (False, True)}
+    for axes, (title, lost) in zip(panels, kinds.items(), strict=True):
+        counts = [
+            [o.first_moves for o in f.outcomes if bool(o.error_class) in lost]
+            for f in searches.values()
+        ]
+        axes.hist(counts, bins=[n - 0.5 for n in range(most + 2)], label=list(searches))
+        axes.set(title=title, xlabel="first moves tried")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, integer=True))
+    panels[0].set(ylabel="problems")
+    panels[-1].legend(frameon=False)
+    return figure

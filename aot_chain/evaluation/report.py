@@ -1,0 +1,245 @@
+"""The report of a run, for the terminal, Markdown, CSV, HTML and notebooks."""
+
+import base64
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from aot_chain.evaluation import controls, paper
+from aot_chain.evaluation.log import Log
+from aot_chain.evaluation.metrics import Interval, MethodFigures, interval, read_figures
+from aot_chain.evaluation.tables import Table, markdown_text
+from aot_chain.search.errors import MissingExtra
+from aot_chain.views import html
+from aot_chain.views.parts import inert
+
+_SPENDING = {
+    "queries": "queries",
+    "input_tokens": "prompt tokens",
+    "output_tokens": "completion tokens",
+    "seconds": "seconds",
+}
+
+
+def _shown(value: float, measure: str, sign: str = "") -> str:
+    return f"{value:{sign}.2f}" if measure == "coherence" else f"{100 * value:{sign}.1f}"
+
+
+def _with_range(found: Interval, measure: str, sign: str = "") -> str:
+    mean, low, high = (_shown(value, measure, sign) for value in found)
+    return f"{mean}{'' if sign or measure == 'coherence' else '%'} ({low} to {high})"
+
+
+class Report:
+    """`scores[method][measure]` holds each mean with its 95% interval."""
+
+    def __init__(self, folder: str | Path) -> None:
+        log = Log(Path(folder))
+        if (settings := log.read("run")) is None:
+            raise ValueError(f"{folder} holds no run: `aot-chain bench --out {folder}` makes one")
+        self.settings = settings
+        self._controls = log.read("controls") or {"dfs": [], "random": []}
+        every = read_figures(log, settings["methods"])
+        self.errors = sum(figures.errors for figures in every.values())
+        self.finished = sum(len(figures.outcomes) for figures in every.values())
+        self.planned: int = settings["problems"] * settings["samples"] * len(every)
+        self._figures = {name: figures for name, figures in every.items() if figures.outcomes}
+        named = (name for f in self._figures.values() for o in f.outcomes for name, _ in o.scores)
+        self._measures = sorted(dict.fromkeys(named), key=lambda name: name != "coherence")
+        self.scores = {
+            name: {
+                measure: interval(values, (1, 10) if measure == "coherence" else (0, 1))
+                for measure in self._measures
+                if (values := list(figures.by_problem(measure).values()))
+            }
+            for name, figures in self._figures.items()
+        }
+
+    @property
+    def title(self) -> str:
+        s = self.settings
+        title: str = f"{s['task']} on {s['model']}: {s['problems']:,} problems of {s['data']}"
+        title += f", {s['samples']} samples each" * (s["samples"] > 1)
+        if self.finished < self.planned:
+            title += f". {self.finished:,} of {self.planned:,} runs are finished"
+            title += f", and {self.errors:,} ended in an error" * bool(self.errors)
+            title += "; the figures leave the rest out, and the same command resumes them"
+        return title
+
+    @property
+    def tables(self) -> list[Table]:
+        if not self._figures:
+            return []
+        tables = [
+            self._results(),
+            self._spending(),
+            self._differences(),
+            self._chance(),
+            self._failures(),
+        ]
+        return [table for table in tables if table.rows]
+
+    def _results(self) -> Table:
+        data = self.settings["data"]
+        theirs = (
+            paper.FIGURES.get(data, {})
+            if paper.MEASURES.get(data, "success") in self._measures
+            else {}
+        )
+        rows = [
+            [
+                name,
+                *(_with_range(found[m], m) if m in found else "" for m in self._measures),
+                min(outcome.picked_by for outcome in self._figures[name].outcomes),
+                *[theirs.get(name, "")] * bool(theirs),
+            ]
+            for name, found in self.scores.items()
+        ]
+        header = ["method", *self._measures, "picked by", *["the paper's GPT-4"] * bool(theirs)]
+        note = "With 95% intervals. 'Picked by' says what chose among several candidates."
+        return Table(
+            "Results",
+            header,
+            rows,
+            note + " The last column is the paper's, not this run's." * bool(theirs),
+        )
+
+    def _spending(self) -> Table:
+        def cells(figures: MethodFigures) -> list[str]:
+            about = "~" * any(outcome.estimated for outcome in figures.outcomes)
+            queries, read, written, seconds = map(figures.mean, _SPENDING)
+            cost = _cost(figures)
+            price = "unknown" if cost is None else f"{about}${cost:.4f}"
+            return [
+                f"{queries:.2f}",
+                f"{about}{read:,.0f}",
+                f"{about}{written:,.0f}",
+                f"{seconds:.2f}",
+                price,
+            ]
+
+        rows = [[name, *cells(figures)] for name, figures in self._figures.items()]
+        return Table(
+            "Spent on a problem",
+            ["method", *_SPENDING.values(), "cost"],
+            rows,
+            "Means; ~ marks an estimate.",
+        )
+
+    def _differences(self) -> Table:
+        measure = self._measures[0]
+        base = "aot" if "aot" in self._figures else next(iter(self._figures))
+        ours, rows = self._figures[base].by_problem(measure), []
+        for name, figures in self._figures.items():
+            gaps = [
+                value - ours[p] for p, value in figures.by_problem(measure).items() if p in ours
+            ]
+            if name != base and gaps:
+                reach = 9 if measure == "coherence" else 1
+                spread = _with_range(interval(gaps, (-reach, reach)), measure, "+")
+                rows.append(
+                    [name, spread, str(sum(g > 0 for g in gaps)), str(sum(g < 0 for g in gaps))]
+                )
+        header = ["method", f"{measure}, less {base}'s", "problems won", "problems lost"]
+        return Table(
+            "Paired differences",
+            header,
+            rows,
+            "In points, on the same problems, with 95% intervals.",
+        )
+
+    def _chance(self) -> Table:
+        tries, rows = self._controls["random"], []
+        for name, figures in self._figures.items():
+            visited = {p: n for p, n in figures.by_problem("nodes").items() if p < len(tries)}
+            if visited and name.startswith(("aot", "tot")):
+                rates = controls.chance([tries[p] for p in visited], list(visited.values()))
+                rows.append(
+                    [name, f"{fmean(visited.values()):.1f}", *(f"{100 * r:.1f}%" for r in rates)]
+                )
+        header = [
+            "method",
+            "nodes visited",
+            "chance, as many on each problem",
+            "chance, as many on average",
+        ]
+        note = f"Random legal moves under the same checker, {controls.TRIES} tries a problem."
+        if needed := [n for n in self._controls["dfs"] if n]:
+            note += f" Plain DFS solves {len(needed)} of {len(tries)},"
+            note += f" in {fmean(needed):.1f} nodes on average."
+        return Table("The chance control", header, rows, note)
+
+    def _failures(self) -> Table:
+        counts = {name: figures.error_classes() for name, figures in self._figures.items()}
+        kinds = sorted({kind for found in counts.values() for kind in found})
+        rows = [
+            [name, *(str(found[kind]) for kind in kinds)] for name, found in counts.items() if found
+        ]
+        return Table("Failures", ["method", *kinds], rows)
+
+    @cached_property
+    def plots(self) -> dict[str, bytes]:
+        """PNG images by name. Needs the `plot` extra."""
+        from aot_chain.evaluation import plots
+
+        main = {
+            name: found[self._measures[0]]
+            for name, found in self.scores.items()
+            if self._measures[0] in found
+        }
+        return plots.draw(self._figures, main, self._measures[0], self._controls) if main else {}
+
+    def to_markdown(self) -> str:
+        return (
+            "\n\n".join([f"# {markdown_text(self.title)}", *(t.markdown() for t in self.tables)])
+            + "\n"
+        )
+
+    def to_csv(self) -> str:
+        """One row a method, in plain numbers."""
+        header = ["task", "model", "data", "method"]
+        header += [f"{m}{end}" for m in self._measures for end in ("", " low", " high")]
+        rows = []
+        for name, figures in self._figures.items():
+            found = [v for m in self._measures for v in self.scores[name].get(m, (None,) * 3)]
+            numbers = [*found, *map(figures.mean, _SPENDING), _cost(figures)]
+            labels = [self.settings[key] for key in ("task", "model", "data")]
+            rows.append(
+                [
+                    *labels,
+                    name,
+                    *("" if n is None else f"{n:.6f}".rstrip("0").rstrip(".") for n in numbers),
+                ]
+            )
+        return Table("", [*header, *_SPENDING.values(), "cost"], rows).csv()
+
+    def _body(self) -> str:
+        parts = [f"<p><b>{html.text(self.title)}</b></p>", *(table.html() for table in self.tables)]
+        try:
+            for name, image in self.plots.items():
+                source = f"data:image/png;base64,{base64.b64encode(image).decode()}"
+                parts.append(f'<p><img alt="{name}" src="{source}"></p>')
+        except MissingExtra as error:
+            parts.append(f'<p class="muted">{html.text(error)}</p>')
+        return "".join(parts)
+
+    def to_html(self) -> str:
+        return html.page(self.title, self._body())
+
+    def _repr_html_(self) -> str:
+        return html.fragment(self._body())
+
+    def __rich__(self) -> RenderableType:
+        return Group(Text(inert(self.title), "bold"), *self.tables)
+
+    def __repr__(self) -> str:
+        return self.to_markdown()
+
+
+def _cost(figures: MethodFigures) -> float | None:
+    return (
+        None if any(outcome.cost is None for outcome in figures.outcomes) else figures.mean("cost")
+    )

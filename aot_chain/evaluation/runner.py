@@ -1,0 +1,158 @@
+"""Running an experiment: concurrent, logged as it goes, and resumable."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from langchain_core import exceptions as lc
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from aot_chain.evaluation import controls
+from aot_chain.evaluation.experiment import Experiment
+from aot_chain.evaluation.log import Key, Log
+from aot_chain.evaluation.report import Report
+from aot_chain.models.journal import Journaled
+from aot_chain.models.resolve import resolve
+from aot_chain.parsers.output import AoTOutputParser
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Tokens
+from aot_chain.search.verdict import Failure
+
+_ENDS_THE_RUN = (
+    lc.ModelAuthenticationError,
+    lc.ModelPermissionDeniedError,
+    lc.ModelNotFoundError,
+    lc.ModelRateLimitError,
+)
+
+
+def compare(
+    task: Any,
+    methods: str | Sequence[str] = ("aot", "cot"),
+    llm: Any = None,
+    *,
+    data: str | Path | Iterable[Any] | None = None,
+    limit: int | None = None,
+    samples: int = 1,
+    budget: Budget = Budget(),
+    judge: Any = None,
+    out: str | Path | None = None,
+    concurrency: int = 4,
+    max_cost: float | None = None,
+    max_tokens: int | None = None,
+    progress: bool = True,
+) -> Report:
+    """Run methods on the same problems and report on them. With `out`, a second call resumes.
+
+    `data` is a file, a folder, a list of problems or the name of a data set; None is the paper's
+    split. No problem is started once `max_cost` dollars or `max_tokens` tokens are spent.
+    """
+    experiment = Experiment(task, methods, llm, data, limit, samples, budget, judge)
+    if concurrency < 1:
+        raise ValueError("concurrency must be at least 1")
+    for llm in filter(None, [experiment.llm, judge]):
+        model = resolve(llm, experiment.task.name)
+        if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
+            raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(out or scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(folder / ".lock", timeout=0):
+                _Run(experiment, Log(folder), max_cost, max_tokens).finish(concurrency, progress)
+        except Timeout:
+            raise ValueError(f"another run is writing to {folder}") from None
+        return Report(folder)
+
+
+class _Run:
+    def __init__(
+        self, experiment: Experiment, log: Log, max_cost: float | None, max_tokens: int | None
+    ) -> None:
+        self.experiment, self.log = experiment, log
+        self.max_cost, self.max_tokens = max_cost, max_tokens
+        self.cost, self.tokens = 0.0, 0
+        self.done: set[Key] = set()
+        log.begin(experiment.settings())
+        for record in log.records():
+            self._count(record)
+            if not record.get("error"):
+                self.done.add(Key.of(record))
+
+    def _count(self, record: dict[str, Any]) -> None:
+        for usage in (record[part]["usage"] for part in ("result", "judge") if record.get(part)):
+            self.cost += usage["cost"] or 0
+            self.tokens += usage["input_tokens"] + usage["output_tokens"]
+
+    def _capped(self) -> bool:
+        caps = ((self.cost, self.max_cost), (self.tokens, self.max_tokens))
+        return any(cap is not None and spent >= cap for spent, cap in caps)
+
+    def finish(self, concurrency: int, show: bool) -> None:
+        experiment, running = self.experiment, set[Future[dict[str, Any]]]()
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        bar = Progress(*columns, console=Console(stderr=True), disable=not show, transient=True)
+        with bar, ThreadPoolExecutor(concurrency) as pool:
+            task = bar.add_task(
+                experiment.task.name, total=experiment.size, completed=len(self.done)
+            )
+
+            def drain(room: int) -> None:
+                while len(running) > room:
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        running.remove(future)
+                        self._count(future.result())
+                        bar.advance(task)
+
+            for key in experiment.runs():
+                drain(concurrency - 1)
+                if self._capped():
+                    break
+                if key not in self.done:
+                    running.add(pool.submit(self._solve, key))
+            drain(0)
+        if self.log.read("controls") is None:
+            self.log.write(
+                "controls", controls.run(experiment.task, [i.problem for i in experiment.items])
+            )
+
+    def _solve(self, key: Key) -> dict[str, Any]:
+        record: dict[str, Any] = {}
+        try:
+            self._fill(key, record)
+        except _ENDS_THE_RUN:
+            raise
+        except Exception as error:  # One problem's error must not lose the others.
+            record["error"] = f"{type(error).__name__}: {error}"
+        self.log.add(key, record)
+        return record
+
+    def _fill(self, key: Key, record: dict[str, Any]) -> None:
+        experiment, task = self.experiment, self.experiment.task
+        problem, gold = experiment.items[key.problem]
+        journal = self.log.journal(key, "method")
+        method = experiment.methods[key.method].model_copy(
+            update={"llm": Journaled(experiment.llm, journal)}
+        )
+        started = time.monotonic()
+        result = AoTOutputParser(strict=False).invoke(method.invoke(task.dump(problem)))
+        record.update(
+            seconds=round(time.monotonic() - started, 3),
+            gold=gold,
+            result=result.model_dump(mode="json"),
+            scores=task.score(result, gold),
+            error_class=task.error_class(result),
+            replies=[call["reply"] for call in journal.records],
+        )
+        failure: Failure | None = result.failure
+        if experiment.judge and result.answer and not (failure and failure.code == "server_error"):
+            llm = Journaled(experiment.judge.llm, self.log.journal(key, "judge"))
+            rating = experiment.judge.model_copy(update={"llm": llm}).invoke(result)
+            record["judge"], failure = rating.model_dump(mode="json"), rating.failure
+        if failure and failure.code == "server_error":
+            record["error"] = failure.message
