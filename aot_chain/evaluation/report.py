@@ -61,13 +61,13 @@ class Report:
     @property
     def title(self) -> str:
         s = self.settings
-        title: str = f"{s['task']} on {s['model']}: {s['problems']:,} problems of {s['data']}"
+        title = f"{s['task']} on {s['model']}: {s['problems']:,} problems of {s['data']}"
         title += f", {s['samples']} samples each" * (s["samples"] > 1)
         if self.finished < self.planned:
             title += f". {self.finished:,} of {self.planned:,} runs are finished"
             title += f", and {self.errors:,} ended in an error" * bool(self.errors)
             title += "; the figures leave the rest out, and the same command resumes them"
-        return title
+        return str(title)
 
     @property
     def tables(self) -> list[Table]:

@@ -111,7 +111,9 @@ class Model:
                 and request.prompt.prefix
                 and "cache" not in request.without
             ):
-                last = messages[len(request.prompt.prefix) - 1]
+                prefix = messages[: len(request.prompt.prefix)]
+                # ChatOpenAI drops a mark on an assistant's turn.
+                last = [m for m in prefix if m.type != "ai" or self.provider != "openai"][-1]
                 last.content = [{"type": "text", "text": last.content, **mark}]
                 features.add("cache")
         if self.provider == "openai" and self.greedy:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from aot_chain.models.receiver import Receiver
@@ -9,6 +10,8 @@ from aot_chain.runnables.job import EarlyStop, Job
 from aot_chain.search import effects
 from aot_chain.search.call import Call
 from aot_chain.search.effects import Emit, OutOfTime, Program
+
+_MAX_UNHEEDED = 50
 
 
 class _Pump:
@@ -21,7 +24,7 @@ class _Pump:
     def __init__(self, job: Job, call: Call) -> None:
         self.job, self.call = job, call
         self._ready, self._go = asyncio.Event(), asyncio.Event()
-        self._stopped, self._unheeded = False, 0
+        self._stopped = False
         self._task = asyncio.create_task(self._run())
         self._timer = asyncio.get_running_loop().call_later(
             job.session.seconds_left, self._ready.set
@@ -43,18 +46,24 @@ class _Pump:
             await asyncio.wait([self._task], timeout=1)
 
     async def _run(self) -> None:
-        job, features = self.job, set[str]()
+        job, features, unheeded = self.job, set[str](), 0
         receiver = Receiver(self.call, job.model)
         try:
             llm, messages, kwargs, features = job.prepare(self.call)
             if "stream" not in features:
                 receiver.take(await llm.ainvoke(messages, job.model_config, **kwargs))
                 return
-            async for chunk in llm.astream(messages, job.model_config, **kwargs):
-                if self._stopped:
-                    await self._stop_soon()
-                elif receiver.take(chunk) and receiver.streaming:
-                    await self._hand_over()
+            stream: Any = llm.astream(messages, job.model_config, **kwargs)
+            async with aclosing(stream):
+                async for chunk in stream:
+                    if not self._stopped and receiver.take(chunk) and receiver.streaming:
+                        await self._hand_over()
+                    if self._stopped:
+                        # `wait_for` swallows a cancellation while chunks are at hand, and a stream
+                        # that never waits gives it nowhere to land.
+                        if (unheeded := unheeded + 1) > _MAX_UNHEEDED:
+                            break
+                        self._task.cancel(EarlyStop())
             if not self._stopped:
                 receiver.finish()
         except Exception as error:
@@ -70,13 +79,6 @@ class _Pump:
             await self._go.wait()
         except asyncio.CancelledError:
             self._stopped = True
-            self._task.cancel(EarlyStop())  # Again, so that it lands inside the stream.
-
-    async def _stop_soon(self) -> None:
-        """A stream that never waits gives a cancellation nowhere to land."""
-        self._unheeded += 1
-        if self._unheeded > 100:
-            await asyncio.sleep(0)
 
 
 class AsyncShell:

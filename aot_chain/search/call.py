@@ -100,4 +100,5 @@ class Call:
         output = self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
         if self.fault and not self._pieces:  # Turned away at the door.
             return Tokens(0, 0)
-        return Tokens(self.request.prompt.estimated_tokens(), output, estimated=True)
+        read = self.request.prompt.estimated_tokens()
+        return Tokens(read, max(output, self.counted), estimated=True)

@@ -22,7 +22,7 @@ class Style:
 
     def dead_ends(self, example: int) -> int:
         """How many dead ends the example at this place shows."""
-        counts = {"short": (0, 0, 1, 0, 0), "standard": (1, 0, 2, 1, 1), "long": (4, 3, 5, 4, 4)}
+        counts = {"short": (0, 0, 1, 0, 0), "standard": (1, 0, 2, 0, 1), "long": (4, 3, 5, 4, 4)}
         return counts[self.length][example % 5]
 
 

@@ -199,8 +199,10 @@ class CrosswordChecker(Checker):
     def _written(self) -> tuple[list[str], dict[str, str], str | None] | None:
         """The answer that the model wrote out, if any: its rows, its words and its fault."""
         grid, fault = self.puzzle.grid, None
+        if len(self._rows) < len(grid) and self._best_node and not self._entries:
+            return None  # The search was cut short while it wrote out its board.
         if self._rows and (self._answering or len(self._rows) > 1):
-            width, given = len(grid[0]), self._rows[-len(grid) :]
+            width, given = len(grid[0]), self._rows[: len(grid)]
             rows = [row[:width].ljust(width, BLANK) for row in given]
             rows += grid[len(rows) :]
             if len(self._rows) != len(grid) or given != rows:

@@ -41,7 +41,7 @@ def read_pattern(written: str) -> str:
 
 
 def read_row(line: str, width: int, expected: bool) -> str | None:
-    """A row of a grid. Unspaced, it must be `expected`, or be in capitals, to tell it from prose."""
+    """A row of a grid. Unspaced, only capitals or being `expected` tell it from prose."""
     cells = line.replace("|", " ").replace(",", " ").strip("[]\"' ").split()
     spaced = len(cells) > 1 and sum(map(len, cells)) <= len(cells) + 1
     solid = (
