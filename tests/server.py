@@ -139,7 +139,8 @@ def usage(reply):
 class OpenAI:
     @staticmethod
     def event(**data):
-        return f"data: {json.dumps({'id': 'c', 'object': 'chat.completion.chunk', 'model': 'm', **data})}\n\n"
+        chunk = {"id": "c", "object": "chat.completion.chunk", "model": "m", **data}
+        return f"data: {json.dumps(chunk)}\n\n"
 
     @classmethod
     def opening(cls):

@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 import sys
-from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,8 +43,12 @@ def find_task(name: str) -> "BaseTask[Any]":
         return get_task(name)
     if not (path := Path(file)).is_file():
         raise ValueError(f"there is no file {file}")
-    sys.path.insert(0, str(path.resolve().parent))
-    task = getattr(import_module(path.stem), attribute, None)
+    sys.path.append(str(path.resolve().parent))  # For the modules beside it.
+    spec = spec_from_file_location("aot_chain_user_task", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    task = getattr(module, attribute, None)
     if not isinstance(task, BaseTask):
         raise ValueError(f"{file} defines no Task or SearchTask named {attribute!r}")
     return task

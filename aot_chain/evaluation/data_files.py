@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from aot_chain.search.errors import InvalidProblem
 from aot_chain.tasks import reading
 from aot_chain.tasks.base import BaseTask
 
-_WHOLE = ("problem", "input", "clues")
-_GOLD = ("answer", "gold", "solution", "expected")
+_WHOLE = ("problem", "problems", "input", "inputs", "clues")
+_GOLD = ("answer", "answers", "correctanswer", "gold", "solution", "expected", "target", "label")
+_LABELS = ("id", "index", "rank", "title")
 _DELIMITERS = ",;\t|"
 
 
@@ -24,51 +26,60 @@ class Item(NamedTuple):
 
 def items(task: BaseTask[Any], rows: Iterable[tuple[str, Any]]) -> list[Item]:
     """Read every row before any call. Each comes with the words that say where it stands."""
-    found = []
+    found, unanswered = [], []
     for where, row in rows:
         try:
             raw, gold = _split(task, row)
             problem = task.problem(raw)
+            found.append(Item(problem, task.gold(problem, gold)))
         except InvalidProblem as error:
             raise InvalidProblem(f"{where}: {error}") from None
-        found.append(Item(problem, task.gold(problem) if gold is None else gold))
+        if found[-1].gold is None:
+            unanswered.append(where)
+    if 0 < len(unanswered) < len(found):
+        raise InvalidProblem(f"{unanswered[0]} has no answer to score by, though others have")
     return found
 
 
 def _header(name: object) -> str:
-    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
+    return re.sub(r"[\W_]+", "", str(name).lower())
+
+
+def _names(task: BaseTask[Any]) -> dict[str, str]:
+    """The field that each header stands for."""
+    return {_header(name): field for field, names in task.columns.items() for name in names}
 
 
 def _split(task: BaseTask[Any], row: Any) -> tuple[Any, Any]:
-    """A row's problem and its answer. Other columns are passed over."""
+    """A row's problem and its answer. Columns that the task has no field for are passed over."""
     if not isinstance(row, dict):
         return row, None
-    cells = {_header(key): value for key, value in row.items()}
-    fields = {f: cells[n] for f, names in task.columns.items() for n in names if n in cells}
-    taken = {name for names in task.columns.values() for name in names}
-    gold = next((cells[name] for name in _GOLD if name in cells and name not in taken), None)
-    whole = next((cells[name] for name in _WHOLE if name in cells), row)
-    return fields or whole, gold
+    names, cells = _names(task), {_header(key): value for key, value in row.items()}
+    gold = next((cells[name] for name in _GOLD if name in cells and name not in names), None)
+    fields = {names[name]: value for name, value in cells.items() if name in names}
+    rest = {
+        k: v for k, v in row.items() if _header(k) in names or _header(k) not in _GOLD + _LABELS
+    }
+    if task.any_fields and len(rest) > 1:
+        return rest, gold
+    return fields or next((cells[name] for name in _WHOLE if name in cells), rest), gold
 
 
 def read(task: BaseTask[Any], path: Path) -> list[Item]:
     suffix = path.suffix.lower()
     if path.is_dir():
-        return items(
-            task, ((str(f), f) for f in sorted(path.iterdir()) if not f.name.startswith("."))
-        )
-    if suffix in (".puz", ".ipuz"):
+        files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
+        return items(task, ((str(file), file) for file in files))
+    if task.multiline and suffix not in (".json", ".jsonl", ".ndjson", ".csv", ".tsv"):
         return items(task, [(str(path), path)])
     text = reading.read_text(path, reading.MAX_DATA_BYTES)
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if suffix == ".json":
-        data = reading.load_json(text, str(path))
-        entries = enumerate(data if isinstance(data, list) else [data], 1)
+        entries = enumerate(_entries(reading.load_json(text, str(path))), 1)
         return items(task, ((f"{path}, entry {n}", entry) for n, entry in entries))
     if suffix in (".jsonl", ".ndjson"):
-        return items(
-            task, ((f"{path}, line {n}", reading.load_json(t, str(path), n)) for n, t in lines)
-        )
+        rows = ((f"{path}, line {n}", reading.load_json(line, str(path), n)) for n, line in lines)
+        return items(task, rows)
     if (table := _table(task, text, path)) is not None:
         return items(task, table)
     if suffix in (".csv", ".tsv"):
@@ -76,28 +87,53 @@ def read(task: BaseTask[Any], path: Path) -> list[Item]:
     return items(task, ((f"{path}, line {n}", line) for n, line in lines))
 
 
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
+def _entries(data: Any) -> list[Any]:
+    """A list, a list under one key such as "data", or a single problem."""
+    if isinstance(data, dict) and len(data) == 1:
+        ((key, value),) = data.items()
+        if isinstance(value, list) and _header(key) in (
+            "data",
+            "problems",
+            "items",
+            "rows",
+            "questions",
+        ):
+            return value
+    return data if isinstance(data, list) else [data]
+
+
+def _rows(
+    text: str, delimiter: str, path: Path, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 1
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+                yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InvalidProblem(f"{path}, line {reader.line_num}: {error}") from None
+        raise InvalidProblem(
+            f"{path}, line {line}: a quotation mark is out of place ({error})"
+        ) from None
 
 
 def _table(task: BaseTask[Any], text: str, path: Path) -> Iterator[tuple[str, Any]] | None:
     """The rows below the header, wherever near the top it is. None if there is no header."""
-    known = {*_WHOLE, *(name for names in task.columns.values() for name in names)}
+    known = {*_WHOLE, *_names(task)}
     headers = [
         (len(cells), -line, delimiter, cells)
         for delimiter in _DELIMITERS
-        for (line, cells), _ in zip(_rows(text[:20_000], delimiter, path), range(20), strict=False)
-        if known & set(map(_header, cells))
+        for line, cells in islice(_rows(text[:20_000], delimiter, path, strict=False), 20)
+        if known & set(map(_header, cells)) and not cells[-1].endswith("?")
     ]
     if not headers:
         return None
     _, above, delimiter, header = max(headers, key=lambda found: found[:2])
+    if len(header) == 1:
+        delimiter = ","
 
     def rows() -> Iterator[tuple[str, Any]]:
         for line, cells in _rows(text, delimiter, path):
@@ -127,8 +163,10 @@ def _cell(value: str) -> Any:
 
 
 def _headerless(task: BaseTask[Any], text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    delimiter = max(_DELIMITERS, key=text[:2000].count)
-    rows = list(_rows(text, delimiter, path))
-    if task.free_text and any(len(cells) > 1 for _, cells in rows):
-        raise InvalidProblem(f"{path} has no column named {next(iter(task.columns))}")
-    return ((f"{path}, line {line}", " ".join(cells)) for line, cells in rows)
+    """Only rows of bare numbers: a first row of words might be a header or a problem."""
+    for line, cells in _rows(text, max(_DELIMITERS, key=text[:2000].count), path):
+        shape = r"[\dAJQK]*" if len(cells) > 1 else r"[\dAJQK ,;]+"
+        if task.free_text or not all(re.fullmatch(shape, cell) for cell in cells):
+            wanted = ", ".join(task.columns) or "problem"
+            raise InvalidProblem(f"{path}, line {line}: no header above it names a column {wanted}")
+        yield f"{path}, line {line}", " ".join(cells)

@@ -1,6 +1,7 @@
 """What a benchmark is to run, checked before any call."""
 
 import hashlib
+import inspect
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -32,6 +33,13 @@ def _digest(parts: Iterable[Any]) -> str:
     return digest.hexdigest()[:16]
 
 
+def _source(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return str(getattr(function, "__qualname__", type(function).__name__))
+
+
 class Experiment:
     def __init__(
         self,
@@ -54,9 +62,7 @@ class Experiment:
         # Greedy replies would all be the same sample.
         sampled = {"temperature": SAMPLING} if samples > 1 else {}
         self.methods = {
-            name: catalog.build(
-                name, self.task, self.llm, budget=budget, **sampled if name in ("io", "cot") else {}
-            )
+            name: catalog.build(name, self.task, self.llm, budget=budget, **sampled)
             for name in names or [""]
         }
         if judge is not None and not self.task.judged:
@@ -93,6 +99,7 @@ class Experiment:
             "problems": len(self.items),
             "data_digest": _digest((self.task.dump(i.problem), i.gold) for i in self.items),
             "prompts_digest": _digest([p.turns for p in stage] for stage in prompts),
+            "checks_digest": _digest(map(_source, self.task.functions())),
             "samples": self.samples,
             "budget": asdict(self.budget),
         }

@@ -20,10 +20,10 @@ class Interval(NamedTuple):
     high: float
 
 
-def interval(values: Sequence[float], bounds: tuple[float, float]) -> Interval:
+def interval(values: Sequence[float], bounds: tuple[float, float], share: bool = False) -> Interval:
     """A 95% interval: Wilson's for a share of successes, else Student's, within the bounds."""
     n, mean = len(values), fmean(values)
-    if bounds == (0, 1) and set(values) <= {0, 1}:
+    if share:
         centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
         half = _Z * math.sqrt(mean * (1 - mean) / n + _Z**2 / (4 * n * n)) / (1 + _Z**2 / n)
     elif n < 2:

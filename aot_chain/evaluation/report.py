@@ -16,6 +16,7 @@ from aot_chain.search.errors import MissingExtra
 from aot_chain.views import html
 from aot_chain.views.parts import inert
 
+_MEANS = {"coherence": (1, 10), "words": (0, 1), "letters": (0, 1)}  # The rest are shares.
 _SPENDING = {
     "queries": "queries",
     "input_tokens": "prompt tokens",
@@ -51,7 +52,7 @@ class Report:
         self._measures = sorted(dict.fromkeys(named), key=lambda name: name != "coherence")
         self.scores = {
             name: {
-                measure: interval(values, (1, 10) if measure == "coherence" else (0, 1))
+                measure: interval(values, _MEANS.get(measure, (0, 1)), share=measure not in _MEANS)
                 for measure in self._measures
                 if (values := list(figures.by_problem(measure).values()))
             }
@@ -62,7 +63,7 @@ class Report:
     def title(self) -> str:
         s = self.settings
         title = f"{s['task']} on {s['model']}: {s['problems']:,} problems of {s['data']}"
-        title += f", {s['samples']} samples each" * (s["samples"] > 1)
+        title += f", {s['samples']} samples each at temperature 0.7" * (s["samples"] > 1)
         if self.finished < self.planned:
             title += f". {self.finished:,} of {self.planned:,} runs are finished"
             title += f", and {self.errors:,} ended in an error" * bool(self.errors)

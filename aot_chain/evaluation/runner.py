@@ -1,7 +1,6 @@
 """Running an experiment: concurrent, logged as it goes, and resumable."""
 
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -19,6 +18,7 @@ from aot_chain.evaluation.report import Report
 from aot_chain.models.journal import Journaled
 from aot_chain.models.resolve import resolve
 from aot_chain.parsers.output import AoTOutputParser
+from aot_chain.runnables.inputs import Parsed
 from aot_chain.search.budget import Budget
 from aot_chain.search.call import Tokens
 from aot_chain.search.verdict import Failure
@@ -139,10 +139,9 @@ class _Run:
         method = experiment.methods[key.method].model_copy(
             update={"llm": Journaled(experiment.llm, journal)}
         )
-        started = time.monotonic()
-        result = AoTOutputParser(strict=False).invoke(method.invoke(task.dump(problem)))
+        result = AoTOutputParser(strict=False).invoke(method.invoke(Parsed(problem)))
         record.update(
-            seconds=round(time.monotonic() - started, 3),
+            seconds=journal.elapsed,
             gold=gold,
             result=result.model_dump(mode="json"),
             scores=task.score(result, gold),
@@ -156,3 +155,5 @@ class _Run:
             record["judge"], failure = rating.model_dump(mode="json"), rating.failure
         if failure and failure.code == "server_error":
             record["error"] = failure.message
+        elif result.lost_calls:
+            record["error"] = f"the server failed {result.lost_calls} of the method's requests"

@@ -70,6 +70,10 @@ class EmbeddedChatModel(LocalChatModel):
         with _loading:
             return _load(folder, (folder / "model.bin").stat().st_mtime)
 
+    def admit(self, request: str) -> None:
+        if self.model == WEIGHTS:
+            _within_range([("user", request)])
+
     def _encode(self, turns: Turns) -> tuple[list[int], int]:
         text = tuned.render(_within_range(turns) if self.model == WEIGHTS else turns)
         return self.load()[1].encode(text).ids, CONTEXT

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -59,8 +60,14 @@ class Journal:
         self._by_key = defaultdict(list)
         for record in self.records:
             self._by_key[record["key"]].append(record)
+        self._began = time.monotonic() - max((r["elapsed"] for r in self.records), default=0)
         self._used = Counter[str]()
         self._lock = threading.Lock()
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since it was opened, added to those up to the last call that it held."""
+        return round(float(time.monotonic() - self._began), 3)
 
     def replay(self, call: Call) -> bool:
         key = _key(call.request)
@@ -83,6 +90,7 @@ class Journal:
             "version": VERSION,
             "key": _key(call.request),
             "traits": traits._asdict(),
+            "elapsed": self.elapsed,
             "reply": call.text,
             "ending": None if call.fault else call.ending,
             "tokens": call.tokens()._asdict(),

@@ -33,6 +33,9 @@ class LocalChatModel(BaseChatModel):
         card = tuned.read_card(Path(self.model))
         return card["task"] if card else None
 
+    def admit(self, request: str) -> None:
+        """Raise InvalidProblem for a problem that the model is known not to handle."""
+
     @abstractmethod
     def _encode(self, turns: Turns) -> tuple[list[int], int]:
         """The prompt's tokens, and the size of the context."""

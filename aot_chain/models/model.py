@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import SecretStr
 
 from aot_chain.models import faults, prices
@@ -43,6 +43,9 @@ class Model:
     """`greedy` is for models that we built: one that the user built keeps its temperature."""
 
     def __init__(self, llm: Any, greedy: bool = False, prefill: bool | None = None) -> None:
+        steps = llm.steps if isinstance(llm, RunnableSequence) else None
+        if steps and len(steps) == 2 and type(steps[1]).__name__ == "StrOutputParser":
+            llm = steps[0]  # Piped, a stream cannot be left early and reports no usage.
         self.llm, self.greedy = llm, greedy
         self.journal: Journal | None = None
         self._bound: dict[str, Any] = {}
@@ -63,6 +66,10 @@ class Model:
                 claude and not self._setting("thinking")
             )
         self.traits = Traits(prefill, tuned=self.trained_for is not None)
+
+    def admit(self, request: str) -> None:
+        if self.provider == "local":
+            self._inner.admit(request)
 
     def _setting(self, name: str) -> Any:
         return self._bound.get(name, vars(self._inner).get(name))
@@ -104,7 +111,8 @@ class Model:
         if self.provider not in ("local", "openai", "anthropic"):
             llm, kwargs = self._with_fields(kwargs), {}
         elif self.provider != "local":
-            if not (self._setting("request_timeout") or self._setting("default_request_timeout")):
+            own = self._setting("request_timeout") or self._setting("default_request_timeout")
+            if not own or (isinstance(own, int | float) and own > seconds):
                 kwargs["timeout"] = seconds + 0.5  # Frees a connection that stalls past the budget.
             if (
                 (mark := self._cache_mark())

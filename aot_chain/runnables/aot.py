@@ -54,8 +54,8 @@ class AoTRunnable(Method):
         if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
             prompt = task.prompt(problem, Style(self._shots(session), self.search, self.length))
             if self.checked:
-                failure = yield from CheckedSearch(session, prompt, checker).run()
+                failure = yield from CheckedSearch(session, prompt, checker, self.temperature).run()
             else:
-                failure = yield from unchecked_search(session, prompt, checker)
+                failure = yield from unchecked_search(session, prompt, checker, self.temperature)
         yield from emit(session, checker, "")
         return task.result(problem, checker, failure)

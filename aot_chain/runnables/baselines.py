@@ -31,8 +31,6 @@ class Attempt(NamedTuple):
 
 
 class Baseline(Method):
-    temperature: float | None = Field(default=None, ge=0)
-
     @property
     def limits(self) -> Budget:
         calls = self.typical_queries()

@@ -1,6 +1,6 @@
 """Messages and prompt values as problems, so that a method can stand where a chat model stood."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
@@ -9,6 +9,12 @@ from aot_chain.search.errors import InvalidProblem
 from aot_chain.tasks.base import BaseTask
 
 _ROLES = ("human", "user", "system", "ai", "assistant")
+
+
+class Parsed(NamedTuple):
+    """A problem that its task has read already."""
+
+    problem: Any
 
 
 def _is_message(item: Any) -> bool:
@@ -21,6 +27,8 @@ def _is_message(item: Any) -> bool:
 
 def read_problem(task: BaseTask[Any], given: Any) -> Any:
     """Of several messages, a task of free text reads all, and any other the user's last."""
+    if isinstance(given, Parsed):
+        return given.problem
     if isinstance(given, PromptValue):
         given = given.to_messages()
     elif isinstance(given, BaseMessage):

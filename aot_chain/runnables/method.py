@@ -12,6 +12,7 @@ from aot_chain.runnables.base import Driven
 from aot_chain.runnables.inputs import read_problem
 from aot_chain.runnables.job import Job
 from aot_chain.search.effects import Emit, OutOfTime, Program
+from aot_chain.search.prompt import Style
 from aot_chain.search.session import Session
 from aot_chain.search.tree import SearchEvent
 from aot_chain.tasks import BUILT_IN, get_task
@@ -30,6 +31,8 @@ class Method(Driven[AIMessage]):
     task: Any
     shots: int | None = Field(default=None, ge=0, le=50)
     """Worked examples in the prompt: five by default, none for a model tuned on our traces."""
+    temperature: float | None = Field(default=None, ge=0)
+    """None is greedy. A model that was built with a temperature above 0 keeps its own."""
 
     def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None:
         definition = get_task(task)
@@ -67,6 +70,8 @@ class Method(Driven[AIMessage]):
 
     def _program(self, job: Job, problem: Any) -> Program[Result]:
         session, task = job.session, self.definition
+        if session.traits.tuned:
+            job.model.admit(task.prompt(problem, Style(shots=0)).request)
         try:
             result = yield from self.solve(session, problem)
         except OutOfTime:
@@ -76,7 +81,8 @@ class Method(Driven[AIMessage]):
             yield Emit(
                 "", [SearchEvent("finished", node.id, node.parent, node.label, result.status)]
             )
-        return result.model_copy(update={"method": self.method, **job.spent()})
+        facts = {"method": self.method, "lost_calls": session.lost, **job.spent()}
+        return result.model_copy(update=facts)
 
     def _piece(self, text: str) -> AIMessage:
         return AIMessageChunk(content=text)

@@ -23,10 +23,12 @@ def emit(session: Session, checker: Checker, text: str) -> Program[None]:
         yield Emit(text, events)
 
 
-def unchecked_search(session: Session, prompt: Prompt, checker: Checker) -> Program[Failure | None]:
+def unchecked_search(
+    session: Session, prompt: Prompt, checker: Checker, temperature: float | None
+) -> Program[Failure | None]:
     """The paper's protocol: one reply, passed on as written. Returns why it was cut short."""
     attempt, started = 0, False
-    while isinstance(call := session.begin(prompt, None, by_line=True), Call):
+    while isinstance(call := session.begin(prompt, temperature, by_line=True), Call):
         while call.ending is None:
             yield Read(call)
             while call.lines:
@@ -48,8 +50,11 @@ def unchecked_search(session: Session, prompt: Prompt, checker: Checker) -> Prog
 class CheckedSearch:
     """Runs until the checker finishes the search or the budget is spent."""
 
-    def __init__(self, session: Session, prompt: Prompt, checker: Checker) -> None:
+    def __init__(
+        self, session: Session, prompt: Prompt, checker: Checker, temperature: float | None
+    ) -> None:
         self.session, self.prompt, self.checker = session, prompt, checker
+        self.temperature = temperature
         self.view: list[str] = []
         """The kept lines that a resumed prompt shows: all of them, until a fresh start."""
         self.setback: Ruling | None = None
@@ -162,7 +167,7 @@ class CheckedSearch:
     def _request(self) -> tuple[Prompt, float | None]:
         traits, setback = self.session.traits, self.setback
         # A tuned model cannot read the reason, so only sampling keeps it from the same line.
-        temperature = _TEMPERATURE if self.stuck or (setback and traits.tuned) else None
+        temperature = _TEMPERATURE if self.stuck or (setback and traits.tuned) else self.temperature
         kept = "".join(line + "\n" for line in self.view)
         if not kept and not setback:
             return self.prompt, temperature

@@ -10,6 +10,7 @@ from aot_chain.search.budget import Budget
 from aot_chain.search.call import Call, Request, Tokens
 from aot_chain.search.effects import Close, Program, Read, Sleep, Together
 from aot_chain.search.prompt import Prompt
+from aot_chain.search.text import visible_lines
 from aot_chain.search.verdict import Failure
 
 _MAX_REPLY_TOKENS = 16_000
@@ -45,6 +46,8 @@ class Session:
         self.queries_left = budget.queries
         self.tokens_left = budget.output_tokens
         self.spent: list[Tokens] = []
+        self.lost = 0
+        """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
         self._lock = threading.Lock()
 
@@ -105,6 +108,8 @@ class Session:
         if pause is None:
             pause = 0.25 * 2**attempt * random.uniform(0.5, 1)
         if self.exhausted() or pause >= self.seconds_left or attempt + 1 >= _MAX_FAULTS_IN_A_ROW:
+            with self._lock:
+                self.lost += 1
             return self.cut_short(call)
         yield Sleep(pause)
         return None
@@ -122,7 +127,7 @@ class Session:
             yield Read(call)
             yield from self.close(call)
             if not call.fault:
-                return Reply("\n".join([*call.lines, call.last_line()]), self.cut_short(call))
+                return Reply("\n".join(visible_lines(call.text)), self.cut_short(call))
             if failure := (yield from self.recover(call, attempt)):
                 return Reply("", failure)
             attempt += 1

@@ -26,6 +26,7 @@ _MARKUP = re.compile(r"[\\$`#>]|\*\*|__[A-Za-z]{3}")
 _COMMAND = re.compile(r"\\([a-zA-Z]+|.)")
 _GROUP = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}|\\(?:boxed|text\w*|math\w+)\{([^{}]*)\}")
 _BOLD = re.compile(r"([\d)] ?\*\* ?[\d(])|\*\*|`|\$")
+_LAYOUT = re.compile(r"\\(?:begin|end)\{\w+\*?\}|&(?= ?=)")
 _LEAD = re.compile(r"^(?:#{1,6} |> )+")
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}| ?[^\w\s]{1,2}|\s+|\w")
 _THINKING = re.compile(r"<(/?)think(?:ing)?>")
@@ -41,6 +42,9 @@ def plain(line: str) -> str:
     if len(line) > MAX_LINE:
         return ""
     line = symbols(line).strip()
+    if line.startswith(("```", "~~~")) and "`" not in line.lstrip("`") and " " not in line:
+        return ""  # A code fence.
+    line = _LAYOUT.sub("", line) if "&" in line or "\\" in line else line
     if not _MARKUP.search(line):
         return line
     for _ in range(8):  # Innermost groups first.

@@ -30,6 +30,10 @@ class BaseTask(ABC, Generic[P]):
     methods: frozenset[str] = ALL_METHODS
     free_text: bool = False
     """Whether a problem is any text, so that JSON or a whole conversation is just more text."""
+    any_fields: bool = False
+    """Whether a problem may be an object with whatever fields."""
+    multiline: bool = False
+    """Whether a problem takes many lines, so that a text file holds only one."""
     has_styles: bool = False
     """Whether its examples can be written with other searches and at other lengths."""
     judged: bool = False
@@ -133,9 +137,13 @@ class BaseTask(ABC, Generic[P]):
         """The kind of failure, as the paper's error analysis sorts them."""
         return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
 
-    def gold(self, problem: P) -> Any:
-        """The answer that came with a problem, if one did."""
+    def gold(self, problem: P, given: Any) -> Any:
+        """The answer to score by, as JSON: the data's, or one that came with the problem."""
         return None
+
+    def functions(self) -> Sequence[object]:
+        """The user's code that decides its scores."""
+        return ()
 
     # Training and controls
 

@@ -13,7 +13,7 @@ from aot_chain.search.thoughts import choice_in
 from aot_chain.search.tree import ROOT
 from aot_chain.search.verdict import NO_ANSWER, Verdict
 from aot_chain.tasks import reading
-from aot_chain.tasks.answers import AnswerLines, canonical
+from aot_chain.tasks.answers import AnswerLines, agrees, canonical
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
 from aot_chain.tasks.result import Result
 from aot_chain.tasks.voting import PlanAndVote
@@ -66,7 +66,7 @@ class QA(BaseTask[str]):
     description = "Answer a question."
     methods = ALL_METHODS - {"refine", "best-of-n"}  # Both need a check of the answer.
     free_text = True
-    columns = {"question": ("question", "query", "prompt")}
+    columns = {"question": ("question", "questions", "query", "prompt")}
 
     def parse(self, raw: Any) -> str:
         if isinstance(raw, dict):
@@ -104,8 +104,11 @@ class QA(BaseTask[str]):
         answered = result.status == "unverified"
         if gold is None:
             return {"answered": float(answered)}
-        expected = canonical(str(gold).rpartition("####")[2])  # GSM8K's follows its working.
-        return {"success": float(answered and canonical(result.answer) == expected)}
+        return {"success": float(answered and agrees(result.answer, gold))}
+
+    def gold(self, problem: str, given: Any) -> Any:
+        """GSM8K's follows its working."""
+        return None if given is None else str(given).rpartition("####")[2].strip()
 
 
 TASK = QA()

@@ -47,6 +47,8 @@ class Result(BaseModel):
     picked_by: str = "model"
     """What chose among several candidates: `model`, `vote` or the task's `check`."""
     queries: int | None = None
+    lost_calls: int = 0
+    """Requests that the server failed despite retries: a vote may have had fewer voters."""
     usage: Usage = Field(default_factory=Usage)
     tree: list[Node] = Field(default_factory=list, repr=False)
     repairs: list[Repair] = Field(default_factory=list, repr=False)

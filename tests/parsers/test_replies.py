@@ -44,6 +44,12 @@ game = Game24Parser(problem=GAME, strict=False)
         "answer: （１０－４）＊（１３－９）＝２４\r\n",
         "answer: 13 + 10 + 9 - 4\nOops.\n" + ANSWER + "\nThe answer is correct.",
         ANSWER + "\n<think>\nanswer: 1 + 1\n</think>",
+        ANSWER + "\nThis solution is valid: 4 * 6 = 24.",
+        ANSWER + " (uses 4 9 10 13) (100% sure)",
+        "Answer:\n```text\n(10-4)*(13-9)\n```",
+        "Final expression: (10-4)*(13-9)",
+        "So (10-4)*(13-9) equals 24.",
+        "\\begin{aligned} (10-4) \\times (13-9) &= 24 \\end{aligned}",
         "answer: none</think>" + ANSWER,
         WIN + "Considering these steps: 24 = (10 - 4) * (13 - 9)\nans",
     ],
@@ -141,6 +147,14 @@ def test_misuse_is_named():
         "| S | T | U | M | P |\n|---|---|---|---|---|\n"
         + "\n".join(f"| {' | '.join(row)} |" for row in ROWS[1:]),
         "answer:\n" + "\n".join(f"- **{name}.** {word.upper()}" for name, word in WORDS.items()),
+        GRID.replace(":", ":\n```text") + "\n```\n\nDone.",
+        "answer: " + " / ".join(ROWS),
+        "answer:\n| | 1 | 2 | 3 | 4 | 5 |\n"
+        + "\n".join(f"Row {n}: {r}" for n, r in enumerate(ROWS, 1)),
+        "answer:\n" + "\n".join(f"{name}: {' '.join(word)}" for name, word in WORDS.items()),
+        GRID.replace("t u", "x x")
+        + "\n"
+        + "\n".join(f"1. Place {n}: {w} — fits" for n, w in WORDS.items()),
         GRID.replace("t u", "x x") + "\nNo, wait.\n" + GRID,
     ],
 )
@@ -175,6 +189,11 @@ def test_unfinished_grids(reply, status):
         ),
         (f"A Title\n\n{PASSAGE}\n\nI hope you like it!", "unverified"),
         (PASSAGE.replace("\n\n", "\n").replace("Nobody came.", "*“Nobody came.”*"), "unverified"),
+        (ESSAY.replace("Final passage:", "**Final Passage (Revised):**"), "unverified"),
+        (
+            f"### Plan 1 – Rain\nDraft passage:\nx\nFinal version:\n{PASSAGE}\n\nDone.\n\nEnjoy!",
+            "unverified",
+        ),
         (PASSAGE + " Then she left.", "failed"),
         (PASSAGE.replace("\n\n", " "), "failed"),
         (ESSAY[:-4], "failed"),
@@ -193,6 +212,8 @@ def test_passages(reply, status):
         "It is $\\boxed{18}$.",
         "**Answer:** 18.",
         "Answer: 3\nFinal answer:\n\n18",
+        "Answer: 18\nI hope this answer is helpful!",
+        "A: 3\nNo, the answer is 18.",
     ],
 )
 def test_short_answers(reply):

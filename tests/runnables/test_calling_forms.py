@@ -173,3 +173,22 @@ def test_a_bad_problem_is_refused_before_any_call(server, run, task, problem, ca
 def test_bad_settings_name_the_cause(settings, cause):
     with pytest.raises(ValueError, match=cause):
         AoTRunnable(**settings)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "**h1: Tree remains (5)**\nstump, trunk",
+        "h1. Tree remains (5)\n1. STUMP\n2. root\n3. trunk\nThose are my guesses, I think.",
+        "h1: stump trunk",
+        "| 1A | Tree remains | stump, trunk |",
+        '{"v1": ["scoop"], "h1": ["stump", "trunk"]}',
+        "Across\n1. stump, trunk",
+        "h1: roots, bough</think>h1: stump, trunk - both common",
+    ],
+)
+def test_proposals_in_any_layout(reply):
+    assert ProposeWords(ScriptedChatModel(reply)).invoke(CLUES).candidates["h1"] == [
+        "stump",
+        "trunk",
+    ]

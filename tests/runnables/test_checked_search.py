@@ -124,6 +124,7 @@ def test_the_last_query_is_never_broken_off(server, run):
         FIRST + "- 13 - 9: (6, 4) 10, 2, 25, fractional\n",
         FIRST + "- 13 - 9: (6, 4) 24, 24, 24, 24\n",
         FIRST + "- 13 - 9: fractional\n",
+        "1. 13 - 9: (0, 0, 0)\n- 10 - 4: (0, 0) 0, 0, 24, 0\n",
         "10 - 4 = 6 (left: 13 9 6)\n13 - 9 = 4 (left: 6 4)\n6 * 4 = 25 (left: 25)\n",
         "(10 - 4) * (13 - 9) = 23\n",
     ],
@@ -205,3 +206,31 @@ def test_a_missing_answer_line_is_asked_for(server, run):
     result = run(AoTRunnable("qa", "openai:m"), "What is 6 times 7?")
     assert (result.answer, result.status, result.queries) == ("42", "unverified", 2)
     assert [node.outcome for node in result.tree[1:]] == ["dead_end", "solution"]
+
+
+@pytest.mark.parametrize(
+    "working",
+    [
+        "(13 - 9) = 4\n(10 - 4) = 6\n4 * 6 = 24",
+        "First, 13 - 9 = 4.\nThen 10 - 4 = 6.\n4 * 6 = 24",
+        "We can aim for a product:\n6 * 4 = 24\nI found it!\n" + ANSWER,
+        "1. 10 - 4: (13, 9, 6)\n   1. 13 + 9: (22, 6) 28, 16, 132, fractional\n   2. " + FIND[2:],
+    ],
+)
+def test_working_in_another_style_costs_no_query(server, run, working):
+    server.script(working)
+    result = run(game(), GAME)
+    assert (result.status, result.queries) == ("solved", 1)
+
+
+def test_true_crossword_lines_in_other_words_are_kept(server, run):
+    lines = [
+        "Slot h3, pattern o u _ _ _ - 5 letters",
+        "Slot h3, pattern o u . . .",
+        "The crossing v3 has pattern u l _ _ _",
+        "v4 (Manners): m o _ _ _",
+        "- modes (m o d e s): fits",
+    ]
+    server.script("\n".join([*lines, REST]))
+    result = run(AlgorithmicSearch("openai:m"), WARM)
+    assert (result.answer, result.repairs) == (ROWS, [])

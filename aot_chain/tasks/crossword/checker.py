@@ -1,5 +1,6 @@
 """Checking a crossword search: patterns, fits, placements and the final grid."""
 
+import re
 from collections.abc import Sequence
 
 from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
@@ -17,10 +18,6 @@ class CrosswordChecker(Checker):
         self.puzzle, self.start = puzzle, Board(puzzle, puzzle.words)
         super().__init__(f"start: {self.start}", strict)
         self.best, self._best_node = self.start, ROOT
-        self._answering = False
-        self._rows: list[str] = []
-        self._rows_over = False
-        self._entries: dict[str, str] = {}
         self._focus = ""
         self.restart()
 
@@ -28,7 +25,13 @@ class CrosswordChecker(Checker):
         self.board = Board(self.puzzle, self.puzzle.words)
         self._path = [("", ROOT)]  # The slot that each node on the way here filled.
         self._seen: set[str] = set()
-        self._answering = False
+        self._forget_answer()
+
+    def _forget_answer(self) -> None:
+        """A grid that was written out no longer speaks for the model once it moves again."""
+        self._answering = self._rows_over = False
+        self._rows: list[str] = []
+        self._entries: dict[str, str] = {}
 
     def retreat(self) -> Sequence[str]:
         """Undo the latest placement: the model is free to make another."""
@@ -48,26 +51,28 @@ class CrosswordChecker(Checker):
         text = plain(line)
         if text == RESTART:
             self.restart()
-        if notation.ANSWER.match(text):
-            self._answering, self._rows, self._entries = True, [], {}
+        if answer := notation.ANSWER.match(text):
+            self._forget_answer()
+            self._answering = True
+            self._rows = [notation.read_pattern(r) for r in re.findall(r"[^/,]+", answer[1] or "")]
+            return keep() if self.strict else keep(line)
+        if self._answering and (entry := notation.ENTRY.match(text)):
+            self._entries[slot_name(entry[1])] = letters(entry[2])
             return keep() if self.strict else keep(line)
         if ruling := self._search_line(line, text):
-            self._answering = False
             return ruling
-        if row := notation.read_row(text, len(self.puzzle.grid[0]), self._answering):
+        expected = self._answering and len(self._rows) < len(self.puzzle.grid)
+        if row := notation.read_row(text, len(self.puzzle.grid[0]), expected):
             self._rows = [row] if self._rows_over else [*self._rows, row]
             self._rows_over = False
             return keep() if self.strict else keep(line)
         self._rows_over |= bool(text.strip("|-:+ "))
-        if (entry := notation.ENTRY.match(text)) and self._answering:
-            self._entries[slot_name(entry[1])] = letters(entry[2])
-            return keep() if self.strict else keep(line)
         return keep(line)
 
     def end(self) -> Program[Ruling]:
         """An answer is placements like any others, and stands only if it fills the grid."""
         written = self._written()
-        self._answering, self._rows, self._entries = False, [], {}
+        self._forget_answer()
         lines: list[str] = []
         if written:
             rows, words, fault = written
@@ -121,9 +126,7 @@ class CrosswordChecker(Checker):
                 line, self._here, f"the pattern is misread: that is not its {m[1]} letter"
             )
         if focus := notation.FOCUS.search(text):
-            self._focus = slot_name(focus[1])
-            if self._focus not in self.board.slots:
-                return self.refuse(line, self._here, f"there is no slot {self._focus}")
+            self._focus = slot_name(focus[1] or focus[2])
         if self._focus not in self.board.slots:
             return None
         name = self._focus
@@ -159,6 +162,7 @@ class CrosswordChecker(Checker):
         return keep(line) if board.open else self._finish(line)
 
     def _put(self, name: str, word: str) -> None:
+        self._forget_answer()
         self.board.words[name] = word
         self._seen.add(str(self.board))
         self._path.append((name, self.tree.add(self._here, f"{name}: {word}")))
@@ -171,6 +175,7 @@ class CrosswordChecker(Checker):
     def _take_back(self, line: str, name: str) -> Ruling:
         if name not in self.board.words:
             return self.refuse(line, self._here, f"{name} holds no word", interrupt=False)
+        self._forget_answer()
         word = self.board.words.pop(name)
         if self._path[-1][0] == name:
             self._path.pop()

@@ -26,7 +26,10 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(rf"(\d{{1,4}}){_END}")
-_HEADING = re.compile(r"[#*\s]*(across|horizontal|down|vertical|grid)(?: clues)?[:*\s]*", re.I)
+_HEADING = re.compile(
+    r"[#*\s]*(across|horizontal|down|vertical|grid|solution|answers?)(?: clues)?[:*\s]*", re.I
+)
+_SECTIONS = {"acr": "h", "hor": "h", "dow": "v", "ver": "v", "gri": "grid"}
 _LENGTH = re.compile(r"\s*[(\[](\d{1,2}(?:[,-] ?\d{1,2})*)(?: letters)?[)\]]$")
 _GRID_ROW = re.compile(r"(?=.*[#_.■?-])(?:[A-Z#_.■?-]+|[a-z#_■]+|\S(?: \S)+)")
 
@@ -40,7 +43,7 @@ class Clue(NamedTuple):
 
 def _clue(text: str, way: str | None, where: str) -> Clue | None:
     """A clue with its label read off. None if neither it nor a heading gives a direction."""
-    text = text.strip().removeprefix("- ").removeprefix("• ")
+    text = text.lstrip().removeprefix("- ").removeprefix("• ")
     if label := _LABEL.match(symbols(text[:20])):
         word = (label[1] or label[4] or label[5] or label[6]).lower()
         number = int(label[2] or label[3])
@@ -50,37 +53,79 @@ def _clue(text: str, way: str | None, where: str) -> Clue | None:
     return Clue(way, None, text, where) if way else None
 
 
-def from_text(text: str) -> Puzzle:
-    clues: list[Clue] = []
-    rows: list[str] = []
-    loose: list[str] = []
-    heading = None
+def _sections(text: str) -> dict[str, list[tuple[int, str]]]:
+    """Numbered lines under `h`, `v`, `grid`, `solution`, and "" for those above any heading."""
+    sections: dict[str, list[tuple[int, str]]] = {key: [] for key in ("", "h", "v", "grid")}
+    name, after_heading = "", False
     for n, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if not line:
-            continue
-        if found := _HEADING.fullmatch(symbols(line)):
-            heading = {"a": "h", "h": "h", "g": "grid"}.get(found[1][0].lower(), "v")
-        elif clue := _clue(line, heading if heading != "grid" else None, f"line {n}"):
-            last = clues[-1] if clues else None
-            if clue.number is None and last and last.number and last.way == clue.way:
-                clues[-1] = last._replace(text=f"{last.text} {line}")  # A clue that wraps.
-            else:
-                clues.append(clue)
-        elif heading == "grid" or _GRID_ROW.fullmatch(line) or _is_full_row(line, rows):
-            rows.append(line)
+        heading = _HEADING.fullmatch(symbols(line))
+        rows = sections["grid"]
+        is_last = bool(rows) and rows[-1][0] == n - 1
+        if heading:
+            name = _SECTIONS.get(heading[1][:3].lower(), "solution")
+        elif not line or (after_heading and name != "grid" and re.fullmatch(r"[-=]{3,}", line)):
+            pass
+        elif name != "solution" and (
+            _GRID_ROW.fullmatch(line) or (is_last and _is_row(line, rows))
+        ):
+            rows.append((n, line))
+        else:
+            sections.setdefault(name, []).append((n, line))
+        after_heading = bool(heading)
+    return sections
+
+
+def _is_row(line: str, rows: Sequence[tuple[int, str]]) -> bool:
+    """Whether a line of letters alone could be a filled row of this grid."""
+    squares = line.replace(" ", "")
+    spelt = " " not in line or len(line.split()) == len(squares)
+    return spelt and squares.isalpha() and len(squares) == len(rows[0][1].replace(" ", ""))
+
+
+def _listed(lines: Sequence[tuple[int, str]], way: str | None) -> list[Clue]:
+    """One section's clues. In a numbered one, a line with no label continues the line above."""
+    read = [_clue(f"{line} ", way, f"line {n}") for n, line in lines]
+    numbered = [clue for clue in read if clue and clue.number is not None]
+    if way and ((len(numbered) < 2 and len(lines) > 1) or (read and read[0] not in numbered)):
+        return [Clue(way, None, line, f"line {n}") for n, line in lines]
+    clues: list[Clue] = []
+    for at, ((n, line), clue) in enumerate(zip(lines, read, strict=True)):
+        waiting = bool(clues) and not clues[-1].text.strip()  # Its number stood alone.
+        if clue and clue in numbered and not waiting:
+            clues.append(clue)
+        elif waiting or (clues and way and lines[at - 1][0] == n - 1):
+            clues[-1] = clues[-1]._replace(text=f"{clues[-1].text} {line}")
         elif clues:
             raise InvalidProblem(f"line {n} ({clip(line, 40)!r}) has no label such as h1 or 1A")
-        else:
-            loose.append(line)
-    if not clues:
-        return from_list(loose)
-    if rows and loose and _is_full_row(loose[-1], rows):
-        raise InvalidProblem(f"{loose[-1]!r} may be a title or a row: put 'Grid' above the rows")
-    return build(clues, rows or None)
+    return clues
 
 
-def _is_full_row(line: str, rows: Sequence[str]) -> bool:
-    return bool(rows) and line.isalpha() and len(line) == len(rows[0].replace(" ", ""))
+def from_text(text: str) -> Puzzle:
+    sections = _sections(text)
+    top, rows = sections[""], sections["grid"]
+    labels = sum(bool(_clue(f"{line} ", None, "")) for _, line in top)
+    if not (sections["h"] or sections["v"] or rows) and labels < 4:
+        return from_list([line for _, line in top])
+    for n, line in (entry for name in ("", "h", "v") for entry in sections[name]):
+        if rows and n == rows[0][0] - 1 and _is_row(line, rows):
+            raise InvalidProblem(f"line {n} may be a title or a row: put 'Grid' above the rows")
+    clues = [clue for way in ("", "h", "v") for clue in _listed(sections[way], way or None)]
+    puzzle = build(clues, [line for _, line in rows] or None)
+    if solution := sections.get("solution"):
+        puzzle.solution = read_solution([line for _, line in solution], puzzle.grid)
+    return puzzle
+
+
+def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
+    """Rows, or all the letters in a run."""
+    try:
+        squares = "".join("".join(map("".join, raw)).split()).replace(".", BLOCK)
+    except TypeError:
+        squares = ""
+    width = len(grid[0])
+    if len(squares) != width * len(grid):
+        raise InvalidProblem(f"the solution must have {len(grid)} rows of {width} squares")
+    return read_grid([squares[at : at + width] for at in range(0, len(squares), width)])
 
 
 def from_list(items: Sequence[Any]) -> Puzzle:
@@ -120,9 +165,7 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
             raise InvalidProblem(f"{key} must be a list of clues, or clues by number")
     puzzle = build(clues, given.get("grid"))
     if given.get("solution") is not None:
-        puzzle.solution = read_grid(given["solution"])
-        if list(map(len, puzzle.solution)) != list(map(len, puzzle.grid)):
-            raise InvalidProblem("the solution is not the size of the grid")
+        puzzle.solution = read_solution(given["solution"], puzzle.grid)
     return puzzle if given.get("words") is None else with_words(puzzle, given["words"])
 
 

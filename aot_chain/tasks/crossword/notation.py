@@ -7,7 +7,9 @@ from aot_chain.tasks.crossword.puzzle import BLANK, Board, Puzzle, letters
 
 SLOT = r"\b([hv]\d{1,4}|\d{1,4}[ -]?(?:across|down)|\d{1,4}[ad])\b"
 _WORD = r"""["'*]?([^\W_]+)["'*]?"""
-_SPELLING = r"((?:[^\W_]|[_?-])(?: (?:[^\W_]|[_?-]))+(?!\w)|[\w?-]*[_?][\w?-]*|\w+\.?$)"
+_SQUARE = r"(?:[^\W\d_]|[_?.-])"
+_SPELLING = rf"({_SQUARE}(?: (?!- \d){_SQUARE})+(?!\w)|[\w?-]*[_?][\w?-]*|\w+\.?$)"
+_LEAD = r"[-* ]*(?:\d{1,3}\. )?"
 ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
@@ -15,18 +17,18 @@ def _line(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-FOCUS = _line(rf"(?:^[-* ]*slot |^[-* ]*(?=\S+ pattern)|which is ){SLOT}")
+FOCUS = _line(rf"(?:^{_LEAD}(?:slot )?|which is ){SLOT}|{SLOT}(?: has)?(?: the)? pattern")
 PATTERN = _line(rf"(?:\bpattern(?: is)?:?|\bletters:) {_SPELLING}")
 LETTER = _line(rf"({'|'.join(ORDINALS)}) letter of (\w+): (\w)\b")
 TRIAL = _line(rf"[-* ]*{_WORD} \([^()]*\):? (fits|no fit|does ?n.t fit)\.?$")
 PLACE = _line(
-    rf"[-* ]*(?:place {SLOT}:? ([^(.,;]+)"
+    rf"{_LEAD}(?:place {SLOT}:? ((?:(?! - )[^(.,;])+)"
     rf"|(?:we add the word|place) {_WORD} (?:for|in|at) {SLOT})"
 )
-TAKE_BACK = _line(rf"[-* ]*(?:take back|remove) {SLOT}")
+TAKE_BACK = _line(rf"{_LEAD}(?:take back|remove) {SLOT}")
 BOARD = _line(r"board: (.*)")
-ANSWER = _line(r"(?:final )?(?:answer|output)\s*:\s*$")
-ENTRY = _line(rf"[-* ]*{SLOT}[.:]? (?:.*: )?{_WORD}\.?$")
+ANSWER = _line(r"(?:final )?(?:answer|output)\s*:\s*((?:[\w# ]+[/,] ?)+[\w# ]+)?\.?$")
+ENTRY = _line(rf"[-* ]*{SLOT}[.:]? (?:.*: )?(\w(?: \w)+|{_WORD})\.?$")
 
 
 def slot_name(label: str) -> str:
@@ -37,18 +39,24 @@ def slot_name(label: str) -> str:
 
 
 def read_pattern(written: str) -> str:
-    return re.sub(r"[?-]", BLANK, written.lower().replace(" ", "").rstrip("."))
+    return re.sub(r"[?.-]", BLANK, re.sub(r"(?<=[\w?-])\.$", "", written.lower()).replace(" ", ""))
 
 
 def read_row(line: str, width: int, expected: bool) -> str | None:
     """A row of a grid. Unspaced, only capitals or being `expected` tell it from prose."""
+    line = re.sub(r"(?i)^(?:row )?\d{1,2} ?[:.|] ", "", line.strip("| "))
     cells = line.replace("|", " ").replace(",", " ").strip("[]\"' ").split()
     spaced = len(cells) > 1 and sum(map(len, cells)) <= len(cells) + 1
     solid = (
         len(cells) == 1 and (len(cells[0]) == width or expected) and (expected or line.isupper())
     )
-    row = read_pattern("".join(cells).replace(".", BLANK))
-    if (spaced or solid) and re.fullmatch(r"[\w#]+", row) and "--" not in line:
+    row = read_pattern(" ".join(cells))
+    if (
+        (spaced or solid)
+        and re.fullmatch(r"[\w#]+", row)
+        and "--" not in line
+        and not row.isdigit()
+    ):
         return "".join(letters(cell)[:1] or cell for cell in row)
     return None
 

@@ -50,6 +50,8 @@ class Crossword(BaseTask[Puzzle]):
     name = "crossword"
     description = "Fill in a crossword from its clues and, if it has blocks, its grid."
     result_type = CrosswordResult
+    multiline = True
+    columns = {name: (name,) for name in ("across", "down", "grid")}
 
     def problem(self, raw: Any) -> Puzzle:
         if isinstance(raw, dict) and "candidates" in raw:
@@ -107,13 +109,13 @@ class Crossword(BaseTask[Puzzle]):
     def checker(self, problem: Puzzle, strict: bool) -> CrosswordChecker:
         return CrosswordChecker(problem, strict)
 
-    def gold(self, problem: Puzzle) -> Any:
-        return problem.solution
+    def gold(self, problem: Puzzle, given: Any) -> Any:
+        return problem.solution if given is None else clues.read_solution(given, problem.grid)
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
         if gold is None:
             return {"filled": float(result.status == "unverified")}
-        return score(result.answer, clues.read_grid(gold))
+        return score(result.answer, gold)
 
     def error_class(self, result: Result) -> str:
         """The first error, as in the paper's Table 4."""

@@ -12,27 +12,43 @@ from aot_chain.tasks.crossword.puzzle import Puzzle, Square, letters, matches, r
 CANDIDATES = 5
 _BEAM = 300
 _RANK_COST = 0.5
+_LINE_END = re.compile(r'\n|(?<=\]), ?(?=")')  # JSON on one line has a slot after each list.
+_LISTED = re.compile(r"(?:[-*]|\d+[.)]) .*|\w+,?|(?:\w+, ?)+\w+\.?")
 _LABELLED = re.compile(rf"[-* ]*(?:\d+\. )?{SLOT}[.:) ]*(.*)", re.IGNORECASE)
+
+
+def _words(line: str, clue: str, pattern: str) -> list[str]:
+    """The fitting words of the part of a line that has most. The clue, repeated, is no guess."""
+    line = re.sub(
+        rf"^{re.escape(clue)}(?= ?(?:[:(|]|- |$))|\([^()]*\)|^(?:[-*]|\d+[.)]) ", "", line
+    )
+    best: list[str] = []
+    for part in re.split(r":|->| - |\|", line):
+        listed = re.split(r"[,;/]| or ", part)
+        words = [word for word in map(letters, listed) if matches(pattern, word)]
+        if len(listed) == 1 and all(len(word) == len(pattern) for word in part.split()):
+            words = [word for word in map(letters, part.split()) if matches(pattern, word)]
+        best = words if len(words) >= len(best) else best
+    return best
 
 
 def read_candidates(puzzle: Puzzle, reply: str) -> dict[str, list[str]]:
     """Each slot's first five words that have its length and agree with its given letters."""
     slots = puzzle.slots
     found: dict[str, list[str]] = {name: [] for name in slots}
-    name = ""
-    for line in map(plain, reply.splitlines()):
+    name = way = ""
+    for line in _LINE_END.split(reply):
+        line = plain(line).replace('"', "").strip("|{}[] ")
+        if line.lower().rstrip(":") in ("across", "down"):
+            name, way = "", line.rstrip(":")
         if labelled := _LABELLED.fullmatch(line):
             name, line = slot_name(labelled[1]), labelled[2]
-        elif not re.match(r"[-*] |\d+[.)] ", line):  # A list under a clue goes on; prose does not.
+        elif way and (numbered := re.match(r"(\d+)[.:)] (.*,.*)", line)):
+            name, line = slot_name(f"{numbered[1]} {way}"), numbered[2]
+        elif not _LISTED.fullmatch(line):  # A list under a clue goes on; prose does not.
             continue
-        if name not in slots or line.endswith(":"):
-            continue
-        line = re.sub(r"\([^()]*\)|^\d+[.)] ", "", line).replace(
-            puzzle.clues[name], "", ":" in line
-        )
-        listed = re.split(r"[,;/|]| or ", re.split(r":|->| - ", line)[-1])
-        pattern = read_slot(puzzle.grid, slots[name])
-        found[name] += [word for word in map(letters, listed) if matches(pattern, word)]
+        if name in slots:
+            found[name] += _words(line, puzzle.clues[name], read_slot(puzzle.grid, slots[name]))
     return {name: list(dict.fromkeys(words))[:CANDIDATES] for name, words in found.items()}
 
 
@@ -43,7 +59,8 @@ def choose(puzzle: Puzzle, candidates: dict[str, list[str]]) -> dict[str, str]:
     that it stands below its clue's first candidate. A word that crosses no other has no evidence
     behind it, and is left out.
     """
-    slots = sorted(puzzle.slots.values(), key=lambda slot: slot.squares[len(slot.squares) // 2])
+    # From the top left corner outwards, so that each slot soon meets those that cross it.
+    slots = sorted(puzzle.slots.values(), key=lambda slot: sum(slot.squares[0]))
     options = [
         (s, rank, word) for s in slots for rank, word in enumerate(candidates.get(s.name, ()))
     ]

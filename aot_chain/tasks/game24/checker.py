@@ -1,5 +1,6 @@
 """Checking a search of the Game of 24, line by line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -67,7 +68,7 @@ class Game24Checker(Checker):
         return self.cursor.node if self.found is None else self.found
 
     def read(self, line: str) -> Ruling:
-        parsed = lines.split(plain(line))
+        parsed = lines.split(plain(line))._replace(indented=line.startswith(("  ", "\t")))
         body = parsed.body
         if parsed.step == 1:
             self.cursor = self.root
@@ -83,13 +84,14 @@ class Game24Checker(Checker):
             return self._move(line, parsed, written)
         if (state := lines.state_line(body)) and len(state) > 1:
             return self._revisit(line, rules.descending(state))
-        if (start := lines.label_end(body)) is not None:
+        if label := lines.label(body):
+            start, announced = label
             self._answer_follows = not body[start:].strip(" *_")
-            return self._answer(line, body[start:], announced=True) or keep(line)
+            return self._answer(line, body[start:], announced) or keep(line)
         if ruling := self._guess(line, body):
             return ruling
         if "found it!" in body.lower() and self.found is None:
-            return self.refuse(line, self.cursor.node, self._unproven())
+            return self.refuse(line, self.cursor.node, self._unproven(), interrupt=False)
         return keep(line)
 
     def verdict(self) -> Verdict:
@@ -122,7 +124,13 @@ class Game24Checker(Checker):
     def _parent(self, parsed: Line, written: MoveLine) -> Branch:
         """The state that a move starts from: its list and its marker say how deep that is."""
         is_equation = written.value is not None
-        if parsed.numbered and (not is_equation or written.move.key in self.root.children):
+        size = len(written.left or ()) + 1
+        nested = parsed.indented and 1 < size < len(self.root.state)
+        if (
+            parsed.numbered
+            and not nested
+            and (not is_equation or written.move.key in self.root.children)
+        ):
             return self.root
         options = list(self.cursor.upward())
         if not is_equation and parsed.marker and len(options) > 1 and len(self.root.state) > 3:
@@ -157,12 +165,9 @@ class Game24Checker(Checker):
             return self._last_move(line, parent, move, written)
         last = self._claim(left, written.tail) if len(left) == 2 else None
         if last and last.value == target and rules.holds(left, last):
-            slip = self._slip(move, left, written._replace(tail=""))
-            branch = self._enter(parent, move, left, parsed, _EXPLORED, slip)
-            kept = f"{parsed.marker}{move}: ({notation.listed(left)}) {notation.found(last)}"
-            return self._win(
-                self.correct(line, kept, slip).lines[0] if slip else line, branch, last
-            )
+            if (slip := self._slip(move, left, written._replace(tail=""))) and self.strict:
+                return self.refuse(line, parent.node, _REDO)
+            return self._win(line, self._enter(parent, move, left, parsed, _EXPLORED, slip), last)
         if last or "found it" in written.tail.lower():
             return self.refuse(line, parent.node, self._unproven())
 
@@ -187,7 +192,13 @@ class Game24Checker(Checker):
         return self.correct(line, parsed.marker + fixed, slip)
 
     def _illegal(self, line: str, parent: Branch, written: MoveLine, reason: str) -> Ruling:
-        ruling = self.refuse(line, parent.node, reason)
+        # "6 * 4 = 24" alone may be a true thought about where to aim, and no move.
+        musing = (
+            written.left is None
+            and written.value is not None
+            and written.value == written.move.value
+        )
+        ruling = self.refuse(line, parent.node, reason, interrupt=not musing)
         if not self.strict and written.left:
             state = rules.descending(written.left)
             self.cursor = Branch(self.tree.latest, state, parent, sound=False)
@@ -299,7 +310,7 @@ class Game24Checker(Checker):
         found = lines.expression_in(text)
         if found and (announced or found.size >= len(self.game.numbers)):
             return self._propose(line, found.text)
-        if not found and announced and lines.gives_up(text):
+        if not found and lines.gives_up(text):
             self.gave_up = True
             if self.strict:
                 return self.refuse(line, ROOT, "there are moves left to try, so keep searching")
@@ -316,9 +327,12 @@ class Game24Checker(Checker):
         return finish(*dict.fromkeys([line, f"answer: {spelt}"]))
 
     def _guess(self, line: str, body: str) -> Ruling | None:
-        guess = lines.expression_in(body) if "=" in body else None
-        if not guess or guess.stated is None or guess.size < len(self.game.numbers):
+        guess = lines.expression_in(body)
+        if not guess or guess.size < len(self.game.numbers):
             return None
+        if guess.stated is None:  # With no value, it is an answer only on a line of its own.
+            offered = re.fullmatch(rf"(?:[A-Za-z ]+: )?{re.escape(guess.text)}\.?", body)
+            return self._propose(line, guess.text) if offered else None
         if guess.stated == self.game.target:
             return self._propose(line, guess.text)
         try:

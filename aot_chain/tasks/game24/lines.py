@@ -16,6 +16,10 @@ _LISTING = re.compile(rf"{_MOVE} ?(?::|->) ?(?:{_LIST}:?)? ?(.*)", re.ASCII)
 _EQUATION = re.compile(rf"{_MOVE} ?= ?({_OPERAND})(?:[:,]? ?{_LIST}:?)?((?:[ .,!].*)?)", re.ASCII)
 _REVERSED = re.compile(rf"({_OPERAND}) ?= ?{_MOVE}(?! ?[-+*/] ?[\d(]| ?=|\d)", re.ASCII)
 _FORWARD = re.compile(rf"{_MOVE} ?= ?({_OPERAND})", re.ASCII)
+_TOLD = re.compile(  # "Then 10 - 4 = 6." and "(10 - 4) = 6" are moves too.
+    r"(?:(?:First|Then|Next|Now|Finally|So),? )?"
+    r"(?:\((\d+ ?[-+*] ?\d+|\d+ / \d+)\)|(\d+ ?[-+*/] ?\d+)) ?(= ?\d+\.?)"
+)
 _STATE = re.compile(rf"{_LIST}:?", re.ASCII)
 _ONE_NUMBER = re.compile(_NUMBER, re.ASCII)
 _TIMES = re.compile(r"(?<=[\d)]) ?[xX] ?(?=[\d(])")
@@ -24,7 +28,7 @@ _BRACKETS = str.maketrans("[]{}", "()()")
 _LABEL = re.compile(r"\b(?:answer|solution)\b[*_ ]{0,3}(?::|is\b:?|$)", re.IGNORECASE)
 _GIVING_UP = re.compile(r"\b(none|no (\w+ )?solution|not possible|impossible|cannot)\b", re.I)
 _ARITHMETIC = re.compile(r"(?:[-+] ?)?[\d(][\d ()+*/=.-]*", re.ASCII)
-_FORBIDDEN = re.compile(r"[\^√%²³]|[a-z]\(|[\d)]! ?[-+*/=)]|\bsqrt|\bmod\b")
+_FORBIDDEN = re.compile(r"[\^√²³]|% ?[\d(]|[a-z]\(|[\d)]! ?[-+*/=)]|\bsqrt|\bmod\b")
 _DIGITS = re.compile(r"\d+", re.ASCII)
 
 
@@ -42,17 +46,20 @@ class Line(NamedTuple):
     numbered: bool
     step: int | None
     body: str
+    indented: bool = False
 
 
 def split(text: str) -> Line:
     """Take a bullet, a number or `Step 2:` off the front, and respell the arithmetic."""
     if "x" in text or "X" in text:
         text = _TIMES.sub(" * ", text)
-    text = " ".join(text.translate(_BRACKETS).split())
+    text = " ".join(text.translate(_BRACKETS).split()).replace(" equals ", " = ")
     marker = _MARKER.match(text)
     assert marker
-    step = int(marker[2][:4]) if marker[2] else None
-    return Line(marker[0], bool(marker[1]), step, text[marker.end() :])
+    step, body = int(marker[2][:4]) if marker[2] else None, text[marker.end() :]
+    if told := _TOLD.fullmatch(body):
+        body = f"{told[1] or told[2]} {told[3]}"
+    return Line(marker[0], bool(marker[1]), step, body)
 
 
 def number(text: str) -> Number:
@@ -124,10 +131,10 @@ class Expression(NamedTuple):
     """The value that the line gives it."""
 
 
-def label_end(body: str) -> int | None:
-    """Where the answer starts, on a line that announces one."""
-    ends = [m.end() for m in _LABEL.finditer(body) if "backtracking" not in body[:12].lower()]
-    return ends[-1] if ends else None
+def label(body: str) -> tuple[int, bool] | None:
+    """Where an answer starts, and whether a label announces it or mere prose ("the answer is")."""
+    found = [] if "backtracking" in body[:12].lower() else list(_LABEL.finditer(body))
+    return (found[-1].end(), not found[-1][0].lower().endswith("is")) if found else None
 
 
 def gives_up(text: str) -> bool:
@@ -137,13 +144,16 @@ def gives_up(text: str) -> bool:
 def expression_in(text: str) -> Expression | None:
     """The expression with the most numbers, and of those the last."""
     best: Expression | None = None
-    for run in _ARITHMETIC.findall(text):
-        sides = [re.split(r"\.(?!\d)", side)[0].strip().rstrip("(-* ") for side in run.split("=")]
+    for run in _ARITHMETIC.finditer(text):
+        sides = [
+            re.split(r"\.(?!\d)", side)[0].strip().rstrip("(-* ") for side in run[0].split("=")
+        ]
         values = [number(side) for side in sides if re.fullmatch(r"-?\d{1,15}(\.\d{1,18})?", side)]
+        # Beside `^` or `sqrt`, a part may look legal though the whole is not.
+        around = text[max(run.start() - 4, 0) : run.end() + 4]
         for side in sides:
             size = len(_DIGITS.findall(side))
-            if size > 1 and (best is None or size >= best.size):
-                best = Expression(side, size, values[-1] if values else None)
-    if best and _FORBIDDEN.search(text):  # Part of it may look legal; the whole is not.
-        return best._replace(text=text.strip())
+            if size > 1 and re.search(r"[-+*/]", side) and size >= (best.size if best else 0):
+                written = around.strip() if _FORBIDDEN.search(around) else side
+                best = Expression(written, size, values[-1] if values else None)
     return best

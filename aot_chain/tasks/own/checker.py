@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
-from aot_chain.search.effects import Program
+from aot_chain.search.effects import Program, at_once
 from aot_chain.search.text import clip
 from aot_chain.search.tracer import STATE
 from aot_chain.search.tree import ROOT
@@ -35,7 +35,8 @@ class Step(NamedTuple):
 
 def step_line(task: "PlanTask", line: str) -> tuple[int, str] | None:
     found = _NUMBERED.match(line)
-    return (int(found[1]), found[2].strip()) if found and task.is_step(found[2]) else None
+    step = task.step_in(found[2].strip()) if found and found[2].strip() else None
+    return (int(found[1]), step) if found and step else None
 
 
 class PlanChecker(Checker):
@@ -43,6 +44,9 @@ class PlanChecker(Checker):
         super().__init__(task.request(problem), strict)
         self.task, self.problem = task, problem
         self._children: dict[tuple[int, str], int] = {}
+        self._started = False
+        self._complete: tuple[list[Step], int] | None = None
+        """The latest complete plan. What a model writes after one does not undo it."""
         self.restart()
 
     def restart(self) -> None:
@@ -73,9 +77,14 @@ class PlanChecker(Checker):
 
     @property
     def leaf(self) -> int:
-        return self._nodes[-1]
+        return self._complete[1] if self._complete else self._nodes[-1]
 
     def judge(self, line: str) -> Program[Ruling]:
+        if not self._started:  # The request may need no step at all.
+            self._started = True
+            if (yield from self.task.finished(self.problem, [])):
+                self._complete = [], ROOT
+                return finish()
         if not (found := step_line(self.task, line)):
             return self._prose(line)
         number, text = found
@@ -89,6 +98,12 @@ class PlanChecker(Checker):
             return self.refuse(line, self.leaf, self._refused[1])
         before, parent = self.steps[: number - 1], self._nodes[number - 1]
         step = yield from self.task.advance(self.problem, before, text)
+        if (
+            self.strict
+            and isinstance(step, Step)
+            and self.task.revisits(self.problem, before, step)
+        ):
+            step = "it returns to an earlier state"
         if isinstance(step, str):
             self._refused = number, step
             return self.refuse(line, parent, step, interrupt=False)
@@ -101,6 +116,8 @@ class PlanChecker(Checker):
         self.steps.append(step)
         self._nodes.append(self._children[parent, step.text])
         self._done = yield from self.task.finished(self.problem, self.steps)
+        if self._done:
+            self._complete = list(self.steps), self._nodes[-1]
         return finish(line) if self._done else keep(line)
 
     def _prose(self, line: str) -> Ruling:
@@ -118,23 +135,23 @@ class PlanChecker(Checker):
         return self.correct(line, STATE + true, "the state is misstated")
 
     def end(self) -> Program[Ruling]:
+        return at_once(self._ending())
+
+    def _ending(self) -> Ruling:
         if self._refused:
             return Ruling("refuse", reason="Step {} was refused: {}".format(*self._refused))
-        if not self.steps:  # The request may need no step at all.
-            self._done = (yield from self.task.finished(self.problem, [])) or False
         if self._done is False:
-            return Ruling(
-                "refuse",
-                reason=f"The plan is not complete. {self.task.lacking(self.steps)}".strip(),
-            )
+            lacking = self.task.lacking(self.steps) if self.steps else "No step had the form asked."
+            return Ruling("refuse", reason=f"The plan is not complete. {lacking}".strip())
         self._done = True
         return finish()
 
     def verdict(self) -> Verdict:
-        answer = [step.data for step in self.steps]
-        if self._refused:
+        steps = self._complete[0] if self._complete else self.steps
+        answer = [step.data for step in steps]
+        if self._refused and not self._complete:
             return failed("wrong_answer", "step {}: {}".format(*self._refused), answer or None)
-        if self._done or (self._done is None and not self.strict):
+        if self._complete or self._done or (self._done is None and not self.strict):
             return Verdict("solved" if self.task.proves else "unverified", answer)
         if not answer:
             return Verdict("failed", None, NO_ANSWER)

@@ -21,6 +21,7 @@ from aot_chain.tasks.result import Result
 
 
 class Worked(NamedTuple):
+    problem: Any
     request: str
     search: str
     steps: Sequence[Step]
@@ -56,8 +57,11 @@ class PlanTask(BaseTask[Any]):
             raise ValueError(f"name {name!r} must be one word, and not that of a built-in task")
         self.description, self.input, self.name = instruction.strip(), input, name
         self.free_text = input is None
-        names = input.model_fields if input else ["request"]
-        self.columns = {field: (field.lower(),) for field in names}
+        self.any_fields = input is None
+        self.columns = {"request": ("request", "requests")}
+        if input:
+            fields = input.model_fields.items()
+            self.columns = {f.alias or name: (name, f.alias or name) for name, f in fields}
 
     def parse(self, raw: Any) -> Any:
         if self.input is None:
@@ -94,9 +98,13 @@ class PlanTask(BaseTask[Any]):
 
     # What a kind of plan must say
 
-    def is_step(self, text: str) -> bool:
-        """Whether what follows a line's number is meant as a step, and not as prose."""
-        return True
+    def step_in(self, text: str) -> str | None:
+        """The step in what follows a line's number. None if that is prose."""
+        return text
+
+    def revisits(self, problem: Any, steps: Sequence[Step], step: Step) -> bool:
+        """Whether a legal step only leads back to where the plan has been."""
+        return False
 
     @abstractmethod
     def advance(self, problem: Any, steps: Sequence[Step], text: str) -> Program[Step | str]:
@@ -131,14 +139,17 @@ class PlanTask(BaseTask[Any]):
         return Prompt(instruction, self.request(problem), examples)
 
     def direct(self, problem: Any, reasoning: bool, shots: int) -> Prompt:
-        worked = self.worked(problem, Style(shots))
-        examples = tuple((e.request, Step.numbered(e.steps)) for e in worked)
-        return Prompt(
-            self.instruction("cot" if reasoning else "io"), self.request(problem), examples
-        )
+        worked, request = self.worked(problem, Style(shots)), self.request(problem)
+        plans = tuple((e.request, Step.numbered(e.steps)) for e in worked)
+        if not reasoning:
+            return Prompt(self.instruction("io"), request, plans)
+        # As turns, finished plans would teach the model to skip the reasoning.
+        shown = [f"A finished plan, without its reasoning:\n{r}\n{plan}" for r, plan in plans]
+        return Prompt("\n\n".join([self.instruction("cot"), *shown]), request)
 
     def thoughts(self, problem: Any, shots: int) -> PlanThoughts:
-        return PlanThoughts(self, problem)
+        worked = self.worked(problem, Style(shots))
+        return PlanThoughts(self, problem, [(e.problem, e.steps) for e in worked])
 
     def checker(self, problem: Any, strict: bool) -> PlanChecker:
         return PlanChecker(self, problem, strict)

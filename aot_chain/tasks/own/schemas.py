@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +16,18 @@ from referencing.jsonschema import DRAFT202012
 
 from aot_chain.search.text import clip
 
+_KEYWORDS = [
+    *Draft202012Validator.VALIDATORS,
+    *"title description default examples deprecated readOnly writeOnly then else".split(),
+    *"minContains maxContains definitions dependencies additionalItems".split(),
+]
+
 
 @lru_cache(maxsize=64)
 def _validator(text: str) -> Validator:
     schema = json.loads(text)
     kind = validator_for(schema, Draft202012Validator)
-    return kind(schema, registry=Registry())
+    return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
 def where(path: Sequence[str | int]) -> str:
@@ -39,6 +46,21 @@ def _references(node: Any) -> Iterator[str]:
         node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
     ):
         yield from _references(child)
+
+
+def misspelt_keyword(schema: Any) -> str | None:
+    """JSON Schema ignores a keyword that it does not know, so a typo would check nothing."""
+    pending = [Resource.from_contents(schema, DRAFT202012)]
+    while pending:
+        resource = pending.pop()
+        for key in resource.contents if isinstance(resource.contents, dict) else ():
+            if key not in _KEYWORDS and not key.startswith(("$", "x-")):
+                close = get_close_matches(key, _KEYWORDS, n=1)
+                return f"unknown keyword {key!r}" + (
+                    f"; did you mean {close[0]!r}?" if close else ""
+                )
+        pending += resource.subresources()
+    return None
 
 
 class Schema:

@@ -1,5 +1,6 @@
 """`SearchTask`: a task whose moves can be listed, so that its examples can be generated."""
 
+import re
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -65,13 +66,19 @@ class SearchTask(PlanTask):
         return [self.start(problem), *(step.value for step in steps)]
 
     def advance(self, problem: Any, steps: Sequence[Step], text: str) -> Program[Step | str]:
-        route, wanted = self._route(problem, steps), _key(text)
-        for move, state in dict(self.moves(route[-1])).items():
-            if _key(move) == wanted:
-                return at_once(
-                    "it returns to an earlier state" if state in route else Step(move, move, state)
-                )
-        return at_once("that move is not legal in this state")
+        legal = dict(self.moves(self._route(problem, steps)[-1]))
+        loosely = {_key(move): move for move in legal}
+        without_remark = re.split(r" \(| - | #", text)[0]
+        move = (
+            text if text in legal else loosely.get(_key(text)) or loosely.get(_key(without_remark))
+        )
+        return at_once(Step(move, move, legal[move]) if move else "that move is not legal here")
+
+    def revisits(self, problem: Any, steps: Sequence[Step], step: Step) -> bool:
+        return step.value in self._route(problem, steps)
+
+    def functions(self) -> Sequence[object]:
+        return self.start, self.moves, self.goal
 
     def finished(self, problem: Any, steps: Sequence[Step]) -> Program[bool | None]:
         return at_once(bool(self.goal(self._route(problem, steps)[-1], problem)))
@@ -100,7 +107,7 @@ class SearchTask(PlanTask):
     ) -> Worked:
         lines = self._space(problem).trace(solution, style.search, dead_ends, rng)
         steps = [Step(move, move, state) for move, state in solution]
-        return Worked(self.request(problem), "\n".join(lines), steps)
+        return Worked(problem, self.request(problem), "\n".join(lines), steps)
 
     def worked(self, problem: Any, style: Style) -> Sequence[Worked]:
         if not style.shots:

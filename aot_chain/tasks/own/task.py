@@ -1,6 +1,7 @@
 """`Task`: an instruction, the form of a step, and a check."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,25 +71,32 @@ class Task(PlanTask):
         self._openers = "{" if is_object else '{["-0123456789tfn'
         self._worked = [complete(self._write(n, example)) for n, example in enumerate(examples)]
 
-    def is_step(self, text: str) -> bool:
+    def step_in(self, text: str) -> str | None:
+        if self._openers == "{":  # It may follow a short label, as in `Monday: {...}`.
+            found = re.match(r"(?:[^{:]{1,40}: *`*)?(\{.*)", text)
+            return found[1] if found else None
         literal = not text[0].isalpha() or text.strip("`. ") in ("true", "false", "null")
-        return text[0] in self._openers and literal
+        return text if text[0] in self._openers and literal else None
 
     def _read(self, text: str) -> Step | str:
+        """The data stays as the model wrote it, so that validators run on it once."""
         try:
             data, end = json.JSONDecoder().raw_decode(text)
             reading.check_size(data, "the step")
             json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
         except (ValueError, RecursionError):
+            end = 0
+        if not end or (text[end - 1] not in "}]" and text[end:].strip("`. ")):
             return "it is not one whole JSON value on one line"
         if not isinstance(self._step, type):
             return self._step.fault(data) or Step(one_line(data), data, data)
         try:
-            value = self._step.model_validate_json(text[:end])
+            return Step(one_line(data), data, self._step.model_validate_json(text[:end]))
         except ValidationError as error:
             return first_error(error)
-        data = value.model_dump(mode="json", by_alias=True, round_trip=True)
-        return Step(one_line(data), data, value)
+
+    def functions(self) -> Sequence[object]:
+        return self.check, self.done
 
     def advance(self, problem: Any, steps: Sequence[Step], text: str) -> Program[Step | str]:
         step = self._read(text)
@@ -140,7 +148,7 @@ class Task(PlanTask):
             raise ValueError(f"{where}.dead_ends[{min(waiting)}] is never refused by the check")
         if not steps or (yield from self.finished(problem, steps)) is False:
             raise ValueError(f"{where}.steps is not a complete plan. {self.lacking(steps)}".strip())
-        return Worked(self.request(problem), "\n".join(lines), steps)
+        return Worked(problem, self.request(problem), "\n".join(lines), steps)
 
 
 def _as_line(step: Any) -> str:

@@ -8,13 +8,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonschema import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
+from aot_chain.search.effects import Program
 from aot_chain.tasks import BUILT_IN, reading
 from aot_chain.tasks.own.checker import Step
 from aot_chain.tasks.own.plan import one_line
-from aot_chain.tasks.own.schemas import Schema, where
+from aot_chain.tasks.own.schemas import Schema, misspelt_keyword, where
 from aot_chain.tasks.own.task import Task
 
 VERSION = 1
@@ -26,6 +28,7 @@ class FileTask(Task):
 
     def __init__(self, data: dict[str, Any], name: str) -> None:
         self._plan = Schema(data["plan"], "plan") if "plan" in data else None
+        self._open_ended = not self._errors([])
         instruction = data["instruction"].strip()
         if self._plan:
             instruction += (
@@ -39,6 +42,17 @@ class FileTask(Task):
             examples=data.get("examples", ()),
             name=data.get("name", name),
         )
+
+        for field in ("step", "plan"):
+            if fault := misspelt_keyword(data.get(field, {})):
+                raise ValueError(f"{field}: {fault}")
+        if self._open_ended:
+            self.methods = self.methods - {"tot"}
+
+    def finished(self, problem: Any, steps: Sequence[Step]) -> Program[bool | None]:
+        """Where even no steps would meet the schema, the model says when the plan ends."""
+        done = yield from super().finished(problem, steps)
+        return None if done and self._open_ended else done
 
     def _errors(self, steps: list[Any]) -> list[ValidationError]:
         return list(self._plan.errors(steps)) if self._plan else []
@@ -74,12 +88,14 @@ def _parse(text: str, path: Path) -> Any:
             case ".toml":
                 return tomllib.loads(text)
             case ".yaml" | ".yml":
-                return yaml.safe_load(text)
+                return YAML(typ="safe", pure=True).load(
+                    text
+                )  # YAML 1.2: `no` and `10:30` are text.
             case ".json":
                 return json.loads(text)
     except RecursionError:
         raise ValueError(f"it is nested deeper than the limit of {reading.MAX_NESTING}") from None
-    except yaml.YAMLError as error:
+    except YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
     raise ValueError("a task file ends in .toml, .yaml, .yml or .json")
 

@@ -22,20 +22,29 @@ class PlanThoughts(BreadthThoughts[Partial]):
     depth = 100
     start = Partial()
 
-    def __init__(self, task: "PlanTask", problem: Any) -> None:
+    def __init__(
+        self, task: "PlanTask", problem: Any, examples: Sequence[tuple[Any, Sequence[Step]]]
+    ) -> None:
         self.task, self.problem = task, problem
+        self.examples = tuple(
+            (self._request(other, steps[:at]), f"{at + 1}. {steps[at].text}")
+            for n, (other, steps) in enumerate(examples)
+            for at in [n % len(steps)]
+        )
 
-    def _prompt(self, method: str, state: Partial) -> Prompt:
-        lines = [self.task.request(self.problem), "Steps so far:", self.write(state) or "none"]
-        if situation := self.task.situation(self.problem, state.steps):
-            lines.append(STATE + situation)
-        return Prompt(self.task.instruction(method), "\n".join(lines))
+    def _request(self, problem: Any, steps: Sequence[Step]) -> str:
+        lines = [self.task.request(problem), "Steps so far:", Step.numbered(steps) or "none"]
+        situation = self.task.situation(problem, steps)
+        return "\n".join([*lines, STATE + situation] if situation else lines)
 
     def propose(self, state: Partial) -> Prompt:
-        return self._prompt("propose", state)
+        # The examples hold one choice each, so as turns they would teach it to offer only one.
+        shown = [f"One good choice:\n{request}\nNext: {step}" for request, step in self.examples]
+        instruction = "\n\n".join([self.task.instruction("propose"), *shown])
+        return Prompt(instruction, self._request(self.problem, state.steps))
 
     def value(self, state: Partial) -> Prompt:
-        return self._prompt("value", state)
+        return Prompt(self.task.instruction("value"), self._request(self.problem, state.steps))
 
     def children(
         self, state: Partial, replies: Sequence[str]
@@ -46,7 +55,7 @@ class PlanThoughts(BreadthThoughts[Partial]):
             if not (proposal := step_line(self.task, line)):
                 continue
             step = yield from self.task.advance(self.problem, state.steps, proposal[1])
-            if isinstance(step, Step):
+            if isinstance(step, Step) and not self.task.revisits(self.problem, state.steps, step):
                 steps = (*state.steps, step)
                 done = yield from self.task.finished(self.problem, steps)
                 found[f"{len(steps)}. {step.text}"] = Partial(steps, bool(done))

@@ -11,7 +11,7 @@ from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.text import plain
 from aot_chain.search.tree import ROOT
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
-from aot_chain.tasks.answers import AnswerLines, canonical
+from aot_chain.tasks.answers import AnswerLines, number_in
 from aot_chain.tasks.base import ALL_METHODS, BaseTask
 
 P = TypeVar("P")
@@ -99,8 +99,7 @@ class TableChecker(Checker):
         if row := self._read_row(plain(line)):
             return self._row(line, *row)
         if answer := self._answers(line):
-            number = canonical(answer)
-            if number.removeprefix("-").isdecimal() and len(number) < 20:
+            if (number := number_in(answer)) is not None and number.denominator == 1:
                 self._answer = int(number)
             return (
                 self.refuse(line, self._node, "the table is not finished")

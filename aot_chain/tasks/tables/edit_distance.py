@@ -46,7 +46,8 @@ class EditDistance(TableTask[Pair]):
 
     def parse(self, raw: Any) -> Pair:
         if isinstance(raw, str):
-            raw = re.split(r"\s*(?:->|,)\s*|\s+", raw)
+            words = re.findall(r""""([^"]*)"|'([^']*)'|([^\s,]+)""", raw.replace("->", " "))
+            raw = ["".join(groups) for groups in words]
         if isinstance(raw, list | tuple) and len(raw) == 2:
             raw = {"source": raw[0], "target": raw[1]}
         given = reading.fields(raw, ("source", "target"))

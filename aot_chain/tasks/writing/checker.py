@@ -12,27 +12,27 @@ from aot_chain.search.verdict import NO_ANSWER, Failure, Repair, Verdict
 from aot_chain.tasks.writing.sentences import ends_in
 
 _HEADING = re.compile(
-    r"[#*_ ]{0,12}(?:\d\. )?(?P<name>plan(?: \d{1,2})?|choice|analysis|passage|draft"
-    r"|(?:final|refined|revised) passage|revised paragraph \d{1,4})[*_ ]{0,6}(?::[*_ ]{0,6}|$)",
+    r"[#*_ ]{0,12}(?:\d\. )?(?P<name>plan(?: \d{1,2})?|choice|analysis|passage|draft(?: passage)?"
+    r"|(?:final|refined|revised) (?:passage|version|draft)|revised paragraph \d{1,4})"
+    r"(?: \([^()]{1,40}\))?[*_ ]{0,6}(?::[*_ ]{0,6}|$|(?<=[\d*] )[-–—] )",
     re.IGNORECASE,
 )
-_REMARK_WORDS = 25
+_PASSAGES = ("passage", "draft", "version")
+_REMARK_WORDS = 60
 
 
 def paragraphs_of(text: str, sentences: list[str]) -> list[str]:
-    """Split at blank lines or, failing that, line ends; without a title or a closing remark."""
+    """Split at blank lines or, failing that, line ends; without a title or closing remarks."""
     blocks = [b.strip() for b in re.split(r"\n[ \t]*\n", text) if b.strip(" \n-*_=`")]
     count = len(sentences)
     if len(blocks) < count:
         lines = [line.strip() for line in text.split("\n") if line.strip()]
         return lines if len(lines) == count else blocks
-
-    def is_remark(block: str) -> bool:
-        return len(block.split()) < _REMARK_WORDS and not any(ends_in(block, s) for s in sentences)
-
-    if len(blocks) > count and is_remark(blocks[0]) and ends_in(blocks[1], sentences[0]):
-        blocks = blocks[1:]
-    return blocks[:-1] if len(blocks) == count + 1 and is_remark(blocks[-1]) else blocks
+    for start in reversed(range(min(len(blocks) - count, 2) + 1)):
+        passage, others = blocks[start : start + count], blocks[:start] + blocks[start + count :]
+        if all(map(ends_in, passage, sentences)) and len(" ".join(others).split()) < _REMARK_WORDS:
+            return passage
+    return blocks
 
 
 class WritingChecker(Checker):
@@ -141,13 +141,13 @@ class WritingChecker(Checker):
     def _paragraphs(self) -> list[str]:
         """The latest passage, with the revisions that follow it."""
         paragraphs: list[str] = []
-        headed = any(name.endswith(("passage", "draft")) for name, _ in self._sections)
+        headed = any(name.endswith(_PASSAGES) for name, _ in self._sections)
         for name, lines in self._sections:
             text = "\n".join(lines).strip()
             if name.startswith("revised paragraph"):
                 if 0 < (number := int(name.split()[-1])) <= len(paragraphs):
                     paragraphs[number - 1] = text
-            elif name.endswith(("passage", "draft")) or not (name or headed or self._plan_nodes):
+            elif name.endswith(_PASSAGES) or not (name or headed or self._plan_nodes):
                 paragraphs = paragraphs_of(text, self.sentences) or paragraphs
         return paragraphs
 

@@ -1,0 +1,167 @@
+"""What checking costs, against a scripted server in another process.
+
+Run from the repository's root: python -m benchmarks.speed [stream batch memory start warm_start]
+"""
+
+import asyncio
+import itertools
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from random import Random
+from statistics import median
+
+from langchain_openai import ChatOpenAI
+
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords
+from aot_chain.models.model import to_messages
+from aot_chain.search.prompt import Style
+from aot_chain.tasks import get_task
+from aot_chain.tasks.crossword.puzzle import slots_of
+from aot_chain.testing import ScriptedChatModel
+from tests.server import Reply, Server, error, text_of
+
+GAME24 = get_task("game24")
+HOPELESS = {"numbers": [13, 11, 7, 5, 2], "target": 99_991}
+
+
+def serve(pipe):
+    calls = itertools.count()
+
+    def reply(body):
+        if body["model"] != "flaky":
+            lines = GAME24.blind_search(GAME24.problem(HOPELESS), None)
+            return "\n".join(itertools.islice(lines, int(body["model"]))) + "\n"
+        if next(calls) % 10 == 9:
+            return error(503, "busy")
+        a, b, c = re.findall(r"\d+", text_of(body["messages"][-1]))[:3]
+        return Reply(f"answer: {a} + {b} + {c}", delay=1)
+
+    server = Server()
+    server.script(reply)
+    pipe.send(server.url)
+    pipe.recv()
+
+
+def cpu(function):
+    started = time.process_time()
+    function()
+    return time.process_time() - started
+
+
+def stream():
+    messages = to_messages(GAME24.prompt(GAME24.problem(HOPELESS), Style()))
+    costs = []
+    for lines in (50, 500):
+        llm = ChatOpenAI(model=str(lines), api_key="none")
+        method = AoTRunnable("game24", llm, budget=Budget(queries=1, output_tokens=10**6))
+        result = AoTOutputParser(strict=False).invoke(method.invoke(HOPELESS))
+        assert result.nodes_visited == lines and not result.repairs
+
+        def pair(llm=llm, method=method):
+            return cpu(lambda: list(llm.stream(messages))), cpu(
+                lambda: list(method.stream(HOPELESS))
+            )
+
+        bare, checked = map(median, zip(*(pair() for _ in range(15)), strict=True))
+        costs.append(checked)
+        print(f"{lines} lines: bare {bare * 1e3:.0f} ms of CPU, checked {checked / bare:.2f} times")
+    print(f"ten times the reply costs {costs[1] / costs[0]:.1f} times as much")
+
+
+async def batch():
+    problems = [{"numbers": [n + 3, 2, 1], "target": n + 6} for n in range(1000)]
+    config = {"max_concurrency": 64}
+    prompts = [to_messages(GAME24.prompt(GAME24.problem(p), Style(shots=0))) for p in problems]
+    started = time.monotonic()
+    replies = await ChatOpenAI(model="flaky", api_key="none").abatch(
+        prompts, config, return_exceptions=True
+    )
+    bare = time.monotonic() - started
+    chain = AoTRunnable("game24", "openai:flaky", shots=0) | AoTOutputParser(strict=False)
+    results = await chain.abatch(problems, config)
+    ours = time.monotonic() - started - bare
+    right = sum(result.answer == f"{n + 3} + 2 + 1" for n, result in enumerate(results))
+    print(f"bare abatch: {bare:.1f} s, {sum(isinstance(r, Exception) for r in replies)} lost")
+    print(
+        f"ours: {ours:.1f} s, {ours / bare:.2f} times that, {right} of 1000 with their own answer"
+    )
+
+
+def measured(*arguments):
+    """A Python process's seconds and peak megabytes."""
+    started = time.monotonic()
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen([sys.executable, *arguments], stdout=quiet, stderr=quiet) as process:
+        peak = 0
+        while process.poll() is None:
+            with open(f"/proc/{process.pid}/status") as status:
+                peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status.read()))])
+            time.sleep(0.005)
+    assert process.returncode == 0, arguments
+    return time.monotonic() - started, peak / 1024
+
+
+def memory():
+    for count in (1000, 10_000):
+        with tempfile.TemporaryDirectory() as folder:
+            with open(data := f"{folder}/games.txt", "w") as file:
+                file.writelines(f"{n % 100} {n // 100} 6 4\n" for n in range(count))
+            options = [
+                "--methods",
+                "aot-unchecked",
+                "-m",
+                "openai:1",
+                "--data",
+                data,
+                "--out",
+                folder,
+            ]
+            seconds, peak = measured("-m", "aot_chain", "bench", "game24", *options)
+            print(f"a bench of {count} problems: {peak:.0f} MB, {seconds:.0f} s")
+
+
+def start():
+    commands = {
+        "--help": ["-m", "aot_chain", "--help"],
+        "solve": ["-m", "aot_chain", "solve", "game24", "4", "5", "6", "10", "-m", "embedded"],
+        "import AoTRunnable": ["-c", "from aot_chain import AoTRunnable"],
+        "import RunnableSerializable": [
+            "-c",
+            "from langchain_core.runnables import RunnableSerializable",
+        ],
+    }
+    rounds = [[measured(*command) for command in commands.values()] for _ in range(9)]
+    for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
+        seconds, peak = map(median, zip(*runs, strict=True))
+        print(f"{name}: {seconds:.2f} s, {peak:.0f} MB")
+
+
+def warm_start():
+    rng = Random(0)
+    grid = ["".join("#" if (r + 2 * c) % 7 == 0 else "_" for c in range(21)) for r in range(21)]
+    slots = slots_of(grid)
+    clues = {
+        key: ["clue" for name in slots if name[0] == way]
+        for way, key in (("h", "across"), ("v", "down"))
+    }
+    reply = "\n".join(
+        f"{name}: " + ", ".join("".join(rng.choices("aeio", k=len(slot.squares))) for _ in range(5))
+        for name, slot in slots.items()
+    )
+    seconds = cpu(lambda: ProposeWords(ScriptedChatModel(reply)).invoke({"grid": grid, **clues}))
+    print(f"a warm start for the {len(slots)} slots of a 21x21 grid: {seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    here, there = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=[there], daemon=True).start()
+    os.environ["OPENAI_BASE_URL"] = f"{here.recv()}/v1"
+    parts = {part.__name__: part for part in (stream, batch, memory, start, warm_start)}
+    for name in sys.argv[1:] or parts:
+        if running := parts[name]():
+            asyncio.run(running)

@@ -1,0 +1,63 @@
+"""Real models: the embedded one, and SmolLM2 for plumbing."""
+
+import asyncio
+
+import pytest
+
+import aot_chain
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, EmbeddedChatModel, InvalidProblem
+from tests.samples import CASES
+
+GAMES = ["1 5 9 11", "2 2 3 11", "3 3 6 11", "2 3 3 9", "5 9 9 11"]  # From the validation split.
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_with_no_key_the_embedded_model_solves_games(run, checked):
+    results = [run(AoTRunnable("game24", checked=checked), game) for game in GAMES]
+    assert sum(result.status == "solved" for result in results) >= 4
+    assert not any(result.usage.estimated for result in results)
+
+
+def test_it_is_a_streaming_chat_model_with_true_counts():
+    llm = EmbeddedChatModel()
+    chunks, whole = list(llm.stream("2 3 3 9")), asyncio.run(llm.ainvoke("9 3 3 2"))
+    assert "".join(chunk.text for chunk in chunks) == whole.text
+    assert whole.usage_metadata["output_tokens"] == sum(bool(chunk.text) for chunk in chunks)
+    assert whole.usage_metadata["input_tokens"] == 10  # Four numbers, three spaces, three marks.
+    short = llm.invoke("9 3 3 2", max_tokens=5)
+    assert (short.usage_metadata["output_tokens"], short.response_metadata["finish_reason"]) == (
+        5,
+        "length",
+    )
+    start = "".join(whole.text.splitlines(True)[:2])
+    assert llm.invoke([("user", "9 3 3 2"), ("assistant", start)]).text.startswith("- ")
+
+
+@pytest.mark.parametrize("game", ["1 2 3 40", "1 2 3", "1 2 3 4 5", "0 2 3 4", "1 2 3 4 -> 10"])
+@pytest.mark.parametrize("name", ["AoT", "CoT", "ToT"])
+def test_outside_its_range_it_says_so(game, name):
+    with pytest.raises(InvalidProblem, match="four whole numbers from 1 to 20"):
+        getattr(aot_chain, f"{name}Runnable")("game24", "embedded").invoke(game)
+
+
+def test_it_knows_the_baselines_prompts():
+    for kind in (aot_chain.IORunnable, aot_chain.CoTRunnable, aot_chain.RefineRunnable):
+        assert AoTOutputParser(strict=False).invoke(kind("game24").invoke(GAMES[0])).answer
+    chain = aot_chain.ToTRunnable("game24") | AoTOutputParser(strict=False)
+    assert any(chain.invoke(game).status == "solved" for game in GAMES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["game24", "crossword", "creative_writing"])
+def test_a_hugging_face_model_runs_to_a_result(task):
+    llm = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+    method = AoTRunnable(
+        task,
+        llm,
+        checked=False,
+        shots=1,
+        budget=Budget(output_tokens=250 if task == "crossword" else 40),
+    )
+    result = AoTOutputParser(strict=False).invoke(method.invoke(CASES[task][0]))
+    assert result.text and result.usage.input_tokens > 100 and not result.usage.estimated
+    assert result.queries == (2 if task == "crossword" else 1)

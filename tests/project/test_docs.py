@@ -1,0 +1,54 @@
+"""Every code block of the manual, and every notebook, runs.
+
+A block that needs a key, data or hours follows a comment `<!-- not run: why -->`.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?ms)(^<!-- not run: [^\n]+ -->\n)?^```(python|sh)\n(.*?)^```")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    blocks = [
+        (language, code) for skip, language, code in BLOCK.findall(page.read_text()) if not skip
+    ]
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
+    for language, shell in (("python", [sys.executable, "-c"]), ("sh", ["bash", "-ec"])):
+        script = "\n".join(code for kind, code in blocks if kind == language)
+        done = subprocess.run(
+            [*shell, script], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name
+)
+def test_notebooks(path, tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = nbformat.read(path, as_version=4)
+    assert any(cell.get("outputs") for cell in notebook.cells), "its outputs are not saved"
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
