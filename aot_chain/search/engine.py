@@ -152,7 +152,13 @@ class CheckedSearch:
         """After replies that got nowhere: sample (see `_request`), then step back, then restart."""
         if self.session.exhausted() or (self.setback and self.setback.action == "ask"):
             return
-        if self.stuck % 3 == 2:
+        session = self.session
+        if session.traits.tuned and session.queries_left == 1 and len(session.spent) > 1:
+            # The last query is never broken off, so this is the unchecked run of a model that
+            # repeats itself: checking can then lose nothing that the model solves alone.
+            self.setback, self.stuck = None, 0
+            yield from self._start_over()
+        elif self.stuck % 3 == 2:
             yield from self._keep([s for s in self.checker.retreat() if [s] != self.view[-1:]])
         elif self.stuck and self.stuck % 3 == 0:
             yield from self._start_over()

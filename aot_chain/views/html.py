@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from aot_chain.search.tree import Node
-from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert
+from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert, remark
 
 if TYPE_CHECKING:
     from aot_chain.tasks.result import Result
@@ -81,8 +81,8 @@ def _grid(cells: list[list[Cell]]) -> str:
 
 
 def _line(node: Node, note: str = "") -> str:
-    slip = f' <span class="slip">{text(node.slip)}</span>' if node.slip else ""
-    label = f'<span class="label">{text(node.label)}</span>'
+    slip = f' <span class="slip">{text(remark(node))}</span>' if node.slip else ""
+    label = text(node.label)
     return f'<span class="{node.outcome}">{MARKS[node.outcome]} {label}{note}</span>{slip}'
 
 
@@ -103,5 +103,5 @@ def _tree(nodes: Sequence[Node]) -> Iterator[str]:
             yield "</div></details>"
         else:
             folded = outline.folded(item)
-            line = _line(item, f" +{outline.size[item.id] - 1}" * folded)
+            line = _line(item, outline.hidden(item) * folded)
             yield f'<details{" open" * (not folded)}><summary>{line}</summary><div class="below">'

@@ -25,6 +25,10 @@ def inert(text: str) -> str:
     return _CONTROL.sub("\ufffd", text)
 
 
+def remark(node: Node) -> str:
+    return inert(f"{'refused' if node.outcome == 'refused' else 'slip'}: {node.slip}")
+
+
 def answer_lines(result: "Result") -> list[str]:
     answer = result.model_dump(mode="json", include={"answer"})["answer"]
     items = [] if answer is None else answer if isinstance(answer, list) else [answer]
@@ -50,15 +54,22 @@ class Outline:
         self.root = nodes[0]
         self.children: list[list[Node]] = [[] for _ in nodes]
         self.size = [1] * len(nodes)
-        self.flagged = [bool(node.slip) for node in nodes]
+        self.slips = [int(bool(node.slip)) for node in nodes]
         for node in nodes[1:]:
             self.children[node.parent or 0].append(node)
         for node in reversed(nodes[1:]):
             self.size[node.parent or 0] += self.size[node.id]
-            self.flagged[node.parent or 0] |= self.flagged[node.id]
+            self.slips[node.parent or 0] += self.slips[node.id]
 
     def folded(self, node: Node) -> bool:
-        return node.outcome == "dead_end" and self.size[node.id] > 4 and not self.flagged[node.id]
+        """A dead subtree stays open if it is small, or not large and has a slip to show."""
+        return node.outcome == "dead_end" and self.size[node.id] > (
+            14 if self.slips[node.id] else 4
+        )
+
+    def hidden(self, node: Node) -> str:
+        slips = self.slips[node.id] - bool(node.slip)
+        return f" [{self.size[node.id] - 1} below{f', {slips} with a slip' * bool(slips)}]"
 
     def groups(self, parent: Node) -> Iterator[Node | list[Node]]:
         """A node's children; a list stands for more than three plain leaves in a row."""
@@ -76,7 +87,7 @@ class Outline:
         if isinstance(item, list) or item.parent is None:
             return False
         alone = len(self.children[item.parent]) == len(self.children[item.id]) == 1
-        return alone and self.size[item.id] > 2
+        return alone
 
     def walk(self) -> Iterator[tuple[str, Node | list[Node], int]]:
         """`enter` and `leave` for each node, with its indent. No recursion: chains can be long."""

@@ -10,13 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from aot_chain.search.tree import Node
-from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert
+from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert, remark
 
 if TYPE_CHECKING:
     from aot_chain.tasks.result import Result
 
-_STATUS = {"solved": "green", "unverified": "blue", "partial": "yellow", "failed": "red"}
-_OUTCOME = {"solution": "bold green", "open": "", "dead_end": "dim", "refused": "red strike"}
+_STATUS = {"solved": "green", "unverified": "cyan", "partial": "yellow", "failed": "red"}
+_OUTCOME = {"solution": "bold green", "open": "", "dead_end": "dim", "refused": "red"}
 _MAX_INDENT = 12
 
 
@@ -30,7 +30,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 
 def headline(shown: "Result") -> Text:
-    line = Text.assemble((f" {shown.status} ", f"bold reverse {_STATUS[shown.status]}"), " ")
+    line = Text.assemble((shown.status, f"bold {_STATUS[shown.status]}"), " ")
     line.append(inert(facts(shown)), "dim")
     return line.append(f"\n{inert(shown.failure.message)}", "red") if shown.failure else line
 
@@ -70,5 +70,5 @@ def _tree(nodes: Sequence[Node]) -> Iterator[Text]:
         line.append(f"{MARKS[item.outcome]} {inert(item.label)}", _OUTCOME[item.outcome])
         if outline.folded(item):
             hidden_below = item
-            line.append(f" +{outline.size[item.id] - 1}", "dim")
-        yield line.append(f"  {inert(item.slip)}", "yellow") if item.slip else line
+            line.append(outline.hidden(item), "dim")
+        yield line.append(f"  {remark(item)}", "yellow") if item.slip else line

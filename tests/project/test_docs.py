@@ -17,6 +17,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)(^<!-- not run: [^\n]+ -->\n)?^```(python|sh)\n(.*?)^```")
 
 
+@pytest.fixture(autouse=True)
+def command_on_the_path(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks(page, tmp_path):
@@ -24,14 +29,9 @@ def test_code_blocks(page, tmp_path):
     blocks = [
         (language, code) for skip, language, code in BLOCK.findall(page.read_text()) if not skip
     ]
-    environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    }
     for language, shell in (("python", [sys.executable, "-c"]), ("sh", ["bash", "-ec"])):
         script = "\n".join(code for kind, code in blocks if kind == language)
-        done = subprocess.run(
-            [*shell, script], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
+        done = subprocess.run([*shell, script], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-3000:]
 
 

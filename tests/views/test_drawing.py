@@ -30,7 +30,7 @@ def test_the_tree_tells_outcomes_apart_and_folds_dead_subtrees():
     assert '<details><summary><span class="dead_end">' in page and page.count(
         "<details"
     ) == page.count("</details>")
-    assert "· 13 + 10 = 23 (23, 9, 4) +5" in screen and "23 + 4" not in screen
+    assert "· 13 + 10 = 23 (23, 9, 4) [5 below]" in screen and "23 + 4" not in screen
     assert "✗ 2. 7 + 7" in screen and "✓ 6 * 4 = 24" in screen
 
 
