@@ -1,11 +1,13 @@
 """Real models: the embedded one, and SmolLM2 for plumbing."""
 
 import asyncio
+import json
 
 import pytest
 
 import aot_chain
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, EmbeddedChatModel, InvalidProblem
+from aot_chain.testing import record
 from tests.samples import CASES
 
 GAMES = ["1 5 9 11", "2 2 3 11", "3 3 6 11", "2 3 3 9", "5 9 9 11"]  # From the validation split.
@@ -61,3 +63,13 @@ def test_a_hugging_face_model_runs_to_a_result(task):
     result = AoTOutputParser(strict=False).invoke(method.invoke(CASES[task][0]))
     assert result.text and result.usage.input_tokens > 100 and not result.usage.estimated
     assert result.queries == (2 if task == "crossword" else 1)
+
+
+def test_a_tuned_models_last_query_is_its_unchecked_run(tmp_path):
+    AoTRunnable("game24", record("embedded", tmp_path / "calls"), budget=Budget(3)).invoke(
+        "1 1 1 1"
+    )
+    first, second, last = (
+        json.loads(line)["key"] for line in (tmp_path / "calls").read_text().splitlines()
+    )
+    assert first == last != second

@@ -1,0 +1,38 @@
+"""What earlier releases stored still opens. The samples are of scripted models."""
+
+import json
+from pathlib import Path
+
+from aot_chain import AlgorithmicSearch, AoTOutputParser, AoTRunnable, Result
+from aot_chain.testing import ScriptedChatModel, replay
+from tests.samples import GAME, REST, ROWS
+
+STORED = Path(__file__).parent / "stored" / "1"
+
+
+def test_a_result():
+    stored = json.loads((STORED / "result.json").read_text())
+    assert Result.model_validate(stored).model_dump(mode="json").items() >= stored.items()
+
+
+def test_a_proposal(run):
+    proposal = json.loads((STORED / "proposal.json").read_text())
+    result = run(AlgorithmicSearch(ScriptedChatModel(REST)), proposal)
+    assert (result.answer, result.queries) == (ROWS, 2)
+
+
+def test_recorded_calls():
+    message = AoTRunnable("game24", replay(STORED / "calls.jsonl"), shots=0).invoke(GAME)
+    assert AoTOutputParser().invoke(message).queries == 2
+
+
+def test_a_task_file():
+    reply = '1. {"dish": "cod", "vegetarian": false, "minutes": 99}'
+    result = AoTOutputParser(STORED / "task.toml", "Two of us", strict=False).parse(reply)
+    assert "maximum of 45" in result.failure.message
+
+
+def test_a_run(cli, tmp_path):
+    for file in (STORED / "run").iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    assert "50.0%" in cli("report", tmp_path).stdout
