@@ -5,7 +5,7 @@ TESTS ?= -m "not slow"
 .PHONY: demo test
 
 demo: $(VENV)/.local
-	$(VENV)/bin/aot-chain solve game24 2 3 5 12 --model embedded
+	$(VENV)/bin/aot-chain solve game24 3 8 9 12 --model embedded
 
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest $(TESTS)

@@ -78,9 +78,8 @@ async def batch():
     config = {"max_concurrency": 64}
     prompts = [to_messages(GAME24.prompt(GAME24.problem(p), Style(shots=0))) for p in problems]
     started = time.monotonic()
-    replies = await ChatOpenAI(model="flaky", api_key="none").abatch(
-        prompts, config, return_exceptions=True
-    )
+    llm = ChatOpenAI(model="flaky", api_key="none")  # Kept alive to the end: see docs/models.md.
+    replies = await llm.abatch(prompts, config, return_exceptions=True)
     bare = time.monotonic() - started
     chain = AoTRunnable("game24", "openai:flaky", shots=0) | AoTOutputParser(strict=False)
     results = await chain.abatch(problems, config)
