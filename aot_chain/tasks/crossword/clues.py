@@ -1,11 +1,11 @@
-"""Building a puzzle from clues and a grid, as people type them."""
+"""Building a puzzle from clues and a grid."""
 
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from aot_chain.search.errors import InvalidProblem
-from aot_chain.search.text import clip, symbols
+from aot_chain.search.text import symbols
 from aot_chain.tasks import reading
 from aot_chain.tasks.crossword.puzzle import (
     BLANK,
@@ -26,12 +26,7 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(rf"(\d{{1,4}}){_END}")
-_HEADING = re.compile(
-    r"[#*\s]*(across|horizontal|down|vertical|grid|solution|answers?)(?: clues)?[:*\s]*", re.I
-)
-_SECTIONS = {"acr": "h", "hor": "h", "dow": "v", "ver": "v", "gri": "grid"}
 _LENGTH = re.compile(r"\s*[(\[](\d{1,2}(?:[,-] ?\d{1,2})*)(?: letters)?[)\]]$")
-_GRID_ROW = re.compile(r"(?=.*[#_.■?-])(?:[A-Z#_.■?-]+|[a-z#_■]+|\S(?: \S)+)")
 
 
 class Clue(NamedTuple):
@@ -41,7 +36,7 @@ class Clue(NamedTuple):
     where: str
 
 
-def _clue(text: str, way: str | None, where: str) -> Clue | None:
+def read_clue(text: str, way: str | None, where: str) -> Clue | None:
     """A clue with its label read off. None if neither it nor a heading gives a direction."""
     text = text.lstrip().removeprefix("- ").removeprefix("• ")
     if label := _LABEL.match(symbols(text[:20])):
@@ -51,69 +46,6 @@ def _clue(text: str, way: str | None, where: str) -> Clue | None:
     if way and (label := _NUMBER.match(symbols(text[:20]))):
         return Clue(way, int(label[1]), text[label.end() :], where)
     return Clue(way, None, text, where) if way else None
-
-
-def _sections(text: str) -> dict[str, list[tuple[int, str]]]:
-    """Numbered lines under `h`, `v`, `grid`, `solution`, and "" for those above any heading."""
-    sections: dict[str, list[tuple[int, str]]] = {key: [] for key in ("", "h", "v", "grid")}
-    name, after_heading = "", False
-    for n, line in enumerate(map(str.strip, text.split("\n")), 1):
-        heading = _HEADING.fullmatch(symbols(line))
-        rows = sections["grid"]
-        is_last = bool(rows) and rows[-1][0] == n - 1
-        if heading:
-            name = _SECTIONS.get(heading[1][:3].lower(), "solution")
-        elif not line or (after_heading and name != "grid" and re.fullmatch(r"[-=]{3,}", line)):
-            pass
-        elif name != "solution" and (
-            _GRID_ROW.fullmatch(line) or (is_last and _is_row(line, rows))
-        ):
-            rows.append((n, line))
-        else:
-            sections.setdefault(name, []).append((n, line))
-        after_heading = bool(heading)
-    return sections
-
-
-def _is_row(line: str, rows: Sequence[tuple[int, str]]) -> bool:
-    """Whether a line of letters alone could be a filled row of this grid."""
-    squares = line.replace(" ", "")
-    spelt = " " not in line or len(line.split()) == len(squares)
-    return spelt and squares.isalpha() and len(squares) == len(rows[0][1].replace(" ", ""))
-
-
-def _listed(lines: Sequence[tuple[int, str]], way: str | None) -> list[Clue]:
-    """One section's clues. In a numbered one, a line with no label continues the line above."""
-    read = [_clue(f"{line} ", way, f"line {n}") for n, line in lines]
-    numbered = [clue for clue in read if clue and clue.number is not None]
-    if way and ((len(numbered) < 2 and len(lines) > 1) or (read and read[0] not in numbered)):
-        return [Clue(way, None, line, f"line {n}") for n, line in lines]
-    clues: list[Clue] = []
-    for at, ((n, line), clue) in enumerate(zip(lines, read, strict=True)):
-        waiting = bool(clues) and not clues[-1].text.strip()  # Its number stood alone.
-        if clue and clue in numbered and not waiting:
-            clues.append(clue)
-        elif waiting or (clues and way and lines[at - 1][0] == n - 1):
-            clues[-1] = clues[-1]._replace(text=f"{clues[-1].text} {line}")
-        elif clues:
-            raise InvalidProblem(f"line {n} ({clip(line, 40)!r}) has no label such as h1 or 1A")
-    return clues
-
-
-def from_text(text: str) -> Puzzle:
-    sections = _sections(text)
-    top, rows = sections[""], sections["grid"]
-    labels = sum(bool(_clue(f"{line} ", None, "")) for _, line in top)
-    if not (sections["h"] or sections["v"] or rows) and labels < 4:
-        return from_list([line for _, line in top])
-    for n, line in (entry for name in ("", "h", "v") for entry in sections[name]):
-        if rows and n == rows[0][0] - 1 and _is_row(line, rows):
-            raise InvalidProblem(f"line {n} may be a title or a row: put 'Grid' above the rows")
-    clues = [clue for way in ("", "h", "v") for clue in _listed(sections[way], way or None)]
-    puzzle = build(clues, [line for _, line in rows] or None)
-    if solution := sections.get("solution"):
-        puzzle.solution = read_solution([line for _, line in solution], puzzle.grid)
-    return puzzle
 
 
 def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
@@ -131,7 +63,7 @@ def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
 def from_list(items: Sequence[Any]) -> Puzzle:
     """Labelled clues in any order, or ten plain ones, across first."""
     texts = [_text(item, f"clue {n}") for n, item in enumerate(items, 1)]
-    labelled = [_clue(text, None, f"clue {n}") for n, text in enumerate(texts, 1)]
+    labelled = [read_clue(text, None, f"clue {n}") for n, text in enumerate(texts, 1)]
     if texts and all(labelled):
         return build([clue for clue in labelled if clue], None)
     if len(texts) != 10:
@@ -151,7 +83,7 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
         entries = given[key]
         if isinstance(entries, dict):
             for label, text in entries.items():
-                clue = _clue(f"{label}. x", way, f"{key} {label}")
+                clue = read_clue(f"{label}. x", way, f"{key} {label}")
                 if not clue or clue.number is None:
                     raise InvalidProblem(f"{label!r} under {key} is no clue number")
                 clues.append(clue._replace(text=_text(text, clue.where)))
@@ -159,7 +91,7 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
             plain = [
                 Clue(way, None, _text(t, key), f"{key} clue {n}") for n, t in enumerate(entries, 1)
             ]
-            read = [_clue(clue.text, way, clue.where) or clue for clue in plain]
+            read = [read_clue(clue.text, way, clue.where) or clue for clue in plain]
             clues += read if all(clue.number for clue in read) else plain
         else:
             raise InvalidProblem(f"{key} must be a list of clues, or clues by number")

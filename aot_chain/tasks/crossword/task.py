@@ -11,7 +11,7 @@ from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
 from aot_chain.search.verdict import Failure
 from aot_chain.tasks.base import BaseTask, object_schema
-from aot_chain.tasks.crossword import clues, prompts, warm_start
+from aot_chain.tasks.crossword import clues, pasted, prompts, warm_start
 from aot_chain.tasks.crossword.checker import CrosswordChecker
 from aot_chain.tasks.crossword.puzzle import Puzzle, score, slots_of
 from aot_chain.tasks.crossword.thoughts import CrosswordThoughts
@@ -69,7 +69,7 @@ class Crossword(BaseTask[Puzzle]):
 
     def parse(self, raw: Any) -> Puzzle:
         if isinstance(raw, str):
-            return clues.from_text(raw)
+            return pasted.from_text(raw)
         if isinstance(raw, dict):
             return clues.from_mapping(raw)
         if isinstance(raw, list | tuple):
