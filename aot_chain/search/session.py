@@ -1,5 +1,6 @@
 """One problem's calls: the budget, the retries and the sum of what was spent."""
 
+import math
 import random
 import threading
 import time
@@ -71,12 +72,15 @@ class Session:
     def out_of_time(self) -> Failure:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")
 
-    def begin(self, prompt: Prompt, temperature: float | None, by_line: bool) -> Call | Failure:
+    def begin(
+        self, prompt: Prompt, temperature: float | None, by_line: bool, share: float = 1
+    ) -> Call | Failure:
+        """`share` is the part of the remaining tokens that the reply may take."""
         with self._lock:
             if failure := self.exhausted():
                 return failure
             self.queries_left -= 1
-            limit = min(self.tokens_left, _MAX_REPLY_TOKENS)
+            limit = min(math.ceil(share * self.tokens_left), _MAX_REPLY_TOKENS)
         return Call(Request(prompt, limit, temperature, self.rejected), by_line, self._spend)
 
     def _spend(self, tokens: int) -> bool:
@@ -120,10 +124,12 @@ class Session:
             return Failure("server_error", str(call.fault.error))
         return self.out_of_time() if call.ending == "timeout" else CUT_SHORT.get(call.ending or "")
 
-    def ask(self, prompt: Prompt, temperature: float | None = None) -> Program[Reply]:
+    def ask(
+        self, prompt: Prompt, temperature: float | None = None, share: float = 1
+    ) -> Program[Reply]:
         """One whole reply, without its thinking."""
         attempt = 0
-        while isinstance(call := self.begin(prompt, temperature, by_line=False), Call):
+        while isinstance(call := self.begin(prompt, temperature, False, share), Call):
             yield Read(call)
             yield from self.close(call)
             if not call.fault:

@@ -58,7 +58,7 @@ def test_a_hugging_face_model_runs_to_a_result(task):
         llm,
         checked=False,
         shots=1,
-        budget=Budget(output_tokens=250 if task == "crossword" else 40),
+        budget=Budget(output_tokens=40),
     )
     result = AoTOutputParser(strict=False).invoke(method.invoke(CASES[task][0]))
     assert result.text and result.usage.input_tokens > 100 and not result.usage.estimated

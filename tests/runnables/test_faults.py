@@ -8,7 +8,7 @@ from langchain_core import exceptions as lc
 from langchain_core.callbacks import BaseCallbackHandler
 
 from aot_chain import AoTRunnable, Budget, CoTRunnable, ToTRunnable
-from tests.samples import ANSWER, DEAD, GAME, WIN
+from tests.samples import ANSWER, CLUES, DEAD, GAME, GRID, WIN
 from tests.server import Reply, error, pieces
 
 
@@ -158,3 +158,9 @@ def test_tracers_see_an_early_stop_as_a_cancellation(server, run):
 def test_a_budget_is_positive_and_finite(limit):
     with pytest.raises(ValueError, match=next(iter(limit))):
         Budget(**limit)
+
+
+def test_endless_proposals_leave_tokens_for_the_search(server, run):
+    server.script(Reply(then="endless"), GRID)
+    result = run(AoTRunnable("crossword", "openai:m", budget=Budget(output_tokens=300)), CLUES)
+    assert (result.status, result.queries) == ("unverified", 2)

@@ -85,8 +85,8 @@ class Crossword(BaseTask[Puzzle]):
         grid = texts | {"description": "Rows of _ (blank), # (block) and given letters."}
         return object_schema(["grid"], across=texts, down=texts, grid=grid)
 
-    def propose(self, session: Session, puzzle: Puzzle) -> Program[Proposal]:
-        reply = yield from session.ask(prompts.propose(puzzle))
+    def propose(self, session: Session, puzzle: Puzzle, share: float = 1) -> Program[Proposal]:
+        reply = yield from session.ask(prompts.propose(puzzle), share=share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
         words = warm_start.choose(puzzle, candidates)
         return Proposal(puzzle=puzzle, candidates=candidates, words=words, failure=reply.failure)
@@ -94,7 +94,8 @@ class Crossword(BaseTask[Puzzle]):
     def prepare(self, session: Session, problem: Puzzle) -> Program[tuple[Puzzle, Failure | None]]:
         if problem.words is not None:
             return problem, None
-        proposal = yield from self.propose(session, problem)
+        # A model that never stops proposing must leave tokens for the search.
+        proposal = yield from self.propose(session, problem, share=0.5)
         return problem.model_copy(update={"words": proposal.words}), proposal.failure
 
     def prompt(self, problem: Puzzle, style: Style) -> Prompt:
