@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Generator
 from functools import lru_cache
-from inspect import signature
 from typing import Any
 
 from aot_chain.models.local import LocalChatModel, Turns
@@ -61,16 +60,11 @@ class HuggingFaceChatModel(LocalChatModel):
         ends = model.generation_config.eos_token_id
         ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         decoder, cache, ids = DecodeStream(skip_special_tokens=True), None, prompt
-        # transformers is renaming this argument, one architecture at a time.
-        name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
         for _ in range(limit):
             with torch.inference_mode():
                 inputs = torch.tensor([ids], device=model.device)
-                output = model(inputs, **{name: cache}, use_cache=True, logits_to_keep=1)
-                logits, cache = (
-                    output.logits[0, -1].float(),
-                    output.get(name, output.get("past_key_values")),
-                )
+                output = model(inputs, cache=cache, use_cache=True, logits_to_keep=1)
+                logits, cache = output.logits[0, -1].float(), output.cache
                 best = (
                     (logits / temperature).softmax(-1).multinomial(1)
                     if temperature

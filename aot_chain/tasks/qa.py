@@ -28,6 +28,7 @@ class QAChecker(Checker):
         super().__init__(question, strict)
         self._answers = AnswerLines()
         self._answer: str | None = None
+        self._only_line: str | None = None
         self._strategies: dict[int, int] = {}
         self._chosen = ROOT
         self._lines_read = 0
@@ -47,6 +48,9 @@ class QAChecker(Checker):
             self._strategies[int(strategy[1])] = self.tree.add(ROOT, clip(text, 120))
         self._chosen = self._strategies.get(choice_in(text) or 0, self._chosen)
         self._answer = self._answers(line) or self._answer
+        if text:  # A reply of one short line is an answer, with or without its label.
+            alone = self._lines_read == 1 and len(text) <= 100 and not strategy
+            self._only_line = text.removesuffix(".") if alone and not self.strict else None
         return keep(line)
 
     def end(self) -> Program[Ruling]:
@@ -54,11 +58,8 @@ class QAChecker(Checker):
         return at_once(finish() if self._answer else missing)
 
     def verdict(self) -> Verdict:
-        return (
-            Verdict("unverified", self._answer)
-            if self._answer
-            else Verdict("failed", None, NO_ANSWER)
-        )
+        answer = self._answer or self._only_line
+        return Verdict("unverified", answer) if answer else Verdict("failed", None, NO_ANSWER)
 
 
 class QA(BaseTask[str]):

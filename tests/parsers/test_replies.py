@@ -208,6 +208,7 @@ def test_passages(reply, status):
     "reply",
     [
         "A: 18",
+        "18.",
         "So.\n#### 18",
         "It is $\\boxed{18}$.",
         "**Answer:** 18.",
