@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aot_chain.models.journal import Journal, append_line, read_lines
+from aot_chain.models.journal import Journal, append_line, read_lines, read_record
 
 VERSION = 1
 
@@ -31,14 +31,8 @@ class Log:
         path = self.folder / f"{name}.json"
         if not path.exists():
             return None
-        try:
-            data: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-            too_new = data["version"] > VERSION
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{path} is damaged, or is not of an aot-chain run") from None
-        if too_new:
-            raise ValueError(f"{path} was written by a later release: upgrade aot-chain")
-        return data
+        damaged = f"{path} is damaged, or is not of an aot-chain run"
+        return read_record(path.read_bytes(), VERSION, path, damaged)
 
     def write(self, name: str, data: dict[str, Any]) -> None:
         partial = self.folder / f"{name}.part"

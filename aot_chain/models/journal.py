@@ -16,6 +16,18 @@ from aot_chain.search.session import Traits
 VERSION = 1
 
 
+def read_record(data: bytes, version: int, path: Path, damaged: str) -> dict[str, Any]:
+    """One JSON object of this version or an earlier one. `damaged` is the error if it is none."""
+    try:
+        record: dict[str, Any] = json.loads(data)
+        too_new = record["version"] > version
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(damaged) from None
+    if too_new:
+        raise ValueError(f"{path} was written by a later release: upgrade aot-chain")
+    return record
+
+
 def read_lines(path: Path, version: int) -> Iterator[dict[str, Any]]:
     """The records of a JSONL file. A last line with no newline was torn, and is passed over."""
     if not path.exists():
@@ -24,14 +36,8 @@ def read_lines(path: Path, version: int) -> Iterator[dict[str, Any]]:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n") or not line.strip():
                 continue
-            try:
-                record = json.loads(line)
-                too_new = record["version"] > version
-            except (ValueError, KeyError, TypeError):
-                raise ValueError(f"{path}, line {number} is damaged: mend or delete it") from None
-            if too_new:
-                raise ValueError(f"{path} was written by a later release: upgrade aot-chain")
-            yield record
+            damaged = f"{path}, line {number} is damaged: mend or delete it"
+            yield read_record(line, version, path, damaged)
 
 
 def append_line(path: Path, record: dict[str, Any]) -> None:

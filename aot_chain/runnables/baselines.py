@@ -187,7 +187,7 @@ class ToTRunnable(Baseline):
 
     @property
     def limits(self) -> Budget:
-        calls = max(10 * self.typical_queries(), 100)
+        calls = 10 * self.typical_queries()
         return self.budget.over(Budget(calls, 250 * calls, 3600))
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:

@@ -9,7 +9,7 @@ from aot_chain.runnables.job import Job
 from aot_chain.search.budget import Budget
 from aot_chain.search.effects import Program
 from aot_chain.tasks.crossword.puzzle import Puzzle
-from aot_chain.tasks.crossword.task import TASK, Proposal
+from aot_chain.tasks.crossword.task import TASK, Proposal, proposal_in
 from aot_chain.tasks.result import Result
 
 
@@ -36,14 +36,9 @@ class AlgorithmicSearch(AoTRunnable):
         super().__init__(settings.pop("task", TASK.name), llm, checked, budget, **settings)
 
     def _read(self, given: Any) -> tuple[Puzzle, Proposal | None]:
-        given = (
-            Proposal.model_validate(given)
-            if isinstance(given, dict) and "candidates" in given
-            else given
-        )
-        puzzle = super()._read(given)
-        started = puzzle.model_copy(update={"words": puzzle.words or {}})
-        return started, given if isinstance(given, Proposal) else None
+        proposal = proposal_in(given)
+        puzzle = super()._read(proposal or given)
+        return puzzle.model_copy(update={"words": puzzle.words or {}}), proposal
 
     def _program(self, job: Job, problem: tuple[Puzzle, Proposal | None]) -> Program[Result]:
         puzzle, proposal = problem

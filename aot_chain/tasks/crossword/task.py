@@ -31,6 +31,13 @@ class Proposal(BaseModel):
     usage: Usage = Field(default_factory=Usage)
 
 
+def proposal_in(raw: Any) -> Proposal | None:
+    """The input as a Proposal, if it is one or is one's JSON."""
+    if isinstance(raw, dict) and "candidates" in raw:
+        return Proposal.model_validate(raw)
+    return raw if isinstance(raw, Proposal) else None
+
+
 class CrosswordResult(Result):
     answer: list[str] | None = None
     words: dict[str, str] = Field(default_factory=dict)
@@ -54,10 +61,8 @@ class Crossword(BaseTask[Puzzle]):
     columns = {name: (name,) for name in ("across", "down", "grid")}
 
     def problem(self, raw: Any) -> Puzzle:
-        if isinstance(raw, dict) and "candidates" in raw:
-            raw = Proposal.model_validate(raw)
-        if isinstance(raw, Proposal):
-            return clues.with_words(raw.puzzle, raw.words)
+        if proposal := proposal_in(raw):
+            return clues.with_words(proposal.puzzle, proposal.words)
         return raw if isinstance(raw, Puzzle) else super().problem(raw)
 
     def load(self, path: Path) -> Puzzle:
