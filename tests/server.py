@@ -66,6 +66,11 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        """Any path is a JSON Schema, for a test that none is fetched."""
+        self.server.requests.append({"GET": self.path})
+        self.whole(Reply(), {"type": "string"})
+
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))

@@ -212,7 +212,7 @@ def test_bad_data_names_the_line_before_any_call(server, tmp_path, name, text, c
     [
         ("game24", None, 100, "7.3%"),
         ("crossword", None, 20, "14%"),
-        ("creative_writing", None, 100, ""),
+        ("creative_writing", None, 100, "endings right"),
         ("qa", None, 100, "51%"),
         ("qa", "strategyqa", 100, "73%"),
         ("coin_change", None, 100, "72%"),

@@ -234,3 +234,36 @@ def test_true_crossword_lines_in_other_words_are_kept(server, run):
     server.script("\n".join([*lines, REST]))
     result = run(AlgorithmicSearch("openai:m"), WARM)
     assert (result.answer, result.repairs) == (ROWS, [])
+
+
+@pytest.mark.parametrize(("repeats", "queries"), [(8, 1), (9, 2)])
+def test_a_reply_that_only_repeats_itself_is_broken_off(server, run, repeats, queries):
+    server.script(DEAD + DEAD.splitlines(True)[1] * repeats + WIN, WIN)
+    result = run(game(), GAME)
+    assert (result.status, result.queries) == ("solved", queries)
+
+
+def test_the_echo_of_a_corrected_line_is_an_echo(server, run):
+    slipped = DEAD.replace("128", "127")
+    server.script(slipped, slipped + WIN)
+    result = run(game(), GAME)
+    assert result.text.startswith(DEAD + WIN) and len(result.repairs) == 1
+
+
+def test_a_note_that_the_model_imitates_is_not_kept(server, run):
+    server.script(DEAD + "[Checker] All is well so far.\n" + WIN)
+    assert run(game(), GAME).text.startswith(DEAD + WIN)
+
+
+def test_a_resumed_search_goes_on_in_the_branch_that_it_was_in(server, run):
+    repeat = DEAD.splitlines(True)[0].replace("1.", "3.")
+    server.script(Reply(DEAD + FIRST + repeat, then="stall"), FIND)
+    result = run(game(), GAME)
+    assert (result.status, result.queries) == ("solved", 2)
+
+
+def test_half_a_repair_is_forgotten_when_its_reply_breaks(server, run):
+    wrong = ESSAY.replace("She waited. Nobody came.", "She left.")
+    server.script(wrong, Reply("She rose.\n", then="drop"), "She sat. Nobody came.")
+    result = run(PlanSelectWrite("openai:m"), SENTENCES)
+    assert result.answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."

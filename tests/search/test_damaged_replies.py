@@ -135,12 +135,16 @@ def test_other_tasks(task):
     rng = Random(task)
     problem, reply, _ = (SENTENCES, ESSAY, "") if task == "creative_writing" else CASES[task]
     results = [damaged_result(task, problem, reply, rng) for _ in range(100)]
-    assert {result.answer for result in results if result.status == "solved"} <= {1}
+    answered = [result for result in results if result.status != "failed"]
+    assert 5 < len(answered) < 100
+    proved = {1} if task in ("coin_change", "edit_distance") else set()
+    assert {result.answer for result in answered if result.status == "solved"} == proved
 
 
 def test_plans():
     rng, task = Random(0), dinners()
     reply = menu("soup", "soup") + menu("liver", start=2) + menu("pie", "rice", start=2)
-    for _ in range(200):
-        if (result := damaged_result(task, FAMILY, reply, rng)).status == "solved":
-            assert len({step["dish"] for step in result.answer} - {"liver"}) == 3
+    results = [damaged_result(task, FAMILY, reply, rng) for _ in range(200)]
+    plans = [result.answer for result in results if result.status == "solved"]
+    assert 20 < len(plans) < 200
+    assert all(len({step["dish"] for step in plan} - {"liver"}) == 3 for plan in plans)

@@ -265,6 +265,7 @@ def test_a_bad_task_file_names_the_field(tmp_path, text, cause):
 def test_a_remote_reference_is_not_fetched(server):
     with pytest.raises(ValueError, match="none is fetched"):
         Task("Pick.", step={"properties": {"a": {"$ref": f"{server.url}/schema.json"}}})
+    assert not server.requests
 
 
 @pytest.mark.parametrize("search", ["dfs", "bfs", "random"])
