@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from aot_chain.calls.budget import Budget as Budget
+    from aot_chain.errors import InvalidProblem as InvalidProblem
     from aot_chain.evaluation.runner import compare as compare
     from aot_chain.models.embedded import EmbeddedChatModel as EmbeddedChatModel
     from aot_chain.parsers.output import AoTOutputParser as AoTOutputParser
@@ -11,6 +13,10 @@ if TYPE_CHECKING:
     from aot_chain.parsers.output import Game24Parser as Game24Parser
     from aot_chain.parsers.output import Unsolved as Unsolved
     from aot_chain.parsers.output import WritingParser as WritingParser
+    from aot_chain.plans.search_task import SearchTask as SearchTask
+    from aot_chain.plans.task import Example as Example
+    from aot_chain.plans.task import Task as Task
+    from aot_chain.result import Result as Result
     from aot_chain.runnables.aot import AoTRunnable as AoTRunnable
     from aot_chain.runnables.baselines import BestOfNRunnable as BestOfNRunnable
     from aot_chain.runnables.baselines import CoTRunnable as CoTRunnable
@@ -22,13 +28,7 @@ if TYPE_CHECKING:
     from aot_chain.runnables.stages import AlgorithmicSearch as AlgorithmicSearch
     from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
     from aot_chain.runnables.stages import ProposeWords as ProposeWords
-    from aot_chain.search.budget import Budget as Budget
-    from aot_chain.search.errors import InvalidProblem as InvalidProblem
-    from aot_chain.search.tree import SearchEvent as SearchEvent
-    from aot_chain.tasks.own.search_task import SearchTask as SearchTask
-    from aot_chain.tasks.own.task import Example as Example
-    from aot_chain.tasks.own.task import Task as Task
-    from aot_chain.tasks.result import Result as Result
+    from aot_chain.tree import SearchEvent as SearchEvent
 
 _HOMES = {
     "evaluation.runner": "compare",
@@ -40,12 +40,12 @@ _HOMES = {
     ),
     "runnables.judge": "CoherenceJudge",
     "runnables.stages": "AlgorithmicSearch PlanSelectWrite ProposeWords",
-    "search.budget": "Budget",
-    "search.errors": "InvalidProblem",
-    "search.tree": "SearchEvent",
-    "tasks.own.search_task": "SearchTask",
-    "tasks.own.task": "Example Task",
-    "tasks.result": "Result",
+    "calls.budget": "Budget",
+    "errors": "InvalidProblem",
+    "tree": "SearchEvent",
+    "plans.search_task": "SearchTask",
+    "plans.task": "Example Task",
+    "result": "Result",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 

@@ -9,8 +9,8 @@ import sys
 from langchain_openai import ChatOpenAI
 
 from aot_chain import AoTOutputParser, Budget
+from aot_chain.lookup import get_task
 from aot_chain.runnables import catalog
-from aot_chain.tasks import get_task
 from tests.samples import CASES, FAMILY, dinners
 
 llm = ChatOpenAI(

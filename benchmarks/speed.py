@@ -18,10 +18,10 @@ from statistics import median
 from langchain_openai import ChatOpenAI
 
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords
+from aot_chain.builtin.crossword.puzzle import slots_of
+from aot_chain.calls.prompt import Style
+from aot_chain.lookup import get_task
 from aot_chain.models.model import to_messages
-from aot_chain.search.prompt import Style
-from aot_chain.tasks import get_task
-from aot_chain.tasks.crossword.puzzle import slots_of
 from aot_chain.testing import ScriptedChatModel
 from tests.server import Reply, Server, error, text_of
 

@@ -6,7 +6,7 @@ import typer
 
 from aot_chain.cli import benchmarking, solving, training
 from aot_chain.cli.common import BAD_INPUT, MODEL_FAILED
-from aot_chain.search.errors import MissingExtra
+from aot_chain.errors import MissingExtra
 
 app = typer.Typer(
     help="Algorithm of Thoughts: a language model searches, and every line is checked.",

@@ -98,7 +98,7 @@ def _print(shown: "RenderableType") -> None:
 
 
 def _publish(found: "Report", folder: Path) -> None:
-    from aot_chain.search.errors import MissingExtra
+    from aot_chain.errors import MissingExtra
 
     _print(found)
     forms = {"md": found.to_markdown(), "csv": found.to_csv(), "html": found.to_html()}

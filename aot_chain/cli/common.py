@@ -35,7 +35,7 @@ Seconds = Annotated[float | None, Option(help="Budget: seconds for one problem."
 
 def find_task(name: str) -> "BaseTask[Any]":
     """As `get_task`, or a Task that a Python file defines."""
-    from aot_chain.tasks import get_task
+    from aot_chain.lookup import get_task
     from aot_chain.tasks.base import BaseTask
 
     file, _, attribute = (name if ".py:" in name else f"{name}:task").rpartition(":")

@@ -11,9 +11,9 @@ from aot_chain.cli import common
 from aot_chain.cli.common import ModelName, OutputTokens, Queries, Seconds, TaskName
 
 if TYPE_CHECKING:
+    from aot_chain.result import Result
     from aot_chain.runnables.method import Method
     from aot_chain.tasks.base import BaseTask
-    from aot_chain.tasks.result import Result
 
 Words = Annotated[
     list[str] | None, Argument(metavar="[INPUT]...", help="The problem. Without it, stdin is read.")
@@ -29,7 +29,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _problem(task: "BaseTask[Any]", words: list[str] | None, file: Path | None) -> Any:
-    from aot_chain.search.errors import InvalidProblem
+    from aot_chain.errors import InvalidProblem
     from aot_chain.tasks import reading
 
     if words and file:
@@ -127,8 +127,8 @@ def prompt(
     as_json: AsJson = False,
 ) -> None:
     """Print the messages that would be sent, without a call. With --json, one line a stage."""
+    from aot_chain.calls.session import Traits
     from aot_chain.runnables.catalog import opening_prompts
-    from aot_chain.search.session import Traits
     from aot_chain.tuning.lessons import chat_row
     from aot_chain.views.parts import inert
 

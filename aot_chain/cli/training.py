@@ -59,7 +59,7 @@ def train(
     from rich.console import Console
     from rich.progress import Progress as Bar
 
-    from aot_chain.search.errors import MissingExtra
+    from aot_chain.errors import MissingExtra
     from aot_chain.tuning import lessons
 
     if width % 8:

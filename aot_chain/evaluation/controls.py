@@ -5,8 +5,8 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
+from aot_chain.calls.waiting import complete
 from aot_chain.tasks.base import BaseTask
-from aot_chain.tasks.waiting import complete
 
 MAX_PROBLEMS = 100
 MAX_NODES = 2000

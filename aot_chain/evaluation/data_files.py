@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aot_chain.search.errors import InvalidProblem
+from aot_chain.errors import InvalidProblem
 from aot_chain.tasks import reading
 from aot_chain.tasks.base import BaseTask
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
+from aot_chain.builtin.writing import sentences
+from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import data_files
 from aot_chain.evaluation.data_files import Item
-from aot_chain.search.errors import InvalidProblem
 from aot_chain.tasks.base import BaseTask
-from aot_chain.tasks.writing import sentences
 
 _HOST = "https://raw.githubusercontent.com"
 _TOT = "princeton-nlp/tree-of-thought-llm/ab400345c5ea39d28ea6d7d3be0e417b11113c87/src/tot/data"

@@ -9,19 +9,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.call import Tokens
+from aot_chain.calls.session import Traits
+from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import datasets
 from aot_chain.evaluation.log import Key
 from aot_chain.evaluation.tables import Table
+from aot_chain.lookup import get_task
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.runnables import catalog
 from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.judge import CoherenceJudge
-from aot_chain.search.budget import Budget
-from aot_chain.search.call import Tokens
-from aot_chain.search.errors import InvalidProblem
-from aot_chain.search.session import Traits
-from aot_chain.search.text import estimate_tokens
-from aot_chain.tasks import get_task
+from aot_chain.text import estimate_tokens
 
 _UNKNOWN_REPLY = 500
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from aot_chain.calls.waiting import complete
 from aot_chain.evaluation.log import Key, Log
-from aot_chain.tasks import BUILT_IN, get_task
-from aot_chain.tasks.result import Result
-from aot_chain.tasks.waiting import complete
+from aot_chain.lookup import get_task
+from aot_chain.result import Result
+from aot_chain.tasks import BUILT_IN
 
 _Z = 1.96
 

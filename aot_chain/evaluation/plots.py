@@ -4,8 +4,8 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from aot_chain.errors import MissingExtra
 from aot_chain.evaluation.metrics import Interval, MethodFigures
-from aot_chain.search.errors import MissingExtra
 
 try:
     from matplotlib.axes import Axes

@@ -8,11 +8,11 @@ from statistics import fmean
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from aot_chain.errors import MissingExtra
 from aot_chain.evaluation import controls, paper
 from aot_chain.evaluation.log import Log
 from aot_chain.evaluation.metrics import Interval, MethodFigures, interval, read_figures
 from aot_chain.evaluation.tables import Table, markdown_text
-from aot_chain.search.errors import MissingExtra
 from aot_chain.views import html
 from aot_chain.views.parts import inert
 

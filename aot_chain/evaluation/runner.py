@@ -11,6 +11,8 @@ from langchain_core import exceptions as lc
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.call import Tokens
 from aot_chain.evaluation import controls
 from aot_chain.evaluation.experiment import Experiment
 from aot_chain.evaluation.log import Key, Log
@@ -18,10 +20,8 @@ from aot_chain.evaluation.report import Report
 from aot_chain.models.journal import Journaled
 from aot_chain.models.resolve import resolve
 from aot_chain.parsers.output import AoTOutputParser
+from aot_chain.result import Failure
 from aot_chain.runnables.inputs import Parsed
-from aot_chain.search.budget import Budget
-from aot_chain.search.call import Tokens
-from aot_chain.search.verdict import Failure
 
 _ENDS_THE_RUN = (
     lc.ModelAuthenticationError,

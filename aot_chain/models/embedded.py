@@ -9,9 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from aot_chain.errors import InvalidProblem, MissingExtra
 from aot_chain.models import tuned
 from aot_chain.models.local import LocalChatModel, Turns
-from aot_chain.search.errors import InvalidProblem, MissingExtra
 
 WEIGHTS = str(Path(__file__).parent / "weights")
 CONTEXT = 4096

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from langchain_core import exceptions as lc
 
-from aot_chain.search.call import Fault
-from aot_chain.search.text import clip
+from aot_chain.calls.call import Fault
+from aot_chain.text import clip
 
 _TRANSPORT = {"TransportError", "ConnectionError", "TimeoutError", "APIConnectionError"}
 _FEATURES = {

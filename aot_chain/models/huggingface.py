@@ -5,8 +5,8 @@ from collections.abc import Generator
 from functools import lru_cache
 from typing import Any
 
+from aot_chain.errors import MissingExtra
 from aot_chain.models.local import LocalChatModel, Turns
-from aot_chain.search.errors import MissingExtra
 
 try:
     import torch

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aot_chain.search.call import Call, Request, Tokens
-from aot_chain.search.session import Traits
+from aot_chain.calls.call import Call, Request, Tokens
+from aot_chain.calls.session import Traits
 
 VERSION = 1
 

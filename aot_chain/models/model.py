@@ -7,11 +7,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import SecretStr
 
+from aot_chain.calls.call import Fault, Request, Tokens
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Traits
 from aot_chain.models import faults, prices
 from aot_chain.models.journal import Journal
-from aot_chain.search.call import Fault, Request, Tokens
-from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Traits
 
 _MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 _PROVIDERS = {

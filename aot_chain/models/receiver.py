@@ -5,8 +5,8 @@ from typing import Any
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, BaseMessageChunk
 
+from aot_chain.calls.call import Call, Ending, Fault, Tokens
 from aot_chain.models.model import Model
-from aot_chain.search.call import Call, Ending, Fault, Tokens
 
 _REASON_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason", "status")
 _ENDINGS: dict[str, Ending] = {

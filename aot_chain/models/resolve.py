@@ -9,10 +9,10 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableLambda
 
+from aot_chain.calls.session import Traits
+from aot_chain.errors import MissingExtra
 from aot_chain.models.journal import Journaled
 from aot_chain.models.model import Model
-from aot_chain.search.errors import MissingExtra
-from aot_chain.search.session import Traits
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
 EMBEDDED_TASK = "game24"

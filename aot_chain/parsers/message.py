@@ -4,7 +4,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from aot_chain.tasks.result import Result
+from aot_chain.result import Result
 
 KEY = "aot_chain"
 

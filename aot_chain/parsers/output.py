@@ -8,16 +8,16 @@ from langchain_core.output_parsers import BaseOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
 from pydantic import ConfigDict
 
+from aot_chain.builtin.crossword.task import CrosswordResult
+from aot_chain.builtin.game24.task import Game24Result
+from aot_chain.builtin.writing.task import WritingResult
+from aot_chain.calls.session import CUT_SHORT
+from aot_chain.calls.waiting import complete
+from aot_chain.lookup import get_task
 from aot_chain.models.receiver import ending_of
 from aot_chain.parsers.message import stored_result
-from aot_chain.search.session import CUT_SHORT
-from aot_chain.search.verdict import Failure
-from aot_chain.tasks import BUILT_IN, get_task
-from aot_chain.tasks.crossword.task import CrosswordResult
-from aot_chain.tasks.game24.task import Game24Result
-from aot_chain.tasks.result import Result, Usage
-from aot_chain.tasks.waiting import complete
-from aot_chain.tasks.writing.task import WritingResult
+from aot_chain.result import Failure, Result, Usage
+from aot_chain.tasks import BUILT_IN
 
 R = TypeVar("R", bound=Result)
 

@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.effects import Program
+from aot_chain.calls.prompt import Length, Search, Style
+from aot_chain.calls.session import Session
+from aot_chain.result import Result
 from aot_chain.runnables.method import Method
-from aot_chain.search.budget import Budget
-from aot_chain.search.effects import Program
 from aot_chain.search.engine import CheckedSearch, emit, unchecked_search
-from aot_chain.search.prompt import Length, Search, Style
-from aot_chain.search.session import Session
-from aot_chain.tasks.result import Result
 
 
 class AoTRunnable(Method):

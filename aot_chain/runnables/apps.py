@@ -7,8 +7,8 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
+from aot_chain.errors import InvalidProblem
 from aot_chain.parsers.message import stored_result
-from aot_chain.search.errors import InvalidProblem
 
 if TYPE_CHECKING:
     from aot_chain.runnables.method import Method

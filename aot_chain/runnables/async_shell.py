@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from aot_chain.calls import effects
+from aot_chain.calls.call import Call
+from aot_chain.calls.effects import Emit, OutOfTime, Program
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
-from aot_chain.search import effects
-from aot_chain.search.call import Call
-from aot_chain.search.effects import Emit, OutOfTime, Program
 
 _MAX_UNHEEDED = 50
 

@@ -9,13 +9,13 @@ from langchain_core.callbacks.manager import adispatch_custom_event, dispatch_cu
 from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from pydantic import ConfigDict
 
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.effects import Program
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, validate
 from aot_chain.runnables.async_shell import AsyncShell
 from aot_chain.runnables.job import EVENT_NAME, Job
 from aot_chain.runnables.sync_shell import SyncShell
-from aot_chain.search.budget import Budget
-from aot_chain.search.effects import Program
 
 Output = TypeVar("Output")
 

@@ -6,18 +6,17 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import Field
 
 from aot_chain import templates
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.effects import Emit, Program
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Reply, Session
+from aot_chain.result import Repair, Result
 from aot_chain.runnables.method import Method
-from aot_chain.search.budget import Budget
 from aot_chain.search.checker import Checker
-from aot_chain.search.effects import Emit, Program
 from aot_chain.search.engine import emit
-from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Reply, Session
-from aot_chain.search.text import clip
 from aot_chain.search.thoughts import Run
-from aot_chain.search.tree import Tree
-from aot_chain.search.verdict import Repair
-from aot_chain.tasks.result import Result
+from aot_chain.text import clip
+from aot_chain.tree import Tree
 
 SAMPLING = 0.7
 _RETRIES = 3

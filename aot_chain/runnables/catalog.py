@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from aot_chain.calls.effects import Program, Read, Together
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Session, Traits
 from aot_chain.runnables import baselines
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.method import Method
-from aot_chain.search.effects import Program, Read, Together
-from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Session, Traits
 
 METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "io": (baselines.IORunnable, {}),

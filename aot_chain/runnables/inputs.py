@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
-from aot_chain.search.errors import InvalidProblem
+from aot_chain.errors import InvalidProblem
 from aot_chain.tasks.base import BaseTask
 
 _ROLES = ("human", "user", "system", "ai", "assistant")

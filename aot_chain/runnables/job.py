@@ -7,12 +7,12 @@ from typing import Any
 from langchain_core.exceptions import ExpectedCancellation
 from langchain_core.runnables import RunnableConfig
 
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.call import Call
+from aot_chain.calls.effects import Program
+from aot_chain.calls.session import Session
 from aot_chain.models.model import Model, Prepared
-from aot_chain.search.budget import Budget
-from aot_chain.search.call import Call
-from aot_chain.search.effects import Program
-from aot_chain.search.session import Session
-from aot_chain.tasks.result import Usage
+from aot_chain.result import Usage
 
 EVENT_NAME = "aot_chain.search"
 _CONCURRENCY = 8

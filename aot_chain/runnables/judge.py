@@ -8,15 +8,14 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 from aot_chain import templates
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.effects import Program
+from aot_chain.calls.prompt import Prompt
+from aot_chain.errors import InvalidProblem
 from aot_chain.parsers.message import stored_result
+from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.base import Driven
 from aot_chain.runnables.job import Job
-from aot_chain.search.budget import Budget
-from aot_chain.search.effects import Program
-from aot_chain.search.errors import InvalidProblem
-from aot_chain.search.prompt import Prompt
-from aot_chain.search.verdict import Failure
-from aot_chain.tasks.result import Result, Usage
 
 _RATINGS = 5
 _RATING = re.compile(

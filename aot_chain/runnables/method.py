@@ -7,17 +7,18 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable
 from pydantic import Field
 
+from aot_chain.calls.effects import Emit, OutOfTime, Program
+from aot_chain.calls.prompt import Style
+from aot_chain.calls.session import Session
+from aot_chain.lookup import get_task
 from aot_chain.parsers.message import message_fields
+from aot_chain.result import Result
 from aot_chain.runnables.base import Driven
 from aot_chain.runnables.inputs import read_problem
 from aot_chain.runnables.job import Job
-from aot_chain.search.effects import Emit, OutOfTime, Program
-from aot_chain.search.prompt import Style
-from aot_chain.search.session import Session
-from aot_chain.search.tree import SearchEvent
-from aot_chain.tasks import BUILT_IN, get_task
+from aot_chain.tasks import BUILT_IN
 from aot_chain.tasks.base import BaseTask
-from aot_chain.tasks.result import Result
+from aot_chain.tree import SearchEvent
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from aot_chain.builtin.crossword.puzzle import Puzzle
+from aot_chain.builtin.crossword.task import TASK, Proposal, proposal_in
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.effects import Program
+from aot_chain.result import Result
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.base import Driven
 from aot_chain.runnables.inputs import read_problem
 from aot_chain.runnables.job import Job
-from aot_chain.search.budget import Budget
-from aot_chain.search.effects import Program
-from aot_chain.tasks.crossword.puzzle import Puzzle
-from aot_chain.tasks.crossword.task import TASK, Proposal, proposal_in
-from aot_chain.tasks.result import Result
 
 
 class ProposeWords(Driven[Proposal]):

@@ -8,12 +8,12 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from aot_chain.calls import effects
+from aot_chain.calls.call import Call
+from aot_chain.calls.effects import Emit, OutOfTime, Program
+from aot_chain.calls.waiting import wait
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
-from aot_chain.search import effects
-from aot_chain.search.call import Call
-from aot_chain.search.effects import Emit, OutOfTime, Program
-from aot_chain.tasks.waiting import wait
 
 
 class _Pump:

@@ -1,1 +1,1 @@
-"""Trees, tracers and the checking of lines: plain Python, no LangChain, no I/O."""
+"""The checked loop, its transcript and its ways to resume; Tree of Thoughts."""

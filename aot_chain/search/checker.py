@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from aot_chain.search.effects import Program, at_once
-from aot_chain.search.text import clip
-from aot_chain.search.tree import Tree
-from aot_chain.search.verdict import Repair, Verdict
+from aot_chain.calls.effects import Program, at_once
+from aot_chain.result import Repair
+from aot_chain.search.verdict import Verdict
+from aot_chain.text import clip
+from aot_chain.tree import Tree
 
 RESTART = "Starting over."
 """The kept line that marks a fresh start."""

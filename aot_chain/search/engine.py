@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aot_chain.search.call import Call
+from aot_chain.calls.call import Call
+from aot_chain.calls.effects import Emit, OutOfTime, Program, Read
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Session
+from aot_chain.result import Failure
 from aot_chain.search.checker import RESTART, Checker, Ruling
 from aot_chain.search.echo import EchoFilter
-from aot_chain.search.effects import Emit, OutOfTime, Program, Read
-from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Session
-from aot_chain.search.verdict import Failure
 
 _NOTE = "[Checker] "
 _CONTINUE = "Continue from the end of the search so far, in the same notation. Do not repeat it."

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from aot_chain.search.effects import Program
-from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Reply, Session
-from aot_chain.search.tree import ROOT, Tree
-from aot_chain.search.verdict import Failure
+from aot_chain.calls.effects import Program
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Reply, Session
+from aot_chain.result import Failure
+from aot_chain.tree import ROOT, Tree
 
 S = TypeVar("S")
 

@@ -1,37 +1,9 @@
 """What a reply comes to."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-Status = Literal["solved", "unverified", "partial", "failed"]
-FailureCode = Literal[
-    "no_answer",
-    "wrong_answer",
-    "misstated_answer",
-    "unfinished_find",
-    "gave_up",
-    "out_of_queries",
-    "out_of_tokens",
-    "out_of_time",
-    "refusal",
-    "content_filter",
-    "server_error",
-]
-
-
-@dataclass(frozen=True)
-class Failure:
-    code: FailureCode
-    message: str
-
-
-@dataclass(frozen=True)
-class Repair:
-    """A line that the checker refused, or corrected into `correction`."""
-
-    line: str
-    reason: str
-    correction: str | None = None
+from aot_chain.result import Failure, FailureCode, Status
 
 
 @dataclass(frozen=True)

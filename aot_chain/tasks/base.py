@@ -7,16 +7,15 @@ from pathlib import Path
 from random import Random
 from typing import Any, ClassVar, Generic, TypeVar
 
+from aot_chain.calls.effects import Program, at_once
+from aot_chain.calls.prompt import Prompt, Style
+from aot_chain.calls.session import Session
+from aot_chain.errors import InvalidProblem
+from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
-from aot_chain.search.effects import Program, at_once
-from aot_chain.search.errors import InvalidProblem
-from aot_chain.search.prompt import Prompt, Style
-from aot_chain.search.session import Session
-from aot_chain.search.text import visible_lines
 from aot_chain.search.thoughts import Thoughts
-from aot_chain.search.verdict import Failure
 from aot_chain.tasks import reading
-from aot_chain.tasks.result import Result
+from aot_chain.text import visible_lines
 
 P = TypeVar("P")
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import IO, Any
 
-from aot_chain.search.errors import InvalidProblem
+from aot_chain.errors import InvalidProblem
 
 MAX_PROBLEM_BYTES = 1_000_000
 MAX_DATA_BYTES = 200_000_000

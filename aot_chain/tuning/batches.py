@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any, NamedTuple
 
-from aot_chain.search.prompt import Turn
+from aot_chain.calls.prompt import Turn
 from aot_chain.tuning.lessons import Curriculum
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from aot_chain.search.errors import InvalidProblem
-from aot_chain.search.prompt import Style, Turn
+from aot_chain.calls.prompt import Style, Turn
+from aot_chain.calls.waiting import complete
+from aot_chain.errors import InvalidProblem
 from aot_chain.tasks import reading
 from aot_chain.tasks.base import BaseTask
-from aot_chain.tasks.waiting import complete
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from aot_chain.search.tree import Node
+from aot_chain.tree import Node
 from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert, remark
 
 if TYPE_CHECKING:
-    from aot_chain.tasks.result import Result
+    from aot_chain.result import Result
 
 _MAX_INDENT = 20
 

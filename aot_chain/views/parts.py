@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from json import dumps
 from typing import TYPE_CHECKING, NamedTuple
 
-from aot_chain.search.tree import Node
+from aot_chain.tree import Node
 
 if TYPE_CHECKING:
-    from aot_chain.tasks.result import Result
+    from aot_chain.result import Result
 
 MARKS = {"solution": "✓", "open": "…", "dead_end": "·", "refused": "✗"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -9,11 +9,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from aot_chain.search.tree import Node
+from aot_chain.tree import Node
 from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert, remark
 
 if TYPE_CHECKING:
-    from aot_chain.tasks.result import Result
+    from aot_chain.result import Result
 
 _STATUS = {"solved": "green", "unverified": "cyan", "partial": "yellow", "failed": "red"}
 _OUTCOME = {"solution": "bold green", "open": "", "dead_end": "dim", "refused": "red"}

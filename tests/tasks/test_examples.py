@@ -13,8 +13,8 @@ from aot_chain import (
     CoTRunnable,
     IORunnable,
 )
-from aot_chain.search.text import estimate_tokens
 from aot_chain.testing import ScriptedChatModel
+from aot_chain.text import estimate_tokens
 from tests.samples import CASES, CLUES, GAME
 
 

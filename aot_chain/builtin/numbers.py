@@ -1,0 +1,40 @@
+"""Whole numbers, as people type them."""
+
+import numbers
+import re
+from typing import Any
+
+from aot_chain.errors import InvalidProblem
+from aot_chain.text import clip, symbols
+
+MAX_NUMBER = 1_000_000
+_CARDS = {"a": 1, "j": 11, "q": 12, "k": 13}
+
+
+def whole_number(value: Any, *, cards: bool = False) -> int:
+    if isinstance(value, str):
+        word = symbols(value).strip().lower()
+        if cards and word in _CARDS:
+            return _CARDS[word]
+        if re.fullmatch(r"-?[0-9]{1,18}(\.00?)?", word):
+            value = int(word.partition(".")[0])
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InvalidProblem(f"{clip(repr(value), 40)} is not a whole number")
+    if not 0 <= int(value) <= MAX_NUMBER:
+        shown = value if abs(int(value)) < 10**18 else "a number"
+        raise InvalidProblem(f"{shown} is outside the range 0 to {MAX_NUMBER:,}")
+    return int(value)
+
+
+def whole_numbers(value: Any, *, cards: bool = False) -> list[int]:
+    """A list of numbers, or one string with spaces, commas or semicolons between them."""
+    if isinstance(value, str):
+        text = symbols(value).replace("、", ",").strip().rstrip(".。")
+        if (group := re.search(r"\d+,\d{3}\b", text)) and re.search(r"\d,? +\d", text):
+            raise InvalidProblem(f"{group[0]!r} may be one number or two: leave out the comma")
+        value = [word for word in re.split(r"""[\s,;()\[\]{}"']+|\band\b""", text) if word]
+    if not isinstance(value, list | tuple):
+        raise InvalidProblem(f"expected a list of numbers, not {type(value).__name__}")
+    return [whole_number(item, cards=cards) for item in value]

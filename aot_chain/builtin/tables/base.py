@@ -1,0 +1,131 @@
+"""What tabulation tasks share: examples from the algorithm, and a check of each row."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from aot_chain import templates
+from aot_chain.builtin.answers import AnswerLines, number_in
+from aot_chain.calls.prompt import Prompt, Style
+from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
+from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
+from aot_chain.tasks.base import ALL_METHODS, BaseTask
+from aot_chain.text import plain
+from aot_chain.tree import ROOT
+
+P = TypeVar("P")
+Cells = tuple[int, ...]
+_ANSWER_FORMAT = 'End with the line "answer: N".'
+
+
+class Row(NamedTuple):
+    cells: Cells
+    line: str
+
+
+class TableTask(BaseTask[P]):
+    """The answer is the last cell of the last row."""
+
+    methods = ALL_METHODS - {"tot"}  # A table is no tree.
+
+    @abstractmethod
+    def request(self, problem: P) -> str: ...
+
+    @abstractmethod
+    def table(self, problem: P) -> list[Row]: ...
+
+    @abstractmethod
+    def read_row(self, text: str) -> tuple[int, Cells] | None:
+        """A line's row number and cells, if it is a row."""
+
+    @abstractmethod
+    def draw(self, rng: Random) -> P:
+        """A small problem, for an example."""
+
+    @abstractmethod
+    def explain(self, problem: P) -> str:
+        """The best solution in a sentence, as chain of thought would reach it."""
+
+    def _prompt(self, problem: P, shots: int, method: str, how: str) -> Prompt:
+        rng = Random(self.name)
+        pool = [self.draw(rng) for _ in range(shots + 20)]
+        pool = list(dict.fromkeys(pool))
+        examples = []
+        for other in [pool[-1] if other == problem else other for other in pool[:shots]]:
+            rows = self.table(other)
+            working = {"aot": [row.line for row in rows], "cot": [self.explain(other)], "io": []}
+            reply = "\n".join([*working[method], f"answer: {rows[-1].cells[-1]}"])
+            examples.append((self.request(other), reply))
+        instruction = f"{templates.text(self.name)} {how} {_ANSWER_FORMAT}"
+        return Prompt(instruction, self.request(problem), tuple(examples))
+
+    def prompt(self, problem: P, style: Style) -> Prompt:
+        return self._prompt(problem, style.shots, "aot", templates.text(f"{self.name}_table"))
+
+    def direct(self, problem: P, reasoning: bool, shots: int) -> Prompt:
+        if reasoning:
+            return self._prompt(problem, shots, "cot", "Reason it through first.")
+        return self._prompt(problem, shots, "io", "Show no working.")
+
+    def checker(self, problem: P, strict: bool) -> Checker:
+        return TableChecker(self, problem, strict)
+
+
+class TableChecker(Checker):
+    """Never corrects a cell. Checked, an answer counts only at the foot of a right table."""
+
+    def __init__(self, task: TableTask[P], problem: P, strict: bool) -> None:
+        super().__init__(task.request(problem).replace("\n", ", "), strict)
+        self._read_row = task.read_row
+        self._table: Sequence[Cells] = [row.cells for row in task.table(problem)]
+        self._answers = AnswerLines()
+        self._answer: int | None = None
+        self.restart()
+
+    def restart(self) -> None:
+        self._next, self._node = 0, ROOT
+
+    def briefing(self) -> str:
+        return f"Row {self._next} comes next."
+
+    @property
+    def leaf(self) -> int:
+        return self._node
+
+    def read(self, line: str) -> Ruling:
+        if line == RESTART:
+            self.restart()
+        if row := self._read_row(plain(line)):
+            return self._row(line, *row)
+        if answer := self._answers(line):
+            if (number := number_in(answer)) is not None and number.denominator == 1:
+                self._answer = int(number)
+            return (
+                self.refuse(line, self._node, "the table is not finished")
+                if self.strict
+                else keep(line)
+            )
+        return keep(line)
+
+    def _row(self, line: str, number: int, cells: Cells) -> Ruling:
+        if number >= len(self._table) or (self.strict and number > max(self._next, 1)):
+            return self.refuse(line, self._node, f"row {self._next} comes next")
+        if cells != self._table[number]:
+            return self.refuse(line, self._node, "a cell is wrong, so work the row out again")
+        if number < self._next:
+            return self.refuse(line, self._node, "that row is written already", interrupt=False)
+        self._next, self._node = number + 1, self.tree.add(self._node, line.strip())
+        if self._next < len(self._table) or not self.strict:
+            return keep(line)
+        self._answer = cells[-1]
+        return finish(line, f"answer: {self._answer}")
+
+    def verdict(self) -> Verdict:
+        if self._answer is None:
+            return Verdict("failed", None, NO_ANSWER)
+        if self.strict and self._next < len(self._table):
+            return failed("wrong_answer", "the table is wrong or unfinished", self._answer)
+        if self._answer != self._table[-1][-1]:
+            return failed("wrong_answer", f"{self._answer} is not the least possible", self._answer)
+        return Verdict("solved", self._answer)

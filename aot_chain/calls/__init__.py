@@ -1,0 +1,1 @@
+"""Calls to a model: budgets, effects, prompts as data, and one problem's spending."""

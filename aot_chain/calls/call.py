@@ -1,0 +1,104 @@
+"""One call to a model: the request, and the reply as it arrives."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from aot_chain.calls.prompt import Prompt
+from aot_chain.text import Visible, estimate_tokens
+
+Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    """If its last turn is the assistant's, the model is to continue that turn."""
+    max_tokens: int
+    temperature: float | None = None
+    """None leaves the model greedy, or as its owner set it."""
+    without: frozenset[str] = frozenset()
+    """Features that the server has rejected earlier in this run."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a call broke. A `feature` is something we asked for and can do without."""
+
+    kind: Literal["transient", "feature", "overflow", "fatal"]
+    error: BaseException
+    feature: str = ""
+    retry_after: float | None = None
+
+
+class Tokens(NamedTuple):
+    input: int
+    output: int
+    cached: int = 0
+    estimated: bool = False
+
+
+class Call:
+    """A shell feeds it; a program takes whole lines from `lines`."""
+
+    def __init__(self, request: Request, by_line: bool, spend: Callable[[int], bool]) -> None:
+        self.request = request
+        self.by_line = by_line
+        self.lines: deque[str] = deque()
+        self.ending: Ending | None = None
+        self.fault: Fault | None = None
+        self.reported: Tokens | None = None
+        self.counted = 0
+        """Output tokens charged to the budget so far."""
+        self._spend = spend
+        self._pieces: list[str] = []
+        self._line_start = 0
+        self._line_length = 0
+        self._behind = 0  # Tokens in whole lines and in hidden reasoning.
+        self._visible = Visible()
+
+    def feed(self, text: str, hidden_tokens: int = 0) -> bool:
+        """Take the next piece of the reply. True means that the program should run now."""
+        self._behind += hidden_tokens
+        if "\n" in text:
+            whole, _, rest = text.rpartition("\n")
+            whole = "".join(self._pieces[self._line_start :]) + whole
+            self._behind += estimate_tokens(whole) + 1
+            self.lines.extend(s for s in map(self._visible, whole.split("\n")) if s is not None)
+            self._pieces += [text[: len(text) - len(rest)], rest]
+            self._line_start, self._line_length = len(self._pieces) - 1, len(rest)
+        else:
+            self._pieces.append(text)
+            self._line_length += len(text)
+        count = self.reported.output if self.reported else self._behind + self._line_length // 4
+        if count > self.counted:
+            within = self._spend(count - self.counted)
+            self.counted = count
+            if not within or count > self.request.max_tokens:
+                self.end("length")
+        return self.ending is not None or (self.by_line and bool(self.lines))
+
+    def end(self, ending: Ending, fault: Fault | None = None) -> None:
+        """Record the first reason why the reply is over."""
+        if self.ending is None:
+            self.fault, self.ending = fault, ending
+
+    def last_line(self) -> str:
+        """What follows the last newline: a whole line only if the reply ended by itself."""
+        return self._visible("".join(self._pieces[self._line_start :])) or ""
+
+    @property
+    def text(self) -> str:
+        """The reply as it was sent, thinking included."""
+        return "".join(self._pieces)
+
+    def tokens(self) -> Tokens:
+        """What the provider reported or, as after an early stop, an estimate."""
+        if self.reported:
+            return self.reported
+        output = self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
+        if self.fault and not self._pieces:  # Turned away at the door.
+            return Tokens(0, 0)
+        read = self.request.prompt.estimated_tokens()
+        return Tokens(read, max(output, self.counted), estimated=True)

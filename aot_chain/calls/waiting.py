@@ -1,0 +1,46 @@
+"""Running a program that calls no model, and a user's async check, from sync code."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable
+from concurrent import futures
+from functools import cache
+from typing import Any, TypeVar
+
+from aot_chain.calls.effects import OutOfTime, Program, Wait
+
+T = TypeVar("T")
+_lock = threading.Lock()
+
+
+@cache
+def _loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One lasting loop, so that a check's client stays usable. A notebook's own is busy."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="aot-chain-checks", daemon=True).start()
+    return loop
+
+
+def wait(awaitable: Awaitable[T], seconds: float | None = None) -> T:
+    async def coroutine() -> T:
+        return await awaitable
+
+    with _lock:
+        future = asyncio.run_coroutine_threadsafe(coroutine(), _loop(os.getpid()))
+    if not futures.wait([future], seconds).done:
+        future.cancel()
+        raise OutOfTime
+    return future.result()
+
+
+def complete(program: Program[T]) -> T:
+    sent: Any = None
+    while True:
+        try:
+            effect = program.send(sent)
+        except StopIteration as stop:
+            value: T = stop.value
+            return value
+        assert isinstance(effect, Wait)
+        sent = wait(effect.awaitable)

@@ -1,1 +1,0 @@
-"""Users' own tasks: plans of numbered steps."""
