@@ -14,6 +14,7 @@ from aot_chain.search.checker import Checker, Ruling, finish, keep
 from aot_chain.search.thoughts import choice_in
 from aot_chain.search.verdict import NO_ANSWER, Verdict
 from aot_chain.tasks import reading
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
 from aot_chain.text import clip, plain
 from aot_chain.tree import ROOT
@@ -67,7 +68,7 @@ class QA(BaseTask[str]):
     description = "Answer a question."
     methods = ALL_METHODS - {"refine", "best-of-n"}  # Both need a check of the answer.
     free_text = True
-    columns = {"question": ("question", "questions", "query", "prompt")}
+    data_layout = DataLayout({"question": ("question", "questions", "query", "prompt")})
 
     def parse(self, raw: Any) -> str:
         if isinstance(raw, dict):

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from aot_chain.calls.waiting import complete
+from aot_chain.tasks.abilities import ListsMoves
 from aot_chain.tasks.base import BaseTask
 
 MAX_PROBLEMS = 100
@@ -16,6 +17,7 @@ TRIES = 20
 def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int | None:
     """How many nodes a blind search visits before it wins. None if it does not."""
     checker = task.checker(problem, strict=True)
+    assert isinstance(task, ListsMoves)
     for line in task.blind_search(problem, rng):
         if complete(checker.judge(line)).action == "finish":
             return checker.tree.visited
@@ -26,7 +28,7 @@ def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int
 
 def run(task: BaseTask[Any], problems: Sequence[Any]) -> dict[str, Any]:
     """Empty for a task whose moves cannot be listed."""
-    if not any(task.blind_search(problems[0], None)):
+    if not isinstance(task, ListsMoves):
         return {"dfs": [], "random": []}
     rng, problems = Random(0), problems[:MAX_PROBLEMS]
     return {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aot_chain.errors import InvalidProblem
-from aot_chain.tasks import reading
+from aot_chain.tasks import abilities, reading
 from aot_chain.tasks.base import BaseTask
 
 _WHOLE = ("problem", "problems", "input", "inputs", "clues")
@@ -31,7 +31,7 @@ def items(task: BaseTask[Any], rows: Iterable[tuple[str, Any]]) -> list[Item]:
         try:
             raw, gold = _split(task, row)
             problem = task.problem(raw)
-            found.append(Item(problem, task.gold(problem, gold)))
+            found.append(Item(problem, abilities.gold(task, problem, gold)))
         except InvalidProblem as error:
             raise InvalidProblem(f"{where}: {error}") from None
         if found[-1].gold is None:
@@ -47,7 +47,11 @@ def _header(name: object) -> str:
 
 def _names(task: BaseTask[Any]) -> dict[str, str]:
     """The field that each header stands for."""
-    return {_header(name): field for field, names in task.columns.items() for name in names}
+    return {
+        _header(name): field
+        for field, names in abilities.data_layout(task).columns.items()
+        for name in names
+    }
 
 
 def _split(task: BaseTask[Any], row: Any) -> tuple[Any, Any]:
@@ -60,7 +64,7 @@ def _split(task: BaseTask[Any], row: Any) -> tuple[Any, Any]:
     rest = {
         k: v for k, v in row.items() if _header(k) in names or _header(k) not in _GOLD + _LABELS
     }
-    if task.any_fields and len(rest) > 1:
+    if abilities.data_layout(task).any_fields and len(rest) > 1:
         return rest, gold
     return fields or next((cells[name] for name in _WHOLE if name in cells), rest), gold
 
@@ -70,7 +74,13 @@ def read(task: BaseTask[Any], path: Path) -> list[Item]:
     if path.is_dir():
         files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
         return items(task, ((str(file), file) for file in files))
-    if task.multiline and suffix not in (".json", ".jsonl", ".ndjson", ".csv", ".tsv"):
+    if abilities.data_layout(task).multiline and suffix not in (
+        ".json",
+        ".jsonl",
+        ".ndjson",
+        ".csv",
+        ".tsv",
+    ):
         return items(task, [(str(path), path)])
     text = reading.read_text(path, reading.MAX_DATA_BYTES)
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -167,6 +177,6 @@ def _headerless(task: BaseTask[Any], text: str, path: Path) -> Iterator[tuple[st
     for line, cells in _rows(text, max(_DELIMITERS, key=text[:2000].count), path):
         shape = r"[\dAJQK]*" if len(cells) > 1 else r"[\dAJQK ,;]+"
         if task.free_text or not all(re.fullmatch(shape, cell) for cell in cells):
-            wanted = ", ".join(task.columns) or "problem"
+            wanted = ", ".join(abilities.data_layout(task).columns) or "problem"
             raise InvalidProblem(f"{path}, line {line}: no header above it names a column {wanted}")
         yield f"{path}, line {line}", " ".join(cells)

@@ -14,6 +14,7 @@ from aot_chain.builtin.writing import sentences
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import data_files
 from aot_chain.evaluation.data_files import Item
+from aot_chain.tasks.abilities import Teaches
 from aot_chain.tasks.base import BaseTask
 
 _HOST = "https://raw.githubusercontent.com"
@@ -127,7 +128,7 @@ def load(task: BaseTask[Any], data: str | Path | Iterable[Any] | None) -> tuple[
         rows = [GENERATED[str(name)](rng) for _ in range(100)]
     elif data is None or name in ("validation", "test"):
         name = "test" if data is None else str(name)
-        if not (held_out := task.held_out(name)):
+        if not isinstance(task, Teaches) or not (held_out := task.held_out(name)):
             raise InvalidProblem(f"{task.name} has no {name} problems of its own: pass --data FILE")
         return name, [Item(problem) for problem in held_out]
     else:

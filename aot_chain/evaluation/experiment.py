@@ -21,6 +21,7 @@ from aot_chain.models.resolve import default_model, resolve
 from aot_chain.runnables import catalog
 from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.judge import CoherenceJudge
+from aot_chain.tasks.abilities import RunsUserCode
 from aot_chain.text import estimate_tokens
 
 _UNKNOWN_REPLY = 500
@@ -88,6 +89,7 @@ class Experiment:
 
     def settings(self) -> dict[str, Any]:
         """All that must be the same for a run to be resumed."""
+        functions = self.task.functions() if isinstance(self.task, RunsUserCode) else ()
         first = self.items[0].problem
         prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.methods.values())
         return {
@@ -99,7 +101,7 @@ class Experiment:
             "problems": len(self.items),
             "data_digest": _digest((self.task.dump(i.problem), i.gold) for i in self.items),
             "prompts_digest": _digest([p.turns for p in stage] for stage in prompts),
-            "checks_digest": _digest(map(_source, self.task.functions())),
+            "checks_digest": _digest(map(_source, functions)),
             "samples": self.samples,
             "budget": asdict(self.budget),
         }

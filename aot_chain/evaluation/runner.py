@@ -22,6 +22,7 @@ from aot_chain.models.resolve import resolve
 from aot_chain.parsers.output import AoTOutputParser
 from aot_chain.result import Failure
 from aot_chain.runnables.inputs import Parsed
+from aot_chain.tasks import abilities
 
 _ENDS_THE_RUN = (
     lc.ModelAuthenticationError,
@@ -144,8 +145,8 @@ class _Run:
             seconds=journal.elapsed,
             gold=gold,
             result=result.model_dump(mode="json"),
-            scores=task.score(result, gold),
-            error_class=task.error_class(result),
+            scores=abilities.score(task, result, gold),
+            error_class=abilities.error_class(task, result),
             replies=[call["reply"] for call in journal.records],
         )
         failure: Failure | None = result.failure

@@ -17,6 +17,7 @@ from aot_chain.plans.checker import PlanChecker, Step
 from aot_chain.plans.thoughts import PlanThoughts
 from aot_chain.result import Result
 from aot_chain.tasks import BUILT_IN
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import BaseTask, object_schema
 
 
@@ -57,11 +58,11 @@ class PlanTask(BaseTask[Any]):
             raise ValueError(f"name {name!r} must be one word, and not that of a built-in task")
         self.description, self.input, self.name = instruction.strip(), input, name
         self.free_text = input is None
-        self.any_fields = input is None
-        self.columns = {"request": ("request", "requests")}
+        columns: dict[str, tuple[str, ...]] = {"request": ("request", "requests")}
         if input:
             fields = input.model_fields.items()
-            self.columns = {f.alias or name: (name, f.alias or name) for name, f in fields}
+            columns = {f.alias or name: (name, f.alias or name) for name, f in fields}
+        self.data_layout = DataLayout(columns, any_fields=input is None)
 
     def parse(self, raw: Any) -> Any:
         if self.input is None:

@@ -15,6 +15,7 @@ from aot_chain.runnables.method import Method
 from aot_chain.search.checker import Checker
 from aot_chain.search.engine import emit
 from aot_chain.search.thoughts import Run
+from aot_chain.tasks import abilities
 from aot_chain.text import clip
 from aot_chain.tree import Tree
 
@@ -92,7 +93,7 @@ class SelfConsistencyRunnable(Baseline):
         voters = [
             attempts[r] for r in replies if attempts[r].result.answer is not None and not r.failure
         ]
-        ballots = [self.definition.ballot(attempt.result) for attempt in voters]
+        ballots = [abilities.ballot(self.definition, attempt.result) for attempt in voters]
         winner = (
             voters[ballots.index(Counter(ballots).most_common(1)[0][0])]
             if voters
@@ -191,6 +192,7 @@ class ToTRunnable(Baseline):
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:
         task = self.definition
+        assert isinstance(task, abilities.HasThoughts)
         tree = Tree(task.checker(problem, False).tree.nodes[0].label)
         run = Run(session, tree, self.breadth, self.votes, self.temperature, self.check_picks)
         found = yield from task.thoughts(problem, self._shots(session)).search(run)

@@ -6,6 +6,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
 from aot_chain.errors import InvalidProblem
+from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
 
 _ROLES = ("human", "user", "system", "ai", "assistant")
@@ -34,7 +35,9 @@ def read_problem(task: BaseTask[Any], given: Any) -> Any:
     elif isinstance(given, BaseMessage):
         given = [given]
     elif (
-        isinstance(given, dict) and given.keys() == {"messages"} and "messages" not in task.columns
+        isinstance(given, dict)
+        and given.keys() == {"messages"}
+        and "messages" not in abilities.data_layout(task).columns
     ):
         given = given["messages"]
     if isinstance(given, list) and given and all(map(_is_message, given)):

@@ -1,10 +1,9 @@
 """What a task tells the methods. Built-in tasks and users' tasks answer the same questions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from random import Random
 from typing import Any, ClassVar, Generic, TypeVar
 
 from aot_chain.calls.effects import Program, at_once
@@ -13,7 +12,6 @@ from aot_chain.calls.session import Session
 from aot_chain.errors import InvalidProblem
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
-from aot_chain.search.thoughts import Thoughts
 from aot_chain.tasks import reading
 from aot_chain.text import visible_lines
 
@@ -29,18 +27,10 @@ class BaseTask(ABC, Generic[P]):
     methods: frozenset[str] = ALL_METHODS
     free_text: bool = False
     """Whether a problem is any text, so that JSON or a whole conversation is just more text."""
-    any_fields: bool = False
-    """Whether a problem may be an object with whatever fields."""
-    multiline: bool = False
-    """Whether a problem takes many lines, so that a text file holds only one."""
     has_styles: bool = False
     """Whether its examples can be written with other searches and at other lengths."""
     judged: bool = False
     """Whether its answers are passages, which the coherence judge can rate."""
-    columns: Mapping[str, tuple[str, ...]] = {}
-    """The fields of a problem, each with the headers under which a data file may hold it."""
-    lesson_shares: Mapping[str, float] = {}
-    """The methods that it can write training data for, with their shares of the tokens."""
 
     # Problems
 
@@ -85,10 +75,6 @@ class BaseTask(ABC, Generic[P]):
     def direct(self, problem: P, reasoning: bool, shots: int) -> Prompt:
         """Input-output or, with reasoning, chain of thought."""
 
-    def thoughts(self, problem: P, shots: int) -> Thoughts:
-        """Tree of Thoughts, if `methods` has it."""
-        raise NotImplementedError
-
     @abstractmethod
     def checker(self, problem: P, strict: bool) -> Checker: ...
 
@@ -123,40 +109,6 @@ class BaseTask(ABC, Generic[P]):
     def typed(self, answer: Any) -> Any:
         """An answer, from JSON into the user's types."""
         return answer
-
-    def ballot(self, result: Result) -> str:
-        """The same text for answers that self-consistency should count together."""
-        return "".join(repr(result.answer).split())
-
-    def score(self, result: Result, gold: Any) -> dict[str, float]:
-        """A benchmark's measures, the main one first. `gold` is the data's answer, if any."""
-        return {"success": float(result.status == "solved")}
-
-    def error_class(self, result: Result) -> str:
-        """The kind of failure, as the paper's error analysis sorts them."""
-        return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
-
-    def gold(self, problem: P, given: Any) -> Any:
-        """The answer to score by, as JSON: the data's, or one that came with the problem."""
-        return None
-
-    def functions(self) -> Sequence[object]:
-        """The user's code that decides its scores."""
-        return ()
-
-    # Training and controls
-
-    def lesson(self, method: str, rng: Random) -> Prompt:
-        """A prompt that ends in the reply to learn, for a method in `lesson_shares`."""
-        raise NotImplementedError
-
-    def held_out(self, split: str) -> Sequence[P]:
-        """The `validation` or `test` problems that the task itself can name."""
-        return ()
-
-    def blind_search(self, problem: P, rng: Random | None) -> Iterator[str]:
-        """Legal moves, depth first, in random order or as listed. A control: it is no method."""
-        return iter(())
 
 
 def object_schema(optional: Sequence[str] = (), **properties: dict[str, Any]) -> dict[str, Any]:

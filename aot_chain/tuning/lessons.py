@@ -13,6 +13,7 @@ from aot_chain.calls.prompt import Style, Turn
 from aot_chain.calls.waiting import complete
 from aot_chain.errors import InvalidProblem
 from aot_chain.tasks import reading
+from aot_chain.tasks.abilities import Teaches
 from aot_chain.tasks.base import BaseTask
 
 
@@ -41,7 +42,7 @@ def chat_row(turns: Sequence[Turn]) -> str:
 
 def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
     """Lessons drawn afresh. The first method, in the task's order, is the one validated."""
-    if not task.lesson_shares:
+    if not isinstance(task, Teaches):
         raise ValueError(f"{task.name} cannot write traces: game24 and any SearchTask can")
     if unknown := [method for method in methods if method not in task.lesson_shares]:
         known = ", ".join(task.lesson_shares)

@@ -14,6 +14,7 @@ from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.calls.session import Session
 from aot_chain.errors import InvalidProblem
 from aot_chain.result import Failure, Result, Usage
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import BaseTask, object_schema
 from aot_chain.views.parts import Cell
 
@@ -56,8 +57,7 @@ class Crossword(BaseTask[Puzzle]):
     name = "crossword"
     description = "Fill in a crossword from its clues and, if it has blocks, its grid."
     result_type = CrosswordResult
-    multiline = True
-    columns = {name: (name,) for name in ("across", "down", "grid")}
+    data_layout = DataLayout({name: (name,) for name in ("across", "down", "grid")}, multiline=True)
 
     def problem(self, raw: Any) -> Puzzle:
         if proposal := proposal_in(raw):

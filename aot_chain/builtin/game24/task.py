@@ -14,6 +14,7 @@ from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.errors import InvalidProblem
 from aot_chain.result import Result
 from aot_chain.tasks import reading
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import BaseTask, object_schema
 from aot_chain.text import symbols
 
@@ -32,7 +33,9 @@ class Game24(BaseTask[Game]):
     name = "game24"
     description = "Combine three to six whole numbers with + - * / to make a target, 24 by default."
     result_type = Game24Result
-    columns = {"numbers": ("numbers", "puzzles", "puzzle", "game", "cards"), "target": ("target",)}
+    data_layout = DataLayout(
+        {"numbers": ("numbers", "puzzles", "puzzle", "game", "cards"), "target": ("target",)}
+    )
     has_styles = True
     lesson_shares = lessons.SHARES
 

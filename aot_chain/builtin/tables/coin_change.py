@@ -8,6 +8,7 @@ from aot_chain.builtin.numbers import whole_number, whole_numbers
 from aot_chain.builtin.tables.base import Cells, Row, TableTask
 from aot_chain.errors import InvalidProblem
 from aot_chain.tasks import reading
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import object_schema
 
 MAX_AMOUNT, MAX_COINS = 10_000, 100
@@ -30,7 +31,7 @@ def _shown(count: int) -> str:
 class CoinChange(TableTask[Change]):
     name = "coin_change"
     description = "Find the fewest coins that make an amount, as in 'coins 1 3 4 amount 6'."
-    columns = {"coins": ("coins",), "amount": ("amount",)}
+    data_layout = DataLayout({"coins": ("coins",), "amount": ("amount",)})
 
     def parse(self, raw: Any) -> Change:
         if isinstance(raw, str) and len(raw) < 2000 and (text := _TEXT.fullmatch(raw)):

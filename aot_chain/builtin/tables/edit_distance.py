@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from aot_chain.builtin.tables.base import Cells, Row, TableTask
 from aot_chain.errors import InvalidProblem
 from aot_chain.tasks import reading
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import object_schema
 
 MAX_LENGTH = 200
@@ -42,7 +43,7 @@ def _quoted(text: str) -> str:
 class EditDistance(TableTask[Pair]):
     name = "edit_distance"
     description = "Find the edit distance between two strings, as in 'kitten sitting'."
-    columns = {"source": ("source",), "target": ("target",)}
+    data_layout = DataLayout({"source": ("source",), "target": ("target",)})
 
     def parse(self, raw: Any) -> Pair:
         if isinstance(raw, str):

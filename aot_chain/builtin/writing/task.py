@@ -13,6 +13,7 @@ from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.errors import InvalidProblem
 from aot_chain.result import Result
 from aot_chain.tasks import reading
+from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
 
 MAX_SENTENCES = 500
@@ -37,7 +38,7 @@ class Writing(BaseTask[list[str]]):
     description = "Write a coherent passage whose paragraphs end in the given sentences."
     result_type = WritingResult
     methods = ALL_METHODS - {"cot-sc"}  # No two passages are the same, so there is no majority.
-    columns = {"sentences": ("sentences", "text"), "paragraphs": ("paragraphs",)}
+    data_layout = DataLayout({"sentences": ("sentences", "text"), "paragraphs": ("paragraphs",)})
     judged = True
 
     def parse(self, raw: Any) -> list[str]:
