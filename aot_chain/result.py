@@ -1,12 +1,13 @@
 """What every method returns, once parsed."""
 
+import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from aot_chain.tree import Node
-from aot_chain.views.parts import Cell
+from aot_chain.views.parts import Cell, Drawing
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -104,18 +105,39 @@ class Result(BaseModel):
         """Titled passages to draw, for a task that has them."""
         return []
 
+    def drawing(self) -> Drawing:
+        """What the HTML and terminal views show."""
+        answer = self.model_dump(mode="json", include={"answer"})["answer"]
+        items = [] if answer is None else answer if isinstance(answer, list) else [answer]
+        lines = [i if isinstance(i, str) else json.dumps(i, ensure_ascii=False) for i in items]
+        failure = self.failure.message if self.failure else None
+        return Drawing(
+            self.status, self._facts(), failure, self.cells(), self.sections(), lines, self.tree
+        )
+
+    def _facts(self) -> str:
+        usage, about = self.usage, "about " if self.usage.estimated else ""
+        parts = [self.task, f"{self.nodes_visited:,} nodes"]
+        if self.queries is not None:
+            parts.append(f"{self.queries} {'query' if self.queries == 1 else 'queries'}")
+        if usage.input_tokens is not None and usage.output_tokens is not None:
+            parts.append(f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+        if usage.cost is not None:
+            parts.append(f"{about}${usage.cost:.4f}")
+        return " · ".join(parts)
+
     def to_html(self) -> str:
         """One offline page that shows the result and its search."""
         from aot_chain.views import html
 
-        return html.page(f"{self.task}: {self.status}", html.result(self))
+        return html.page(f"{self.task}: {self.status}", html.result(self.drawing()))
 
     def _repr_html_(self) -> str:
         from aot_chain.views import html
 
-        return html.fragment(html.result(self))
+        return html.fragment(html.result(self.drawing()))
 
     def __rich__(self) -> "RenderableType":
         from aot_chain.views import terminal
 
-        return terminal.result(self)
+        return terminal.result(self.drawing())

@@ -105,15 +105,15 @@ def _show(result: "Result", as_json: bool) -> None:
     from rich.console import Console
 
     from aot_chain.views import terminal
-    from aot_chain.views.parts import answer_lines, inert
+    from aot_chain.views.parts import inert
 
     if sys.stdout.isatty() and not as_json:
         return Console().print(result)
-    Console(stderr=True, soft_wrap=True).print(terminal.headline(result))
+    Console(stderr=True, soft_wrap=True).print(terminal.headline(result.drawing()))
     if as_json:
         print(json.dumps(result.model_dump(mode="json")))
     elif result.status != "failed":  # A wrong answer must not flow down a pipe.
-        print(inert("\n".join(answer_lines(result))))
+        print(inert("\n".join(result.drawing().answer_lines)))
 
 
 def prompt(

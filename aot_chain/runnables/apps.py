@@ -1,7 +1,7 @@
 """A method as an agent's tool and as a LangGraph node."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
@@ -9,9 +9,7 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from aot_chain.errors import InvalidProblem
 from aot_chain.parsers.message import stored_result
-
-if TYPE_CHECKING:
-    from aot_chain.runnables.method import Method
+from aot_chain.tasks.base import BaseTask
 
 
 def _content_and_artifact(message: AIMessage) -> tuple[str, dict[str, Any]]:
@@ -26,7 +24,9 @@ def _content_and_artifact(message: AIMessage) -> tuple[str, dict[str, Any]]:
     return content, result
 
 
-def tool(method: "Method", name: str | None, description: str | None) -> BaseTool:
+def tool(
+    method: Runnable[Any, AIMessage], task: BaseTask[Any], name: str | None, description: str | None
+) -> BaseTool:
     """Bad arguments go back to the agent as an error message, for it to mend."""
 
     def run(tool_config_: RunnableConfig, **arguments: Any) -> tuple[str, dict[str, Any]]:
@@ -41,7 +41,6 @@ def tool(method: "Method", name: str | None, description: str | None) -> BaseToo
         except InvalidProblem as error:
             raise ToolException(str(error)) from error
 
-    task = method.definition
     return StructuredTool(
         name=name or task.name,
         description=description or task.description,
@@ -53,7 +52,9 @@ def tool(method: "Method", name: str | None, description: str | None) -> BaseToo
     )
 
 
-def node(method: "Method", source: str, target: str) -> Runnable[Any, dict[str, Any]]:
+def node(
+    method: Runnable[Any, AIMessage], source: str, target: str
+) -> Runnable[Any, dict[str, Any]]:
     def read_state(state: Any) -> Any:
         return state[source] if isinstance(state, dict) else getattr(state, source)
 

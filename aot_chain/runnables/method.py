@@ -99,7 +99,7 @@ class Method(Driven[AIMessage]):
         """An agent's tool. Its content is the answer, and its artifact the Result as JSON."""
         from aot_chain.runnables.apps import tool
 
-        return tool(self, name, description)
+        return tool(self, self.definition, name, description)
 
     def as_node(
         self, input: str = "messages", output: str = "messages"

@@ -4,13 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from html import escape
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from aot_chain.tree import Node
-from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert, remark
-
-if TYPE_CHECKING:
-    from aot_chain.result import Result
+from aot_chain.views.parts import MARKS, Cell, Drawing, Outline, inert, remark
 
 _MAX_INDENT = 20
 
@@ -45,20 +41,20 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return f'<div class="scroll"><table class="figures"><tr>{head}</tr>{body}</table></div>'
 
 
-def result(shown: "Result") -> str:
+def result(shown: Drawing) -> str:
     badge = f'<span class="badge {shown.status}">{shown.status}</span>'
-    parts = [f'<p>{badge}<span class="muted">{text(facts(shown))}</span></p>']
+    parts = [f'<p>{badge}<span class="muted">{text(shown.facts)}</span></p>']
     if shown.failure:
-        parts.append(f'<p class="refused">{text(shown.failure.message)}</p>')
-    if cells := shown.cells():
+        parts.append(f'<p class="refused">{text(shown.failure)}</p>')
+    if cells := shown.cells:
         parts.append(_grid(cells))
-    elif sections := shown.sections():
+    elif sections := shown.sections:
         parts += [
             _section(title, body, body == sections[-1][1] or "chosen" in title)
             for title, body in sections
         ]
     else:
-        parts.append(f'<div class="answer">{"<br>".join(map(text, answer_lines(shown)))}</div>')
+        parts.append(f'<div class="answer">{"<br>".join(map(text, shown.answer_lines))}</div>')
     if len(shown.tree) > 1:
         parts.append(f'<div class="tree">{"".join(_tree(shown.tree))}</div>')
     return "".join(parts)
@@ -66,7 +62,11 @@ def result(shown: "Result") -> str:
 
 def _section(title: str, body: str, opened: bool) -> str:
     prose = f'<div class="prose">{text(body)}</div>'
-    return f"<details{' open' * opened}><summary><b>{text(title)}</b></summary>{prose}</details>"
+    return f"{_details(opened)}<summary><b>{text(title)}</b></summary>{prose}</details>"
+
+
+def _details(opened: bool) -> str:
+    return "<details open>" if opened else "<details>"
 
 
 def _grid(cells: list[list[Cell]]) -> str:
@@ -76,7 +76,7 @@ def _grid(cells: list[list[Cell]]) -> str:
 
     rows = "".join(f"<tr>{''.join(map(square, row))}</tr>" for row in cells)
     warm = any(cell.warm for row in cells for cell in row)
-    legend = '<p class="muted"><span class="warm">&emsp;</span> warm start</p>' * warm
+    legend = '<p class="muted"><span class="warm">&emsp;</span> warm start</p>' if warm else ""
     return f'<table class="grid">{rows}</table>{legend}'
 
 
@@ -103,5 +103,5 @@ def _tree(nodes: Sequence[Node]) -> Iterator[str]:
             yield "</div></details>"
         else:
             folded = outline.folded(item)
-            line = _line(item, outline.hidden(item) * folded)
-            yield f'<details{" open" * (not folded)}><summary>{line}</summary><div class="below">'
+            line = _line(item, outline.hidden(item) if folded else "")
+            yield f'{_details(not folded)}<summary>{line}</summary><div class="below">'

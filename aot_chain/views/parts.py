@@ -2,13 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from json import dumps
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from aot_chain.tree import Node
-
-if TYPE_CHECKING:
-    from aot_chain.result import Result
 
 MARKS = {"solution": "✓", "open": "…", "dead_end": "·", "refused": "✗"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -20,6 +16,18 @@ class Cell(NamedTuple):
     warm: bool = False
 
 
+class Drawing(NamedTuple):
+    """A result as plain data. Its answer is drawn from `cells`, `sections` or `answer_lines`."""
+
+    status: str
+    facts: str
+    failure: str | None
+    cells: list[list[Cell]]
+    sections: list[tuple[str, str]]
+    answer_lines: list[str]
+    tree: Sequence[Node]
+
+
 def inert(text: str) -> str:
     """Text without the control characters that would drive a terminal."""
     return _CONTROL.sub("\ufffd", text)
@@ -27,24 +35,6 @@ def inert(text: str) -> str:
 
 def remark(node: Node) -> str:
     return inert(f"{'refused' if node.outcome == 'refused' else 'slip'}: {node.slip}")
-
-
-def answer_lines(result: "Result") -> list[str]:
-    answer = result.model_dump(mode="json", include={"answer"})["answer"]
-    items = [] if answer is None else answer if isinstance(answer, list) else [answer]
-    return [item if isinstance(item, str) else dumps(item, ensure_ascii=False) for item in items]
-
-
-def facts(result: "Result") -> str:
-    usage, about = result.usage, "about " if result.usage.estimated else ""
-    parts = [result.task, f"{result.nodes_visited:,} nodes"]
-    if result.queries is not None:
-        parts.append(f"{result.queries} {'query' if result.queries == 1 else 'queries'}")
-    if usage.input_tokens is not None and usage.output_tokens is not None:
-        parts.append(f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
-    if usage.cost is not None:
-        parts.append(f"{about}${usage.cost:.4f}")
-    return " · ".join(parts)
 
 
 class Outline:
@@ -69,7 +59,8 @@ class Outline:
 
     def hidden(self, node: Node) -> str:
         slips = self.slips[node.id] - bool(node.slip)
-        return f" [{self.size[node.id] - 1} below{f', {slips} with a slip' * bool(slips)}]"
+        slipped = f", {slips} with a slip" if slips else ""
+        return f" [{self.size[node.id] - 1} below{slipped}]"
 
     def groups(self, parent: Node) -> Iterator[Node | list[Node]]:
         """A node's children; a list stands for more than three plain leaves in a row."""

@@ -1,7 +1,6 @@
 """Results in a terminal. Text is given to Rich as `Text`, so it is never read as markup."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -10,10 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from aot_chain.tree import Node
-from aot_chain.views.parts import MARKS, Cell, Outline, answer_lines, facts, inert, remark
-
-if TYPE_CHECKING:
-    from aot_chain.result import Result
+from aot_chain.views.parts import MARKS, Cell, Drawing, Outline, inert, remark
 
 _STATUS = {"solved": "green", "unverified": "cyan", "partial": "yellow", "failed": "red"}
 _OUTCOME = {"solution": "bold green", "open": "", "dead_end": "dim", "refused": "red"}
@@ -29,30 +25,31 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     return drawn
 
 
-def headline(shown: "Result") -> Text:
+def headline(shown: Drawing) -> Text:
     line = Text.assemble((shown.status, f"bold {_STATUS[shown.status]}"), " ")
-    line.append(inert(facts(shown)), "dim")
-    return line.append(f"\n{inert(shown.failure.message)}", "red") if shown.failure else line
+    line.append(inert(shown.facts), "dim")
+    return line.append(f"\n{inert(shown.failure)}", "red") if shown.failure else line
 
 
-def result(shown: "Result") -> RenderableType:
+def result(shown: Drawing) -> RenderableType:
     parts: list[RenderableType] = [*_tree(shown.tree), Text()] if len(shown.tree) > 1 else []
-    if cells := shown.cells():
+    if cells := shown.cells:
         parts += map(_row, cells)
         if any(cell.warm for row in cells for cell in row):
             parts.append(Text("underlined: warm start", "dim"))
-    elif sections := shown.sections():
+    elif sections := shown.sections:
         for title, body in sections:
             parts += [Text(title, "bold"), Padding(Text(inert(body)), (0, 0, 1, 2))]
     else:
-        parts += [Text(inert(line), "bold") for line in answer_lines(shown)]
+        parts += [Text(inert(line), "bold") for line in shown.answer_lines]
     return Group(*parts, headline(shown))
 
 
 def _row(cells: list[Cell]) -> Text:
     signs = {"#": "■", "_": "·"}
     squares = [
-        Text(signs.get(c.letter, c.letter.upper()), "yellow underline" * c.warm) for c in cells
+        Text(signs.get(c.letter, c.letter.upper()), "yellow underline" if c.warm else "")
+        for c in cells
     ]
     return Text(" ").join(squares)
 
