@@ -1,0 +1,80 @@
+"""What the checks give away with no model: random steps, made of what the prompt shows.
+
+Each guesser is handed the form of a step, such as the next day's number or SQLite's syntax, so
+that its tries go on the choices.
+"""
+
+import re
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from pydantic import BaseModel
+
+from benchmarks.suite import alphabet, migration, rota, tour
+from benchmarks.suite.splits import MODULES
+
+STATEMENTS = (
+    "ALTER TABLE {table} ADD {word} {other}",
+    "ALTER TABLE {table} DROP {word}",
+    "ALTER TABLE {table} RENAME {word} TO {other}",
+    "ALTER TABLE {table} RENAME TO {word}",
+    "DROP TABLE {table}",
+    "CREATE INDEX by_{word} ON {table} ({word})",
+)
+
+
+def _words(text: str) -> list[str]:
+    return sorted(set(re.findall(r"[A-Za-z]+", text)))
+
+
+def _shift(place: int, team: rota.Team, rng: Random) -> BaseModel:
+    return rota.Shift(day=place + 1, person=rng.choice(list(team.days_off)))
+
+
+def _statement(place: int, ticket: migration.Ticket, rng: Random) -> BaseModel:
+    word, other = rng.choices(_words(" ".join(ticket.changes)), k=2)
+    table = rng.choice(list(ticket.tables))
+    sql = rng.choice(STATEMENTS).format(table=table, word=word, other=other)
+    return migration.Statement(sql=sql)
+
+
+def _stop(place: int, trip: tour.Trip, rng: Random) -> BaseModel:
+    country, capital = rng.choices(_words(tour.INSTRUCTION + trip.model_dump_json()), k=2)
+    return tour.Stop(country=country if place else trip.start, capital=capital)
+
+
+def _page(place: int, book: alphabet.Book, rng: Random) -> BaseModel:
+    word = rng.choice(_words(alphabet.INSTRUCTION + book.model_dump_json()))
+    return alphabet.Page(letter=list(book.pages)[place], word=word)
+
+
+GUESSERS: dict[str, Callable[[int, Any, Random], BaseModel]] = {
+    "rota": _shift,
+    "migration": _statement,
+    "tour": _stop,
+    "alphabet": _page,
+}
+
+
+def guess(
+    name: str, request: BaseModel, tries: int, rng: Random, patience: int = 8
+) -> list[BaseModel] | None:
+    """A plan that the task accepts, found within `tries` checked steps, or None.
+
+    After `patience` refusals in a row, the guesser goes back a step.
+    """
+    module = MODULES[name]
+    steps: list[BaseModel] = []
+    refusals = 0
+    for _ in range(tries):
+        step = GUESSERS[name](len(steps), request, rng)
+        if module.check([*steps, step], request) is None:
+            steps, refusals = [*steps, step], 0
+            if module.done(steps, request):
+                return steps
+        else:
+            refusals += 1
+            if refusals == patience:
+                steps, refusals = steps[:-1], 0
+    return None
