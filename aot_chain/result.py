@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from aot_chain import formats
 from aot_chain.tree import Node
 from aot_chain.views.parts import Cell, Drawing
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-RESULT_VERSION = 1
 
 
 Status = Literal["solved", "unverified", "partial", "failed"]
@@ -69,7 +68,7 @@ class Result(BaseModel):
     # Loaded as a plain Result, a subclass keeps its own fields.
     model_config = ConfigDict(extra="allow")
 
-    version: int = RESULT_VERSION
+    version: int = formats.VERSIONS["result"]
     task: str
     problem: Any = None
     answer: Any = None
@@ -89,9 +88,7 @@ class Result(BaseModel):
     @field_validator("version")
     @classmethod
     def _readable(cls, version: int) -> int:
-        if version > RESULT_VERSION:
-            raise ValueError(f"this result has format version {version}: upgrade aot-chain")
-        return version
+        return formats.readable("result", version)
 
     @property
     def nodes_visited(self) -> int:

@@ -81,7 +81,7 @@ def record(llm: Any, path: str | Path) -> Journaled:
 
 
 def replay(path: str | Path) -> Journaled:
-    """Pass as `llm=`: every call is answered from the file. A prompt that it lacks is an error."""
+    """Pass as `llm=`: every call is answered from the file. A call that it lacks is an error."""
     journal = Journal(Path(path), repeat=True)
     if not journal.records:
         raise FileNotFoundError(f"{path} holds no recorded calls")

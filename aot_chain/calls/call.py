@@ -42,7 +42,11 @@ class Tokens(NamedTuple):
 class Call:
     """A shell feeds it; a program takes whole lines from `lines`."""
 
-    def __init__(self, request: Request, by_line: bool, spend: Callable[[int], bool]) -> None:
+    def __init__(
+        self, request: Request, number: int, by_line: bool, spend: Callable[[int], bool]
+    ) -> None:
+        self.number = number
+        """Its place among the problem's calls. A retry of one that brought nothing shares it."""
         self.request = request
         self.by_line = by_line
         self.lines: deque[str] = deque()
@@ -92,6 +96,11 @@ class Call:
     def text(self) -> str:
         """The reply as it was sent, thinking included."""
         return "".join(self._pieces)
+
+    @property
+    def brought_nothing(self) -> bool:
+        """Whether it broke before it gave the program anything to read."""
+        return self.fault is not None and not (self.by_line and "\n" in self.text)
 
     def tokens(self) -> Tokens:
         """What the provider reported or, as after an early stop, an estimate."""

@@ -50,6 +50,7 @@ class Session:
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
+        self._numbered = 0
         self._lock = threading.Lock()
 
     @property
@@ -73,7 +74,12 @@ class Session:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")
 
     def begin(
-        self, prompt: Prompt, temperature: float | None, by_line: bool, share: float = 1
+        self,
+        prompt: Prompt,
+        temperature: float | None,
+        by_line: bool,
+        share: float = 1,
+        number: int | None = None,
     ) -> Call | Failure:
         """`share` is the part of the remaining tokens that the reply may take."""
         with self._lock:
@@ -81,7 +87,8 @@ class Session:
                 return failure
             self.queries_left -= 1
             limit = min(math.ceil(share * self.tokens_left), _MAX_REPLY_TOKENS)
-        return Call(Request(prompt, limit, temperature, self.rejected), by_line, self._spend)
+        request = Request(prompt, limit, temperature, self.rejected)
+        return Call(request, number or self._numbered + 1, by_line, self._spend)
 
     def _spend(self, tokens: int) -> bool:
         with self._lock:
@@ -94,6 +101,8 @@ class Session:
         tokens = call.tokens()
         with self._lock:
             self.tokens_left -= tokens.output - call.counted
+            if not call.brought_nothing:
+                self._numbered = max(self._numbered, call.number)
             if call.fault and call.fault.kind == "feature":
                 self.rejected |= {call.fault.feature}
                 self.queries_left += 1
@@ -125,11 +134,15 @@ class Session:
         return self.out_of_time() if call.ending == "timeout" else CUT_SHORT.get(call.ending or "")
 
     def ask(
-        self, prompt: Prompt, temperature: float | None = None, share: float = 1
+        self,
+        prompt: Prompt,
+        temperature: float | None = None,
+        share: float = 1,
+        number: int | None = None,
     ) -> Program[Reply]:
         """One whole reply, without its thinking."""
         attempt = 0
-        while isinstance(call := self.begin(prompt, temperature, False, share), Call):
+        while isinstance(call := self.begin(prompt, temperature, False, share, number), Call):
             yield Read(call)
             yield from self.close(call)
             if not call.fault:
@@ -142,5 +155,10 @@ class Session:
     def ask_all(
         self, prompts: Sequence[Prompt], temperature: float | None = None
     ) -> Program[list[Reply]]:
-        replies: list[Reply] = yield Together([self.ask(p, temperature) for p in prompts])
+        """Numbered in advance, so that a recording does not depend on which call is quickest."""
+        numbered = enumerate(prompts, self._numbered + 1)
+        self._numbered += len(prompts)
+        replies: list[Reply] = yield Together(
+            [self.ask(prompt, temperature, number=number) for number, prompt in numbered]
+        )
         return replies

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aot_chain.models.journal import Journal, append_line, read_lines, read_record
-
-VERSION = 1
+from aot_chain import formats
+from aot_chain.models.journal import Journal
 
 
 class Key(NamedTuple):
@@ -31,12 +30,13 @@ class Log:
         path = self.folder / f"{name}.json"
         if not path.exists():
             return None
-        damaged = f"{path} is damaged, or is not of an aot-chain run"
-        return read_record(path.read_bytes(), VERSION, path, damaged)
+        return formats.read_record(path.read_bytes(), "run", path)
 
     def write(self, name: str, data: dict[str, Any]) -> None:
         partial = self.folder / f"{name}.part"
-        partial.write_text(json.dumps({"version": VERSION, **data}), encoding="utf-8")
+        partial.write_text(
+            json.dumps({"version": formats.VERSIONS["run"], **data}), encoding="utf-8"
+        )
         partial.replace(self.folder / f"{name}.json")
 
     def begin(self, settings: dict[str, Any]) -> None:
@@ -51,7 +51,7 @@ class Log:
 
     def records(self) -> Iterator[dict[str, Any]]:
         """In the order written. A later record of a key replaces an earlier one, an error."""
-        return read_lines(self.folder / "results.jsonl", VERSION)
+        return formats.read_lines(self.folder / "results.jsonl", "run")
 
     def _pending(self, key: Key, part: str) -> Path:
         return self.folder / "pending" / f"{key.method}-{key.problem}-{key.sample}-{part}.jsonl"
@@ -63,8 +63,6 @@ class Log:
 
     def add(self, key: Key, record: dict[str, Any]) -> None:
         with self._lock:
-            append_line(
-                self.folder / "results.jsonl", {"version": VERSION, **key._asdict(), **record}
-            )
+            formats.append_line(self.folder / "results.jsonl", "run", {**key._asdict(), **record})
         for part in ("method", "judge") if not record.get("error") else ():
             self._pending(key, part).unlink(missing_ok=True)

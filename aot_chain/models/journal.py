@@ -1,60 +1,32 @@
-"""Finished calls in a file, so that they can be replayed and need never be paid for twice."""
+"""Finished calls in a file, so that they can be replayed and need never be paid for twice.
+
+A call is found again by its subject (the task, the method and the problem) and its number, so a
+recording outlives our wording. Version 1 knew a call only by the hash of its prompt.
+"""
 
 import hashlib
 import json
 import threading
 import time
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aot_chain.calls.call import Call, Request, Tokens
+from aot_chain import formats
+from aot_chain.calls.call import Call, Tokens
 from aot_chain.calls.session import Traits
 
-VERSION = 1
+Record = dict[str, Any]
 
 
-def read_record(data: bytes, version: int, path: Path, damaged: str) -> dict[str, Any]:
-    """One JSON object of this version or an earlier one. `damaged` is the error if it is none."""
-    try:
-        record: dict[str, Any] = json.loads(data)
-        too_new = record["version"] > version
-    except (ValueError, KeyError, TypeError):
-        raise ValueError(damaged) from None
-    if too_new:
-        raise ValueError(f"{path} was written by a later release: upgrade aot-chain")
-    return record
+def _digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
 
 
-def read_lines(path: Path, version: int) -> Iterator[dict[str, Any]]:
-    """The records of a JSONL file. A last line with no newline was torn, and is passed over."""
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n") or not line.strip():
-                continue
-            damaged = f"{path}, line {number} is damaged: mend or delete it"
-            yield read_record(line, version, path, damaged)
-
-
-def append_line(path: Path, record: dict[str, Any]) -> None:
-    """Add a record, in place of a torn last line if there is one."""
-    with path.open("ab+") as file:
-        if file.tell():
-            file.seek(-1, 2)
-            if file.read(1) != b"\n":
-                file.seek(0)
-                file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
-        file.write(json.dumps(record).encode() + b"\n")
-
-
-def _key(request: Request) -> str:
-    return hashlib.sha256(
-        json.dumps([request.prompt.turns, request.temperature]).encode()
-    ).hexdigest()[:32]
+def _prompt_key(call: Call) -> str:
+    return _digest([call.request.prompt.turns, call.request.temperature])
 
 
 class Journal:
@@ -62,12 +34,18 @@ class Journal:
 
     def __init__(self, path: Path, repeat: bool = False) -> None:
         self.path, self.repeat = path, repeat
-        self.records = list(read_lines(path, VERSION))
-        self._by_key = defaultdict(list)
+        self.records = list(formats.read_lines(path, "recording"))
+        self._by_call: dict[tuple[str, int], list[Record]] = defaultdict(list)
+        self._first_version = [record for record in self.records if record["version"] == 1]
+        self._places_by_prompt: dict[str, list[int]] = defaultdict(list)
         for record in self.records:
-            self._by_key[record["key"]].append(record)
+            if record["version"] > 1:
+                self._by_call[record["subject"], record["call"]].append(record)
+        for place, record in enumerate(self._first_version):
+            self._places_by_prompt[record["key"]].append(place)
+        self._next_place = 0
         self._began = time.monotonic() - max((r["elapsed"] for r in self.records), default=0)
-        self._used = Counter[str]()
+        self._used = Counter[object]()
         self._lock = threading.Lock()
 
     @property
@@ -75,35 +53,81 @@ class Journal:
         """Seconds since it was opened, added to those up to the last call that it held."""
         return round(float(time.monotonic() - self._began), 3)
 
-    def replay(self, call: Call) -> bool:
-        key = _key(call.request)
+    def _turn(self, name: object, count: int) -> int | None:
+        """Which of `count` records that go by one name answers next."""
+        turn = self._used[name]
+        self._used[name] += 1
+        return turn % count if count and (self.repeat or turn < count) else None
+
+    def find(self, subject: str, call: Call) -> Record | None:
+        """Of several recordings of a call, those of this very prompt come first."""
+        records, key = self._by_call.get((subject, call.number), []), _prompt_key(call)
+        exact = [record for record in records if record["key"] == key]
+        name, records = (key, exact) if exact else ("", records)
         with self._lock:
-            records, used = self._by_key.get(key, []), self._used[key]
-            self._used[key] += 1
-        if not records or (used >= len(records) and not self.repeat):
+            turn = self._turn((subject, call.number, name), len(records))
+        return None if turn is None else records[turn]
+
+    def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
+        """By its prompt or else, in a replay, as the one after this problem's `previous` place."""
+        key, total = _prompt_key(call), len(self._first_version)
+        places = self._places_by_prompt.get(key, [])
+        with self._lock:
+            if (turn := self._turn(key, len(places))) is not None:
+                place = places[turn]
+            elif self.repeat and total and previous != total - 1:
+                place = self._next_place % total if previous is None else previous + 1
+                warnings.warn(
+                    f"{self.path} was recorded with other prompts, so its replies are given in "
+                    "their recorded order: record it again to tie them to their problems",
+                    stacklevel=2,
+                )
+            else:
+                return None
+            self._next_place = place + 1
+        return place, self._first_version[place]
+
+    def add(self, record: Record) -> None:
+        with self._lock:
+            self.records.append(record)
+            formats.append_line(self.path, "recording", record)
+
+
+class Playback:
+    """One problem's use of a journal. `subject` is JSON data that says which problem."""
+
+    def __init__(self, journal: Journal, subject: Any) -> None:
+        self.journal = journal
+        self._subject = _digest(json.dumps(subject, sort_keys=True))
+        self._place: int | None = None
+
+    def replay(self, call: Call) -> bool:
+        """Answer a call from the file, if it holds that call."""
+        record = self.journal.find(self._subject, call)
+        if not record and (found := self.journal.find_in_first_version(call, self._place)):
+            self._place, record = found
+        if not record:
             return False
-        record = records[used % len(records)]
         call.reported = Tokens(**record["tokens"])
         call.end(record["ending"] or "length")  # We hung up, and will at the same line again.
         call.feed(record["reply"])
         return True
 
     def record(self, call: Call, traits: Traits) -> None:
-        """A call that broke before it brought anything is worth making again."""
-        if call.fault and not (call.by_line and "\n" in call.text):
+        if call.brought_nothing:
             return
-        record = {
-            "version": VERSION,
-            "key": _key(call.request),
-            "traits": traits._asdict(),
-            "elapsed": self.elapsed,
-            "reply": call.text,
-            "ending": None if call.fault else call.ending,
-            "tokens": call.tokens()._asdict(),
-        }
-        with self._lock:
-            self.records.append(record)
-            append_line(self.path, record)
+        self.journal.add(
+            {
+                "subject": self._subject,
+                "call": call.number,
+                "key": _prompt_key(call),
+                "traits": traits._asdict(),
+                "elapsed": self.journal.elapsed,
+                "reply": call.text,
+                "ending": None if call.fault else call.ending,
+                "tokens": call.tokens()._asdict(),
+            }
+        )
 
 
 @dataclass

@@ -77,7 +77,7 @@ async def aresolve(llm: Any, task: str, prefill: bool | None) -> Model:
 
 def _replay(source: Journaled) -> Model:
     def missing(_: object) -> None:
-        raise LookupError(f"{source.journal.path} holds no reply to this prompt: record it again")
+        raise LookupError(f"{source.journal.path} holds no reply to this call: record it again")
 
     model = Model(RunnableLambda(missing))
     model.traits = Traits(**source.journal.records[0]["traits"])

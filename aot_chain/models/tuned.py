@@ -1,12 +1,12 @@
 """The folder that `aot-chain train` writes, and the chat format of a model made from scratch."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from aot_chain import formats
+
 CARD = "aot_chain.json"
-CARD_VERSION = 1
 RUNTIME = "runtime"
 
 END = "<|end|>"
@@ -31,10 +31,4 @@ def read_card(folder: Path) -> dict[str, Any] | None:
     """What training recorded about the model in a folder, if we trained it."""
     if not (folder / CARD).is_file():
         return None
-    card: dict[str, Any] = json.loads((folder / CARD).read_text(encoding="utf-8"))
-    if card.get("version") != CARD_VERSION:
-        raise ValueError(
-            f"{folder / CARD} has format version {card.get('version')}, and this release reads "
-            f"version {CARD_VERSION}: upgrade aot-chain"
-        )
-    return card
+    return formats.read_record((folder / CARD).read_bytes(), "trained model", folder / CARD)

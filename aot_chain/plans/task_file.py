@@ -12,6 +12,7 @@ from jsonschema import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from aot_chain import formats
 from aot_chain.calls.effects import Program
 from aot_chain.plans.checker import Step
 from aot_chain.plans.plan import one_line
@@ -19,7 +20,6 @@ from aot_chain.plans.schemas import Schema, misspelt_keyword, where
 from aot_chain.plans.task import Task
 from aot_chain.tasks import BUILT_IN, reading
 
-VERSION = 1
 _LASTING = ("maxItems", "uniqueItems", "maxContains", "items")
 
 
@@ -108,10 +108,9 @@ def load_task(file: str | Path) -> Task:
         data = _parse(text, path)
         reading.check_size(data, "it")
         data = json.loads(json.dumps(data, default=str))  # Dates become text.
-        version = data.get("version", VERSION) if isinstance(data, dict) else VERSION
-        if isinstance(version, int) and version > VERSION:
-            raise ValueError(f"version: this release reads up to {VERSION}, so upgrade aot-chain")
-        shipped = files(__package__).joinpath(f"task-file-{VERSION}.schema.json").read_text()
+        stated = data.get("version", 1) if isinstance(data, dict) else 1
+        version = formats.readable("task file", stated)
+        shipped = files(__package__).joinpath(f"task-file-{version}.schema.json").read_text()
         if fault := Schema(json.loads(shipped), "schema").fault(data):
             raise ValueError(fault)
         name = re.sub(r"[^\w-]", "_", path.stem)[:50]

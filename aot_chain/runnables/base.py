@@ -11,6 +11,7 @@ from pydantic import ConfigDict
 
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Program
+from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, validate
 from aot_chain.runnables.async_shell import AsyncShell
@@ -48,6 +49,10 @@ class Driven(RunnableSerializable[Any, Output]):
         """The task that a default model must know, and whether prefill is forced on or off."""
 
     @abstractmethod
+    def _subject(self, problem: Any) -> Any:
+        """What a recording files its calls under: JSON data, with none of our wording."""
+
+    @abstractmethod
     def _program(self, job: Job, problem: Any) -> Program[Any]: ...
 
     def _piece(self, text: str) -> Output | None:
@@ -61,6 +66,8 @@ class Driven(RunnableSerializable[Any, Output]):
 
     def _job(self, model: Model, problem: Any, config: RunnableConfig) -> Job:
         job = Job(model, self.limits, config)
+        if model.journal:
+            job.playback = Playback(model.journal, self._subject(problem))
         job.program = self._program(job, problem)
         return job
 

@@ -11,6 +11,7 @@ from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program
 from aot_chain.calls.session import Session
+from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model, Prepared
 from aot_chain.result import Usage
 
@@ -44,6 +45,7 @@ class Job:
 
     def __init__(self, model: Model, budget: Budget, config: RunnableConfig) -> None:
         self.model = model
+        self.playback: Playback | None = None
         self.writer = _graph_writer()
         self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
         self.session = Session(budget, model.traits, events=self.traced or bool(self.writer))
@@ -58,11 +60,11 @@ class Job:
         return self.model.prepare(call.request, self.session.seconds_left)
 
     def replay(self, call: Call) -> bool:
-        return bool(self.model.journal and self.model.journal.replay(call))
+        return bool(self.playback and self.playback.replay(call))
 
     def record(self, call: Call) -> None:
-        if self.model.journal:
-            self.model.journal.record(call, self.model.traits)
+        if self.playback:
+            self.playback.record(call, self.model.traits)
 
     def spent(self) -> dict[str, Any]:
         """The `queries` and `usage` of the calls so far."""

@@ -50,6 +50,9 @@ class CoherenceJudge(Driven[Coherence]):
     def _wants(self) -> tuple[str, bool | None]:
         return "the judge", None
 
+    def _subject(self, problem: str) -> Any:
+        return ["judge", problem]
+
     def _program(self, job: Job, problem: str) -> Program[Coherence]:
         prompt = Prompt(templates.text("writing_judge"), problem)
         replies = yield from job.session.ask_all([prompt] * _RATINGS, temperature=0.7)

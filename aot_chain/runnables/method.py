@@ -69,6 +69,12 @@ class Method(Driven[AIMessage]):
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, None
 
+    def _subject(self, problem: Any) -> Any:
+        task = self.definition
+        instruction = None if task.name in BUILT_IN else task.description
+        settings = self.model_dump(exclude={"task", "llm", "budget", "name"}, exclude_defaults=True)
+        return [task.name, instruction, self.method, settings, task.dump(problem)]
+
     def _program(self, job: Job, problem: Any) -> Program[Result]:
         session, task = job.session, self.definition
         if session.traits.tuned:

@@ -22,6 +22,9 @@ class ProposeWords(Driven[Proposal]):
     def _wants(self) -> tuple[str, bool | None]:
         return TASK.name, None
 
+    def _subject(self, problem: Puzzle) -> Any:
+        return ["proposals", TASK.dump(problem)]
+
     def _program(self, job: Job, problem: Puzzle) -> Program[Proposal]:
         proposal = yield from TASK.propose(job.session, problem)
         return proposal.model_copy(update=job.spent())
@@ -39,6 +42,9 @@ class AlgorithmicSearch(AoTRunnable):
         proposal = proposal_in(given)
         puzzle = super()._read(proposal or given)
         return puzzle.model_copy(update={"words": puzzle.words or {}}), proposal
+
+    def _subject(self, problem: tuple[Puzzle, Proposal | None]) -> Any:
+        return super()._subject(problem[0])
 
     def _program(self, job: Job, problem: tuple[Puzzle, Proposal | None]) -> Program[Result]:
         puzzle, proposal = problem

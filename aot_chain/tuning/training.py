@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 
+from aot_chain import formats
 from aot_chain.models import tuned
 from aot_chain.tuning import packing, runtime
 from aot_chain.tuning.batches import Encoded, Feed, encode
@@ -19,7 +20,6 @@ from aot_chain.tuning.tokenizer import train_tokenizer
 
 CONTEXT = 4096
 _CHECKPOINT = "checkpoint.pt"
-_CHECKPOINT_VERSION = 1
 _SAVE_SECONDS = 60
 
 
@@ -189,7 +189,7 @@ class Trainer:
             shutil.copytree(candidate, self.out, dirs_exist_ok=True)
         shutil.rmtree(candidate)
         card = {
-            "version": tuned.CARD_VERSION,
+            "version": formats.VERSIONS["trained model"],
             **self.settings,
             "parameters": self.model.num_parameters(),
             "tokens": self.feed.tokens,
@@ -206,8 +206,7 @@ class Trainer:
                 raise ValueError(f"{self.out} already holds a model: choose another --out")
             return None
         saved: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        if saved["version"] != _CHECKPOINT_VERSION:
-            raise ValueError(f"{path} was written by a later release: upgrade aot-chain")
+        formats.readable("trained model", saved["version"], path)
         if changed := [k for k, v in self.settings.items() if saved["settings"].get(k) != v]:
             raise ValueError(
                 f"{self.out} was started with other settings ({', '.join(changed)}): "
@@ -219,7 +218,7 @@ class Trainer:
         self.out.mkdir(parents=True, exist_ok=True)
         partial = self.out / f"{_CHECKPOINT}.part"
         state = {
-            "version": _CHECKPOINT_VERSION,
+            "version": formats.VERSIONS["trained model"],
             "settings": self.settings,
             "model": self.model.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],

@@ -3,7 +3,16 @@
 import json
 from pathlib import Path
 
-from aot_chain import AlgorithmicSearch, AoTOutputParser, AoTRunnable, Result
+import pytest
+
+from aot_chain import (
+    AlgorithmicSearch,
+    AoTOutputParser,
+    AoTRunnable,
+    EmbeddedChatModel,
+    Result,
+    compare,
+)
 from aot_chain.testing import ScriptedChatModel, replay
 from tests.samples import GAME, REST, ROWS
 
@@ -36,3 +45,34 @@ def test_a_run(cli, tmp_path):
     for file in (STORED / "run").iterdir():
         (tmp_path / file.name).write_bytes(file.read_bytes())
     assert "50.0%" in cli("report", tmp_path).stdout
+
+
+@pytest.mark.parametrize("version", [99, 0, "one"])
+@pytest.mark.parametrize(
+    ("name", "opener"),
+    [
+        ("result.json", lambda path: Result.model_validate_json(path.read_text())),
+        (
+            "proposal.json",
+            lambda path: AlgorithmicSearch(ScriptedChatModel(REST)).invoke(
+                json.loads(path.read_text())
+            ),
+        ),
+        ("calls.jsonl", replay),
+        (
+            "run/run.json",
+            lambda path: compare("game24", "io", "embedded", data=[GAME], out=path.parent),
+        ),
+        (
+            "program/trained/aot_chain.json",
+            lambda path: EmbeddedChatModel(model=str(path.parent)).trained_for,
+        ),
+    ],
+)
+def test_a_version_that_we_cannot_read_is_refused(tmp_path, name, opener, version):
+    text = (STORED / name).read_text()
+    stored = json.loads(text.splitlines()[0] if name.endswith("l") else text)
+    path = tmp_path / Path(name).name
+    path.write_text(json.dumps(stored | {"version": version}) + "\n")
+    with pytest.raises(ValueError, match="upgrade aot-chain" if version == 99 else "version"):
+        opener(path)

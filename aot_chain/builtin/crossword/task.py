@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
+from aot_chain import formats
 from aot_chain.builtin.crossword import clues, pasted, prompts, warm_start
 from aot_chain.builtin.crossword.checker import CrosswordChecker
 from aot_chain.builtin.crossword.puzzle import Puzzle, score, slots_of
@@ -22,13 +23,18 @@ from aot_chain.views.parts import Cell
 class Proposal(BaseModel):
     """What the first stage found. Edit `words` to start the search from other ones."""
 
-    version: int = 1
+    version: int = formats.VERSIONS["proposal"]
     puzzle: Puzzle
     candidates: dict[str, list[str]]
     words: dict[str, str]
     failure: Failure | None = None
     queries: int = 0
     usage: Usage = Field(default_factory=Usage)
+
+    @field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        return formats.readable("proposal", version)
 
 
 def proposal_in(raw: Any) -> Proposal | None:

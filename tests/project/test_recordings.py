@@ -1,0 +1,84 @@
+"""`record` and `replay` outlive our wording."""
+
+import json
+import random
+import time
+from pathlib import Path
+
+import pytest
+
+from aot_chain import AoTRunnable, CoTRunnable, SelfConsistencyRunnable, Task
+from aot_chain.testing import ScriptedChatModel, record, replay
+from tests.project import released_program
+from tests.samples import ANSWER, DEAD, FAMILY, GAME, MENU, WIN, Dinner, dinners, menu
+from tests.server import error
+
+STORED = Path(__file__).parent / "stored"
+
+
+def reword(path):
+    """As if every prompt had changed since the file was recorded."""
+    records = [json.loads(line) | {"key": "other"} for line in path.read_text().splitlines()]
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in records))
+
+
+@pytest.mark.filterwarnings("error:.*recorded order")
+def test_calls_are_found_by_task_method_and_problem(run, tmp_path):
+    def uses(llm):
+        return [
+            (AoTRunnable(dinners(), llm), FAMILY),
+            (AoTRunnable(dinners(), llm), FAMILY | {"days": 1}),
+            (AoTRunnable(dinners(), llm, shots=1), FAMILY),
+            (CoTRunnable(dinners(), llm), FAMILY),
+            (CoTRunnable(Task("Another job.", step=Dinner, input=dinners().input), llm), FAMILY),
+        ]
+
+    replies = [
+        menu("soup"),
+        menu("pie", "dal", start=2),
+        menu("cod"),
+        MENU,
+        menu(*"abc"),
+        menu("d"),
+    ]
+    llm = record(ScriptedChatModel(replies), path := tmp_path / "calls.jsonl")
+    live = [run(*use) for use in uses(llm)]
+    reword(path)
+    assert [run(*use) for use in reversed(uses(replay(path)))] == live[::-1]
+
+
+def test_a_retried_call_keeps_its_number(server, run, tmp_path):
+    server.script(error(503, "busy", retry_after="0"), DEAD, error(503, "", retry_after="0"), WIN)
+    live = run(AoTRunnable("game24", record("openai:m", tmp_path / "calls")), GAME)
+    reword(tmp_path / "calls")
+    assert run(AoTRunnable("game24", replay(tmp_path / "calls")), GAME).text == live.text
+
+
+def test_concurrent_calls_replay_in_their_places(run, tmp_path):
+    def reply(messages):
+        time.sleep(random.random() / 50)
+        return f"{random.random()}\n{ANSWER}"
+
+    live = run(
+        SelfConsistencyRunnable(
+            "game24", record(ScriptedChatModel(reply), tmp_path / "c"), samples=16
+        ),
+        GAME,
+    )
+    assert run(SelfConsistencyRunnable("game24", replay(tmp_path / "c"), samples=16), GAME) == live
+
+
+@pytest.mark.parametrize("use", released_program.USES, ids=lambda use: use.__name__)
+def test_a_first_version_with_other_prompts_answers_in_order(use, tmp_path):
+    path = tmp_path / "calls.jsonl"
+    path.write_bytes((STORED / "1" / "program" / f"{use.__name__}.jsonl").read_bytes())
+    reword(path)
+    llm = replay(path)
+    with pytest.warns(UserWarning, match="recorded order"):
+        assert use(llm) == use(llm) == released_program.USES[use][1]
+
+
+def test_recording_onto_a_first_version_asks_the_model_what_it_lacks(run, tmp_path):
+    (tmp_path / "calls").write_bytes((STORED / "1" / "calls.jsonl").read_bytes())
+    llm = record(ScriptedChatModel("answer: 1 * 2 * 3 * 4"), tmp_path / "calls")
+    assert run(AoTRunnable("game24", llm), "1 2 3 4").status == "solved"
