@@ -21,6 +21,7 @@ FailureCode = Literal[
     "misstated_answer",
     "unfinished_find",
     "gave_up",
+    "declined",
     "out_of_queries",
     "out_of_tokens",
     "out_of_time",

@@ -1,4 +1,4 @@
-"""Text as models write it: thinking blocks, Markdown, LaTeX and typographic symbols."""
+"""Text as models write it: Markdown, LaTeX and typographic symbols."""
 
 import re
 
@@ -29,7 +29,6 @@ _BOLD = re.compile(r"([\d)] ?\*\* ?[\d(])|\*\*|`|\$")
 _LAYOUT = re.compile(r"\\(?:begin|end)\{\w+\*?\}|&(?= ?=)")
 _LEAD = re.compile(r"^(?:#{1,6} |> )+")
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}| ?[^\w\s]{1,2}|\s+|\w")
-_THINKING = re.compile(r"<(/?)think(?:ing)?>")
 
 
 def symbols(text: str) -> str:
@@ -77,29 +76,6 @@ def clip(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-class Visible:
-    """Takes the thinking out of a reply, line by line."""
-
-    def __init__(self) -> None:
-        self._thinking = False
-
-    def __call__(self, line: str) -> str | None:
-        """What the reader may see of a line, or None if it is all thinking."""
-        if not line.isascii():  # Half a surrogate pair would not survive JSON.
-            line = line.encode("utf-8", "replace").decode()
-        line = line.removesuffix("\r")
-        if "think" not in line:
-            return None if self._thinking else line
-        pieces = _THINKING.split(line)
-        shown = "" if self._thinking else pieces[0]
-        for closing, piece in zip(pieces[1::2], pieces[2::2], strict=True):
-            self._thinking = not closing
-            shown += "" if self._thinking else piece
-        return shown or None
-
-
-def visible_lines(reply: str) -> list[str]:
-    """A whole reply's lines. Some servers send only the closing tag of a thinking block."""
-    if (tag := _THINKING.search(reply)) and tag[1]:
-        reply = reply[tag.end() :]
-    return [line for line in map(Visible(), reply.split("\n")) if line is not None]
+def scrub(text: str) -> str:
+    """Text without half surrogate pairs, which would not survive JSON."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()

@@ -59,7 +59,7 @@ class QAChecker(Checker):
         return at_once(finish() if self._answer else missing)
 
     def verdict(self) -> Verdict:
-        answer = self._answer or self._only_line
+        answer = self._answer or (None if self.claim else self._only_line)
         return Verdict("unverified", answer) if answer else Verdict("failed", None, NO_ANSWER)
 
 

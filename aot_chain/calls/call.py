@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from aot_chain.calls.prompt import Prompt
-from aot_chain.text import Visible, estimate_tokens
+from aot_chain.calls.thinking import Visible
+from aot_chain.text import estimate_tokens, scrub
 
 Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
 
@@ -64,6 +65,7 @@ class Call:
 
     def feed(self, text: str, hidden_tokens: int = 0) -> bool:
         """Take the next piece of the reply. True means that the program should run now."""
+        text = scrub(text)
         self._behind += hidden_tokens
         if "\n" in text:
             whole, _, rest = text.rpartition("\n")

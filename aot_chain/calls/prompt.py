@@ -50,6 +50,15 @@ class Prompt:
     def then(self, *turns: Turn) -> Self:
         return replace(self, follow_up=(*self.follow_up, *turns))
 
+    def told(self, text: str) -> Self:
+        """With more from the user, as a turn of its own or as part of the user's last."""
+        if not self.follow_up:
+            return replace(self, request=f"{self.request}\n\n{text}")
+        *earlier, (role, last) = self.follow_up
+        if role == "user":
+            return replace(self, follow_up=(*earlier, ("user", f"{last}\n\n{text}")))
+        return self.then(("user", text))
+
     def estimated_tokens(self) -> int:
         prefix = sum(_estimate_once(text) for _, text in self.prefix)
         rest = estimate_tokens(self.request) + sum(estimate_tokens(t) for _, t in self.follow_up)

@@ -11,8 +11,8 @@ from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Call, Request, Tokens
 from aot_chain.calls.effects import Close, Program, Read, Sleep, Together
 from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.thinking import visible_lines
 from aot_chain.result import Failure
-from aot_chain.text import visible_lines
 
 _MAX_REPLY_TOKENS = 16_000
 _MAX_FAULTS_IN_A_ROW = 6
@@ -40,11 +40,15 @@ class Reply(NamedTuple):
 class Session:
     """Safe to share among the concurrent calls of one problem."""
 
-    def __init__(self, budget: Budget, traits: Traits, events: bool = False) -> None:
+    def __init__(
+        self, budget: Budget, traits: Traits, events: bool = False, spare_queries: int = 0
+    ) -> None:
         assert budget.queries and budget.output_tokens and budget.seconds
         self.budget, self.traits, self.wants_events = budget, traits, events
         self.deadline = time.monotonic() + budget.seconds
-        self.queries_left = budget.queries
+        self.queries_left = self._queries = budget.queries
+        self.spare_queries = spare_queries
+        """How many more `grant_query` may add. There are none where the user set a number."""
         self.tokens_left = budget.output_tokens
         self.spent: list[Tokens] = []
         self.lost = 0
@@ -65,10 +69,15 @@ class Session:
             spent = f"the budget of {self.budget.output_tokens} output tokens is spent"
             return Failure("out_of_tokens", spent)
         if self.queries_left <= 0:
-            return Failure(
-                "out_of_queries", f"the budget of {self.budget.queries} queries is spent"
-            )
+            return Failure("out_of_queries", f"the budget of {self._queries} queries is spent")
         return None
+
+    def grant_query(self) -> None:
+        """Let the latest call count as none, if the budget has room for that."""
+        if self.spare_queries:
+            self.spare_queries -= 1
+            self.queries_left += 1
+            self._queries += 1
 
     def out_of_time(self) -> Failure:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")

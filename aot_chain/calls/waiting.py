@@ -8,7 +8,7 @@ from concurrent import futures
 from functools import cache
 from typing import Any, TypeVar
 
-from aot_chain.calls.effects import OutOfTime, Program, Wait
+from aot_chain.calls.effects import OutOfTime, Program, Returned, Run, Wait, advance, outcome_of
 
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -35,12 +35,16 @@ def wait(awaitable: Awaitable[T], seconds: float | None = None) -> T:
 
 
 def complete(program: Program[T]) -> T:
-    sent: Any = None
-    while True:
-        try:
-            effect = program.send(sent)
-        except StopIteration as stop:
-            value: T = stop.value
-            return value
-        assert isinstance(effect, Wait)
-        sent = wait(effect.awaitable)
+    outcome: Any = None
+    while not isinstance(step := advance(program, outcome), Returned):
+        assert isinstance(step, Run | Wait)
+        outcome = perform(step)
+    value: T = step.value
+    return value
+
+
+def perform(effect: Run | Wait, seconds: float | None = None) -> Any:
+    """The outcome of a user's code, in this thread. Only what is awaited can be cut off."""
+    if isinstance(effect, Run):
+        return outcome_of(effect.function)
+    return outcome_of(lambda: wait(effect.awaitable, seconds))

@@ -18,6 +18,7 @@ from aot_chain.models.receiver import ending_of
 from aot_chain.parsers.message import stored_result
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.tasks import BUILT_IN
+from aot_chain.text import scrub
 
 R = TypeVar("R", bound=Result)
 
@@ -94,9 +95,9 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         if task is None or problem is None:
             raise ValueError("text that no aot-chain Runnable wrote needs task= and problem=")
         definition = get_task(task)
-        problem = definition.problem(problem)
+        problem, text = definition.problem(problem), scrub(text)
         result = definition.result(problem, complete(definition.assess(problem, text)), cut)
-        result.text = text.encode("utf-8", "replace").decode()
+        result.text = text
         result.answer = definition.typed(result.answer)
         return result
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aot_chain.calls.effects import Program, at_once
 from aot_chain.plans.tracer import STATE
-from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
+from aot_chain.search.checker import RESTART, Checker, Retreat, Ruling, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
 from aot_chain.text import clip
 from aot_chain.tree import ROOT
@@ -60,20 +60,20 @@ class PlanChecker(Checker):
         del self.steps[length:], self._nodes[length + 1 :]
         self._done = False
 
-    def retreat(self) -> Sequence[str]:
+    def retreat(self) -> Retreat:
         if not (number := len(self.steps)):
-            return ()
+            return Retreat()
         self._back_to(number - 1)
-        return (f"Going back to step {number}.",)
+        return Retreat(f"Step {number} has been taken back.")
 
     def interrupted(self) -> None:
         self._refused = None
 
-    def briefing(self) -> str:
+    def briefing(self) -> Program[str]:
         state = self.task.situation(self.problem, self.steps)
         kept = f"The valid steps stand, so step {len(self.steps) + 1} is next."
         advice = "You may instead write an earlier number again."
-        return " ".join(filter(None, [kept, state and f"{STATE}{state}.", advice]))
+        return at_once(" ".join(filter(None, [kept, state and f"{STATE}{state}.", advice])))
 
     @property
     def leaf(self) -> int:

@@ -8,7 +8,10 @@ from aot_chain.calls.prompt import Length, Search, Style
 from aot_chain.calls.session import Session
 from aot_chain.result import Result
 from aot_chain.runnables.method import Method
-from aot_chain.search.engine import CheckedSearch, emit, unchecked_search
+from aot_chain.search import state
+from aot_chain.search.engine import Engine
+from aot_chain.search.resuming import way_for
+from aot_chain.search.unchecked import unchecked_search
 
 
 class AoTRunnable(Method):
@@ -54,8 +57,9 @@ class AoTRunnable(Method):
         if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
             prompt = task.prompt(problem, Style(self._shots(session), self.search, self.length))
             if self.checked:
-                failure = yield from CheckedSearch(session, prompt, checker, self.temperature).run()
+                search = state.Search(session, prompt, checker, self.temperature)
+                failure = yield from Engine(search, way_for(session.traits)).run()
             else:
                 failure = yield from unchecked_search(session, prompt, checker, self.temperature)
-        yield from emit(session, checker, "")
+        yield from state.emit(session, checker, "")
         return task.result(problem, checker, failure)

@@ -1,13 +1,15 @@
 """Carrying out a program's effects on the event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from contextvars import copy_context
 from typing import Any
 
 from aot_chain.calls import effects
 from aot_chain.calls.call import Call
-from aot_chain.calls.effects import Emit, OutOfTime, Program
+from aot_chain.calls.effects import Emit, OutOfTime, Program, Raised, Returned
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
 
@@ -86,28 +88,26 @@ class AsyncShell:
         self.job = job
         self.value: Any = None
         self._pumps: dict[Call, _Pump] = {}
+        self._worker = ThreadPoolExecutor(1, "aot-chain-check")
+        """One thread for all of a problem's sync checks, so that their state may be tied to it."""
 
     async def run(self) -> AsyncGenerator[Emit, None]:
         """Yields what the program emits, and leaves its result in `value`."""
         try:
             while isinstance(step := await self._advance(self.job.program), Emit):
                 yield step
-            self.value = step
+            self.value = step.value
         finally:
+            self._worker.shutdown(wait=False)
             for pump in list(self._pumps.values()):
                 await pump.stop()
 
-    async def _advance(self, program: Program[Any]) -> Any:
+    async def _advance(self, program: Program[Any]) -> Emit | Returned:
         """Run a program to its next Emit, or to its result."""
         outcome: Any = None
-        while True:
-            try:
-                effect = program.throw(outcome) if outcome is OutOfTime else program.send(outcome)
-            except StopIteration as stop:
-                return stop.value
-            if isinstance(effect, Emit):
-                return effect
-            outcome = await self._perform(effect)
+        while not isinstance(step := effects.advance(program, outcome), Emit | Returned):
+            outcome = await self._perform(step)
+        return step
 
     async def _perform(self, effect: effects.Effect) -> Any:
         match effect:
@@ -123,24 +123,31 @@ class AsyncShell:
                     self.job.record(call)
             case effects.Sleep(seconds):
                 await asyncio.sleep(seconds)
+            case effects.Run(function):
+                return await self._within_budget(self._in_worker(function))
             case effects.Wait(awaitable):
-                try:
-                    async with asyncio.timeout(self.job.session.seconds_left) as limit:
-                        return await awaitable
-                except TimeoutError:
-                    if limit.expired():
-                        return OutOfTime
-                    raise
+                return await self._within_budget(awaitable)
             case effects.Together(programs):
                 return await self._together(programs)
         return None
+
+    def _in_worker(self, function: Callable[[], Any]) -> Awaitable[Any]:
+        work = self._worker.submit(copy_context().run, effects.outcome_of, function)
+        return asyncio.wrap_future(work)
+
+    async def _within_budget(self, awaitable: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(self.job.session.seconds_left) as limit:
+                return await awaitable
+        except Exception as error:
+            return Raised(OutOfTime() if limit.expired() else error)
 
     async def _together(self, programs: Sequence[Program[Any]]) -> list[Any]:
         room = asyncio.Semaphore(self.job.concurrency)
 
         async def finish(program: Program[Any]) -> Any:
             async with room:
-                return await self._advance(program)
+                return effects.concurrent_result(await self._advance(program))
 
         tasks = [asyncio.create_task(finish(program)) for program in programs]
         try:

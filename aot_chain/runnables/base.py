@@ -19,6 +19,7 @@ from aot_chain.runnables.job import EVENT_NAME, Job
 from aot_chain.runnables.sync_shell import SyncShell
 
 Output = TypeVar("Output")
+_SPARE_QUERIES = 192
 
 
 class Driven(RunnableSerializable[Any, Output]):
@@ -39,6 +40,9 @@ class Driven(RunnableSerializable[Any, Output]):
     def limits(self) -> Budget:
         """The budget in force: yours, with the method's defaults where you set none."""
         return self.budget.over(self.default_budget)
+
+    def _limits_for(self, problem: Any) -> Budget:
+        return self.limits
 
     @abstractmethod
     def _read(self, given: Any) -> Any:
@@ -65,7 +69,8 @@ class Driven(RunnableSerializable[Any, Output]):
         return output
 
     def _job(self, model: Model, problem: Any, config: RunnableConfig) -> Job:
-        job = Job(model, self.limits, config)
+        spare_queries = _SPARE_QUERIES if self.budget.queries is None else 0
+        job = Job(model, self._limits_for(problem), spare_queries, config)
         if model.journal:
             job.playback = Playback(model.journal, self._subject(problem))
         job.program = self._program(job, problem)

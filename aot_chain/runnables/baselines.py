@@ -13,7 +13,7 @@ from aot_chain.calls.session import Reply, Session
 from aot_chain.result import Repair, Result
 from aot_chain.runnables.method import Method
 from aot_chain.search.checker import Checker
-from aot_chain.search.engine import emit
+from aot_chain.search.state import emit
 from aot_chain.search.thoughts import Run
 from aot_chain.tasks import abilities
 from aot_chain.text import clip
@@ -90,10 +90,12 @@ class SelfConsistencyRunnable(Baseline):
         replies = yield from session.ask_all(prompts, self.temperature)
         for reply in dict.fromkeys(replies):
             attempts[reply] = yield from self._assess(problem, reply)
-        voters = [
-            attempts[r] for r in replies if attempts[r].result.answer is not None and not r.failure
+        answered = [attempts[reply] for reply in replies if not reply.failure]
+        voters = [a for a in answered if a.result.answer is not None or _declines(a)]
+        ballots = [
+            "impossible" if _declines(a) else abilities.ballot(self.definition, a.result)
+            for a in voters
         ]
-        ballots = [abilities.ballot(self.definition, attempt.result) for attempt in voters]
         winner = (
             voters[ballots.index(Counter(ballots).most_common(1)[0][0])]
             if voters
@@ -118,10 +120,17 @@ class _UntilItPasses(Baseline):
                 attempt.reply.failure and not attempt.reply.text
             ):
                 break
+            if sum(map(_declines, attempts)) == 2 and not session.traits.tuned:
+                return (yield from self._conclude(session, attempts, attempt))
             prompt = self._next(prompt, attempt)
         best = max(
             reversed(attempts), key=lambda a: (_RANK[a.result.status], a.result.answer is not None)
         )
+        return (yield from self._conclude(session, attempts, best))
+
+    def _conclude(
+        self, session: Session, attempts: list[Attempt], best: Attempt
+    ) -> Program[Result]:
         rejected = [
             Repair(clip(a.reply.text, 2000), _fault(a))
             for a in attempts
@@ -133,6 +142,11 @@ class _UntilItPasses(Baseline):
                 session, best, picked_by="check", repairs=rejected, failure=failure
             )
         )
+
+
+def _declines(attempt: Attempt) -> bool:
+    failure = attempt.result.failure
+    return failure is not None and failure.code in ("declined", "gave_up")
 
 
 def _fault(attempt: Attempt) -> str:
@@ -150,7 +164,11 @@ class RefineRunnable(_UntilItPasses):
 
     def _next(self, prompt: Prompt, attempt: Attempt) -> Prompt:
         feedback = templates.fill("refine", reason=_fault(attempt))
-        return prompt.then(("assistant", attempt.reply.text or "(nothing)"), ("user", feedback))
+        if not attempt.reply.text.strip():
+            return prompt.told(templates.text("empty_reply"))
+        if _declines(attempt):
+            feedback = templates.fill("declined", claim=_fault(attempt))
+        return prompt.then(("assistant", attempt.reply.text), ("user", feedback))
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:
         return self._attempts(session, problem, self._prompt(session, problem, False))

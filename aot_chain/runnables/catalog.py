@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from aot_chain.calls.effects import Program, Read, Together
+from aot_chain.calls.effects import Program, Read, Returned, Run, Together, Wait, advance
 from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.session import Session, Traits
+from aot_chain.calls.waiting import perform
 from aot_chain.runnables import baselines
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.method import Method
@@ -40,19 +41,18 @@ def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt
     prompts: dict[str, Prompt] = {}
 
     def drive(program: Program[Any]) -> Any:
-        sent = None
-        while True:
-            try:
-                effect, sent = program.send(sent), None
-            except StopIteration as stop:
-                return stop.value
-            if isinstance(effect, Together):
-                sent = [drive(inner) for inner in effect.programs]
-            elif isinstance(effect, Read):
-                prompts.setdefault(
-                    effect.call.request.prompt.instruction, effect.call.request.prompt
-                )
-                effect.call.end("stop")
+        outcome: Any = None
+        while not isinstance(step := advance(program, outcome), Returned):
+            outcome = None
+            if isinstance(step, Together):
+                outcome = [drive(inner) for inner in step.programs]
+            elif isinstance(step, Run | Wait):
+                outcome = perform(step)
+            elif isinstance(step, Read):
+                prompt = step.call.request.prompt
+                prompts.setdefault(prompt.instruction, prompt)
+                step.call.end("stop")
+        return step.value
 
     drive(method.solve(Session(method.limits, traits), problem))
     return list(prompts.values())

@@ -43,12 +43,15 @@ def _graph_writer() -> Callable[[Any], None] | None:
 class Job:
     program: Program[Any]
 
-    def __init__(self, model: Model, budget: Budget, config: RunnableConfig) -> None:
+    def __init__(
+        self, model: Model, budget: Budget, spare_queries: int, config: RunnableConfig
+    ) -> None:
         self.model = model
         self.playback: Playback | None = None
         self.writer = _graph_writer()
         self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
-        self.session = Session(budget, model.traits, events=self.traced or bool(self.writer))
+        events = self.traced or bool(self.writer)
+        self.session = Session(budget, model.traits, events, spare_queries)
         self.concurrency = config.get("max_concurrency") or _CONCURRENCY
         # `nostream` keeps the model's raw tokens, refused lines too, out of LangGraph's messages.
         self.model_config: RunnableConfig = {

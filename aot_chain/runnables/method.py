@@ -1,12 +1,14 @@
 """What AoT and the baselines share: a problem in, an `AIMessage` out."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable
 from pydantic import Field
 
+from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Emit, OutOfTime, Program
 from aot_chain.calls.prompt import Style
 from aot_chain.calls.session import Session
@@ -16,7 +18,7 @@ from aot_chain.result import Result
 from aot_chain.runnables.base import Driven
 from aot_chain.runnables.inputs import read_problem
 from aot_chain.runnables.job import Job
-from aot_chain.tasks import BUILT_IN
+from aot_chain.tasks import BUILT_IN, abilities
 from aot_chain.tasks.base import BaseTask
 from aot_chain.tree import SearchEvent
 
@@ -68,6 +70,13 @@ class Method(Driven[AIMessage]):
 
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, None
+
+    def _limits_for(self, problem: Any) -> Budget:
+        task, limits = self.definition, self.limits
+        if self.budget.output_tokens or not isinstance(task, abilities.NeedsRoom):
+            return limits
+        needed = task.output_tokens(problem)
+        return replace(limits, output_tokens=max(limits.output_tokens or 0, needed))
 
     def _subject(self, problem: Any) -> Any:
         task = self.definition

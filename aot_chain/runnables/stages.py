@@ -43,6 +43,9 @@ class AlgorithmicSearch(AoTRunnable):
         puzzle = super()._read(proposal or given)
         return puzzle.model_copy(update={"words": puzzle.words or {}}), proposal
 
+    def _limits_for(self, problem: tuple[Puzzle, Proposal | None]) -> Budget:
+        return super()._limits_for(problem[0])
+
     def _subject(self, problem: tuple[Puzzle, Proposal | None]) -> Any:
         return super()._subject(problem[0])
 

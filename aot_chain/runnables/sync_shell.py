@@ -10,8 +10,8 @@ from typing import Any
 
 from aot_chain.calls import effects
 from aot_chain.calls.call import Call
-from aot_chain.calls.effects import Emit, OutOfTime, Program
-from aot_chain.calls.waiting import wait
+from aot_chain.calls.effects import Emit, Program, Returned
+from aot_chain.calls.waiting import perform
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
 
@@ -88,7 +88,9 @@ class SyncShell:
     def run(self) -> Generator[Emit, None, None]:
         """Yields what the program emits, and leaves its result in `value`."""
         try:
-            self.value = yield from self._drive(self.job.program)
+            while isinstance(step := self._advance(self.job.program), Emit):
+                yield step
+            self.value = step.value
         finally:
             self._close()
 
@@ -97,19 +99,14 @@ class SyncShell:
         for pump in list(self._pumps.values()):
             pump.stop()
 
-    def _drive(self, program: Program[Any]) -> Generator[Emit, None, Any]:
+    def _advance(self, program: Program[Any]) -> Emit | Returned:
+        """Run a program to its next Emit, or to its result."""
         outcome: Any = None
         while not self._closed.is_set():
-            try:
-                effect = program.throw(outcome) if outcome is OutOfTime else program.send(outcome)
-            except StopIteration as stop:
-                return stop.value
-            outcome = None
-            if isinstance(effect, Emit):
-                yield effect
-            else:
-                outcome = self._perform(effect)
-        return None
+            if isinstance(step := effects.advance(program, outcome), Emit | Returned):
+                return step
+            outcome = self._perform(step)
+        return Returned(None)
 
     def _perform(self, effect: effects.Effect) -> Any:
         match effect:
@@ -125,11 +122,8 @@ class SyncShell:
                     self.job.record(call)
             case effects.Sleep(seconds):
                 self._closed.wait(seconds)
-            case effects.Wait(awaitable):
-                try:
-                    return wait(awaitable, self.job.session.seconds_left)
-                except OutOfTime:
-                    return OutOfTime
+            case effects.Run() | effects.Wait():
+                return perform(effect, self.job.session.seconds_left)
             case effects.Together(programs):
                 with ThreadPoolExecutor(self.job.concurrency) as pool:
                     try:
@@ -143,8 +137,4 @@ class SyncShell:
         return None
 
     def _finish(self, program: Program[Any]) -> Any:
-        try:
-            next(self._drive(program))
-        except StopIteration as stop:
-            return stop.value
-        raise AssertionError("a concurrent program may not emit")
+        return effects.concurrent_result(self._advance(program))

@@ -1,9 +1,11 @@
 """The seam between a task and the engine: something that reads a reply line by line."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
+from aot_chain import templates
 from aot_chain.calls.effects import Program, at_once
 from aot_chain.result import Repair
 from aot_chain.search.verdict import Verdict
@@ -11,20 +13,42 @@ from aot_chain.text import clip
 from aot_chain.tree import Tree
 
 RESTART = "Starting over."
-"""The kept line that marks a fresh start."""
+"""The line of a result's text that marks a fresh start. No model is shown it."""
+
+_IMPOSSIBLE = re.compile(
+    r"[-*_#>` ]{0,12}impossible[*_]{0,2} ?(?:[:–—]|- )[*_ ]*(.*)", re.IGNORECASE
+)
 
 
 class Ruling(NamedTuple):
-    """What to do about a line.
+    """What to do about a line, or about the end of a reply.
 
-    keep: read on. drop: leave it out and read on. refuse: leave it out and ask again.
-    ask: put `reason` to the model as a request of its own. finish: the search is over.
+    keep: read on.
+    drop: leave the line out and read on.
+    refuse: leave it out, and resume with `reason`.
+    ask: put `reason` to the model as a request of its own.
+    show: nothing is wrong, but the model must see `reason` before it goes on.
+    decline: the model says that the problem has no answer, for `reason`.
+    finish: the search is over.
     """
 
-    action: Literal["keep", "drop", "refuse", "ask", "finish"]
+    action: Literal["keep", "drop", "refuse", "ask", "show", "decline", "finish"]
     lines: Sequence[str] = ()
     """What joins the kept text."""
     reason: str = ""
+
+
+class Retreat(NamedTuple):
+    """A step back from a point where the model keeps failing."""
+
+    note: str = ""
+    """Tells a model that can read notes."""
+    heading: Sequence[str] = ()
+    """Lines of the notation that open a new branch and choose nothing. The model is shown them."""
+    record: Sequence[str] = ()
+    """Lines for the result's text alone, so that it reads back to the same state."""
+    undone: str | None = None
+    """The model's line from which its work is undone."""
 
 
 def keep(*lines: str) -> Ruling:
@@ -35,6 +59,12 @@ def finish(*lines: str) -> Ruling:
     return Ruling("finish", lines)
 
 
+def claim_in(line: str) -> str | None:
+    """The reason in a line of the form `Impossible: why`."""
+    found = _IMPOSSIBLE.match(line)
+    return (found[1].strip("*_` ") or "the model gave no reason") if found else None
+
+
 class Checker(ABC):
     """Reads one problem's search. It never chooses a move, a word or a value that wins.
 
@@ -42,33 +72,56 @@ class Checker(ABC):
     written: it marks slips in the tree, its rulings are ignored, and the last answer counts.
     """
 
+    numbers_its_lines: ClassVar[bool] = False
+    """Whether each line says where it belongs. Such a checker tells an echo from a return by
+    itself, so it is given every line, and needs no mark for a fresh start."""
+
     def __init__(self, label: str, strict: bool) -> None:
         self.strict = strict
         self.tree = Tree(clip(label))
         self.repairs: list[Repair] = []
+        self.claim: str | None = None
+        """Why the model holds the problem impossible, if that is its last word in this reply."""
+
+    def begin(self) -> Program[Ruling]:
+        """Rule on the problem before any call: it may need no search."""
+        return at_once(keep())
 
     def read(self, line: str) -> Ruling:
         """Rule on one whole line."""
         return keep(line)
 
     def judge(self, line: str) -> Program[Ruling]:
-        """`read`, for checkers that must await something."""
-        return at_once(self.read(line))
+        """`read`, as a program. A checker that runs a user's code replaces this."""
+        visited = self.tree.visited
+        ruling = self.read(line)
+        if claim := claim_in(line):
+            self.claim = claim
+        elif self.tree.visited > visited:
+            self.claim = None
+        return at_once(ruling)
 
     def end(self) -> Program[Ruling]:
         """Rule on a reply that ended by itself before any line finished the search."""
-        return at_once(Ruling("refuse", reason="The search is not finished."))
+        return at_once(Ruling("refuse", reason=templates.text("unfinished")))
+
+    def settle(self) -> Program[None]:
+        """A lenient reading has had its last line."""
+        return at_once(None)
 
     def interrupted(self) -> None:  # noqa: B027
         """The reply is over, however it ended, and another is about to begin."""
 
-    def briefing(self) -> str:
+    def briefing(self) -> Program[str]:
         """The state of the search, restated for a model that resumes."""
-        return ""
+        return at_once("")
 
-    def retreat(self) -> Sequence[str]:
-        """Step back from a point where the model keeps failing. Returns lines that say so."""
-        return ()
+    def last_words(self, kept: Sequence[str]) -> Sequence[str]:
+        """The model's own lines from which a prefilled reply can go on."""
+        return [line for line in kept if line.strip()][-1:]
+
+    def retreat(self) -> Retreat:
+        return Retreat()
 
     def restart(self) -> None:  # noqa: B027
         """Forget the search so far: the model is about to begin again."""
@@ -94,7 +147,7 @@ class Checker(ABC):
             self.repairs.append(Repair(clip(line, 2000), reason))
         else:
             self.tree.add(parent, label, reason)
-        note = f"The line `{label}` was refused: {reason.rstrip('.')}."
+        note = templates.fill("refused_line", line=label, reason=reason.rstrip("."))
         return Ruling("refuse" if interrupt else "drop", reason=note)
 
     def correct(self, line: str, correction: str, reason: str) -> Ruling:

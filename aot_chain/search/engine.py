@@ -1,190 +1,131 @@
-"""The search loop: check each line as it streams, and resume from the kept text."""
+"""The checked search: read a reply up to a ruling, then resume from the text that was kept.
 
-from collections.abc import Sequence
+The loop has three parts. A `Way` says what to ask, a `Follower` reads the reply, and this module
+moves the `Search` to the state that the reply has earned:
+
+    how the reply ended             next state
+    the checker finished it         the search is over
+    a refused line or ending        REFUSED
+    a request of the checker's      ASKED, until a whole reply answers it
+    something to be seen            SHOWN, at no cost
+    "Impossible: why"               DECLINED the first time, and over the second
+    the token limit, or a fault     CUT_SHORT
+    an overlong prompt              OPENING
+
+After a reply that got nowhere new, the way regroups: it may step back, or start over. A spent
+budget ends the search in any state. Nothing here does I/O.
+"""
+
 from dataclasses import replace
 
 from aot_chain.calls.call import Call
-from aot_chain.calls.effects import Emit, OutOfTime, Program, Read
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session
+from aot_chain.calls.effects import OutOfTime, Program
 from aot_chain.result import Failure
-from aot_chain.search.checker import RESTART, Checker, Ruling
-from aot_chain.search.echo import EchoFilter
+from aot_chain.search.checker import Ruling
+from aot_chain.search.following import Follower
+from aot_chain.search.resuming import Way
+from aot_chain.search.state import Search, State
 
-_NOTE = "[Checker] "
-_CONTINUE = "Continue from the end of the search so far, in the same notation. Do not repeat it."
-_TEMPERATURE = 1.0
-_MAX_DROPS_IN_A_ROW = 8
-
-
-def emit(session: Session, checker: Checker, text: str) -> Program[None]:
-    events = checker.tree.take_events() if session.wants_events else ()
-    if text or events:
-        yield Emit(text, events)
+_STATE_AFTER = {
+    "drop": State.REFUSED,
+    "refuse": State.REFUSED,
+    "ask": State.ASKED,
+    "decline": State.DECLINED,
+}
 
 
-def unchecked_search(
-    session: Session, prompt: Prompt, checker: Checker, temperature: float | None
-) -> Program[Failure | None]:
-    """The paper's protocol: one reply, passed on as written. Returns why it was cut short."""
-    attempt, started = 0, False
-    while isinstance(call := session.begin(prompt, temperature, by_line=True), Call):
-        while call.ending is None:
-            yield Read(call)
-            while call.lines:
-                started, line = True, call.lines.popleft()
-                yield from checker.judge(line)
-                yield from emit(session, checker, line + "\n")
-        yield from session.close(call)
-        if call.fault and not (started and call.fault.kind == "transient"):
-            if failure := (yield from session.recover(call, attempt)):
-                return failure
-            attempt += 1
-            continue
-        yield from checker.judge(line := call.last_line())
-        yield from emit(session, checker, line)
-        return session.cut_short(call)
-    return call
-
-
-class CheckedSearch:
-    """Runs until the checker finishes the search or the budget is spent."""
-
-    def __init__(
-        self, session: Session, prompt: Prompt, checker: Checker, temperature: float | None
-    ) -> None:
-        self.session, self.prompt, self.checker = session, prompt, checker
-        self.temperature = temperature
-        self.view: list[str] = []
-        """The kept lines that a resumed prompt shows: all of them, until a fresh start."""
-        self.setback: Ruling | None = None
-        """What ended the previous reply."""
-        self.stuck = 0
-        self._drops = 0
-        self._corrected: dict[str, str] = {}
+class Engine:
+    def __init__(self, search: Search, way: Way) -> None:
+        self.search, self.way = search, way
+        self._faults_in_a_row = 0
+        self._has_declined = False
 
     def run(self) -> Program[Failure | None]:
         """Returns why the search stopped, unless the checker finished it."""
-        session, faults = self.session, 0
-        while isinstance(call := session.begin(*self._request(), by_line=True), Call):
-            progress = self.checker.progress
-            try:
-                ruling = yield from self._follow(call)
-            except OutOfTime:
-                yield from session.close(call)
-                return session.out_of_time()
-            yield from session.close(call)
-            moved = self.checker.progress > progress
+        try:
+            return (yield from self._loop())
+        except OutOfTime:
+            return self.search.session.out_of_time()
+
+    def _loop(self) -> Program[Failure | None]:
+        search, session, checker = self.search, self.search.session, self.search.checker
+        opening = yield from checker.begin()
+        yield from search.keep(opening.lines)
+        if opening.action == "finish":
+            return None
+        while True:
+            ask = yield from self.way.ask(search)
+            call = session.begin(ask.prompt, ask.temperature, by_line=True)
+            if isinstance(call, Failure):
+                return self._spent(call)
+            progress = checker.progress
+            ruling = yield from self._read(call)
             if ruling and ruling.action == "finish":
                 return None
+            moved = checker.progress > progress
             if ruling or call.ending == "length":
-                asking = self.setback and self.setback.action == "ask"  # The request still stands.
-                self.setback, faults = ruling or (self.setback if asking else None), 0
-                self.stuck = 0 if moved else self.stuck + 1
-                yield from self._change_something()
-            elif call.fault and call.fault.kind == "overflow" and self.view:
-                yield from self._start_over()
-            elif call.fault:
-                if moved:
-                    self.setback, faults = None, 0
-                if failure := (yield from session.recover(call, faults)):
-                    return failure
-                faults += 1
+                failure = yield from self._after_reply(ruling, moved)
             else:
-                return session.cut_short(call)
+                failure = yield from self._after_fault(call, moved)
+            if failure:
+                return failure
             if not session.exhausted():
-                self.checker.interrupted()
-                reason = self.setback.reason if self.setback else "The reply was cut short."
-                self.checker.tree.note("resumed", self.checker.leaf, reason)
-        return (
-            replace(call, message=f"{call.message}. {self.setback.reason}")
-            if self.setback
-            else call
-        )
+                checker.claim = None
+                checker.tree.note("resumed", checker.leaf, search.note or None)
 
-    def _follow(self, call: Call) -> Program[Ruling | None]:
-        """Read one reply up to the ruling that ends it. None if it was cut short."""
-        continues = not (self.setback and self.setback.action == "ask")
-        echo = EchoFilter(self.view if continues and not self.session.traits.tuned else ())
-        self._drops = 0
-        while call.ending is None:
-            yield Read(call)
-            if call.ending == "stop" and (last := call.last_line()):
-                call.lines.append(last)
-            while call.lines:
-                written = call.lines.popleft()
-                known = self._corrected.get(written, written)
-                for line in echo(known):
-                    if ruling := (yield from self._rule(written if line is known else line)):
-                        return ruling
-        if call.ending != "stop":
-            return None
-        for line in echo.release():
-            if ruling := (yield from self._rule(line)):
-                return ruling
-        ruling = yield from self.checker.end()
-        yield from self._keep(ruling.lines)
+    def _read(self, call: Call) -> Program[Ruling | None]:
+        try:
+            ruling = yield from Follower(self.search).follow(call)
+        except OutOfTime:
+            yield from self.search.session.close(call)
+            raise
+        yield from self.search.session.close(call)
         return ruling
 
-    def _rule(self, line: str) -> Program[Ruling | None]:
-        """Judge a line. Returns the ruling if the reply should stop here."""
-        if line.startswith(_NOTE):  # Our note, repeated or imitated.
+    def _after_reply(self, ruling: Ruling | None, moved: bool) -> Program[Failure | None]:
+        search, session = self.search, self.search.session
+        self._faults_in_a_row = 0
+        search.stalls = 0 if moved else search.stalls + 1
+        if ruling is None:
+            self._cut_short()
+        elif ruling.action == "show":
+            search.transcript.show(ruling.reason)
+            search.enter(State.SHOWN)
+            search.stalls = 0
+            session.grant_query()
+        else:
+            search.enter(_STATE_AFTER[ruling.action], ruling.reason)
+        if search.state is State.DECLINED and not session.traits.tuned:
+            if self._has_declined or session.exhausted():
+                return Failure("declined", search.note)
+            self._has_declined, search.stalls = True, 0
+        if not session.exhausted():
+            search.checker.interrupted()
+            if search.state not in (State.ASKED, State.SHOWN):
+                yield from self.way.regroup(search)
+        return None
+
+    def _after_fault(self, call: Call, moved: bool) -> Program[Failure | None]:
+        search, session = self.search, self.search.session
+        if not call.fault:
+            return session.cut_short(call)
+        if call.fault.kind == "overflow" and not search.transcript.is_empty:
+            yield from search.start_over()
             return None
-        ruling = yield from self.checker.judge(line)
-        yield from self._keep(ruling.lines)
-        if ruling.action == "keep":
-            if ruling.lines and line.strip():
-                self._drops = 0
-                if ruling.lines[0] != line:
-                    self._corrected[line] = ruling.lines[0]
-            return None
-        self._drops += 1
-        if ruling.action == "drop" and self._drops <= _MAX_DROPS_IN_A_ROW:
-            return None
-        # With nothing left to resume with, the rest of this reply is the only chance.
-        return ruling if ruling.action == "finish" or not self.session.exhausted() else None
+        if moved:
+            self._faults_in_a_row = 0
+            self._cut_short()
+        if failure := (yield from session.recover(call, self._faults_in_a_row)):
+            return failure
+        self._faults_in_a_row += 1
+        if not call.brought_nothing:
+            search.checker.interrupted()
+        return None
 
-    def _keep(self, lines: Sequence[str]) -> Program[None]:
-        self.view += lines
-        return emit(self.session, self.checker, "".join(line + "\n" for line in lines))
+    def _cut_short(self) -> None:
+        if self.search.state is not State.ASKED:
+            self.search.enter(State.CUT_SHORT)
 
-    def _change_something(self) -> Program[None]:
-        """After replies that got nowhere: sample (see `_request`), then step back, then restart."""
-        if self.session.exhausted() or (self.setback and self.setback.action == "ask"):
-            return
-        session = self.session
-        if session.traits.tuned and session.queries_left == 1 and len(session.spent) > 1:
-            # The last query is never broken off, so this is the unchecked run of a model that
-            # repeats itself: checking can then lose nothing that the model solves alone.
-            self.setback, self.stuck = None, 0
-            yield from self._start_over()
-        elif self.stuck % 3 == 2:
-            yield from self._keep([s for s in self.checker.retreat() if [s] != self.view[-1:]])
-        elif self.stuck and self.stuck % 3 == 0:
-            yield from self._start_over()
-
-    def _start_over(self) -> Program[None]:
-        self.checker.restart()
-        if self.view:
-            yield from self._keep([RESTART])
-        self.view = []
-        self._corrected.clear()
-
-    def _request(self) -> tuple[Prompt, float | None]:
-        traits, setback = self.session.traits, self.setback
-        # A tuned model cannot read the reason, so only sampling keeps it from the same line.
-        temperature = _TEMPERATURE if self.stuck or (setback and traits.tuned) else self.temperature
-        kept = "".join(line + "\n" for line in self.view)
-        if not kept and not setback:
-            return self.prompt, temperature
-        if setback and setback.action == "ask" and kept.strip():
-            return self.prompt.then(("assistant", kept), ("user", setback.reason)), temperature
-        note = " ".join(filter(None, [setback and setback.reason, self.checker.briefing()]))
-        if not kept.strip():
-            request = self.prompt.request + ("" if traits.tuned else f"\n\n{_NOTE}{note}")
-            return replace(self.prompt, request=request), temperature
-        if traits.prefill and "prefill" not in self.session.rejected:
-            kept += f"{_NOTE}{note}\n" if note and not traits.tuned else ""
-            return self.prompt.then(("assistant", kept)), temperature
-        follow_up = f"{note}\n{_CONTINUE}".strip()
-        return self.prompt.then(("assistant", kept), ("user", follow_up)), temperature
+    def _spent(self, failure: Failure) -> Failure:
+        note = self.search.note
+        return replace(failure, message=f"{failure.message}. {note}") if note else failure

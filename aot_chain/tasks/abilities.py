@@ -19,6 +19,12 @@ class HasThoughts(Protocol):
 
 
 @runtime_checkable
+class NeedsRoom(Protocol):
+    def output_tokens(self, problem: Any) -> int:
+        """What a large problem's search needs. It raises a default budget, never a user's."""
+
+
+@runtime_checkable
 class CountsVotes(Protocol):
     def ballot(self, result: Result) -> str:
         """The same text for answers that self-consistency should count together."""

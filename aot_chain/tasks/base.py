@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 from aot_chain.calls.effects import Program, at_once
 from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.calls.session import Session
+from aot_chain.calls.thinking import visible_lines
 from aot_chain.errors import InvalidProblem
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
 from aot_chain.tasks import reading
-from aot_chain.text import visible_lines
 
 P = TypeVar("P")
 
@@ -85,6 +85,7 @@ class BaseTask(ABC, Generic[P]):
         checker = self.checker(problem, strict=False)
         for line in visible_lines(reply):
             yield from checker.judge(line)
+        yield from checker.settle()
         return checker
 
     def result(self, problem: P, checker: Checker, cut: Failure | None = None) -> Result:
@@ -92,8 +93,11 @@ class BaseTask(ABC, Generic[P]):
         verdict = checker.verdict()
         if cut and verdict.status == "unverified" and not checker.strict:  # "12" of "120", say.
             verdict = replace(verdict, status="failed")
+        if checker.claim and not cut and not checker.strict:
+            cut = Failure("declined", checker.claim)
         if cut and not verdict.complete:
-            verdict = replace(verdict, failure=cut)
+            status = "failed" if cut.code == "declined" else verdict.status
+            verdict = replace(verdict, status=status, failure=cut)
         checker.tree.mark_path(checker.leaf, "open" if verdict.status == "failed" else "solution")
         return self.result_type(
             task=self.name,

@@ -102,7 +102,8 @@ def test_anthropic_gets_a_cache_mark_and_prefill_where_it_takes_one(server, run,
     assert result.status == "solved" and server.hung_up.wait(5)
     assert first[-2]["content"][0]["cache_control"] == {"type": "ephemeral"}
     assert second[: len(first)] == first and second[-1]["role"] == last_role
-    assert "was refused" in server.said(1)
+    noted = [message["role"] for message in second if "was refused" in str(message)]
+    assert noted == ["user"]
 
 
 def test_ollama_resumes_by_prefill_and_keeps_its_options(server, run):

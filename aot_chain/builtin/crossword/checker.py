@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from aot_chain import templates
 from aot_chain.builtin.crossword import notation
 from aot_chain.builtin.crossword.notation import slot_name, spaced
 from aot_chain.builtin.crossword.puzzle import (
@@ -15,8 +16,8 @@ from aot_chain.builtin.crossword.puzzle import (
     score,
 )
 from aot_chain.calls.effects import Program, at_once
-from aot_chain.result import Failure
-from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
+from aot_chain.result import Failure, Repair
+from aot_chain.search.checker import RESTART, Checker, Retreat, Ruling, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict
 from aot_chain.text import plain
 from aot_chain.tree import ROOT
@@ -42,15 +43,20 @@ class CrosswordChecker(Checker):
         self._rows: list[str] = []
         self._entries: dict[str, str] = {}
 
-    def retreat(self) -> Sequence[str]:
+    def retreat(self) -> Retreat:
         """Undo the latest placement: the model is free to make another."""
-        name = self._path[-1][0]
-        return self._take_back(f"Take back {name}.", name).lines if name else ()
+        if not (name := self._path[-1][0]):
+            return Retreat()
+        word, line = self.board.words[name], f"Take back {name}."
+        self._take_back(line, name)
+        note = templates.fill("crossword_taken_back", word=word, slot=name)
+        self.repairs.append(Repair(notation.place(name, word), note))
+        return Retreat(note, record=(line,))
 
-    def briefing(self) -> str:
+    def briefing(self) -> Program[str]:
         board = self.board
         patterns = "; ".join(f"{name} is {spaced(board.pattern(name))}" for name in board.open)
-        return f"{notation.board_line(board)}. Open slots: {patterns}."
+        return at_once(f"{notation.board_line(board)}. Open slots: {patterns}.")
 
     @property
     def leaf(self) -> int:

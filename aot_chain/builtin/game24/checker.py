@@ -1,13 +1,15 @@
 """Checking a search of the Game of 24, line by line."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from aot_chain import templates
 from aot_chain.builtin.game24 import expression, lines, notation, rules
 from aot_chain.builtin.game24.lines import Line, MoveLine
 from aot_chain.builtin.game24.rules import Game, Move, State
-from aot_chain.search.checker import Checker, Ruling, finish, keep
+from aot_chain.calls.effects import Program, at_once
+from aot_chain.search.checker import Checker, Retreat, Ruling, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
 from aot_chain.text import clip, plain
 from aot_chain.tree import ROOT
@@ -55,13 +57,13 @@ class Game24Checker(Checker):
     def interrupted(self) -> None:
         self.cursor, self._before_repeat = self._before_repeat or self.cursor, None
 
-    def retreat(self) -> Sequence[str]:
+    def retreat(self) -> Retreat:
         self.cursor, self._before_repeat = self.root, None
-        return (notation.ANOTHER,) if self.root.children else ()
+        return Retreat(heading=(notation.ANOTHER,) if self.root.children else ())
 
-    def briefing(self) -> str:
+    def briefing(self) -> Program[str]:
         tried = "; ".join(map(str, self.root.children))
-        return f"First operations so far: {tried}." if tried else ""
+        return at_once(templates.fill("game24_tried", moves=tried) if tried else "")
 
     @property
     def leaf(self) -> int:
@@ -313,7 +315,9 @@ class Game24Checker(Checker):
         if not found and lines.gives_up(text):
             self.gave_up = True
             if self.strict:
-                return self.refuse(line, ROOT, "there are moves left to try, so keep searching")
+                self.refuse(line, ROOT, "it gives up")
+                self.claim = plain(line)
+                return Ruling("decline", reason=self.claim)
         return None
 
     def _propose(self, line: str, text: str) -> Ruling:

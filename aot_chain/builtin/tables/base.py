@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from aot_chain import templates
 from aot_chain.builtin.answers import AnswerLines, number_in
+from aot_chain.calls.effects import Program, at_once
 from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
@@ -86,8 +87,8 @@ class TableChecker(Checker):
     def restart(self) -> None:
         self._next, self._node = 0, ROOT
 
-    def briefing(self) -> str:
-        return f"Row {self._next} comes next."
+    def briefing(self) -> Program[str]:
+        return at_once(f"Row {self._next} comes next.")
 
     @property
     def leaf(self) -> int:

@@ -1,0 +1,102 @@
+"""Taking a model's thinking out of its reply.
+
+Thinking is what opens a reply, in any of the spellings below. Later on, a mark counts only where
+it cannot be the model's content: a step may well hold the text `<think>`.
+"""
+
+import re
+
+_CLOSERS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "seed:think")},
+    "[think]": r"\[/think\]",
+    "◁think▷": "◁/think▷",
+}
+_ONLY_AT_THE_START = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("thought", "reasoning", "analysis", "scratchpad")},
+    "<|begin_of_thought|>": r"<\|end_of_thought\|>",
+    "<|start_thinking|>": r"<\|end_thinking\|>",
+    "<|channel>thought": r"<channel\|>",
+    "<|channel|>analysis<|message|>": r"<\|end\|>|(?=<\|channel\|>final)",
+    "analysis": "assistantfinal",  # gpt-oss, from a server that drops special tokens.
+}
+_CLOSER_OF = {
+    opener: re.compile(closer, re.IGNORECASE)
+    for opener, closer in (_CLOSERS | _ONLY_AT_THE_START).items()
+}
+_MARKS = "|".join(re.escape(opener) for opener in _CLOSER_OF if opener != "analysis")
+_OPENER = re.compile(rf"\s*((?i:{_MARKS})|analysis(?=[A-Z]))")
+_LONE_CLOSER = re.compile("|".join(_CLOSERS.values()), re.IGNORECASE)
+_BEFORE_THE_ANSWER = re.compile(
+    r"\s*(?:<\|start\|>assistant|<\|channel\|>final<\|message\|>"
+    r"|<\|START_RESPONSE\|>|<\|begin_of_solution\|>)"
+)
+_AFTER_THE_ANSWER = re.compile(r"<\|(?:return|end|END_RESPONSE|end_of_solution)\|>\s*$")
+_NUMBERED = re.compile(r"\W{0,12}(?:[Ss]tep )?\d+\W")
+
+
+class Visible:
+    """Reads one reply, line by line."""
+
+    def __init__(self) -> None:
+        self.all_was_thinking = False
+        """Whether the latest line closed thinking whose opening mark the server kept back."""
+        self._closer: re.Pattern[str] | None = None
+        self._begun = self._has_thought = self._framed = self._fenced = False
+
+    def __call__(self, line: str) -> str | None:
+        """What the reader may see of a line, or None if it is all thinking."""
+        whole = line = line.removesuffix("\r")
+        self.all_was_thinking = False
+        while (rest := self._skip(line)) is not None:
+            line = rest
+        if self._closer:
+            return None
+        if self._framed:
+            line = _AFTER_THE_ANSWER.sub("", line)
+        self._begun |= bool(line.strip())
+        self._fenced ^= line.count("```") % 2 == 1
+        return line if line == whole else line.lstrip() or None
+
+    def _skip(self, line: str) -> str | None:
+        """What follows the next mark, if the line has one that counts."""
+        if self._closer:
+            if found := self._closer.search(line):
+                self._closer = None
+        elif self._fenced:
+            return None
+        elif not self._begun and (found := _BEFORE_THE_ANSWER.match(line)):
+            self._framed = True
+        elif (found := _OPENER.match(line)) and self._opens(found):
+            self._closer, self._has_thought = _CLOSER_OF[found[1].lower()], True
+        elif not self._has_thought and (found := _LONE_CLOSER.search(line)):
+            if _is_content(line[: found.start()]):
+                return None
+            self._has_thought = self.all_was_thinking = True
+        else:
+            return None
+        return line[found.end() :] if found else None
+
+    def _opens(self, found: re.Match[str]) -> bool:
+        """Inside a reply, a mark must have its line to itself, or be closed on it."""
+        opener, rest = found[1].lower(), found.string[found.end() :]
+        if not self._begun:
+            return True
+        return opener in _CLOSERS and (not rest.strip() or bool(_CLOSER_OF[opener].search(rest)))
+
+
+def _is_content(before: str) -> bool:
+    """Whether a closing mark that follows this text is quoted, or is part of a step."""
+    quoted = before.count('"') % 2 or before.count("`") % 2 or before.endswith("'")
+    in_step = _NUMBERED.match(before) and not before.endswith(("}", "]"))
+    return bool(quoted or in_step)
+
+
+def visible_lines(reply: str) -> list[str]:
+    """A whole reply's lines."""
+    visible, lines = Visible(), list[str]()
+    for line in map(visible, reply.split("\n")):
+        if visible.all_was_thinking:
+            lines.clear()
+        if line is not None:
+            lines.append(line)
+    return lines

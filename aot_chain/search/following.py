@@ -1,0 +1,67 @@
+"""Following one reply of a checked search, line by line, up to the ruling that ends it."""
+
+from aot_chain import templates
+from aot_chain.calls.call import Call
+from aot_chain.calls.effects import Program, Read
+from aot_chain.search.checker import Ruling
+from aot_chain.search.echo import EchoFilter
+from aot_chain.search.state import Search, State
+
+_MAX_DROPS_IN_A_ROW = 8
+
+
+class Follower:
+    def __init__(self, search: Search) -> None:
+        self.search = search
+        self._filters = not search.checker.numbers_its_lines
+        may_echo = search.state is not State.ASKED and not search.session.traits.tuned
+        self._echo = EchoFilter(search.transcript.lines if may_echo and self._filters else ())
+        self._drops = 0
+
+    def follow(self, call: Call) -> Program[Ruling | None]:
+        """None if the reply was cut short."""
+        while call.ending is None:
+            yield Read(call)
+            if call.ending == "stop" and (last := call.last_line()):
+                call.lines.append(last)
+            while call.lines:
+                written = call.lines.popleft()
+                known = self.search.corrections.get(written, written)
+                for line in self._echo(known):
+                    if ruling := (yield from self._rule(written if line is known else line)):
+                        return ruling
+        if call.ending != "stop":
+            return None
+        for line in self._echo.release():
+            if ruling := (yield from self._rule(line)):
+                return ruling
+        return (yield from self._end())
+
+    def _rule(self, line: str) -> Program[Ruling | None]:
+        """Judge a line. Returns the ruling if the reply should stop here."""
+        search = self.search
+        if self._filters and line.startswith(templates.text("note_mark")):  # Copied or imitated.
+            return None
+        ruling = yield from search.checker.judge(line)
+        yield from search.keep(ruling.lines)
+        if ruling.action in ("finish", "show"):
+            return ruling
+        if ruling.action == "keep":
+            if ruling.lines and line.strip():
+                self._drops = 0
+                if self._filters and ruling.lines[0] != line:
+                    search.corrections[line] = ruling.lines[0]
+            return None
+        self._drops += 1
+        if ruling.action == "drop" and self._drops <= _MAX_DROPS_IN_A_ROW:
+            return None
+        # With nothing left to resume with, the rest of this reply is the only chance.
+        return None if search.session.exhausted() else ruling
+
+    def _end(self) -> Program[Ruling]:
+        checker = self.search.checker
+        ruling = yield from checker.end()
+        yield from self.search.keep(ruling.lines)
+        if checker.claim and ruling.action in ("drop", "refuse", "ask"):
+            return Ruling("decline", reason=checker.claim)
+        return ruling

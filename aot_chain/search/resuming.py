@@ -1,0 +1,97 @@
+"""Ways to resume: what the next call of a checked search asks, and what to change on a stall."""
+
+from typing import NamedTuple
+
+from aot_chain import templates
+from aot_chain.calls.effects import Program, at_once
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Traits
+from aot_chain.search.state import Search, State
+
+SAMPLING = 1.0
+_REMEDIES = ("sample", "step back", "start over")
+"""For the first, second and third reply in a row that gets nowhere, and so on round."""
+
+
+class Ask(NamedTuple):
+    prompt: Prompt
+    temperature: float | None
+
+
+class Way:
+    """By turns: the kept text is the model's turn, and our note is the user's. Any model can."""
+
+    def ask(self, search: Search) -> Program[Ask]:
+        temperature = SAMPLING if search.stalls else search.temperature
+        return Ask((yield from self._prompt(search)), temperature)
+
+    def regroup(self, search: Search) -> Program[None]:
+        """Change something, if the latest replies got nowhere. `ask` does the sampling."""
+        remedy = _REMEDIES[(search.stalls - 1) % len(_REMEDIES)] if search.stalls else None
+        if remedy == "step back":
+            yield from self._step_back(search)
+        elif remedy == "start over":
+            yield from search.start_over()
+
+    def _prompt(self, search: Search) -> Program[Prompt]:
+        transcript, note = search.transcript, search.note
+        if search.state in (State.OPENING, State.SHOWN):
+            return transcript.after(search.prompt)
+        if search.state is State.DECLINED:
+            note = templates.fill("declined", claim=note)
+        elif search.state is not State.ASKED:
+            briefing = yield from search.checker.briefing()
+            go_on = "" if transcript.is_empty else templates.text("continue")
+            note = "\n".join(filter(None, [note, briefing, go_on]))
+        if note and transcript.is_empty:  # It joins the request, and must not pass for part of it.
+            note = f"{templates.text('note_mark')} {note}"
+        return transcript.after(search.prompt, note)
+
+    def _step_back(self, search: Search) -> Program[None]:
+        retreat = search.checker.retreat()
+        yield from search.record(retreat.record)
+        if retreat.heading != tuple(search.transcript.lines[-1:]):
+            yield from search.keep(retreat.heading)
+        if retreat.undone and search.session.traits.tuned:
+            search.transcript.undo(retreat.undone)
+        if retreat.note:
+            search.enter(State.REFUSED, f"{search.note}\n{retreat.note}".strip())
+
+
+class ByPrefill(Way):
+    """The model's turn is begun for it with its own words, which keeps it in the notation."""
+
+    def _prompt(self, search: Search) -> Program[Prompt]:
+        if "prefill" in search.session.rejected:
+            return (yield from super()._prompt(search))
+        if search.state is State.CUT_SHORT:
+            return search.transcript.after(search.prompt)
+        prompt = yield from super()._prompt(search)
+        words = search.checker.last_words(search.transcript.lines)
+        if search.state is State.REFUSED and words:
+            return prompt.then(("assistant", "".join(line + "\n" for line in words)))
+        return prompt
+
+
+class BySampling(Way):
+    """For a model tuned on our traces. It cannot read a note, so only sampling moves it."""
+
+    def ask(self, search: Search) -> Program[Ask]:
+        stumbled = search.stalls or search.state in (State.REFUSED, State.DECLINED)
+        temperature = SAMPLING if stumbled else search.temperature
+        return at_once(Ask(search.transcript.after(search.prompt), temperature))
+
+    def regroup(self, search: Search) -> Program[None]:
+        session = search.session
+        if session.queries_left == 1 and len(session.spent) > 1:
+            # The last query is never broken off, so this is the unchecked run of a model that
+            # repeats itself: checking can then lose nothing that the model solves alone.
+            search.stalls = 0
+            return search.start_over()
+        return super().regroup(search)
+
+
+def way_for(traits: Traits) -> Way:
+    if traits.tuned:
+        return BySampling()
+    return ByPrefill() if traits.prefill else Way()

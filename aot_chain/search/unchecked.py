@@ -1,0 +1,34 @@
+"""The paper's protocol: one reply, passed on as written."""
+
+from aot_chain.calls.call import Call
+from aot_chain.calls.effects import Program, Read
+from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.session import Session
+from aot_chain.result import Failure
+from aot_chain.search.checker import Checker
+from aot_chain.search.state import emit
+
+
+def unchecked_search(
+    session: Session, prompt: Prompt, checker: Checker, temperature: float | None
+) -> Program[Failure | None]:
+    """Returns why the reply was cut short, if it was."""
+    attempt, started = 0, False
+    while isinstance(call := session.begin(prompt, temperature, by_line=True), Call):
+        while call.ending is None:
+            yield Read(call)
+            while call.lines:
+                started, line = True, call.lines.popleft()
+                yield from checker.judge(line)
+                yield from emit(session, checker, line + "\n")
+        yield from session.close(call)
+        if call.fault and not (started and call.fault.kind == "transient"):
+            if failure := (yield from session.recover(call, attempt)):
+                return failure
+            attempt += 1
+            continue
+        yield from checker.judge(line := call.last_line())
+        yield from checker.settle()
+        yield from emit(session, checker, line)
+        return session.cut_short(call)
+    return call
