@@ -1,82 +1,87 @@
-"""Short answers: finding the line that gives one, and comparing two."""
+"""Finding the line of a reply that gives a short answer."""
 
 import re
-from fractions import Fraction
+from enum import IntEnum
 
+from aot_chain.builtin import equality
 from aot_chain.text import MAX_LINE, symbols
 
-_LABEL = re.compile(
-    r"^[*_ ]*A[*_]*:|^####(?= *[-$\d]| *(?i:yes|no)\b)(?! *\d+\. \w)"
-    r"|(?i:\banswer\b[*_ ]{0,3}(?::|$))"
+
+class _Claim(IntEnum):
+    """How plainly a line announces an answer."""
+
+    NONE = 0
+    PROSE = 1
+    LETTER = 2  # "A:" is also how a reply goes through a question's options.
+    LABEL = 3
+
+
+_LEAD_IN = (
+    r"(?:(?:so|thus|hence|therefore|the|my|our|final|correct|corrected|revised|updated|new|short"
+    r"|best),? ){0,4}"
 )
-_IN_PROSE = re.compile(r"\banswer is\b:?", re.IGNORECASE)
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+_CLAIMS = {
+    _Claim.LABEL: re.compile(
+        rf"(?:^\W{{0,12}}(?:\d{{1,2}}[.)] )?|[.!?,;:)>-] )[*_]{{0,3}}{_LEAD_IN}"
+        r"answer\b[*_ ]{0,3}(?::|$)"
+        r"|^####(?= *[-$\d]| *(?:yes|no)\b)(?! *\d+\. \w)",
+        re.IGNORECASE,
+    ),
+    _Claim.LETTER: re.compile(r"^[*_ ]*A[*_]*:"),
+    _Claim.PROSE: re.compile(r"\banswer(?: is\b:?|\b[*_ ]{0,3}(?::|$))", re.IGNORECASE),
+}
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
-_NUMBER = re.compile(
-    r"(-?)[$€£]?(\d{1,3}(?:,\d{3}){1,6}|\d{1,30}|(?=\.\d))(\.\d{1,30})?(?:/([1-9]\d{0,9}))?"
-)
-_YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+_TAG = re.compile(r"<(/?)(?:final[_ ])?(?:answer|solution)>", re.IGNORECASE)
+
+
+def untag(line: str) -> str:
+    """`<answer> 4 </answer>` as `Answer: 4`."""
+    if "<" not in line or not (tags := list(_TAG.finditer(line))):
+        return line
+    opening = next((tag for tag in reversed(tags) if not tag[1]), None)
+    inside = _TAG.split(line[opening.end() if opening else 0 :])[0].strip()
+    return f"Answer: {inside}" if opening else inside
+
+
+def boxed(text: str) -> str | None:
+    """What the last `\\boxed{}` holds."""
+    found = _BOXED.findall(text)
+    return _bare(found[-1]) if found else None
 
 
 def _bare(text: str) -> str:
-    text = re.sub(r"\\(?:text\w*|math\w+)\{([^{}]*)\}", r"\1", text).replace("{,}", ",")
-    text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
-    text = re.sub(r"\\[()\[\],!]|\*\*|`|\\(?=[$%])", "", text).strip(" *_:").removesuffix(".")
+    text = equality.without_latex(text)
+    text = re.sub(r"\*\*|`", "", text).strip(" *_:").removesuffix(".")
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "$" else text.strip()
 
 
 class AnswerLines:
-    """Reads `Answer:`, `A:`, `####` and `\\boxed{}`, and an answer on the line below its label."""
+    """Reads `Answer:`, `A:`, `####`, `<answer>`, `\\boxed{}`, and an answer below its label.
+
+    A later answer replaces an earlier one, unless it is announced less plainly. Prose may still
+    correct a labelled answer with a number, a letter, yes or no.
+    """
 
     def __init__(self) -> None:
-        self._follows = self._labelled = False
+        self._plainest = self._pending = _Claim.NONE
 
     def __call__(self, line: str) -> str | None:
-        line = symbols(line).strip() if len(line) <= MAX_LINE else ""
-        if not _bare(line).strip("$"):
+        line = untag(symbols(line).strip()) if len(line) <= MAX_LINE else ""
+        if not _bare(line).strip("$") or re.fullmatch(r"```\w*", line):
             return None
-        follows, self._follows = self._follows, False
-        boxed, labels = _BOXED.findall(line), list(_LABEL.finditer(line))
-        self._labelled |= bool(boxed or labels)
-        if boxed:
-            return _bare(boxed[-1]) or None
-        # After a proper answer line, "the answer is" only counts if it gives a number, yes or no.
-        labels = labels or list(_IN_PROSE.finditer(line))
-        if not labels:
-            return _bare(line) if follows else None
-        answer = _bare(line[labels[-1].end() :])
-        self._follows = not answer
-        if self._labelled and labels[-1].re is _IN_PROSE and not _is_plain(answer):
+        claim, answer = self._read(line)
+        self._pending = _Claim.NONE if answer else claim
+        if not claim or not answer:
             return None
-        return answer or None
+        if claim < self._plainest and not (claim is _Claim.PROSE and equality.is_plain(answer)):
+            return None
+        self._plainest = max(self._plainest, claim)
+        return answer
 
-
-def _is_plain(answer: str) -> bool:
-    return bool(_NUMBER.fullmatch(answer)) or answer.casefold() in _YES_NO
-
-
-def number_in(answer: str) -> Fraction | None:
-    """The one number that an answer gives, whatever its unit or its working in brackets."""
-    text = re.sub(r"(?<=\S) ?\(.*", "", symbols(answer).casefold()).rpartition("=")[2]
-    if len(found := _NUMBER.findall(text)) != 1:
-        return None
-    sign, whole, decimals, below = found[0]
-    scale = next((size for word, size in _SCALES.items() if word in text), 1)
-    return scale * Fraction(f"{sign}{whole.replace(',', '') or 0}{decimals}") / int(below or 1)
-
-
-def canonical(answer: object) -> str:
-    """The same text for answers that are the same: `$1,200.00` and 1200, `Yes.` and True."""
-    text = symbols(str(answer)).casefold().strip().removesuffix(".")
-    if _NUMBER.fullmatch(text):
-        return str(number_in(text))
-    words = [word for word in re.findall(r"[\w+#]+", text) if word not in ("a", "an", "the")]
-    return _YES_NO.get(" ".join(words), " ".join(words)) or text
-
-
-def agrees(answer: str, gold: object) -> bool:
-    """Where the gold is a number, yes or no, the answer may say more around it."""
-    expected = canonical(gold)
-    if expected in ("yes", "no"):
-        return canonical(" ".join(re.findall(r"\w+", answer)[:1])) == expected
-    return expected in (canonical(answer), str(number_in(answer)))
+    def _read(self, line: str) -> tuple[_Claim, str]:
+        if (inside := boxed(line)) is not None:
+            return _Claim.LABEL, inside
+        for claim, pattern in _CLAIMS.items():
+            if labels := list(pattern.finditer(line)):
+                return claim, _bare(line[labels[-1].end() :])
+        return self._pending, _bare(line)

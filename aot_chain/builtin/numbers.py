@@ -16,6 +16,8 @@ def whole_number(value: Any, *, cards: bool = False) -> int:
         word = symbols(value).strip().lower()
         if cards and word in _CARDS:
             return _CARDS[word]
+        if re.fullmatch(r"[0-9]{1,3}(?:[, ][0-9]{3}){1,5}(\.00?)?", word):
+            word = re.sub("[, ]", "", word)
         if re.fullmatch(r"-?[0-9]{1,18}(\.00?)?", word):
             value = int(word.partition(".")[0])
     if isinstance(value, float) and value.is_integer():
@@ -32,7 +34,7 @@ def whole_numbers(value: Any, *, cards: bool = False) -> list[int]:
     """A list of numbers, or one string with spaces, commas or semicolons between them."""
     if isinstance(value, str):
         text = symbols(value).replace("、", ",").strip().rstrip(".。")
-        if (group := re.search(r"\d+,\d{3}\b", text)) and re.search(r"\d,? +\d", text):
+        if (group := re.search(r"(?<!\d)\d{1,18},\d{3}\b", text)) and re.search(r"\d,? +\d", text):
             raise InvalidProblem(f"{group[0]!r} may be one number or two: leave out the comma")
         value = [word for word in re.split(r"""[\s,;()\[\]{}"']+|\band\b""", text) if word]
     if not isinstance(value, list | tuple):

@@ -1,10 +1,12 @@
 """Question answering: three strategies, expanded, and the best one's answer."""
 
+import math
 import re
 from typing import Any
 
 from aot_chain import templates
-from aot_chain.builtin.answers import AnswerLines, agrees, canonical
+from aot_chain.builtin.answers import AnswerLines, boxed
+from aot_chain.builtin.equality import agrees, canonical
 from aot_chain.builtin.voting import PlanAndVote
 from aot_chain.calls.effects import Program, at_once
 from aot_chain.calls.prompt import Prompt, Style
@@ -106,11 +108,34 @@ class QA(BaseTask[str]):
         answered = result.status == "unverified"
         if gold is None:
             return {"answered": float(answered)}
-        return {"success": float(answered and agrees(result.answer, gold))}
+        accepted = gold if isinstance(gold, list) else [gold]
+        return {"success": float(answered and any(agrees(result.answer, g) for g in accepted))}
 
     def gold(self, problem: str, given: Any) -> Any:
-        """GSM8K's follows its working."""
-        return None if given is None else str(given).rpartition("####")[2].strip()
+        """The answer, or a list of those that are accepted."""
+        if isinstance(given, dict):  # As SQuAD and TriviaQA have them.
+            parts = [given[name] for name in ("text", "value", "aliases") if name in given]
+            if not parts:
+                raise InvalidProblem(
+                    "an answer that is an object needs `text`, `value` or `aliases`"
+                )
+            given = [
+                text for part in parts for text in (part if isinstance(part, list) else [part])
+            ]
+        if not isinstance(given, list | tuple):
+            return _short(given)
+        if len(given) > 1 and all(isinstance(item, int | float) for item in given):
+            return str(list(given))  # One answer: a pair, say.
+        texts = [item.get("text") if isinstance(item, dict) else item for item in given]
+        return [short for short in map(_short, texts) if short] or None
+
+
+def _short(answer: Any) -> str | None:
+    """Without its working: GSM8K's answer follows `####`, and MATH's is boxed."""
+    if answer is None or (isinstance(answer, float) and math.isnan(answer)):
+        return None
+    text = str(answer).rpartition("####")[2].strip()
+    return boxed(text) or text or None
 
 
 TASK = QA()

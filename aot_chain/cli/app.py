@@ -1,6 +1,8 @@
 """The command's entry point, and its exit codes."""
 
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -28,9 +30,8 @@ for command in (
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # A narrow locale must not lose an answer.
-            stream.reconfigure(errors="backslashreplace")
+    # A narrow locale must not lose an answer. Stderr escapes by default.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="aot-chain")
     except Exception as error:

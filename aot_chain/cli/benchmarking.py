@@ -35,6 +35,13 @@ def bench(
             "Default: the paper's split."
         ),
     ] = None,
+    columns: Annotated[
+        str | None,
+        Option(
+            help="The data's columns to use, as Body,Question or as "
+            "question=Body+Question,answer=Result. Default: by their names."
+        ),
+    ] = None,
     limit: Annotated[int | None, Option(min=1, help="Only the first N problems.")] = None,
     samples: Annotated[int, Option(min=1, help="Runs of each problem.")] = 1,
     concurrency: Annotated[int, Option(min=1, help="Problems under way at once.")] = 4,
@@ -57,7 +64,9 @@ def bench(
     definition, budget = common.find_task(task), Budget(queries, output_tokens, seconds)
     if dry_run:
         return _print(
-            Experiment(definition, methods, model, data, limit, samples, budget, judge).estimate()
+            Experiment(
+                definition, methods, model, data, limit, samples, budget, judge, columns
+            ).estimate()
         )
     if out is None:
         raise ValueError("name a folder for the run with --out")
@@ -66,6 +75,7 @@ def bench(
         methods,
         model,
         data=data,
+        columns=columns,
         limit=limit,
         samples=samples,
         budget=budget,

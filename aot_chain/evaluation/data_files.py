@@ -1,21 +1,26 @@
-"""A user's problems: CSV, JSONL, JSON or one a line."""
+"""A user's problems: in a file, a folder, a list, a pandas frame or a Hugging Face data set."""
 
-import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aot_chain.errors import InvalidProblem
+from aot_chain.errors import InvalidProblem, MissingExtra
+from aot_chain.evaluation import sheets
+from aot_chain.evaluation.columns import Columns, Row, key
 from aot_chain.tasks import abilities, reading
 from aot_chain.tasks.base import BaseTask
 
-_WHOLE = ("problem", "problems", "input", "inputs", "clues")
-_GOLD = ("answer", "answers", "correctanswer", "gold", "solution", "expected", "target", "label")
-_LABELS = ("id", "index", "rank", "title")
-_DELIMITERS = ",;\t|"
+_TEXT_TABLES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+_UNREAD = {
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "save it as CSV or .xlsx"),
+    **dict.fromkeys((".arrow", ".feather"), "save it as Parquet or JSONL"),
+    **dict.fromkeys((".gz", ".zip", ".bz2", ".xz", ".zst"), "unpack it first"),
+    **dict.fromkeys((".docx", ".pdf", ".rtf"), "save it as plain text"),
+}
+_LIST_NAMES = ("data", "problems", "items", "rows", "questions", "examples", "records")
 
 
 class Item(NamedTuple):
@@ -24,12 +29,11 @@ class Item(NamedTuple):
     gold: Any = None
 
 
-def items(task: BaseTask[Any], rows: Iterable[tuple[str, Any]]) -> list[Item]:
-    """Read every row before any call. Each comes with the words that say where it stands."""
+def items(task: BaseTask[Any], rows: Sequence[Row], columns: Columns) -> list[Item]:
+    """Read every row before any call."""
     found, unanswered = [], []
-    for where, row in rows:
+    for (where, _), (raw, gold) in zip(rows, columns.split(rows), strict=True):
         try:
-            raw, gold = _split(task, row)
             problem = task.problem(raw)
             found.append(Item(problem, abilities.gold(task, problem, gold)))
         except InvalidProblem as error:
@@ -41,142 +45,93 @@ def items(task: BaseTask[Any], rows: Iterable[tuple[str, Any]]) -> list[Item]:
     return found
 
 
-def _header(name: object) -> str:
-    return re.sub(r"[\W_]+", "", str(name).lower())
+def given(data: Any) -> list[Row]:
+    """The rows of a Python object."""
+    if isinstance(data, Mapping):
+        data = _by_row(data)
+    elif hasattr(data, "iterrows"):  # pandas
+        data = _filled(data.astype(object).where(data.notna(), None).to_dict("records"))
+    elif hasattr(data, "column_names"):  # Hugging Face
+        data = _filled(data)
+    return [Row(f"problem {n}", row) for n, row in enumerate(data, 1)]
 
 
-def _names(task: BaseTask[Any]) -> dict[str, str]:
-    """The field that each header stands for."""
-    return {
-        _header(name): field
-        for field, names in abilities.data_layout(task).columns.items()
-        for name in names
-    }
+def _by_row(data: Mapping[Any, Any]) -> Iterable[dict[Any, Any]]:
+    """A list under each name, as a slice of a Hugging Face data set has them."""
+    lists = list(data.values())
+    if not all(isinstance(cells, list) and len(cells) == len(lists[0]) for cells in lists):
+        raise InvalidProblem(
+            f"the data is a mapping of {', '.join(map(repr, list(data)[:5]))}: "
+            "pass one split of a data set, or a list of problems"
+        )
+    return _filled(dict(zip(data, cells, strict=True)) for cells in zip(*lists, strict=True))
 
 
-def _split(task: BaseTask[Any], row: Any) -> tuple[Any, Any]:
-    """A row's problem and its answer. Columns that the task has no field for are passed over."""
-    if not isinstance(row, dict):
-        return row, None
-    names, cells = _names(task), {_header(key): value for key, value in row.items()}
-    gold = next((cells[name] for name in _GOLD if name in cells and name not in names), None)
-    fields = {names[name]: value for name, value in cells.items() if name in names}
-    rest = {
-        k: v for k, v in row.items() if _header(k) in names or _header(k) not in _GOLD + _LABELS
-    }
-    if abilities.data_layout(task).any_fields and len(rest) > 1:
-        return rest, gold
-    return fields or next((cells[name] for name in _WHOLE if name in cells), rest), gold
+def _filled(records: Iterable[Mapping[Any, Any]]) -> list[dict[Any, Any]]:
+    """Without their empty cells, and with arrays as lists."""
+    return [{k: _plain(v) for k, v in record.items() if v is not None} for record in records]
 
 
-def read(task: BaseTask[Any], path: Path) -> list[Item]:
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def read(task: BaseTask[Any], path: Path, columns: Columns) -> list[Row]:
+    """The rows of a file, or a folder's files."""
     suffix = path.suffix.lower()
     if path.is_dir():
         files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
-        return items(task, ((str(file), file) for file in files))
-    if abilities.data_layout(task).multiline and suffix not in (
-        ".json",
-        ".jsonl",
-        ".ndjson",
-        ".csv",
-        ".tsv",
-    ):
-        return items(task, [(str(path), path)])
-    text = reading.read_text(path, reading.MAX_DATA_BYTES)
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if suffix == ".json":
-        entries = enumerate(_entries(reading.load_json(text, str(path))), 1)
-        return items(task, ((f"{path}, entry {n}", entry) for n, entry in entries))
-    if suffix in (".jsonl", ".ndjson"):
-        rows = ((f"{path}, line {n}", reading.load_json(line, str(path), n)) for n, line in lines)
-        return items(task, rows)
-    if (table := _table(task, text, path)) is not None:
-        return items(task, table)
+        return [Row(str(file), file) for file in files]
+    if suffix in _UNREAD:
+        raise InvalidProblem(f"{path}: {suffix} files are not read: {_UNREAD[suffix]}")
+    if suffix in (".xlsx", ".xlsm"):
+        return sheets.in_workbook(path, columns)
+    if suffix == ".parquet":
+        return [Row(f"{path}, row {n}", row) for n, row in enumerate(_parquet(path), 1)]
+    if abilities.data_layout(task).multiline and suffix not in _TEXT_TABLES:
+        return [Row(str(path), path)]
+    text = reading.tidy(reading.read_text(path, reading.MAX_DATA_BYTES))
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _json(text, path)
     if suffix in (".csv", ".tsv"):
-        return items(task, _headerless(task, text, path))
-    return items(task, ((f"{path}, line {n}", line) for n, line in lines))
+        return sheets.in_csv(text, path, columns)
+    return sheets.in_text(text, path, columns)
+
+
+def _parquet(path: Path) -> list[dict[Any, Any]]:
+    try:
+        parquet = import_module("pyarrow.parquet")
+    except ImportError:
+        raise MissingExtra.needed(f"{path}, unless you save it as JSONL,", "data") from None
+    data = io.BytesIO(reading.read_bytes(path, reading.MAX_DATA_BYTES))
+    try:
+        return _filled(parquet.ParquetFile(data).read().to_pylist())
+    except (ValueError, OSError) as error:
+        raise InvalidProblem(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _json(text: str, path: Path) -> list[Row]:
+    """One document or a value a line. Exporters give either kind either suffix."""
+    if path.suffix.lower() == ".json":
+        by_line = bool(re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text))
+    else:
+        by_line = not re.match(r"\s*\[\s*\{", text)
+    if not by_line:
+        entries = _entries(reading.load_json(text, str(path)))
+        return [Row(f"{path}, entry {n}", entry) for n, entry in enumerate(entries, 1)]
+    return [
+        Row(f"{path}, line {n}", reading.load_json(line, str(path), n))
+        for n, line in enumerate(text.split("\n"), 1)
+        if line.strip()
+    ]
 
 
 def _entries(data: Any) -> list[Any]:
     """A list, a list under one key such as "data", or a single problem."""
     if isinstance(data, dict) and len(data) == 1:
-        ((key, value),) = data.items()
-        if isinstance(value, list) and _header(key) in (
-            "data",
-            "problems",
-            "items",
-            "rows",
-            "questions",
-        ):
+        ((name, value),) = data.items()
+        if isinstance(value, list) and key(name) in _LIST_NAMES:
             return value
     return data if isinstance(data, list) else [data]
-
-
-def _rows(
-    text: str, delimiter: str, path: Path, strict: bool = True
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
-    line = 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InvalidProblem(
-            f"{path}, line {line}: a quotation mark is out of place ({error})"
-        ) from None
-
-
-def _table(task: BaseTask[Any], text: str, path: Path) -> Iterator[tuple[str, Any]] | None:
-    """The rows below the header, wherever near the top it is. None if there is no header."""
-    known = {*_WHOLE, *_names(task)}
-    headers = [
-        (len(cells), -line, delimiter, cells)
-        for delimiter in _DELIMITERS
-        for line, cells in islice(_rows(text[:20_000], delimiter, path, strict=False), 20)
-        if known & set(map(_header, cells)) and not cells[-1].endswith("?")
-    ]
-    if not headers:
-        return None
-    _, above, delimiter, header = max(headers, key=lambda found: found[:2])
-    if len(header) == 1:
-        delimiter = ","
-
-    def rows() -> Iterator[tuple[str, Any]]:
-        for line, cells in _rows(text, delimiter, path):
-            if line <= -above or cells == header:
-                continue
-            if len(header) == 1:  # One column: a comma in it is no separator.
-                cells = [f"{delimiter} ".join(cells) if len(cells) > 1 else cells[0]]
-            if any(cells[len(header) :]):
-                raise InvalidProblem(
-                    f"{path}, line {line}: {len(cells)} cells under {len(header)} headers; "
-                    f"put quotes round a cell that holds {delimiter!r}"
-                )
-            yield (
-                f"{path}, line {line}",
-                {k: _cell(v) for k, v in zip(header, cells, strict=False) if v},
-            )
-
-    return rows()
-
-
-def _cell(value: str) -> Any:
-    """A list or an object may be written in a cell as JSON."""
-    try:
-        return reading.load_json(value, "") if value[0] in "[{" else value
-    except InvalidProblem:
-        return value
-
-
-def _headerless(task: BaseTask[Any], text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """Only rows of bare numbers: a first row of words might be a header or a problem."""
-    for line, cells in _rows(text, max(_DELIMITERS, key=text[:2000].count), path):
-        shape = r"[\dAJQK]*" if len(cells) > 1 else r"[\dAJQK ,;]+"
-        if task.free_text or not all(re.fullmatch(shape, cell) for cell in cells):
-            wanted = ", ".join(abilities.data_layout(task).columns) or "problem"
-            raise InvalidProblem(f"{path}, line {line}: no header above it names a column {wanted}")
-        yield f"{path}, line {line}", " ".join(cells)

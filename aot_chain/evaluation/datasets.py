@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from aot_chain.builtin.writing import sentences
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import data_files
+from aot_chain.evaluation.columns import Choice, Columns
 from aot_chain.evaluation.data_files import Item
 from aot_chain.tasks.abilities import Teaches
 from aot_chain.tasks.base import BaseTask
@@ -45,6 +46,7 @@ class Published(NamedTuple):
     address: str
     sha256: str
     split: Callable[[str], list[Any]]
+    columns: str | None = None
 
 
 PUBLISHED = {
@@ -77,6 +79,7 @@ PUBLISHED = {
         "eladsegal/strategyqa/1ba1e97452e189569357876f2854b01357ffbe37/data/strategyqa/dev.json",
         "0d94842ffb022db8fd5ecd2168b785d5cf67f6faf64f665476bad544a3eb9dde",
         lambda text: json.loads(text)[:100],
+        "question,answer",  # Its facts and its decomposition are the working.
     ),
 }
 
@@ -115,24 +118,35 @@ def _fetch(source: Published) -> str:
     return Path(path).read_text(encoding="utf-8")
 
 
-def load(task: BaseTask[Any], data: str | Path | Iterable[Any] | None) -> tuple[str, list[Item]]:
-    """A name for the data, and its problems. None means the paper's split."""
+class Data(NamedTuple):
+    name: str
+    items: list[Item]
+    columns: str = ""
+    """What became of each column."""
+
+
+def load(
+    task: BaseTask[Any], data: str | Path | Iterable[Any] | None, choice: Choice | None = None
+) -> Data:
+    """The problems that `data` names or holds. None means the paper's split."""
     name = {"qa": "gsm8k"}.get(task.name, task.name) if data is None else data
-    rows: Iterable[Any]
+    if choice is None and isinstance(name, str) and name in PUBLISHED:
+        choice = PUBLISHED[name].columns
+    columns = Columns(task, choice)
     if not isinstance(name, str | Path):
-        name, rows = "given problems", name
+        name, rows = "given problems", data_files.given(name)
     elif name in PUBLISHED:
-        rows = PUBLISHED[str(name)].split(_fetch(PUBLISHED[str(name)]))
+        rows = data_files.given(PUBLISHED[str(name)].split(_fetch(PUBLISHED[str(name)])))
     elif name in GENERATED:
         rng = Random(2023)
-        rows = [GENERATED[str(name)](rng) for _ in range(100)]
+        rows = data_files.given(GENERATED[str(name)](rng) for _ in range(100))
     elif data is None or name in ("validation", "test"):
         name = "test" if data is None else str(name)
         if not isinstance(task, Teaches) or not (held_out := task.held_out(name)):
             raise InvalidProblem(f"{task.name} has no {name} problems of its own: pass --data FILE")
-        return name, [Item(problem) for problem in held_out]
+        if choice is not None:
+            raise InvalidProblem(f"the {name} problems have no columns: leave out --columns")
+        return Data(name, [Item(problem) for problem in held_out])
     else:
-        return Path(name).name, data_files.read(task, Path(name))
-    return str(name), data_files.items(
-        task, ((f"problem {n}", row) for n, row in enumerate(rows, 1))
-    )
+        name, rows = Path(name).name, data_files.read(task, Path(name), columns)
+    return Data(str(name), data_files.items(task, rows, columns), columns.summary())

@@ -14,6 +14,7 @@ from aot_chain.calls.call import Tokens
 from aot_chain.calls.session import Traits
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import datasets
+from aot_chain.evaluation.columns import Choice
 from aot_chain.evaluation.log import Key
 from aot_chain.evaluation.tables import Table
 from aot_chain.lookup import get_task
@@ -52,6 +53,7 @@ class Experiment:
         samples: int,
         budget: Budget,
         judge: Any,
+        columns: Choice | None = None,
     ) -> None:
         if samples < 1 or (limit is not None and limit < 1):
             raise ValueError("samples and limit must be at least 1")
@@ -69,7 +71,7 @@ class Experiment:
         if judge is not None and not self.task.judged:
             raise ValueError(f"the judge rates passages, and {self.task.name} writes none")
         self.judge = None if judge is None else CoherenceJudge(llm=judge)
-        self.data_name, items = datasets.load(self.task, data)
+        self.data_name, items, self.columns = datasets.load(self.task, data, columns)
         self.items = items[:limit]
         if not self.items:
             raise InvalidProblem(f"{self.data_name} holds no problems")
@@ -150,4 +152,6 @@ class Experiment:
             "cost",
         ]
         note = "Rough, from the first problem's prompts. The 'most' columns are the budgets."
+        if self.columns:
+            note += f" The data's columns were read as {self.columns}."
         return Table(f"Estimate for {len(self.items)} problems", header, rows, note)

@@ -26,7 +26,7 @@ class Log:
         self._lock = threading.Lock()
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """`run` for the settings, `controls` for the searches with no model."""
+        """`run` for the settings, `data` for its columns, `controls` for searches with no model."""
         path = self.folder / f"{name}.json"
         if not path.exists():
             return None

@@ -42,6 +42,8 @@ class Report:
         if (settings := log.read("run")) is None:
             raise ValueError(f"{folder} holds no run: `aot-chain bench --out {folder}` makes one")
         self.settings = settings
+        self.columns: str = (log.read("data") or {}).get("columns", "")
+        """What became of each of the data's columns."""
         self._controls = log.read("controls") or {"dfs": [], "random": []}
         every = read_figures(log, settings["methods"])
         self.errors = sum(figures.errors for figures in every.values())
@@ -101,6 +103,8 @@ class Report:
         ]
         header = ["method", *self._measures, "picked by", *["the paper's GPT-4"] * bool(theirs)]
         note = "With 95% intervals. 'Picked by' says what chose among several candidates."
+        if self.columns:
+            note += f" The data's columns were read as {self.columns}."
         return Table(
             "Results",
             header,

@@ -1,5 +1,6 @@
 """Running an experiment: concurrent, logged as it goes, and resumable."""
 
+import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -14,6 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Tokens
 from aot_chain.evaluation import controls
+from aot_chain.evaluation.columns import Choice
 from aot_chain.evaluation.experiment import Experiment
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.report import Report
@@ -38,6 +40,7 @@ def compare(
     llm: Any = None,
     *,
     data: str | Path | Iterable[Any] | None = None,
+    columns: Choice | None = None,
     limit: int | None = None,
     samples: int = 1,
     budget: Budget = Budget(),
@@ -50,16 +53,20 @@ def compare(
 ) -> Report:
     """Run methods on the same problems and report on them. With `out`, a second call resumes.
 
-    `data` is a file, a folder, a list of problems or the name of a data set; None is the paper's
-    split. No problem is started once `max_cost` dollars or `max_tokens` tokens are spent.
+    `data` is a file, a folder, a list of problems, a pandas frame, a Hugging Face data set or the
+    name of a data set; None is the paper's split. `columns` says which of its columns to use, as
+    in `"Body,Question"` or `{"question": ["Body", "Question"], "answer": "Result"}`.
+    No problem is started once `max_cost` dollars or `max_tokens` tokens are spent.
     """
-    experiment = Experiment(task, methods, llm, data, limit, samples, budget, judge)
+    experiment = Experiment(task, methods, llm, data, limit, samples, budget, judge, columns)
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")
     for llm in filter(None, [experiment.llm, judge]):
         model = resolve(llm, experiment.task.name)
         if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
             raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
+    if progress and experiment.columns:
+        print(f"The data's columns are read as {experiment.columns}.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(out or scratch)
         folder.mkdir(parents=True, exist_ok=True)
@@ -80,6 +87,7 @@ class _Run:
         self.cost, self.tokens = 0.0, 0
         self.done: set[Key] = set()
         log.begin(experiment.settings())
+        log.write("data", {"columns": experiment.columns})
         for record in log.records():
             self._count(record)
             if not record.get("error"):

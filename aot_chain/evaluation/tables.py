@@ -31,7 +31,8 @@ class Table(NamedTuple):
     def markdown(self) -> str:
         lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in [self.header, *self.rows]]
         lines.insert(1, "|---" + "|--:" * (len(self.header) - 1) + "|")
-        return "\n\n".join(filter(None, [f"## {self.title}", "\n".join(lines), self.note]))
+        note = markdown_text(self.note)
+        return "\n\n".join(filter(None, [f"## {self.title}", "\n".join(lines), note]))
 
     def csv(self) -> str:
         buffer = io.StringIO()
@@ -46,4 +47,4 @@ class Table(NamedTuple):
 
     def __rich__(self) -> RenderableType:
         drawn = terminal.table(self.header, self.rows)
-        return Group(Text(), Text(self.title, "bold"), drawn, Text(self.note, "dim"))
+        return Group(Text(), Text(self.title, "bold"), drawn, Text(inert(self.note), "dim"))

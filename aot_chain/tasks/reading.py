@@ -1,10 +1,11 @@
 """Input as people type and save it: the one reader behind the API, files and stdin."""
 
-import codecs
 import json
 import re
 from pathlib import Path
 from typing import IO, Any
+
+from charset_normalizer import from_bytes
 
 from aot_chain.errors import InvalidProblem
 
@@ -12,30 +13,21 @@ MAX_PROBLEM_BYTES = 1_000_000
 MAX_DATA_BYTES = 200_000_000
 MAX_NESTING = 50
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def decode(data: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with any line ending."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:4]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    for attempt in [encoding] if encoding else ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(attempt)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return tidy(text)
-    raise InvalidProblem(f"{source} is not text: save it as UTF-8")
+    """UTF-8, UTF-16 or Windows-1252. Judged on more bytes, UTF-8 with `€` is often misread."""
+    match = from_bytes(
+        data, steps=1, chunk_size=16, threshold=1, cp_isolation=_ENCODINGS, enable_fallback=False
+    ).best()
+    if match is None:
+        raise InvalidProblem(f"{source} is not text: save it as UTF-8")
+    return str(match)
 
 
 def tidy(text: str) -> str:
+    """With one kind of line ending, and no marks at the ends of the file."""
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
 
 
@@ -90,6 +82,7 @@ def fields(value: Any, required: tuple[str, ...], optional: tuple[str, ...] = ()
     if not isinstance(value, dict):
         raise InvalidProblem(f"expected an object with {expected}, not {type(value).__name__}")
     found = {str(key).strip().lower(): item for key, item in value.items()}
+    found = {key: item for key, item in found.items() if item is not None or key in required}
     if missing := [key for key in required if key not in found]:
         raise InvalidProblem(f"the problem has no {missing[0]!r}; its fields are {expected}")
     if unknown := [key for key in found if key not in required + optional]:

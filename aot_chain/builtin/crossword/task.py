@@ -63,7 +63,9 @@ class Crossword(BaseTask[Puzzle]):
     name = "crossword"
     description = "Fill in a crossword from its clues and, if it has blocks, its grid."
     result_type = CrosswordResult
-    data_layout = DataLayout({name: (name,) for name in ("across", "down", "grid")}, multiline=True)
+    data_layout = DataLayout(
+        {name: (name,) for name in ("across", "down", "grid", "words")}, multiline=True
+    )
 
     def problem(self, raw: Any) -> Puzzle:
         if proposal := proposal_in(raw):

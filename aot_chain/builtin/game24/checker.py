@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from aot_chain import templates
+from aot_chain.builtin.answers import untag
 from aot_chain.builtin.game24 import expression, lines, notation, rules
 from aot_chain.builtin.game24.lines import Line, MoveLine
 from aot_chain.builtin.game24.rules import Game, Move, State
@@ -70,7 +71,7 @@ class Game24Checker(Checker):
         return self.cursor.node if self.found is None else self.found
 
     def read(self, line: str) -> Ruling:
-        parsed = lines.split(plain(line))._replace(indented=line.startswith(("  ", "\t")))
+        parsed = lines.split(plain(untag(line)))._replace(indented=line.startswith(("  ", "\t")))
         body = parsed.body
         if parsed.step == 1:
             self.cursor = self.root

@@ -51,9 +51,10 @@ class Line(NamedTuple):
 
 def split(text: str) -> Line:
     """Take a bullet, a number or `Step 2:` off the front, and respell the arithmetic."""
+    text = text.translate(_BRACKETS)
     if "x" in text or "X" in text:
         text = _TIMES.sub(" * ", text)
-    text = " ".join(text.translate(_BRACKETS).split()).replace(" equals ", " = ")
+    text = " ".join(text.split()).replace(" equals ", " = ")
     marker = _MARKER.match(text)
     assert marker
     step, body = int(marker[2][:4]) if marker[2] else None, text[marker.end() :]

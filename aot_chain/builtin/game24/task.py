@@ -34,7 +34,10 @@ class Game24(BaseTask[Game]):
     description = "Combine three to six whole numbers with + - * / to make a target, 24 by default."
     result_type = Game24Result
     data_layout = DataLayout(
-        {"numbers": ("numbers", "puzzles", "puzzle", "game", "cards"), "target": ("target",)}
+        {
+            "numbers": ("numbers", "nums", "puzzles", "puzzle", "game", "cards"),
+            "target": ("target",),
+        }
     )
     has_styles = True
     lesson_shares = lessons.SHARES
@@ -42,6 +45,7 @@ class Game24(BaseTask[Game]):
     def parse(self, raw: Any) -> Game:
         target: Any = 24
         if isinstance(raw, dict):
+            raw = {"numbers" if key == "nums" else key: value for key, value in raw.items()}
             given = reading.fields(raw, ("numbers",), ("target",))
             raw, target = given["numbers"], given.get("target", 24)
         elif isinstance(raw, str):

@@ -6,18 +6,23 @@ from random import Random
 from typing import NamedTuple, TypeVar
 
 from aot_chain import templates
-from aot_chain.builtin.answers import AnswerLines, number_in
+from aot_chain.builtin.answers import AnswerLines
+from aot_chain.builtin.equality import number_in
 from aot_chain.calls.effects import Program, at_once
 from aot_chain.calls.prompt import Prompt, Style
+from aot_chain.calls.session import Session
+from aot_chain.errors import InvalidProblem
+from aot_chain.result import Failure
 from aot_chain.search.checker import RESTART, Checker, Ruling, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
 from aot_chain.tasks.base import ALL_METHODS, BaseTask
-from aot_chain.text import plain
+from aot_chain.text import estimate_tokens, plain
 from aot_chain.tree import ROOT
 
 P = TypeVar("P")
 Cells = tuple[int, ...]
 _ANSWER_FORMAT = 'End with the line "answer: N".'
+_MOST_BY_DEFAULT = 100_000  # Output tokens. The default number of queries holds little more.
 
 
 class Row(NamedTuple):
@@ -47,6 +52,22 @@ class TableTask(BaseTask[P]):
     @abstractmethod
     def explain(self, problem: P) -> str:
         """The best solution in a sentence, as chain of thought would reach it."""
+
+    def _room(self, problem: P) -> int:
+        """Tokens for the table, and for some of its rows to be written again."""
+        rows = self.table(problem)
+        return len(rows) * (estimate_tokens(rows[-1].line) + 1) * 3 // 2
+
+    def output_tokens(self, problem: P) -> int:
+        return min(self._room(problem), _MOST_BY_DEFAULT)
+
+    def prepare(self, session: Session, problem: P) -> Program[tuple[P, Failure | None]]:
+        if (needed := self._room(problem)) > max(_MOST_BY_DEFAULT, session.tokens_left):
+            raise InvalidProblem(
+                f"this table needs about {needed:,} output tokens, more than its budget. To try "
+                f"it, give Budget(output_tokens={needed}, queries={needed // 8000}) and more time"
+            )
+        return at_once((problem, None))
 
     def _prompt(self, problem: P, shots: int, method: str, how: str) -> Prompt:
         rng = Random(self.name)

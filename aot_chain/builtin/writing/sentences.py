@@ -7,7 +7,7 @@ from aot_chain.text import symbols
 _TITLES = frozenset(
     "mr mrs ms dr prof st sr jr mt gen capt lt col sgt rev hon gov sen vs e.g i.e fig".split()
 )
-_STOP = re.compile(r"""[.!?…]+["'”’)\]]*\s+|[。！？]["”」』]?\s*|\n\s*""")
+_STOP = re.compile(r"""(?<![.!?…])[.!?…]+["'”’)\]]*\s+|[。！？]["”」』]?\s*|\n\s*""")
 _OPENING = "\"'“‘([¿¡$"
 _BULLET = re.compile(r"\s*(?:\d{1,3}[.)]|[-*•])\s+")
 
