@@ -1,6 +1,7 @@
 """A user's problems: in a file, a folder, a list, a pandas frame or a Hugging Face data set."""
 
 import io
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
@@ -69,7 +70,12 @@ def _by_row(data: Mapping[Any, Any]) -> Iterable[dict[Any, Any]]:
 
 def _filled(records: Iterable[Mapping[Any, Any]]) -> list[dict[Any, Any]]:
     """Without their empty cells, and with arrays as lists."""
-    return [{k: _plain(v) for k, v in record.items() if v is not None} for record in records]
+    rows = (_plain(dict(record)) for record in records)
+    return [{name: cell for name, cell in row.items() if not _is_empty(cell)} for row in rows]
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _plain(value: Any) -> Any:

@@ -177,7 +177,7 @@ def test_bench_says_which_columns_it_uses(cli, server, file, tmp_path):
     assert len(server.requests) == 1 and "100.0%" in done.stdout
 
 
-GAMES = {"nums": [[4, 9, 10, 13], [1, 2, 3, 4]], "target": [None, 10]}
+GAMES = {"nums": [[4, 9, 10, 13], [1, 2, 3, 4]], "target": [float("nan"), 10]}
 ASKED = ["Answer at once: 13 10 9 4", "Answer at once: 4 3 2 1\nTarget: 10"]
 
 
