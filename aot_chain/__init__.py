@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from aot_chain.parsers.output import Game24Parser as Game24Parser
     from aot_chain.parsers.output import Unsolved as Unsolved
     from aot_chain.parsers.output import WritingParser as WritingParser
+    from aot_chain.plans.examples import Example as Example
+    from aot_chain.plans.rules import Accept as Accept
+    from aot_chain.plans.rules import Refuse as Refuse
+    from aot_chain.plans.rules import Rules as Rules
     from aot_chain.plans.search_task import SearchTask as SearchTask
-    from aot_chain.plans.task import Example as Example
     from aot_chain.plans.task import Task as Task
     from aot_chain.result import Result as Result
     from aot_chain.runnables.aot import AoTRunnable as AoTRunnable
@@ -44,7 +47,9 @@ _HOMES = {
     "errors": "InvalidProblem",
     "tree": "SearchEvent",
     "plans.search_task": "SearchTask",
-    "plans.task": "Example Task",
+    "plans.examples": "Example",
+    "plans.rules": "Accept Refuse Rules",
+    "plans.task": "Task",
     "result": "Result",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

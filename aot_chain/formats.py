@@ -8,7 +8,7 @@ from typing import Any, Literal
 Format = Literal["result", "proposal", "task file", "run", "recording", "trained model"]
 
 VERSIONS: dict[Format, int] = {
-    "result": 1,
+    "result": 2,
     "proposal": 1,
     "task file": 1,
     "run": 1,

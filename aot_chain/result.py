@@ -1,10 +1,25 @@
 """What every method returns, once parsed."""
 
 import json
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, SupportsIndex, cast
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+from typing_extensions import TypeVar
 
 from aot_chain import formats
 from aot_chain.tree import Node
@@ -13,6 +28,8 @@ from aot_chain.views.parts import Cell, Drawing
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+
+Answer = TypeVar("Answer", default=Any)
 
 Status = Literal["solved", "unverified", "partial", "failed"]
 FailureCode = Literal[
@@ -46,6 +63,15 @@ class Repair:
     correction: str | None = None
 
 
+@dataclass(frozen=True)
+class Observation:
+    """What the rules showed the model after the step at `index`, which is the tree's `node`."""
+
+    node: int
+    index: int
+    value: Any
+
+
 class Usage(BaseModel):
     """Sums over calls. None means unknown; `cost` is in US dollars."""
 
@@ -63,8 +89,38 @@ class Usage(BaseModel):
 _AMOUNTS = ("input_tokens", "output_tokens", "cost")
 
 
-class Result(BaseModel):
-    """An answer, how far it can be trusted, and the search behind it."""
+@dataclass(frozen=True)
+class _AsWritten:
+    """A typed answer's JSON. It is no part of what makes two results equal."""
+
+    data: Any = field(default=None, compare=False)
+
+
+class Result(BaseModel, Generic[Answer]):
+    """An answer, how far it can be trusted, and the search behind it.
+
+    `Result[list[Step]].model_validate_json(text)` reads a stored one back in your types.
+
+    Attributes:
+        status: `solved` if the task's check proves the answer; `unverified` if it is complete and
+            passes every check there is; `partial` for a crossword with blanks; else `failed`.
+        answer: The answer. A failed result keeps what could be read, or None.
+        failure: None, or why not: a `code` and a `message`.
+        objective: The answer's cost, where the task has an objective.
+        observations: What the rules showed the model: each a `value`, with its step's `index`
+            and its `node` in the tree.
+        tree: The nodes of the search. Node 0 is the problem.
+        repairs: Each refused or corrected `line`, its `reason` and any `correction`.
+        text: The kept search.
+        queries: The calls made.
+        usage: Tokens and cost, and whether they are estimated. Unknown is None.
+        task: The task's name.
+        problem: The problem, as JSON data.
+        method: The method's name.
+        picked_by: What chose among several candidates: `model`, `vote` or the task's `check`.
+        lost_calls: Requests that the server failed despite retries.
+        version: That of the stored format.
+    """
 
     # Loaded as a plain Result, a subclass keeps its own fields.
     model_config = ConfigDict(extra="allow")
@@ -72,24 +128,72 @@ class Result(BaseModel):
     version: int = formats.VERSIONS["result"]
     task: str
     problem: Any = None
-    answer: Any = None
+    if TYPE_CHECKING:  # A strict parser never returns a result that has none.
+        answer: Answer = Field(default=cast("Any", None))
+    else:
+        answer: Answer | None = None
     status: Status
     failure: Failure | None = None
     method: str | None = None
     picked_by: str = "model"
-    """What chose among several candidates: `model`, `vote` or the task's `check`."""
     queries: int | None = None
     lost_calls: int = 0
-    """Requests that the server failed despite retries: a vote may have had fewer voters."""
     usage: Usage = Field(default_factory=Usage)
     tree: list[Node] = Field(default_factory=list, repr=False)
     repairs: list[Repair] = Field(default_factory=list, repr=False)
     text: str = Field(default="", repr=False)
+    objective: float | None = None
+    observations: list[Observation] = Field(default_factory=list, repr=False)
+    _written: _AsWritten = PrivateAttr(default=_AsWritten())
 
     @field_validator("version")
     @classmethod
     def _readable(cls, version: int) -> int:
         return formats.readable("result", version)
+
+    @classmethod
+    def _answer_type(cls) -> Any:
+        """That of `Result[...]`. None for any other class."""
+        return next(iter(cls.__pydantic_generic_metadata__["args"]), None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_typed(cls, data: Any, handler: Callable[[Any], Self]) -> Self:
+        """JSON data is read by JSON's rules, as the steps were when the model wrote them."""
+        if not cls._answer_type() or not isinstance(data, dict) or data.get("answer") is None:
+            return handler(data)
+        try:
+            text = json.dumps(data["answer"])
+        except TypeError:  # It is in the user's types already.
+            return handler(data)
+        result = handler(data | {"answer": None})
+        result.answer = _adapter(cls).validate_json(text)
+        result._written = _AsWritten(json.loads(text))
+        return result
+
+    @field_serializer("answer", mode="wrap", when_used="json")
+    def _write_typed(self, answer: Any, handler: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """The first form that reads back: an alias, or a validator, may rule out the plainer."""
+        plain = handler(answer)
+        if not self._answer_type() or answer is None:
+            return plain
+        adapter = _adapter(type(self))
+        aliased = adapter.dump_python(answer, mode="json", by_alias=True, round_trip=True)
+        for form in (plain, aliased, self._written.data):
+            with suppress(ValidationError):
+                if adapter.validate_json(json.dumps(form)) == answer:
+                    return form
+        return plain
+
+    def as_type(self, answer_type: Any) -> "Result":
+        """This result, whose answer is JSON data, with the answer in that type."""
+        return _of_type(answer_type).model_validate(dict(self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Pickle cannot find a class such as `Result[list[Step]]` by its name."""
+        if answer_type := self._answer_type():
+            return _blank, (answer_type,), self.__getstate__()
+        return super().__reduce_ex__(protocol)
 
     @property
     def nodes_visited(self) -> int:
@@ -139,3 +243,16 @@ class Result(BaseModel):
         from aot_chain.views import terminal
 
         return terminal.result(self.drawing())
+
+
+def _of_type(answer_type: Any) -> type[Result]:
+    return cast("type[Result]", Result.__class_getitem__(answer_type))
+
+
+def _blank(answer_type: Any) -> Result:
+    return object.__new__(_of_type(answer_type))
+
+
+@lru_cache(maxsize=64)
+def _adapter(kind: type[Result]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind._answer_type())

@@ -9,6 +9,11 @@ class Budget:
     """Limits for one problem, over all of its calls, enforced in the client.
 
     An unset field means the method's own finite default. A retry counts as a query.
+
+    Args:
+        queries: Calls to the model.
+        output_tokens: Tokens that the model writes.
+        seconds: Time on the clock.
     """
 
     queries: int | None = None

@@ -19,6 +19,8 @@ class Style:
     shots: int = 5
     search: Search = "dfs"
     length: Length = "standard"
+    tuned: bool = False
+    """For a model trained on our traces, whose request must keep the form that it learnt."""
 
     def dead_ends(self, example: int) -> int:
         """How many dead ends the example at this place shows."""

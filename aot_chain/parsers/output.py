@@ -1,12 +1,14 @@
 """The output parsers."""
 
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, cast, overload
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import BaseMessage
 from langchain_core.output_parsers import BaseOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
 from pydantic import ConfigDict
+from typing_extensions import TypeVar
 
 from aot_chain.builtin.crossword.task import CrosswordResult
 from aot_chain.builtin.game24.task import Game24Result
@@ -16,15 +18,25 @@ from aot_chain.calls.waiting import complete
 from aot_chain.lookup import get_task
 from aot_chain.models.receiver import ending_of
 from aot_chain.parsers.message import stored_result
+from aot_chain.plans.search_task import SearchTask
+from aot_chain.plans.task import Task
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.tasks import BUILT_IN
+from aot_chain.tasks.base import BaseTask
 from aot_chain.text import scrub
 
 R = TypeVar("R", bound=Result)
+Answer = TypeVar("Answer", default=Any)
+Step = TypeVar("Step")
+_TaskLike = str | Path | BaseTask[Any] | None
 
 
 class Unsolved(OutputParserException):
-    """A failed result under `strict=True`. `.result` holds all the work."""
+    """A failed result under `strict=True`. It is an `OutputParserException`.
+
+    Attributes:
+        result: All the work.
+    """
 
     def __init__(self, result: Result) -> None:
         why = f"{result.failure.code}: {result.failure.message}" if result.failure else "failed"
@@ -77,8 +89,7 @@ class _Parser(BaseOutputParser[R], Generic[R]):
             raise ValueError(f"this parser reads {self.task.name}, but the message is of {name}")
         task = self.task or (get_task(name) if name in BUILT_IN else None)
         result: Result = (task.result_type if task else Result).model_validate(stored)
-        result.answer = task.typed(result.answer) if task else result.answer
-        return result
+        return task.typed(result) if task else result
 
     def _read_message(self, message: BaseMessage) -> Result:
         cut = CUT_SHORT.get(ending_of(message) or "")
@@ -98,8 +109,7 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         problem, text = definition.problem(problem), scrub(text)
         result = definition.result(problem, complete(definition.assess(problem, text)), cut)
         result.text = text
-        result.answer = definition.typed(result.answer)
-        return result
+        return definition.typed(result)
 
     def _deliver(self, result: Result) -> R:
         if self.strict and result.status == "failed":
@@ -107,17 +117,116 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         return cast("R", result)
 
 
-class AoTOutputParser(_Parser[Result]):
-    """Message in, `Result` out. Given a user's task, it returns the steps in the user's types."""
+class AoTOutputParser(_Parser[Result[Answer]], Generic[Answer]):
+    """Message in, `Result` out. Given a user's task, it returns the steps in the user's types.
+
+    Args:
+        task: The task, in any form that `AoTRunnable` takes. A message of ours does not need it.
+        problem: With `task`, it lets the parser read text from any other chain.
+        strict: Raise `Unsolved` for a failed result.
+        name: The name in traces.
+    """
+
+    @overload
+    def __init__(
+        self: "AoTOutputParser[list[Step]]",
+        task: Task[Step],
+        problem: Any = None,
+        strict: Literal[True] = True,
+        *,
+        name: str | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "AoTOutputParser[list[Step] | None]",
+        task: Task[Step],
+        problem: Any = None,
+        strict: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "AoTOutputParser[list[str]]",
+        task: SearchTask,
+        problem: Any = None,
+        strict: Literal[True] = True,
+        *,
+        name: str | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "AoTOutputParser[Any]",
+        task: _TaskLike = None,
+        problem: Any = None,
+        strict: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        task: _TaskLike = None,
+        problem: Any = None,
+        strict: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(task, problem, strict, name=name)
 
 
 class Game24Parser(_Parser[Game24Result]):
+    """`AoTOutputParser` for `game24`, with the same arguments. The answer is an expression."""
+
     _own_task: ClassVar[str | None] = "game24"
+
+    def __init__(
+        self,
+        task: _TaskLike = None,
+        problem: Any = None,
+        strict: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(task, problem, strict, name=name)
 
 
 class CrosswordParser(_Parser[CrosswordResult]):
+    """`AoTOutputParser` for `crossword`, with the same arguments. The answer is a list of rows.
+
+    The result adds `words`, `warm_start` and, where the solution is known, `score`.
+    """
+
     _own_task: ClassVar[str | None] = "crossword"
+
+    def __init__(
+        self,
+        task: _TaskLike = None,
+        problem: Any = None,
+        strict: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(task, problem, strict, name=name)
 
 
 class WritingParser(_Parser[WritingResult]):
+    """`AoTOutputParser` for `creative_writing`, with the same arguments. The answer is text.
+
+    The result adds `plans`, `choice` and `draft`.
+    """
+
     _own_task: ClassVar[str | None] = "creative_writing"
+
+    def __init__(
+        self,
+        task: _TaskLike = None,
+        problem: Any = None,
+        strict: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(task, problem, strict, name=name)

@@ -1,159 +1,368 @@
-"""Checking a plan as it streams. Writing an earlier number again is backtracking."""
+"""Checking a plan as it streams.
+
+Step n follows the first n - 1 steps that stand, so writing an earlier number is backtracking, and
+repeating the kept steps changes nothing. A refused step costs no new call if the model replaces
+it by itself: we break off only when it builds on one.
+"""
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
-from aot_chain.calls.effects import Program, at_once
+from aot_chain import templates
+from aot_chain.calls.effects import Program
+from aot_chain.plans import notes
+from aot_chain.plans.machine import Case, Position
+from aot_chain.plans.notation import Heading, Item, Loose, Prose, Reader, Written
+from aot_chain.plans.rules import Refuse
+from aot_chain.plans.steps import written
 from aot_chain.plans.tracer import STATE
-from aot_chain.search.checker import RESTART, Checker, Retreat, Ruling, finish, keep
+from aot_chain.plans.trail import Refusal, Trail
+from aot_chain.result import Repair, Status
+from aot_chain.search.checker import RESTART, Checker, Retreat, Ruling, claim_in, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
 from aot_chain.text import clip
-from aot_chain.tree import ROOT
+from aot_chain.tree import ROOT, PlanStep
 
-if TYPE_CHECKING:
-    from aot_chain.plans.plan import PlanTask
-
-
-_NUMBERED = re.compile(
-    r"[-*>` ]{0,12}(?:[Ss]tep )?([0-9]{1,5})[*]{0,2}[.):][*]{0,2}(?![0-9])[ `]*(.+)"
+_DONE = re.compile(r"\W{0,4}(done|(the )?plan (is )?(now )?(complete|done))\b\W*", re.IGNORECASE)
+_NOTHING_NEEDED = re.compile(
+    r"\bno (\w+ ){0,2}(step|change|migration|action|move)s?\b|\bnothing (to|needs|is)\b"
+    r"|\b(are|is) (already|identical|the same)\b|\balready (match|meet)",
+    re.IGNORECASE,
 )
+_IDLE_ROUNDS = 2
 
 
-class Step(NamedTuple):
-    text: str
-    """As the notation writes it."""
-    data: Any
-    """As JSON, for the answer."""
-    value: Any
-    """For the task's own use: a typed step, or the state that the step leads to."""
+@dataclass
+class _Reply:
+    """What the reply under way has held so far."""
 
-    @staticmethod
-    def numbered(steps: "Sequence[Step]") -> str:
-        return "\n".join(f"{n}. {step.text}" for n, step in enumerate(steps, 1))
-
-
-def step_line(task: "PlanTask", line: str) -> tuple[int, str] | None:
-    found = _NUMBERED.match(line)
-    step = task.step_in(found[2].strip()) if found and found[2].strip() else None
-    return (int(found[1]), step) if found and step else None
+    reader: Reader
+    refusal: Refusal | None = None
+    """That of a step which it has not replaced."""
+    headings: list[Heading] = field(default_factory=list)
+    loose: list[Loose] = field(default_factory=list)
+    prose: list[str] = field(default_factory=list)
+    """These three hold what has come since its latest step."""
+    has_step: bool = False
+    has_new_step: bool = False
+    follows_observation: bool = False
 
 
 class PlanChecker(Checker):
-    def __init__(self, task: "PlanTask", problem: Any, strict: bool) -> None:
-        super().__init__(task.request(problem), strict)
-        self.task, self.problem = task, problem
-        self._children: dict[tuple[int, str], int] = {}
-        self._started = False
-        self._complete: tuple[list[Step], int] | None = None
-        """The latest complete plan. What a model writes after one does not undo it."""
-        self.restart()
+    numbers_its_lines = True
+    trail: Trail
 
-    def restart(self) -> None:
-        self.steps: list[Step] = []
-        self._nodes = [ROOT]
-        self._done: bool | None = False
-        self._refused: tuple[int, str] | None = None
-        """The number of a refused step that is not yet replaced, and why it was refused."""
+    def __init__(self, case: Case, label: str, strict: bool) -> None:
+        super().__init__(label, strict)
+        self.case, self.machine = case, case.machine
+        self._reply = _Reply(self.machine.reader())
+        self._begun = False
+        self._best: Position | None = None
+        """The complete plan that is the answer so far."""
+        self._improved, self._idle_rounds = False, 0
+        self._unmended: int | None = None
+        """The number of a refused step that no reply has replaced."""
+        self._reached = 0
+        """The step that the model had got to when we broke off its reply."""
+        self._observed: set[Position] = set()
+        self._just_observed = False
+        self._earlier_prose: set[str] = set()
+        self._kept_prose: set[str] = set()
 
-    def _back_to(self, length: int) -> None:
-        del self.steps[length:], self._nodes[length + 1 :]
-        self._done = False
+    # Reading
 
-    def retreat(self) -> Retreat:
-        if not (number := len(self.steps)):
-            return Retreat()
-        self._back_to(number - 1)
-        return Retreat(f"Step {number} has been taken back.")
+    def begin(self) -> Program[Ruling]:
+        if self._begun:
+            return keep()
+        root = yield from self.case.root()
+        self.trail, self._begun = Trail(root, self.tree), True
+        if self.machine.judges_empty and root.complete and not self.machine.open_ended:
+            return (yield from self._completed(root, []))
+        return keep()
+
+    def judge(self, line: str) -> Program[Ruling]:
+        yield from self.begin()
+        ruling = yield from self._take(self._reply.reader.feed(line))
+        return self._end_of_round(ruling) if ruling.action == "refuse" else ruling
+
+    def _take(self, items: Sequence[Item]) -> Program[Ruling]:
+        """The lines that the items keep, and the ruling on the last step among them."""
+        ruling, lines = keep(), list[str]()
+        for item in items:
+            if isinstance(item, Written):
+                ruling = yield from self._step(item)
+                lines += ruling.lines
+                if ruling.action in ("finish", "show"):
+                    break
+            else:
+                lines += yield from self._aside(item)
+        return ruling._replace(lines=lines)
+
+    def _aside(self, item: Prose | Heading | Loose) -> Program[Sequence[str]]:
+        if isinstance(item, Heading):
+            self._reply.headings.append(item)
+            return [item.line]
+        if isinstance(item, Loose):
+            self._reply.loose.append(item)
+            return item.lines
+        line = item.line
+        self._reply.prose.append(line)
+        self.claim = claim_in(line) or self.claim
+        if line == RESTART and not self.strict:  # In the text of an earlier release's result.
+            self.trail.return_to(self.trail.root)
+        is_echo = not self._reply.has_new_step and line in self._earlier_prose
+        if is_echo or line.startswith(templates.text("note_mark")):
+            return []
+        self._kept_prose.add(line)
+        if self.machine.restates and line.startswith(STATE):
+            return (yield from self._state_line(line)).lines
+        return [line]
+
+    def _state_line(self, line: str) -> Program[Ruling]:
+        if self._reply.refusal:  # It describes the step that was left out.
+            return keep()
+        true = f"{STATE}{yield from self.case.show(self.trail.position)}"
+        if line.rstrip() == true:
+            return keep(line)
+        reason = templates.text("plan_misstated")
+        if self.strict:
+            return self.correct(line, true, reason)
+        return self.refuse(line, self.trail.node(self.trail.position), reason)
+
+    # Steps
+
+    def _step(self, item: Written) -> Program[Ruling]:
+        reply, trail, number = self._reply, self.trail, item.number
+        self.claim = None
+        if not reply.refusal and (lost := [h for h in reply.headings if h.number < number]):
+            self._refuse_heading(lost[-1])
+        reply.headings, reply.loose, reply.prose = [], [], []
+        if reply.refusal and number > reply.refusal.number:
+            return self._builds_on(item, reply.refusal)
+        if not 0 < number <= trail.position.length + 1:
+            missing = trail.position.length + 1
+            reason = templates.fill("plan_gap" if number else "plan_zero", number=missing)
+            return self._refuse(number, item.lines, reason)._replace(action="refuse")
+        before = trail.position.back_to(number - 1)
+        reached = (
+            Refuse(item.fault) if item.fault else (yield from self.case.advance(before, item.text))
+        )
+        if isinstance(reached, Position) and reached.loops and self.strict:
+            reached = Refuse(templates.text("plan_loop"))
+        if isinstance(reached, Position):
+            return (yield from self._accept(item, reached))
+        trail.return_to(before)
+        step = None if item.fault else PlanStep(self.case.data_of(item.text), number - 1)
+        return self._refuse(number, item.lines, reached.reason, step)
+
+    def _accept(self, item: Written, position: Position) -> Program[Ruling]:
+        reply, trail = self._reply, self.trail
+        assert position.step
+        is_echo = not reply.has_new_step and trail.is_in_text(position)
+        reply.refusal, reply.has_step, reply.has_new_step = None, True, not is_echo
+        if not is_echo or position.length >= (self._unmended or 0):
+            self._unmended = None
+        trail.enter(position, item.lines)
+        lines = [] if is_echo else item.lines
+        if lines:
+            trail.text_ends_in(position)
+        if self.machine.restates and item.text != position.step.text:
+            spelt = written(position.length, position.step.text)
+            self.correct("\n".join(item.lines), spelt, "the move is spelt as the task lists it")
+        if position.complete and not self.machine.open_ended:
+            ruling = yield from self._completed(position, lines)
+            if ruling.action == "finish":
+                return ruling
+        if position.observation is None or position in self._observed or not self.strict:
+            return keep(*lines)
+        self._observed.add(position)
+        self._just_observed = True
+        self.tree.note("observed", trail.node(position), notes.shown(position.observation))
+        return Ruling("show", lines, notes.observation(position))
+
+    def _refuse(
+        self, number: int, lines: Sequence[str], reason: str, step: PlanStep | None = None
+    ) -> Ruling:
+        """Hold a step against the rest of the reply, until one with its number replaces it."""
+        refusal = self._reply.refusal = Refusal(number, "\n".join(lines).strip(), reason)
+        self._unmended, self._reached = number, 0
+        self.trail.refusals[self.trail.position].append(refusal)
+        self._mark(refusal.text, reason, step)
+        return Ruling("drop", reason=self._note(refusal))
+
+    def _refuse_heading(self, heading: Heading) -> None:
+        is_text = self.machine.form.schema is None
+        reason = templates.text("plan_no_text" if is_text else "plan_no_json")
+        self._refuse(heading.number, [heading.line], reason)
+
+    def _builds_on(self, item: Written, refusal: Refusal) -> Ruling:
+        self._reached = item.number
+        reason = templates.fill("plan_builds_on", number=refusal.number, reason=refusal.reason)
+        self._mark("\n".join(item.lines).strip(), reason)
+        return Ruling("refuse", reason=self._note(refusal))
+
+    def _mark(self, text: str, reason: str, step: PlanStep | None = None) -> None:
+        node, label = self.trail.node(self.trail.position), clip(" ".join(text.split("\n")))
+        if self.strict:
+            self.tree.refuse(node, label, reason, step)
+            self.repairs.append(Repair(clip(text, 2000), reason))
+        else:
+            self.tree.add(node, label, reason, step)
+
+    def _note(self, refusal: Refusal) -> str:
+        return notes.refusal(refusal, self.trail.refusals[self.trail.position])
+
+    # Complete plans
+
+    def _completed(self, position: Position, lines: Sequence[str]) -> Program[Ruling]:
+        cost = yield from self.case.cost(position)
+        if cost is None:
+            self._best = position
+            return finish(*lines, *self.trail.text_up_to(position))
+        if not self._best or self._best.cost is None or cost < self._best.cost:
+            self._best, self._improved = position, True
+        return keep(*lines)
+
+    def _end_of_round(self, ruling: Ruling) -> Ruling:
+        """With an objective and a complete plan, each reply is one round of asking for better."""
+        if not self._best or not self.machine.objective:
+            return ruling
+        self._idle_rounds = 0 if self._improved else self._idle_rounds + 1
+        self._improved = False
+        if self._idle_rounds >= _IDLE_ROUNDS:
+            return finish(*ruling.lines, *self.trail.text_up_to(self._best))
+        refused = ruling.reason if self._reply.refusal else ""
+        return Ruling("show", ruling.lines, f"{refused}\n{notes.improve(self._best)}".strip())
+
+    # The end of a reply
+
+    def end(self) -> Program[Ruling]:
+        yield from self.begin()
+        last = yield from self._take(self._reply.reader.flush())
+        if last.action in ("finish", "show"):
+            return last
+        ruling = yield from self._ending()
+        ruling = ruling._replace(lines=[*last.lines, *ruling.lines])
+        return ruling if ruling.action == "finish" else self._end_of_round(ruling)
+
+    def settle(self) -> Program[None]:
+        yield from self.end()
+
+    def _ending(self) -> Program[Ruling]:
+        reply, position = self._reply, self.trail.position
+        if not reply.refusal and not self.claim:
+            self._refuse_strays()
+        if reply.refusal:
+            return Ruling("refuse", reason=self._note(reply.refusal))
+        if not self.claim and (yield from self._model_ends_here()):
+            return (yield from self._completed(position, []))
+        if not position.length and not self.trail.refusals:
+            return Ruling("refuse", reason=templates.text("plan_no_step"))
+        if self._unmended and (here := self.trail.refusals[position]):
+            return Ruling("refuse", reason=self._note(here[-1]))
+        if self.machine.open_ended and position.complete:
+            return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
+        return Ruling("refuse", reason=notes.incomplete(position))
+
+    def _refuse_strays(self) -> None:
+        """What looks like a step must not pass for prose. A list of remarks or a recap may."""
+        reply, position = self._reply, self.trail.position
+        numbers = [heading.number for heading in reply.headings]
+        are_remarks = position.length and len(numbers) > 1 and numbers[0] == 1
+        if numbers and not are_remarks:
+            self._refuse_heading(reply.headings[0])
+        elif reply.loose and [item.data for item in reply.loose] != self.trail.answer(position):
+            self._refuse(
+                position.length + 1, reply.loose[0].lines, templates.text("plan_no_number")
+            )
+
+    def _model_ends_here(self) -> Program[bool]:
+        """Whether the end of this reply is the end of the plan. An apology is not."""
+        reply, position = self._reply, self.trail.position
+        says_done = any(map(_DONE.fullmatch, reply.prose))
+        if not position.length:
+            needs_none = says_done or any(map(_NOTHING_NEEDED.search, reply.prose))
+            may_ask = needs_none and not self.machine.open_ended and not self.machine.judges_empty
+            return may_ask and (yield from self.case.needs_no_step())
+        if not self.machine.open_ended or not position.complete:
+            return False
+        if says_done:
+            return True
+        if self._unmended:
+            return False
+        if position.length < self._reached:  # It may have mended one step, and left out the rest.
+            self._reached = 0
+            return False
+        return reply.has_step or (reply.follows_observation and any(map(str.strip, reply.prose)))
+
+    # Between replies
 
     def interrupted(self) -> None:
-        self._refused = None
+        self._reply = _Reply(self.machine.reader(), follows_observation=self._just_observed)
+        self._just_observed = False
+        self._earlier_prose = set(self._kept_prose)
 
     def briefing(self) -> Program[str]:
-        state = self.task.situation(self.problem, self.steps)
-        kept = f"The valid steps stand, so step {len(self.steps) + 1} is next."
-        advice = "You may instead write an earlier number again."
-        return at_once(" ".join(filter(None, [kept, state and f"{STATE}{state}.", advice])))
+        position = self.trail.position
+        return notes.standing(
+            position, (yield from self.case.show(position)), self.machine.open_ended
+        )
+
+    def last_words(self, kept: Sequence[str]) -> Sequence[str]:
+        return self.trail.lines(self.trail.position)
+
+    def retreat(self) -> Retreat:
+        position, trail = self.trail.position, self.trail
+        if not position.parent:
+            return Retreat()
+        lines, reason = trail.lines(position), templates.text("plan_dead_end")
+        self.repairs.append(Repair(clip("\n".join(lines), 2000), reason))
+        trail.refusals[position.parent].append(Refusal(position.length, "\n".join(lines), reason))
+        trail.return_to(position.parent)
+        trail.text_ends_in(position.parent)
+        self._unmended = position.length
+        return Retreat(templates.fill("plan_taken_back", number=position.length), undone=lines[0])
+
+    def restart(self) -> None:
+        trail = self.trail
+        if trail.position.length:
+            dropped = "\n".join(
+                line for at in reversed([*trail.position.upward()]) for line in trail.lines(at)
+            )
+            self.repairs.append(Repair(clip(dropped, 2000), "the search started over"))
+        trail.return_to(trail.root)
+        trail.text_ends_in(trail.root)
+        self._reply = _Reply(self.machine.reader())
+        self._unmended, self._reached = None, 0
+        self._observed, self._earlier_prose, self._kept_prose = set(), set(), set()
+
+    # The result
+
+    def _outcome(self) -> Position:
+        """The answer or, failing that, the furthest that a checked search got."""
+        trail = self.trail
+        is_behind = self.strict and trail.position.length < trail.longest.length
+        return self._best or (trail.longest if is_behind else trail.position)
 
     @property
     def leaf(self) -> int:
-        return self._complete[1] if self._complete else self._nodes[-1]
-
-    def judge(self, line: str) -> Program[Ruling]:
-        if not self._started:  # The request may need no step at all.
-            self._started = True
-            if (yield from self.task.finished(self.problem, [])):
-                self._complete = [], ROOT
-                return finish()
-        if not (found := step_line(self.task, line)):
-            return self._prose(line)
-        number, text = found
-        if self._refused and number > self._refused[0]:
-            earlier, reason = self._refused
-            return self.refuse(
-                line, self.leaf, f"it builds on step {earlier}, which was refused: {reason}"
-            )
-        if not 0 < number <= len(self.steps) + 1:
-            self._refused = number, f"step {len(self.steps) + 1} comes next"
-            return self.refuse(line, self.leaf, self._refused[1])
-        before, parent = self.steps[: number - 1], self._nodes[number - 1]
-        step = yield from self.task.advance(self.problem, before, text)
-        if (
-            self.strict
-            and isinstance(step, Step)
-            and self.task.revisits(self.problem, before, step)
-        ):
-            step = "it returns to an earlier state"
-        if isinstance(step, str):
-            self._refused = number, step
-            return self.refuse(line, parent, step, interrupt=False)
-        self._refused = None
-        self._back_to(number - 1)
-        if (parent, step.text) not in self._children:
-            self._children[parent, step.text] = self.tree.add(
-                parent, clip(f"{number}. {step.text}")
-            )
-        self.steps.append(step)
-        self._nodes.append(self._children[parent, step.text])
-        self._done = yield from self.task.finished(self.problem, self.steps)
-        if self._done:
-            self._complete = list(self.steps), self._nodes[-1]
-        return finish(line) if self._done else keep(line)
-
-    def _prose(self, line: str) -> Ruling:
-        if line == RESTART:
-            self.restart()
-        if not line.startswith(STATE):
-            return keep(line)
-        if self._refused and self.strict:  # It describes the step that was left out.
-            return keep()
-        true = self.task.situation(self.problem, self.steps)
-        if true is None or line[len(STATE) :].strip() == true:
-            return keep(line)
-        if not self.strict:
-            return self.refuse(line, self.leaf, "the state is misstated")
-        return self.correct(line, STATE + true, "the state is misstated")
-
-    def end(self) -> Program[Ruling]:
-        return at_once(self._ending())
-
-    def _ending(self) -> Ruling:
-        if self._refused:
-            return Ruling("refuse", reason="Step {} was refused: {}".format(*self._refused))
-        if self._done is False:
-            lacking = self.task.lacking(self.steps) if self.steps else "No step had the form asked."
-            return Ruling("refuse", reason=f"The plan is not complete. {lacking}".strip())
-        self._done = True
-        return finish()
+        return self.trail.node(self._outcome()) if self._begun else ROOT
 
     def verdict(self) -> Verdict:
-        steps = self._complete[0] if self._complete else self.steps
-        answer = [step.data for step in steps]
-        if self._refused and not self._complete:
-            return failed("wrong_answer", "step {}: {}".format(*self._refused), answer or None)
-        if self._complete or self._done or (self._done is None and not self.strict):
-            return Verdict("solved" if self.task.proves else "unverified", answer)
-        if not answer:
+        if not self._begun:
             return Verdict("failed", None, NO_ANSWER)
-        message = f"the plan is not complete. {self.task.lacking(self.steps)}".strip(". ")
-        return failed("wrong_answer", message, answer)
+        position = self._outcome()
+        answer = self.trail.answer(position)
+        parts: dict[str, Any] = {"observations": self.trail.observations}
+        if self._best:
+            status: Status = "solved" if self.machine.proves else "unverified"
+            parts["objective"] = position.cost
+            return Verdict(status, answer, None, parts, ends_with_reply=self.machine.open_ended)
+        if refusal := self._reply.refusal:
+            message = f"step {refusal.number}: {refusal.reason}"
+            return failed("wrong_answer", message, answer or None, **parts)
+        if not answer:
+            return Verdict("failed", None, NO_ANSWER, parts)
+        return failed("wrong_answer", notes.incomplete(position), answer, **parts)

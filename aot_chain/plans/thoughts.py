@@ -1,68 +1,84 @@
 """A user's task as Tree of Thoughts searches it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from aot_chain import templates
 from aot_chain.calls.effects import Program
 from aot_chain.calls.prompt import Prompt
-from aot_chain.plans.checker import Step, step_line
-from aot_chain.plans.tracer import STATE
-from aot_chain.search.thoughts import BreadthThoughts
-
-if TYPE_CHECKING:
-    from aot_chain.plans.plan import PlanTask
+from aot_chain.plans import quoting
+from aot_chain.plans.examples import Worked
+from aot_chain.plans.machine import Case, Position
+from aot_chain.plans.notation import Written
+from aot_chain.plans.steps import Step, numbered, written
+from aot_chain.search.thoughts import BreadthThoughts, Found, Run
+from aot_chain.tree import ROOT
 
 
 class Partial(NamedTuple):
-    steps: tuple[Step, ...] = ()
-    done: bool = False
+    position: Position
+    state: str | None
+
+
+def _request(data: Any, steps: Sequence[Step], state: str | None) -> str:
+    plan = numbered(steps) or templates.text("plan_none_so_far")
+    so_far = templates.fill("plan_so_far", request=quoting.request(data), plan=plan)
+    return so_far if state is None else f"{so_far}\n{templates.fill('plan_state', state=state)}"
 
 
 class PlanThoughts(BreadthThoughts[Partial]):
     depth = 100
-    start = Partial()
 
-    def __init__(
-        self, task: "PlanTask", problem: Any, examples: Sequence[tuple[Any, Sequence[Step]]]
-    ) -> None:
-        self.task, self.problem = task, problem
-        self.examples = tuple(
-            (self._request(other, steps[:at]), f"{at + 1}. {steps[at].text}")
-            for n, (other, steps) in enumerate(examples)
-            for at in [n % len(steps)]
-        )
+    def __init__(self, case: Case, instruction: str, examples: Sequence[Worked]) -> None:
+        self.case, self.instruction = case, instruction
+        # The examples hold one choice each, so as turns they would teach it to offer only one.
+        self._shown = []
+        for n, example in enumerate(examples):
+            at = n % len(example.steps)
+            request = _request(example.data, example.steps[:at], example.states[at])
+            step = written(at + 1, example.steps[at].text)
+            self._shown.append(templates.fill("plan_choice_example", request=request, step=step))
 
-    def _request(self, problem: Any, steps: Sequence[Step]) -> str:
-        lines = [self.task.request(problem), "Steps so far:", Step.numbered(steps) or "none"]
-        situation = self.task.situation(problem, steps)
-        return "\n".join([*lines, STATE + situation] if situation else lines)
+    def search(self, run: Run) -> Program[Found]:
+        root = yield from self.case.root()
+        if root.complete:
+            return Found("", ROOT, "check")
+        self.start = Partial(root, (yield from self.case.show(root)))
+        return (yield from super().search(run))
+
+    def _prompt(self, partial: Partial, *parts: str) -> Prompt:
+        position = partial.position
+        seen = [
+            quoting.labelled(templates.fill("plan_observed", number=at.length), at.observation)
+            for at in position.upward()
+            if at.observation is not None
+        ]
+        request = _request(self.case.data, position.steps, partial.state)
+        return Prompt("\n\n".join([self.instruction, *parts]), "\n".join([request, *seen[::-1]]))
 
     def propose(self, state: Partial) -> Prompt:
-        # The examples hold one choice each, so as turns they would teach it to offer only one.
-        shown = [f"One good choice:\n{request}\nNext: {step}" for request, step in self.examples]
-        instruction = "\n\n".join([self.task.instruction("propose"), *shown])
-        return Prompt(instruction, self._request(self.problem, state.steps))
+        return self._prompt(state, templates.text("plan_propose"), *self._shown)
 
     def value(self, state: Partial) -> Prompt:
-        return Prompt(self.task.instruction("value"), self._request(self.problem, state.steps))
+        return self._prompt(state, templates.text("plan_value"))
 
     def children(
         self, state: Partial, replies: Sequence[str]
     ) -> Program[list[tuple[str, Partial]]]:
-        """Proposals that the task's check refuses are dropped."""
-        found = {}
-        for line in "\n".join(replies).split("\n"):
-            if not (proposal := step_line(self.task, line)):
+        """Proposals that the rules refuse are dropped."""
+        reader, found = self.case.machine.reader(), {}
+        items = [item for line in "\n".join(replies).split("\n") for item in reader.feed(line)]
+        for item in items + reader.flush():
+            if not isinstance(item, Written) or item.fault:
                 continue
-            step = yield from self.task.advance(self.problem, state.steps, proposal[1])
-            if isinstance(step, Step) and not self.task.revisits(self.problem, state.steps, step):
-                steps = (*state.steps, step)
-                done = yield from self.task.finished(self.problem, steps)
-                found[f"{len(steps)}. {step.text}"] = Partial(steps, bool(done))
+            reached = yield from self.case.advance(state.position, item.text)
+            if isinstance(reached, Position) and reached.step and not reached.loops:
+                label = written(reached.length, reached.step.text)
+                found[label] = Partial(reached, (yield from self.case.show(reached)))
         return list(found.items())
 
     def solves(self, state: Partial) -> bool:
-        return state.done
+        return state.position.complete
 
     def write(self, state: Partial) -> str:
-        return Step.numbered(state.steps)
+        return numbered(state.position.steps)

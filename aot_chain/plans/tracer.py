@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from aot_chain import templates
 from aot_chain.calls.prompt import Search
 
 MAX_STATES = 50_000
@@ -48,7 +49,8 @@ class Space:
             count = {"dfs": at in detours, "bfs": 1 + dead_ends, "random": 0}[search]
             for _, (other, after) in zip(range(count), wrong, strict=False):
                 lines += [f"{at + 1}. {other}", STATE + self.show(after)]
-                lines.append("That is no closer, so back up." if search == "dfs" else "Or else:")
+                remark = "plan_example_no_closer" if search == "dfs" else "plan_example_or_else"
+                lines.append(templates.text(remark))
             lines.append(f"{at + 1}. {move}")
             if at + 1 < len(solution) and (count or (at + 1) % _RESTATE_EVERY == 0):
                 lines.append(STATE + self.show(state))
@@ -72,7 +74,7 @@ class Space:
             move, state = rng.choice(options)
             route.append(state)
             lines.append(f"{number}. {move}")
-        return [*lines, STATE + self.show(route[-1]), "That misses the goal, so guess again."]
+        return [*lines, STATE + self.show(route[-1]), templates.text("plan_example_missed")]
 
     def blind(self, rng: Random | None) -> Iterator[str]:
         """Every legal move to a new state, depth first."""

@@ -1,13 +1,19 @@
 """Algorithm of Thoughts."""
 
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, Unpack
 
 from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Program
+from aot_chain.calls.effects import Program, Run
 from aot_chain.calls.prompt import Length, Search, Style
 from aot_chain.calls.session import Session
 from aot_chain.result import Result
 from aot_chain.runnables.method import Method
+from aot_chain.runnables.settings import (
+    ModelLike,
+    SearchSettings,
+    TaskLike,
+)
 from aot_chain.search import state
 from aot_chain.search.engine import Engine
 from aot_chain.search.resuming import way_for
@@ -17,8 +23,22 @@ from aot_chain.search.unchecked import unchecked_search
 class AoTRunnable(Method):
     """Shows a model worked searches, so that it searches by itself in one generation.
 
-    With `checked`, each line is checked as it streams, and a broken search is resumed from the
-    lines that were kept. Without, this is the paper's protocol: one reply, taken as written.
+    Every method takes `task`, `llm`, `budget`, `shots`, `temperature` and `name`. It takes a
+    problem as its input, and returns an `AIMessage` for a parser.
+
+    Args:
+        task: A built-in task's name, a `Task`, a `SearchTask`, or the path of a task file.
+        llm: A chat model or a model string. None takes the default model.
+        checked: Check each line as it streams, and resume a broken search from the lines that
+            were kept. False is the paper's protocol: one reply, taken as written.
+        budget: The limits for one problem.
+        shots: Worked examples in the prompt: five by default, none for a model tuned on our traces.
+        temperature: None is greedy. A model that was built with a temperature above 0 keeps it.
+        search: The search that generated examples show: `dfs`, `bfs` or `random`.
+        length: How many dead ends they show: `short`, `standard` or `long`.
+        prefill: Whether the server continues a trailing assistant message. None decides by
+            provider.
+        name: The name in traces.
     """
 
     method: ClassVar[str] = "aot"
@@ -28,15 +48,14 @@ class AoTRunnable(Method):
     search: Search = "dfs"
     length: Length = "standard"
     prefill: bool | None = None
-    """Whether the server continues a trailing assistant message. None decides by provider."""
 
     def __init__(
         self,
-        task: Any,
-        llm: Any = None,
+        task: TaskLike,
+        llm: ModelLike = None,
         checked: bool = True,
         budget: Budget = Budget(),
-        **settings: Any,
+        **settings: Unpack[SearchSettings],
     ) -> None:
         super().__init__(task, llm, checked=checked, budget=budget, **settings)
         if (self.search, self.length) != ("dfs", "standard") and not self.definition.has_styles:
@@ -55,7 +74,8 @@ class AoTRunnable(Method):
         problem, failure = yield from task.prepare(session, problem)
         checker = task.checker(problem, strict=self.checked)
         if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
-            prompt = task.prompt(problem, Style(self._shots(session), self.search, self.length))
+            style = Style(self._shots(session), self.search, self.length, session.traits.tuned)
+            prompt = yield Run(partial(task.prompt, problem, style))  # It may run a user's code.
             if self.checked:
                 search = state.Search(session, prompt, checker, self.temperature)
                 failure = yield from Engine(search, way_for(session.traits)).run()

@@ -1,17 +1,24 @@
 """The methods that AoT is measured against, with its inputs, messages, parsers and budgets."""
 
 from collections import Counter
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 from pydantic import Field
 
 from aot_chain import templates
+from aot_chain.calls import effects
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Emit, Program
 from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.session import Reply, Session
 from aot_chain.result import Repair, Result
 from aot_chain.runnables.method import Method
+from aot_chain.runnables.settings import (
+    BaselineSettings,
+    ModelLike,
+    TaskLike,
+)
 from aot_chain.search.checker import Checker
 from aot_chain.search.state import emit
 from aot_chain.search.thoughts import Run
@@ -31,14 +38,21 @@ class Attempt(NamedTuple):
 
 
 class Baseline(Method):
+    if TYPE_CHECKING:  # Or pydantic's metaclass would make one up from the fields.
+
+        def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None: ...
+
     @property
     def limits(self) -> Budget:
         calls = self.typical_queries()
         queries, tokens = calls + max(_RETRIES, calls // 4), 14_000 + 2_000 * calls
         return self.budget.over(Budget(queries, tokens, 600 + 10 * calls))
 
-    def _prompt(self, session: Session, problem: Any, reasoning: bool) -> Prompt:
-        return self.definition.direct(problem, reasoning, self._shots(session))
+    def _prompt(self, session: Session, problem: Any, reasoning: bool) -> Program[Prompt]:
+        """Writing its examples may run a user's code."""
+        write = partial(self.definition.direct, problem, reasoning, self._shots(session))
+        prompt: Prompt = yield effects.Run(write)
+        return prompt
 
     def _assess(self, problem: Any, reply: Reply) -> Program[Attempt]:
         checker = yield from self.definition.assess(problem, reply.text)
@@ -55,37 +69,69 @@ class Baseline(Method):
 
 
 class IORunnable(Baseline):
-    """Input-output prompting: the answer, with no working."""
+    """Input-output prompting: the answer, with no working.
+
+    Args:
+        task, llm, budget, shots, temperature, name: As for `AoTRunnable`.
+    """
 
     method: ClassVar[str] = "io"
     _reasoning: ClassVar[bool] = False
 
+    def __init__(
+        self, task: TaskLike, llm: ModelLike = None, **settings: Unpack[BaselineSettings]
+    ) -> None:
+        super().__init__(task, llm, **settings)
+
     def solve(self, session: Session, problem: Any) -> Program[Result]:
-        attempt = yield from self._try(
-            session, problem, self._prompt(session, problem, self._reasoning)
-        )
+        prompt = yield from self._prompt(session, problem, self._reasoning)
+        attempt = yield from self._try(session, problem, prompt)
         return (yield from self._deliver(session, attempt))
 
 
 class CoTRunnable(IORunnable):
-    """Chain of thought: one line of reasoning, with no search."""
+    """Chain of thought: one line of reasoning, with no search.
+
+    Args:
+        task, llm, budget, shots, temperature, name: As for `AoTRunnable`.
+    """
 
     method: ClassVar[str] = "cot"
     _reasoning: ClassVar[bool] = True
 
+    def __init__(
+        self, task: TaskLike, llm: ModelLike = None, **settings: Unpack[BaselineSettings]
+    ) -> None:
+        super().__init__(task, llm, **settings)
+
 
 class SelfConsistencyRunnable(Baseline):
-    """The commonest answer of many chains of thought. The check has no say."""
+    """The commonest answer of many chains of thought. The check has no say.
+
+    Args:
+        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        samples: How many chains of thought vote.
+    """
 
     method: ClassVar[str] = "cot-sc"
     samples: int = Field(default=100, ge=1)
     temperature: float | None = Field(default=SAMPLING, ge=0)
 
+    def __init__(
+        self,
+        task: TaskLike,
+        llm: ModelLike = None,
+        *,
+        samples: int = 100,
+        **settings: Unpack[BaselineSettings],
+    ) -> None:
+        super().__init__(task, llm, samples=samples, **settings)
+
     def typical_queries(self) -> int:
         return self.samples
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:
-        prompts = [self._prompt(session, problem, True)] * self.samples
+        prompts = [(yield from self._prompt(session, problem, True))] * self.samples
         attempts = {}
         replies = yield from session.ask_all(prompts, self.temperature)
         for reply in dict.fromkeys(replies):
@@ -107,12 +153,18 @@ class SelfConsistencyRunnable(Baseline):
 class _UntilItPasses(Baseline):
     """One attempt after another, until the task's check accepts one."""
 
+    _reasoning: ClassVar[bool]
     temperature: float | None = Field(default=SAMPLING, ge=0)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None: ...
 
     def _next(self, prompt: Prompt, attempt: Attempt) -> Prompt:
         return prompt
 
-    def _attempts(self, session: Session, problem: Any, prompt: Prompt) -> Program[Result]:
+    def solve(self, session: Session, problem: Any) -> Program[Result]:
+        prompt = yield from self._prompt(session, problem, self._reasoning)
         attempts: list[Attempt] = []
         while len(attempts) < self.typical_queries():
             attempts.append(attempt := (yield from self._try(session, problem, prompt)))
@@ -154,10 +206,26 @@ def _fault(attempt: Attempt) -> str:
 
 
 class RefineRunnable(_UntilItPasses):
-    """An answer, then the check's feedback and another answer, for up to `rounds` in all."""
+    """An answer, then the check's feedback and another answer, for up to `rounds` in all.
+
+    Args:
+        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        rounds: The most answers.
+    """
 
     method: ClassVar[str] = "refine"
+    _reasoning: ClassVar[bool] = False
     rounds: int = Field(default=10, ge=1)
+
+    def __init__(
+        self,
+        task: TaskLike,
+        llm: ModelLike = None,
+        *,
+        rounds: int = 10,
+        **settings: Unpack[BaselineSettings],
+    ) -> None:
+        super().__init__(task, llm, rounds=rounds, **settings)
 
     def typical_queries(self) -> int:
         return self.rounds
@@ -170,28 +238,42 @@ class RefineRunnable(_UntilItPasses):
             feedback = templates.fill("declined", claim=_fault(attempt))
         return prompt.then(("assistant", attempt.reply.text), ("user", feedback))
 
-    def solve(self, session: Session, problem: Any) -> Program[Result]:
-        return self._attempts(session, problem, self._prompt(session, problem, False))
-
 
 class BestOfNRunnable(_UntilItPasses):
-    """Up to `n` chains of thought; the first that the task's check accepts is the answer."""
+    """Up to `n` chains of thought; the first that the task's check accepts is the answer.
+
+    Args:
+        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        n: The most chains of thought.
+    """
 
     method: ClassVar[str] = "best-of-n"
+    _reasoning: ClassVar[bool] = True
     n: int = Field(default=8, ge=1)
+
+    def __init__(
+        self,
+        task: TaskLike,
+        llm: ModelLike = None,
+        *,
+        n: int = 8,
+        **settings: Unpack[BaselineSettings],
+    ) -> None:
+        super().__init__(task, llm, n=n, **settings)
 
     def typical_queries(self) -> int:
         return self.n
-
-    def solve(self, session: Session, problem: Any) -> Program[Result]:
-        return self._attempts(session, problem, self._prompt(session, problem, True))
 
 
 class ToTRunnable(Baseline):
     """Tree of Thoughts (Yao et al., 2023). Each sample and each vote is a call of its own.
 
-    With `check_picks`, a breadth-first search takes any proposal that solves the problem.
-    Without, it takes the candidate that the model values most.
+    Args:
+        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        breadth: How many states a level keeps.
+        votes: How many times each state is valued.
+        check_picks: Take any proposal that solves the problem. False takes the candidate that
+            the model values most.
     """
 
     method: ClassVar[str] = "tot"
@@ -199,6 +281,20 @@ class ToTRunnable(Baseline):
     votes: int = Field(default=3, ge=1)
     check_picks: bool = True
     temperature: float | None = Field(default=SAMPLING, ge=0)
+
+    def __init__(
+        self,
+        task: TaskLike,
+        llm: ModelLike = None,
+        *,
+        breadth: int = 5,
+        votes: int = 3,
+        check_picks: bool = True,
+        **settings: Unpack[BaselineSettings],
+    ) -> None:
+        super().__init__(
+            task, llm, breadth=breadth, votes=votes, check_picks=check_picks, **settings
+        )
 
     def typical_queries(self) -> int:
         return 14 * self.breadth * self.votes

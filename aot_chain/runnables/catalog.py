@@ -1,5 +1,6 @@
 """The methods by name, and what each would ask."""
 
+from copy import copy
 from typing import Any
 
 from aot_chain.calls.effects import Program, Read, Returned, Run, Together, Wait, advance
@@ -54,5 +55,5 @@ def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt
                 step.call.end("stop")
         return step.value
 
-    drive(method.solve(Session(method.limits, traits), problem))
+    drive(method.solve(Session(method.limits, traits), copy(problem)))
     return list(prompts.values())

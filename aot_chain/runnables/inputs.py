@@ -1,5 +1,6 @@
 """Messages and prompt values as problems, so that a method can stand where a chat model stood."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -29,7 +30,7 @@ def _is_message(item: Any) -> bool:
 def read_problem(task: BaseTask[Any], given: Any) -> Any:
     """Of several messages, a task of free text reads all, and any other the user's last."""
     if isinstance(given, Parsed):
-        return given.problem
+        return copy(given.problem)  # Runs of one problem share nothing.
     if isinstance(given, PromptValue):
         given = given.to_messages()
     elif isinstance(given, BaseMessage):

@@ -16,6 +16,9 @@ from aot_chain.parsers.message import stored_result
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.base import Driven
 from aot_chain.runnables.job import Job
+from aot_chain.runnables.settings import (
+    ModelLike,
+)
 
 _RATINGS = 5
 _RATING = re.compile(
@@ -33,11 +36,22 @@ class Coherence(BaseModel):
 
 
 class CoherenceJudge(Driven[Coherence]):
-    """Rates a passage, or a result's, five times from 1 to 10, with a model of its own."""
+    """Rates a passage, or a result's, five times from 1 to 10, with a model of its own.
+
+    It returns the mean as `score`, with the `ratings`, `queries` and `usage`.
+
+    Args:
+        llm, budget, name: As for `AoTRunnable`.
+    """
 
     default_budget: ClassVar[Budget] = Budget(
         queries=2 * _RATINGS, output_tokens=16_000, seconds=600
     )
+
+    def __init__(
+        self, llm: ModelLike = None, *, budget: Budget = Budget(), name: str | None = None
+    ) -> None:
+        super().__init__(llm, budget=budget, name=name)
 
     def _read(self, given: Any) -> str:
         if isinstance(given, BaseMessage):

@@ -33,9 +33,7 @@ class Method(Driven[AIMessage]):
 
     task: Any
     shots: int | None = Field(default=None, ge=0, le=50)
-    """Worked examples in the prompt: five by default, none for a model tuned on our traces."""
     temperature: float | None = Field(default=None, ge=0)
-    """None is greedy. A model that was built with a temperature above 0 keeps its own."""
 
     def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None:
         definition = get_task(task)
@@ -87,7 +85,7 @@ class Method(Driven[AIMessage]):
     def _program(self, job: Job, problem: Any) -> Program[Result]:
         session, task = job.session, self.definition
         if session.traits.tuned:
-            job.model.admit(task.prompt(problem, Style(shots=0)).request)
+            job.model.admit(task.prompt(problem, Style(shots=0, tuned=True)).request)
         try:
             result = yield from self.solve(session, problem)
         except OutOfTime:

@@ -1,6 +1,6 @@
 """The paper's stages under their own names."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from aot_chain.builtin.crossword.puzzle import Puzzle
 from aot_chain.builtin.crossword.task import TASK, Proposal, proposal_in
@@ -11,10 +11,26 @@ from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.base import Driven
 from aot_chain.runnables.inputs import read_problem
 from aot_chain.runnables.job import Job
+from aot_chain.runnables.settings import (
+    ModelLike,
+    SearchSettings,
+    TaskLike,
+)
 
 
 class ProposeWords(Driven[Proposal]):
-    """A crossword's first stage: five candidates a clue, and a warm start picked in code."""
+    """A crossword's first stage: five candidates a clue, and a warm start picked in code.
+
+    It returns a proposal, with `puzzle`, `candidates`, `words`, `queries` and `usage`.
+
+    Args:
+        llm, budget, name: As for `AoTRunnable`.
+    """
+
+    def __init__(
+        self, llm: ModelLike = None, *, budget: Budget = Budget(), name: str | None = None
+    ) -> None:
+        super().__init__(llm, budget=budget, name=name)
 
     def _read(self, given: Any) -> Any:
         return read_problem(TASK, given)
@@ -31,12 +47,22 @@ class ProposeWords(Driven[Proposal]):
 
 
 class AlgorithmicSearch(AoTRunnable):
-    """A crossword's second stage. It takes clues, or a Proposal, whose spending it counts."""
+    """A crossword's second stage. It takes clues, or a Proposal, whose spending it counts.
+
+    Args:
+        llm, checked, budget, shots, temperature, prefill, name: As for `AoTRunnable`.
+    """
 
     def __init__(
-        self, llm: Any = None, checked: bool = True, budget: Budget = Budget(), **settings: Any
+        self,
+        llm: ModelLike = None,
+        checked: bool = True,
+        budget: Budget = Budget(),
+        *,
+        task: TaskLike = TASK.name,
+        **settings: Unpack[SearchSettings],
     ) -> None:
-        super().__init__(settings.pop("task", TASK.name), llm, checked, budget, **settings)
+        super().__init__(task, llm, checked, budget, **settings)
 
     def _read(self, given: Any) -> tuple[Puzzle, Proposal | None]:
         proposal = proposal_in(given)
@@ -59,9 +85,19 @@ class AlgorithmicSearch(AoTRunnable):
 
 
 class PlanSelectWrite(AoTRunnable):
-    """Creative writing: five plans, a choice, the passage and the refined passage."""
+    """Creative writing: five plans, a choice, the passage and the refined passage.
+
+    Args:
+        llm, checked, budget, shots, temperature, prefill, name: As for `AoTRunnable`.
+    """
 
     def __init__(
-        self, llm: Any = None, checked: bool = True, budget: Budget = Budget(), **settings: Any
+        self,
+        llm: ModelLike = None,
+        checked: bool = True,
+        budget: Budget = Budget(),
+        *,
+        task: TaskLike = "creative_writing",
+        **settings: Unpack[SearchSettings],
     ) -> None:
-        super().__init__(settings.pop("task", "creative_writing"), llm, checked, budget, **settings)
+        super().__init__(task, llm, checked, budget, **settings)

@@ -13,6 +13,8 @@ class Verdict:
     failure: Failure | None = None
     parts: dict[str, Any] = field(default_factory=dict)
     """The fields of the task's own kind of result."""
+    ends_with_reply: bool = False
+    """Whether only the end of the reply says that the answer is whole."""
 
     @property
     def complete(self) -> bool:

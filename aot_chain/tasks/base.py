@@ -91,7 +91,8 @@ class BaseTask(ABC, Generic[P]):
     def result(self, problem: P, checker: Checker, cut: Failure | None = None) -> Result:
         """`cut` says why the text ended early. It outranks what the text says of itself."""
         verdict = checker.verdict()
-        if cut and verdict.status == "unverified" and not checker.strict:  # "12" of "120", say.
+        may_be_cut = verdict.status == "unverified" or verdict.ends_with_reply  # "12" of "120".
+        if cut and may_be_cut and not checker.strict:
             verdict = replace(verdict, status="failed")
         if checker.claim and not cut and not checker.strict:
             cut = Failure("declined", checker.claim)
@@ -110,9 +111,9 @@ class BaseTask(ABC, Generic[P]):
             **verdict.parts,
         )
 
-    def typed(self, answer: Any) -> Any:
-        """An answer, from JSON into the user's types."""
-        return answer
+    def typed(self, result: Result) -> Result:
+        """The result with its answer in the user's types."""
+        return result
 
 
 def object_schema(optional: Sequence[str] = (), **properties: dict[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
 
     def opening(problem: Any) -> list[Turn]:
         if lead == "aot":
-            return task.prompt(problem, Style(shots=0)).turns
+            return task.prompt(problem, Style(shots=0, tuned=True)).turns
         return task.direct(problem, lead == "cot", 0).turns
 
     def solves(problem: Any, reply: str) -> bool:

@@ -206,7 +206,7 @@ def test_a_request_stays_text(run):
     )
     assert run(method, request).answer is None
     sent = method.llm.requests[0][-1].text
-    assert "\n" not in sent and json.loads(sent.removeprefix("Request: ")) == request.strip()
+    assert sent.splitlines() == ["Request:", *(f"| {line}" for line in request.splitlines())]
 
 
 def test_a_step_may_be_any_json_schema(run):

@@ -1,0 +1,183 @@
+"""Running a task's rules on one request. Each step is applied once, whoever asks again."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from aot_chain import templates
+from aot_chain.calls.effects import OutOfTime, Program
+from aot_chain.plans.json_reader import JsonReader
+from aot_chain.plans.notation import Reader
+from aot_chain.plans.rules import Accept, AcceptMove, Refuse, Rules
+from aot_chain.plans.steps import Step, StepForm, is_object, numbered, written
+from aot_chain.plans.text_reader import TextReader
+from aot_chain.plans.user_code import call_user
+from aot_chain.text import scrub
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A task's rules, and what we must know of them."""
+
+    form: StepForm
+    rules: Rules
+    proves: bool
+    """Whether a plan that passes is proved, or merely not refuted."""
+    open_ended: bool
+    """Whether the model says when the plan ends. `done`, if any, then says only that it may."""
+    objective: Callable[[list[Any], Any], Any] | None = None
+    judges_empty: bool = True
+    """False where `done` may count on a last step."""
+    restates: bool = False
+    """Whether the notation has lines that restate the state."""
+
+    def reader(self) -> Reader:
+        schema = self.form.schema
+        return TextReader() if schema is None else JsonReader(is_object(schema, schema))
+
+
+@dataclass(eq=False)
+class Position:
+    """A valid plan, as its last step and the position before that."""
+
+    state: Any
+    parent: "Position | None" = None
+    step: Step | None = None
+    length: int = 0
+    observation: Any = None
+    loops: bool = False
+    complete: bool = False
+    lacking: str = ""
+    """Why it is not complete, if the rules said."""
+    cost: float | None = None
+    after: "dict[str, Position | Refuse]" = field(default_factory=dict)
+    """The verdict on each step that was tried here."""
+
+    def upward(self) -> Iterator["Position"]:
+        at: Position | None = self
+        while at:
+            yield at
+            at = at.parent
+
+    def back_to(self, length: int) -> "Position":
+        return next(at for at in self.upward() if at.length <= length)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [at.step for at in self.upward() if at.step][::-1]
+
+
+class Case:
+    """One request, and all that the rules have said of it. A copy knows nothing yet."""
+
+    def __init__(self, machine: Machine, request: Any, data: Any) -> None:
+        self.machine, self.request = machine, request
+        self.data = data
+        """The request as JSON."""
+        self._root: Position | None = None
+
+    def __copy__(self) -> "Case":
+        return Case(self.machine, self.request, self.data)
+
+    def root(self) -> Program[Position]:
+        if self._root is None:
+            root = Position((yield from self._call(None, self.machine.rules.start, self.request)))
+            if self.machine.judges_empty:
+                yield from self._judge(root)
+            self._root = root
+        return self._root
+
+    def advance(self, position: Position, text: str) -> Program[Position | Refuse]:
+        """Where a step leads, or why it is refused."""
+        if text not in position.after:
+            step = yield from self._call(position, self.machine.form.read, text)
+            if isinstance(step, Step):
+                key = self._key(step)
+                if key not in position.after:
+                    position.after[key] = yield from self._apply(position, step)
+                step = position.after[key]
+            position.after[text] = step
+        return position.after[text]
+
+    def _key(self, step: Step) -> str:
+        """The same for two spellings of one step."""
+        is_text = self.machine.form.schema is None
+        return step.text if is_text else json.dumps(step.data, sort_keys=True)
+
+    def data_of(self, text: str) -> Any:
+        return text if self.machine.form.schema is None else json.loads(text)
+
+    def _apply(self, position: Position, step: Step) -> Program[Position | Refuse]:
+        apply = self.machine.rules.apply
+        verdict = yield from self._call(position, apply, position.state, step.value, step=step)
+        if isinstance(verdict, Refuse):
+            return Refuse(scrub(verdict.reason.strip()) or templates.text("plan_no_reason"))
+        if not isinstance(verdict, Accept):
+            raise TypeError(f"apply must return Accept or Refuse, not {verdict!r}")
+        observation = to_jsonable_python(verdict.observation, fallback=str, inf_nan_mode="strings")
+        reached = Position(verdict.state, position, step, position.length + 1, observation)
+        if isinstance(verdict, AcceptMove):
+            reached.step, reached.loops = Step(*[verdict.name] * 3), verdict.loops
+            if known := position.after.get(verdict.name):
+                return known
+            position.after[verdict.name] = reached
+        yield from self._judge(reached)
+        return reached
+
+    def _judge(self, position: Position) -> Program[None]:
+        done = getattr(self.machine.rules, "done", None)
+        said = (yield from self._call(position, done, position.state)) if done else True
+        if isinstance(said, Refuse):
+            said = said.reason
+        position.lacking = scrub(said.strip()) if isinstance(said, str) else ""
+        position.complete = not isinstance(said, str) and bool(said)
+
+    def needs_no_step(self) -> Program[bool]:
+        """Ask a `done` that may count on a last step. If it fails for lack of one, it is a no."""
+        root = yield from self.root()
+        try:
+            yield from self._judge(root)
+        except OutOfTime:
+            raise
+        except Exception:
+            return False
+        return root.complete
+
+    def cost(self, position: Position) -> Program[float | None]:
+        if (objective := self.machine.objective) and position.cost is None:
+            values = [step.value for step in position.steps]
+            cost = yield from self._call(position, objective, values, self.request)
+            if not isinstance(cost, Real | Decimal) or not math.isfinite(cost):
+                raise TypeError(f"objective must return a finite number, not {cost!r}")
+            position.cost = float(cost)
+        return position.cost
+
+    def show(self, position: Position) -> Program[str | None]:
+        show = getattr(self.machine.rules, "show", None)
+        return str((yield from self._call(position, show, position.state))) if show else None
+
+    def _call(
+        self,
+        at: Position | None,
+        function: Callable[..., Any],
+        *arguments: Any,
+        step: Step | None = None,
+    ) -> Program[Any]:
+        """A user's exception goes on unchanged, with the plan so far as a note."""
+        try:
+            return (yield from call_user(function, *arguments))
+        except OutOfTime:
+            raise
+        except Exception as error:
+            steps = at.steps if at else []
+            note = f"The plan so far:\n{numbered(steps) or '(no steps)'}"
+            if step:
+                note += f"\nThe step being checked:\n{written(len(steps) + 1, step.text)}"
+            error.add_note(note)
+            raise

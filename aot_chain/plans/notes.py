@@ -1,0 +1,57 @@
+"""What a model is told about its plan. Each note is true of what the model can see."""
+
+from collections.abc import Sequence
+
+from aot_chain import templates
+from aot_chain.plans.machine import Position
+from aot_chain.plans.quoting import labelled, one_line
+from aot_chain.plans.steps import numbered
+from aot_chain.plans.trail import Refusal
+from aot_chain.text import clip
+
+_MOST_EARLIER = 8
+
+
+def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
+    """The refused step with its whole reason, and the other steps refused at that place."""
+    note = templates.fill(
+        "plan_refused", number=latest.number, step=clip(latest.text, 4000), reason=latest.reason
+    )
+    others = [other for other in dict.fromkeys(here) if other.text != latest.text]
+    earlier = [
+        templates.fill("plan_earlier", step=clip(other.text, 1000), reason=clip(other.reason, 1000))
+        for other in others[-_MOST_EARLIER:]
+    ]
+    return "\n".join([note, *earlier])
+
+
+def standing(position: Position, state: str | None, open_ended: bool) -> str:
+    """It names no next number, because only the rules know whether there is room for one."""
+    if not position.length:
+        lines = [templates.text("plan_none_stands")]
+    elif position.length == 1:
+        lines = [templates.text("plan_one_stands")]
+    else:
+        lines = [templates.fill("plan_several_stand", count=position.length)]
+    if state is not None:
+        lines.append(templates.fill("plan_state", state=state))
+    if open_ended and position.length and position.complete:
+        lines.append(templates.text("plan_may_end"))
+    return "\n".join(lines)
+
+
+def incomplete(position: Position) -> str:
+    return f"{templates.text('plan_incomplete')} {position.lacking}".strip()
+
+
+def observation(position: Position) -> str:
+    label = templates.fill("plan_observed", number=position.length)
+    return f"{labelled(label, position.observation)}\n{templates.text('plan_go_on')}"
+
+
+def improve(best: Position) -> str:
+    return templates.fill("plan_improve", cost=f"{best.cost:.10g}", plan=numbered(best.steps))
+
+
+def shown(data: object) -> str:
+    return data if isinstance(data, str) else one_line(data)

@@ -1,0 +1,182 @@
+"""The kinds of step: plain text, a type that pydantic reads, or a JSON Schema."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ErrorDetails, to_jsonable_python
+
+from aot_chain import templates
+from aot_chain.plans.quoting import one_line
+from aot_chain.plans.rules import Refuse
+
+_MOST_FAULTS = 5
+
+
+class Step(NamedTuple):
+    text: str
+    """As the notation writes it, without its number."""
+    data: Any
+    """As JSON, for the answer. It stays as the model wrote it, so validators never run twice."""
+    value: Any
+    """In the user's type, for the rules."""
+
+
+def written(number: int, text: str) -> str:
+    """A step in the notation. Text of several lines goes into a fenced block."""
+    if "\n" not in text:
+        return f"{number}. {text}"
+    fence = "```"
+    while fence in text:
+        fence += "`"
+    return f"{number}.\n{fence}\n{text}\n{fence}"
+
+
+def numbered(steps: Sequence[Step]) -> str:
+    return "\n".join(written(number, step.text) for number, step in enumerate(steps, 1))
+
+
+class StepForm(Protocol):
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        """None for plain text."""
+
+    def read(self, text: str) -> Step | Refuse:
+        """`text` is one whole JSON value, where there is a schema."""
+
+
+class TextSteps:
+    schema = None
+
+    def read(self, text: str) -> Step | Refuse:
+        return Step(text, text, text)
+
+
+class TypedSteps:
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            self.schema = self._adapter.json_schema(schema_generator=_WithoutFieldTitles)
+        except (PydanticUserError, SyntaxError, NameError) as error:
+            raise TypeError(
+                f"step must be str, a type that pydantic reads, or a JSON Schema, not {kind!r}: "
+                f"{str(error).splitlines()[0]}"
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.kind,)
+
+    def read(self, text: str) -> Step | Refuse:
+        data = json.loads(text)
+        try:
+            return Step(one_line(data), data, self._adapter.validate_json(text))
+        except ValidationError as error:
+            return Refuse(explain(error, data))
+
+
+class _WithoutFieldTitles(GenerateJsonSchema):
+    """A title that only repeats a field's name costs tokens and tells nothing."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class SchemaSteps:
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        from aot_chain.plans.schemas import Schema
+
+        self.schema = dict(schema)
+        self._checked = Schema(self.schema, "step")
+
+    def read(self, text: str) -> Step | Refuse:
+        data = json.loads(text)
+        fault = self._checked.fault(data)
+        return Refuse(fault) if fault else Step(one_line(data), data, data)
+
+
+def form_of(step: Any) -> StepForm:
+    if step is str:
+        return TextSteps()
+    return SchemaSteps(step) if isinstance(step, Mapping) else TypedSteps(step)
+
+
+def as_text(form: StepForm, step: Any) -> str:
+    """A step that the user gave, as a model would write it."""
+    if form.schema is not None:
+        return one_line(to_jsonable_python(step, by_alias=True))
+    if not isinstance(step, str):
+        raise TypeError(f"a step of this task is text, not {step!r}")
+    return step
+
+
+def wording(form: StepForm) -> str:
+    """How a step is written, to finish the instruction's sentence."""
+    if form.schema is None:
+        return templates.text("plan_text_step")
+    return templates.fill("plan_json_step", schema=one_line(form.schema))
+
+
+def is_object(schema: Any, root: Mapping[str, Any], depth: int = 0) -> bool:
+    """Whether a schema plainly takes objects alone, as a union of models does."""
+    if not isinstance(schema, Mapping) or depth > 20:
+        return False
+    if schema.get("type") == "object" or ("properties" in schema and "type" not in schema):
+        return True
+    if str(reference := schema.get("$ref")).startswith("#/"):
+        target: Any = root
+        for key in str(reference).split("/")[1:]:
+            target = target.get(key) if isinstance(target, Mapping) else None
+        return is_object(target, root, depth + 1)
+    if members := schema.get("anyOf") or schema.get("oneOf"):
+        return all(is_object(member, root, depth + 1) for member in members)
+    return any(is_object(part, root, depth + 1) for part in schema.get("allOf", ()))
+
+
+def explain(error: ValidationError, data: Any) -> str:
+    """What is wrong with the data. Of a union, only the member that it comes nearest to speaks."""
+    return "; ".join(_faults(error.errors(include_url=False), data, 0, ())[:_MOST_FAULTS])
+
+
+def _faults(details: list[ErrorDetails], data: Any, depth: int, path: tuple[str, ...]) -> list[str]:
+    """A part of an error's location is a field of the data, or else names a union's member."""
+    faults: list[str] = []
+    below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
+    for detail in details:
+        if len(detail["loc"]) == depth:
+            faults.append(": ".join(filter(None, [".".join(path), detail["msg"]])))
+        else:
+            below[detail["loc"][depth]].append(detail)
+    members = []
+    for part, group in below.items():
+        missing = group[0]["type"] == "missing" and len(group[0]["loc"]) == depth + 1
+        if missing or _holds(data, part):
+            inner = None if missing else data[part]
+            faults += _faults(group, inner, depth + 1, (*path, str(part)))
+        else:
+            members.append(group)
+    if members:
+        nearest = min(members, key=lambda group: _distance(group, depth))
+        faults += _faults(nearest, data, depth + 1, path)
+    return faults
+
+
+def _holds(data: Any, part: str | int) -> bool:
+    if isinstance(data, list):
+        return isinstance(part, int) and part < len(data)
+    return isinstance(data, dict) and part in data
+
+
+def _distance(details: list[ErrorDetails], depth: int) -> tuple[bool, bool, int]:
+    """A member is far if the data is of another type, or bears another member's tag."""
+    other_type = any(len(d["loc"]) == depth + 1 and d["type"].endswith("_type") for d in details)
+    other_tag = any(
+        len(d["loc"]) == depth + 2
+        and d["type"] in ("literal_error", "enum")
+        and " or " not in d["ctx"]["expected"]
+        for d in details
+    )
+    return other_type, other_tag, len(details)

@@ -1,0 +1,31 @@
+"""The types of the arguments that the Runnables share."""
+
+from pathlib import Path
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from typing_extensions import TypedDict
+
+from aot_chain.calls.budget import Budget
+from aot_chain.calls.prompt import Length, Search
+from aot_chain.models.journal import Journaled
+from aot_chain.tasks.base import BaseTask
+
+TaskLike = str | Path | BaseTask[Any]
+ModelLike = str | Runnable[Any, Any] | Journaled | None
+
+
+class MethodSettings(TypedDict, total=False):
+    shots: int | None
+    temperature: float | None
+    name: str | None
+
+
+class BaselineSettings(MethodSettings, total=False):
+    budget: Budget
+
+
+class SearchSettings(MethodSettings, total=False):
+    search: Search
+    length: Length
+    prefill: bool | None
