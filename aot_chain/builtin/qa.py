@@ -57,7 +57,9 @@ class QAChecker(Checker):
         return keep(line)
 
     def end(self) -> Program[Ruling]:
-        missing = Ruling("ask", reason=templates.text("qa_format") + " Give that line now.")
+        missing = Ruling(
+            "ask", reason=templates.fill("qa_answer_missing", format=templates.text("qa_format"))
+        )
         return at_once(finish() if self._answer else missing)
 
     def verdict(self) -> Verdict:

@@ -18,7 +18,8 @@ class PlanAndVote(VoteThoughts):
         request = self.answering.request
         if plan is None:
             return Prompt(templates.text(self.planning), request)
-        return replace(self.answering, request=f"{request}\n\nFollow this plan:\n{plan}")
+        planned = templates.fill("vote_follow_plan", request=request, plan=plan)
+        return replace(self.answering, request=planned)
 
     def vote(self, choices: str) -> Prompt:
         return Prompt(templates.text("vote"), f"{self.answering.request}\n\n{choices}")

@@ -16,7 +16,15 @@ from aot_chain.text import clip, plain
 from aot_chain.tree import ROOT
 
 _DISMISSED, _LISTED, _EXPLORED = range(3)
-_REDO = "its arithmetic is wrong or incomplete, so work it out again"
+_REDO = templates.text("game24_redo")
+
+
+def _left_are(state: State) -> str:
+    return templates.fill("game24_numbers_left", numbers=notation.listed(state))
+
+
+def _value_is(move: Move) -> str:
+    return templates.fill("game24_value_is", move=move, value=move.value)
 
 
 @dataclass(eq=False)
@@ -105,11 +113,11 @@ class Game24Checker(Checker):
         if self.found is not None:
             if fault:
                 return failed(
-                    "misstated_answer", f"the search won, but not its answer: {fault}", answer
+                    "misstated_answer", templates.fill("game24_misstated", fault=fault), answer
                 )
-            return failed("unfinished_find", "the search won, but gave no answer", answer)
+            return failed("unfinished_find", templates.text("game24_unfinished_find"), answer)
         if self.gave_up:
-            return failed("gave_up", "the model gave up", answer)
+            return failed("gave_up", templates.text("game24_gave_up"), answer)
         return (
             failed("wrong_answer", fault, answer) if fault else Verdict("failed", None, NO_ANSWER)
         )
@@ -157,11 +165,10 @@ class Game24Checker(Checker):
         parent = self._parent(parsed, written)
         move = self._legal(parent.state, written.move)
         if move is None:
-            reason = f"the numbers left are {notation.listed(parent.state)}"
-            return self._illegal(line, parent, written, reason)
+            return self._illegal(line, parent, written, _left_are(parent.state))
         if move.value is None:
             if written.left or written.value is not None:
-                return self.refuse(line, parent.node, "it divides by zero")
+                return self.refuse(line, parent.node, templates.text("game24_zero"))
             return keep(line)
         left, target = rules.after(parent.state, move), self.game.target
         if len(left) == 1:
@@ -220,15 +227,15 @@ class Game24Checker(Checker):
         value, target = move.value, self.game.target
         assert value is not None
         if written.value is not None and not lines.means(written.value, value):
-            return f"{move} is {value}"
+            return _value_is(move)
         if written.left:
             stated = rules.descending(written.left)
             if len(stated) != len(left) or not all(map(lines.means, stated, left)):
-                return f"the numbers left are {notation.listed(left)}"
+                return _left_are(left)
         elif written.value is None:
             won = len(left) == 2 and value.denominator == 1 and rules.winning_move(left, target)
             passed_over = lines.describes(written.tail, value, target) and not won
-            return None if passed_over else f"{move} is {value}"
+            return None if passed_over else _value_is(move)
         if len(left) != 2 or not written.tail:
             return None
         entries = [entry.strip() for entry in written.tail.split(",")]
@@ -240,7 +247,7 @@ class Game24Checker(Checker):
             for entry, last in zip(entries, rules.moves(left), strict=True)
         ):
             return None
-        return f"the results of {notation.listed(left)} are wrong"
+        return templates.fill("game24_wrong_results", numbers=notation.listed(left))
 
     def _repeat(
         self, line: str, parsed: Line, parent: Branch, move: Move, work: int
@@ -255,7 +262,7 @@ class Game24Checker(Checker):
         restated = parsed.marker == earlier.marker and earlier in self.cursor.upward()
         self._before_repeat = None if is_leaf or restated else self._before_repeat or self.cursor
         self.cursor = earlier  # If this reply goes on, its next lines belong there.
-        reason = f"{move} has been tried already"
+        reason = templates.fill("game24_move_repeated", move=move)
         return self.refuse(line, parent.node, reason, interrupt=not (is_leaf or restated))
 
     def _enter(
@@ -282,10 +289,12 @@ class Game24Checker(Checker):
             won = stated == target
             return self._win(line, parent, move) if won else self.refuse(line, parent.node, _REDO)
         if stated == target:
-            return self.refuse(line, parent.node, f"{move} is not {target}")
+            return self.refuse(
+                line, parent.node, templates.fill("game24_value_is_not", move=move, target=target)
+            )
         assert move.value is not None
         right = stated is None or lines.means(stated, move.value)
-        slip = None if right else f"{move} is {move.value}"
+        slip = None if right else _value_is(move)
         self.tree.add(parent.node, f"{move} = {move.value}", slip)
         return self.correct(line, f"{move} = {move.value}", slip) if slip else keep(line)
 
@@ -302,10 +311,10 @@ class Game24Checker(Checker):
         if branch := self._by_state.get(state) or (state == self.root.state and self.root):
             self.cursor = branch
             return keep(line)
-        return self.refuse(line, ROOT, "no move so far leaves these numbers")
+        return self.refuse(line, ROOT, templates.text("game24_no_such_state"))
 
     def _unproven(self) -> str:
-        return f"it shows no legal move that makes {self.game.target}"
+        return templates.fill("game24_unproven", target=self.game.target)
 
     # Whole expressions
 
@@ -316,7 +325,7 @@ class Game24Checker(Checker):
         if not found and lines.gives_up(text):
             self.gave_up = True
             if self.strict:
-                self.refuse(line, ROOT, "it gives up")
+                self.refuse(line, ROOT, templates.text("game24_gives_up"))
                 self.claim = plain(line)
                 return Ruling("decline", reason=self.claim)
         return None
@@ -348,8 +357,12 @@ class Game24Checker(Checker):
             return self.refuse(line, ROOT, _REDO)
         spelt = f"{expression.respell(guess.text)} = {value}"
         if spelt in self._guesses:
-            return self.refuse(line, ROOT, "it has been tried already", interrupt=False)
+            return self.refuse(line, ROOT, templates.text("game24_guess_repeated"), interrupt=False)
         self._guesses.add(spelt)
-        slip = None if lines.means(guess.stated, value) else f"it makes {value}"
+        slip = (
+            None
+            if lines.means(guess.stated, value)
+            else templates.fill("game24_makes", value=value)
+        )
         self.tree.add(ROOT, spelt, slip)
         return self.correct(line, spelt, slip) if slip else keep(line)

@@ -3,6 +3,7 @@
 import re
 from fractions import Fraction
 
+from aot_chain import templates
 from aot_chain.builtin.game24.rules import Game, Move, Number, descending
 
 MAX_LENGTH = 400
@@ -13,7 +14,7 @@ _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
 def evaluate(expression: str) -> tuple[Number, list[Number]]:
     """The value and the numbers used. A ValueError says why the text is no expression."""
     if len(expression) > MAX_LENGTH:
-        raise ValueError(f"it is longer than {MAX_LENGTH} characters")
+        raise ValueError(templates.fill("game24_too_long", limit=MAX_LENGTH))
     values: list[Number] = []
     used: list[Number] = []
     pending: list[str] = []
@@ -22,7 +23,7 @@ def evaluate(expression: str) -> tuple[Number, list[Number]]:
         while pending and _PRECEDENCE.get(pending[-1], 0) >= precedence:
             b, a = values.pop(), values.pop()
             if (value := Move(a, pending.pop(), b).value) is None:
-                raise ValueError("it divides by zero")
+                raise ValueError(templates.text("game24_zero"))
             values.append(value)
 
     wants_number = True
@@ -45,9 +46,9 @@ def evaluate(expression: str) -> tuple[Number, list[Number]]:
             reduce(1)
             pending.pop()
         else:
-            raise ValueError("it is not an expression of numbers, + - * / and brackets")
+            raise ValueError(templates.text("game24_no_expression"))
     if wants_number or "(" in pending:
-        raise ValueError("the expression is incomplete")
+        raise ValueError(templates.text("game24_incomplete"))
     reduce(1)
     return values[0], used
 
@@ -56,7 +57,7 @@ def value_in(game: Game, expression: str) -> Number:
     """The value of an expression that uses each of the game's numbers once."""
     value, used = evaluate(expression)
     if descending(used) != game.numbers:
-        raise ValueError("it does not use each of the given numbers exactly once")
+        raise ValueError(templates.text("game24_other_numbers"))
     return value
 
 
@@ -66,7 +67,9 @@ def fault(game: Game, expression: str) -> str | None:
         value = value_in(game, expression)
     except ValueError as error:
         return str(error)
-    return None if value == game.target else f"it makes {value}, not {game.target}"
+    if value == game.target:
+        return None
+    return templates.fill("game24_misses", value=value, target=game.target)
 
 
 def respell(expression: str) -> str:

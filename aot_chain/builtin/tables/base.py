@@ -21,7 +21,6 @@ from aot_chain.tree import ROOT
 
 P = TypeVar("P")
 Cells = tuple[int, ...]
-_ANSWER_FORMAT = 'End with the line "answer: N".'
 _MOST_BY_DEFAULT = 100_000  # Output tokens. The default number of queries holds little more.
 
 
@@ -79,7 +78,7 @@ class TableTask(BaseTask[P]):
             working = {"aot": [row.line for row in rows], "cot": [self.explain(other)], "io": []}
             reply = "\n".join([*working[method], f"answer: {rows[-1].cells[-1]}"])
             examples.append((self.request(other), reply))
-        instruction = f"{templates.text(self.name)} {how} {_ANSWER_FORMAT}"
+        instruction = templates.fill("table_instruction", task=templates.text(self.name), how=how)
         return Prompt(instruction, self.request(problem), tuple(examples))
 
     def prompt(self, problem: P, style: Style) -> Prompt:
@@ -87,8 +86,8 @@ class TableTask(BaseTask[P]):
 
     def direct(self, problem: P, reasoning: bool, shots: int) -> Prompt:
         if reasoning:
-            return self._prompt(problem, shots, "cot", "Reason it through first.")
-        return self._prompt(problem, shots, "io", "Show no working.")
+            return self._prompt(problem, shots, "cot", templates.text("table_cot"))
+        return self._prompt(problem, shots, "io", templates.text("no_working"))
 
     def checker(self, problem: P, strict: bool) -> Checker:
         return TableChecker(self, problem, strict)
@@ -109,7 +108,7 @@ class TableChecker(Checker):
         self._next, self._node = 0, ROOT
 
     def briefing(self) -> Program[str]:
-        return at_once(f"Row {self._next} comes next.")
+        return at_once(templates.fill("table_briefing", number=self._next))
 
     @property
     def leaf(self) -> int:
@@ -124,7 +123,7 @@ class TableChecker(Checker):
             if (number := number_in(answer)) is not None and number.denominator == 1:
                 self._answer = int(number)
             return (
-                self.refuse(line, self._node, "the table is not finished")
+                self.refuse(line, self._node, templates.text("table_unfinished"))
                 if self.strict
                 else keep(line)
             )
@@ -132,11 +131,15 @@ class TableChecker(Checker):
 
     def _row(self, line: str, number: int, cells: Cells) -> Ruling:
         if number >= len(self._table) or (self.strict and number > max(self._next, 1)):
-            return self.refuse(line, self._node, f"row {self._next} comes next")
+            return self.refuse(
+                line, self._node, templates.fill("table_wrong_row", number=self._next)
+            )
         if cells != self._table[number]:
-            return self.refuse(line, self._node, "a cell is wrong, so work the row out again")
+            return self.refuse(line, self._node, templates.text("table_wrong_cell"))
         if number < self._next:
-            return self.refuse(line, self._node, "that row is written already", interrupt=False)
+            return self.refuse(
+                line, self._node, templates.text("table_row_repeated"), interrupt=False
+            )
         self._next, self._node = number + 1, self.tree.add(self._node, line.strip())
         if self._next < len(self._table) or not self.strict:
             return keep(line)
@@ -147,7 +150,9 @@ class TableChecker(Checker):
         if self._answer is None:
             return Verdict("failed", None, NO_ANSWER)
         if self.strict and self._next < len(self._table):
-            return failed("wrong_answer", "the table is wrong or unfinished", self._answer)
+            return failed("wrong_answer", templates.text("table_unproven"), self._answer)
         if self._answer != self._table[-1][-1]:
-            return failed("wrong_answer", f"{self._answer} is not the least possible", self._answer)
+            return failed(
+                "wrong_answer", templates.fill("table_not_least", answer=self._answer), self._answer
+            )
         return Verdict("solved", self._answer)

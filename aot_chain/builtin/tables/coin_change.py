@@ -4,6 +4,7 @@ import re
 from random import Random
 from typing import Any, NamedTuple
 
+from aot_chain import templates
 from aot_chain.builtin.numbers import whole_number, whole_numbers
 from aot_chain.builtin.tables.base import Cells, Row, TableTask
 from aot_chain.errors import InvalidProblem
@@ -77,12 +78,12 @@ class CoinChange(TableTask[Change]):
     def explain(self, problem: Change) -> str:
         best = [row.cells[0] for row in self.table(problem)]
         if best[left := problem.amount] == _NONE:
-            return f"No mix of these coins adds up to {left}."
+            return templates.fill("coin_change_none", amount=left)
         steps = []
         while left:
             coin = max(c for c in problem.coins if c <= left and best[left - c] == best[left] - 1)
             left -= coin
-            steps.append(f"Take {coin}, which leaves {left}.")
+            steps.append(templates.fill("coin_change_take", coin=coin, left=left))
         return " ".join(steps)
 
 

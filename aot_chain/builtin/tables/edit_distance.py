@@ -5,6 +5,7 @@ import re
 from random import Random
 from typing import Any, NamedTuple
 
+from aot_chain import templates
 from aot_chain.builtin.tables.base import Cells, Row, TableTask
 from aot_chain.errors import InvalidProblem
 from aot_chain.tasks import reading
@@ -91,16 +92,14 @@ class EditDistance(TableTask[Pair]):
         while i or j:
             if i and j and table[i][j] == table[i - 1][j - 1] + (source[i - 1] != target[j - 1]):
                 i, j = i - 1, j - 1
-                same = source[i] == target[j]
-                edits.append(
-                    f"Keep {source[i]}." if same else f"Change {source[i]} to {target[j]}."
-                )
+                edit = "edit_distance_keep" if source[i] == target[j] else "edit_distance_change"
+                edits.append(templates.fill(edit, old=source[i], new=target[j]))
             elif i and table[i][j] == table[i - 1][j] + 1:
                 i -= 1
-                edits.append(f"Delete {source[i]}.")
+                edits.append(templates.fill("edit_distance_delete", old=source[i]))
             else:
                 j -= 1
-                edits.append(f"Insert {target[j]}.")
+                edits.append(templates.fill("edit_distance_insert", new=target[j]))
         return " ".join(reversed(edits))
 
 

@@ -94,7 +94,7 @@ class WritingChecker(Checker):
         lines = self._take_repair()
         paragraphs = self._paragraphs()
         if not paragraphs:
-            return at_once(Ruling("refuse", reason="The passage is not written yet."))
+            return at_once(Ruling("refuse", reason=templates.text("writing_no_passage")))
         if len(paragraphs) != len(self.sentences):
             self._asked = "Revised passage:"
             self._record(paragraphs[0], self._fault(paragraphs))
@@ -158,9 +158,11 @@ class WritingChecker(Checker):
 
     def _fault(self, paragraphs: list[str]) -> str | None:
         if len(paragraphs) != len(self.sentences):
-            return f"the passage has {len(paragraphs)} paragraphs, not {len(self.sentences)}"
+            return templates.fill(
+                "writing_wrong_count", written=len(paragraphs), count=len(self.sentences)
+            )
         wrong = self._wrong(paragraphs)
-        return f"paragraph {wrong[0]} does not end in its sentence" if wrong else None
+        return templates.fill("writing_wrong_ending", number=wrong[0]) if wrong else None
 
     def verdict(self) -> Verdict:
         drafts = self._texts("passage") + self._texts("draft")
