@@ -197,6 +197,7 @@ class Result(BaseModel, Generic[Answer]):
 
     @property
     def nodes_visited(self) -> int:
+        """The nodes of the tree, without the problem and those that were refused."""
         return sum(node.outcome != "refused" for node in self.tree[1:])
 
     def cells(self) -> list[list[Cell]]:

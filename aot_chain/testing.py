@@ -23,14 +23,18 @@ _lock = threading.Lock()
 class ScriptedChatModel(BaseChatModel):
     """Streams the replies that you give it, a word at a time, and keeps what it was asked.
 
-    `replies` is a list, whose last entry repeats, or a function of the messages.
-    An exception in the place of a reply is raised.
+    Args:
+        replies: A list, whose last entry repeats, or a function of the messages. An exception in
+            the place of a reply is raised.
+
+    Attributes:
+        requests: The messages of each call.
+        streamed: The pieces that were sent before the caller hung up.
     """
 
     replies: Any
     requests: list[list[BaseMessage]] = Field(default_factory=list)
     streamed: list[str] = Field(default_factory=list)
-    """The pieces that were sent before the caller hung up."""
 
     def __init__(
         self,
@@ -75,13 +79,24 @@ class ScriptedChatModel(BaseChatModel):
 
 
 def record(llm: Any, path: str | Path) -> Journaled:
-    """Pass as `llm=`: calls that the file lacks go to `llm`, and are added to it."""
+    """Pass as `llm=`: calls that the file lacks go to `llm`, and are added to it.
+
+    A call is filed under its task, method, problem and number, so it outlives our wording.
+
+    Args:
+        llm: A chat model or a model string.
+        path: A JSONL file. Delete it to record afresh.
+    """
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     return Journaled(llm, Journal(Path(path)))
 
 
 def replay(path: str | Path) -> Journaled:
-    """Pass as `llm=`: every call is answered from the file. A call that it lacks is an error."""
+    """Pass as `llm=`: every call is answered from the file. A call that it lacks is an error.
+
+    Args:
+        path: A file that `record` wrote.
+    """
     journal = Journal(Path(path), repeat=True)
     if not journal.records:
         raise FileNotFoundError(f"{path} holds no recorded calls")

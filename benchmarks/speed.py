@@ -5,6 +5,7 @@ Run from the repository's root: python -m benchmarks.speed [stream batch memory 
 
 import asyncio
 import itertools
+import json
 import multiprocessing
 import os
 import re
@@ -156,11 +157,26 @@ def warm_start():
     print(f"a warm start for the {len(slots)} slots of a 21x21 grid: {seconds:.2f} s")
 
 
+def unique_steps():
+    def seconds(count):
+        plan = {"minItems": count, "uniqueItems": True}
+        with tempfile.TemporaryDirectory() as folder:
+            with open(path := f"{folder}/task.json", "w") as file:
+                json.dump({"instruction": "List.", "step": {"type": "object"}, "plan": plan}, file)
+            reply = "".join(f'{n}. {{"item": {n}}}\n' for n in range(1, count + 1))
+            method = AoTRunnable(path, ScriptedChatModel(reply))
+        return cpu(lambda: method.invoke("go"))
+
+    print(f"200 unique steps against 20: {seconds(200) / seconds(20):.1f} times the CPU")
+
+
 if __name__ == "__main__":
     here, there = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=[there], daemon=True).start()
     os.environ["OPENAI_BASE_URL"] = f"{here.recv()}/v1"
-    parts = {part.__name__: part for part in (stream, batch, memory, start, warm_start)}
+    parts = {
+        part.__name__: part for part in (stream, batch, memory, start, warm_start, unique_steps)
+    }
     for name in sys.argv[1:] or parts:
         if running := parts[name]():
             asyncio.run(running)

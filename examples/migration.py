@@ -1,51 +1,147 @@
-"""A schema migration, checked by replay in SQLite. Run it with AOT_MODEL or OPENAI_API_KEY set."""
+"""A schema migration, tried statement by statement in SQLite. Set AOT_MODEL or OPENAI_API_KEY."""
 
+import re
 import sqlite3
 from contextlib import closing
+from dataclasses import dataclass
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from aot_chain import AoTOutputParser, AoTRunnable, Task
+from aot_chain import Accept, AoTOutputParser, AoTRunnable, Refuse, Task
 
 
 class Change(BaseModel):
-    current: str
-    wanted: str
+    current: str = Field(description="the schema as it is")
+    wanted: str = Field(description="the schema as it must become")
+    # The model never sees these, so it must carry the rows over and cannot just write them out.
+    rows_before: str = Field(default="", exclude=True)
+    rows_after: str = Field(default="", exclude=True)
 
 
 class Statement(BaseModel):
     sql: str
 
 
-def columns_after(script: str, steps: list[Statement]) -> list[tuple]:
+@dataclass(frozen=True)
+class Db:
+    """A database as bytes, so that going back a step runs nothing again."""
+
+    image: bytes
+    wanted: bytes
+
+
+TABLES = "FROM sqlite_master t, pragma_{}(t.name) p WHERE t.type = 'table'"
+FACTS = {
+    "column": "SELECT t.name, p.name, upper(p.type), iif(p.\"notnull\", 'NOT NULL', NULL), "
+    "'DEFAULT ' || p.dflt_value, iif(p.pk, 'PRIMARY KEY', NULL) " + TABLES.format("table_xinfo"),
+    "index": "SELECT iif(p.origin = 'c', p.name, NULL), iif(p.\"unique\", 'UNIQUE', NULL), 'on', "
+    "t.name, (SELECT group_concat(name) FROM pragma_index_info(p.name)), "
+    "iif(p.partial, 'partial', NULL) " + TABLES.format("index_list"),
+    "foreign key": 'SELECT t.name, p."from", \'to\', p."table", p."to", p.on_delete '
+    + TABLES.format("foreign_key_list"),
+    "object": "SELECT type, name FROM sqlite_master WHERE type IN ('view', 'trigger')",
+}
+CHECK = re.compile(r"(?i)\bCHECK\s*(\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))")
+# The model's SQL must not reach a file, or change how SQLite behaves.
+FORBIDDEN = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_PRAGMA, sqlite3.SQLITE_TRANSACTION)
+
+
+def connect(image: bytes) -> closing[sqlite3.Connection]:
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    db.deserialize(image)
+    return closing(db)
+
+
+def build(*scripts: str) -> bytes:
     with closing(sqlite3.connect(":memory:")) as db:
-        db.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # The model's SQL must not reach a file.
-        db.executescript(script)
-        for step in steps:
-            db.execute(step.sql)
-        query = "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c"
-        return sorted(db.execute(query))
+        db.executescript(";".join(["PRAGMA user_version = 1", *scripts]))
+        return db.serialize()
 
 
-def replays(steps: list[Statement], change: Change) -> str | None:
-    try:
-        columns_after(change.current, steps)
-    except sqlite3.Error as error:
-        return f"SQLite says: {error}"
-    return None
+def tables(db: sqlite3.Connection) -> dict[str, str]:
+    query = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+    return dict(db.execute(query))
 
 
-def arrived(steps: list[Statement], change: Change) -> bool:
-    return columns_after(change.current, steps) == columns_after(change.wanted, [])
+def facts(image: bytes) -> set[str]:
+    """The columns, indexes and constraints, each in a few words."""
+    with connect(image) as db:
+        found = {
+            " ".join(str(word) for word in (kind, *row) if word)
+            for kind, query in FACTS.items()
+            for row in db.execute(query)
+            if not str(row[0]).startswith("sqlite_")
+        }
+        for table, sql in tables(db).items():
+            rules = (re.sub(r'[\s"]', "", rule).lower() for rule in CHECK.findall(sql))
+            found |= {f"check {table} {rule}" for rule in rules}
+        return found
 
 
-INSTRUCTION = "Migrate the current SQLite schema to the wanted one, one statement a step."
-task = Task(INSTRUCTION, input=Change, step=Statement, check=replays, done=arrived)
+def rows(image: bytes) -> dict[str, list[dict[str, object]]]:
+    with connect(image) as db:
+        names = [name.replace('"', '""') for name in tables(db)]
+        db.row_factory = lambda cursor, row: dict(sorted(dict(sqlite3.Row(cursor, row)).items()))
+        return {name: sorted(db.execute(f'SELECT * FROM "{name}"'), key=repr) for name in names}
+
+
+def values(image: bytes) -> set[object]:
+    return {value for table in rows(image).values() for row in table for value in row.values()}
+
+
+class Migration:
+    def start(self, change: Change) -> Db:
+        return Db(
+            build(change.current, change.rows_before), build(change.wanted, change.rows_after)
+        )
+
+    def apply(self, state: Db, step: Statement) -> Accept[Db] | Refuse:
+        with connect(state.image) as db:
+            db.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action in FORBIDDEN else 0)
+            db.set_progress_handler(lambda: 1, 10_000_000)  # Stops an endless query.
+            try:
+                db.execute(step.sql).fetchall()
+            except sqlite3.Error as error:
+                return Refuse(f"SQLite says: {error}")
+            db.set_authorizer(None)
+            after = db.serialize()
+        if (values(state.image) & values(state.wanted)) - values(after) - {None}:
+            return Refuse("it would lose data that the new schema needs")
+        return Accept(Db(after, state.wanted))
+
+    def done(self, state: Db) -> bool | str:
+        now, wanted = facts(state.image), facts(state.wanted)
+        if now != wanted:
+            return f"Missing: {sorted(wanted - now)}. Not wanted: {sorted(now - wanted)}."
+        now_rows, wanted_rows = rows(state.image), rows(state.wanted)
+        wrong = [table for table in wanted_rows if now_rows[table] != wanted_rows[table]]
+        return f"The rows of {wrong[0]} are not carried over right." if wrong else True
+
+    def show(self, state: Db) -> str:
+        with connect(state.image) as db:
+            return "; ".join(sql for (sql,) in db.execute("SELECT sql FROM sqlite_master") if sql)
+
+
+task = Task(
+    "Migrate the SQLite schema and keep its rows, one statement a step.",
+    name="migration",
+    input=Change,
+    step=Statement,
+    rules=Migration(),
+)
+
+CHANGE = Change(
+    current="CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT NOT NULL);\n"
+    "CREATE INDEX by_name ON users (name)",
+    wanted="CREATE TABLE people (id INTEGER PRIMARY KEY, full_name TEXT NOT NULL, email TEXT);\n"
+    "CREATE INDEX by_name ON people (full_name)",
+    rows_before="INSERT INTO users VALUES (7, 'first'), (9, 'second')",
+    rows_after="INSERT INTO people VALUES (7, 'first', NULL), (9, 'second', NULL)",
+)
 
 if __name__ == "__main__":
-    change = Change(
-        current="CREATE TABLE users (id INTEGER, name TEXT)",
-        wanted="CREATE TABLE people (id INTEGER, full_name TEXT, email TEXT)",
-    )
-    for statement in (AoTRunnable(task) | AoTOutputParser(task)).invoke(change).answer:
-        print(statement.sql)
+    result = (AoTRunnable(task) | AoTOutputParser(task, strict=False)).invoke(CHANGE)
+    if result.failure:
+        print(f"No migration: {result.failure.message}")
+    else:
+        print(*(statement.sql for statement in result.answer or ()), sep="\n")

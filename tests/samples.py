@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel
 
-from aot_chain import Task
+from aot_chain import AoTRunnable, Task
+from aot_chain.testing import ScriptedChatModel
 
 GAME = "4 9 10 13"
 DEAD = "1. 13 + 10: (23, 9, 4)\n- 23 + 9: (32, 4) 36, 28, 128, 8\n"
@@ -77,3 +78,16 @@ CASES = {
         "solved",
     ),
 }
+
+
+def listed(*steps, start=1):
+    return "".join(f"{n}. {step}\n" for n, step in enumerate(steps, start))
+
+
+def scripted(task, *replies, **settings):
+    return AoTRunnable(task, ScriptedChatModel(list(replies)), **settings)
+
+
+def told(method, call):
+    """The last thing that a scripted model was told in one of its calls."""
+    return [message.text for message in method.llm.requests[call] if message.type == "human"][-1]

@@ -31,6 +31,7 @@ _BEFORE_THE_ANSWER = re.compile(
     r"|<\|START_RESPONSE\|>|<\|begin_of_solution\|>)"
 )
 _AFTER_THE_ANSWER = re.compile(r"<\|(?:return|end|END_RESPONSE|end_of_solution)\|>\s*$")
+_FENCE = re.compile(r"[^`~]{0,20}(`{3,}|~{3,})[^`~]{0,20}")
 _NUMBERED = re.compile(r"\W{0,12}(?:[Ss]tep )?\d+\W")
 
 
@@ -41,7 +42,8 @@ class Visible:
         self.all_was_thinking = False
         """Whether the latest line closed thinking whose opening mark the server kept back."""
         self._closer: re.Pattern[str] | None = None
-        self._begun = self._has_thought = self._framed = self._fenced = False
+        self._begun = self._has_thought = self._framed = False
+        self._fence = ""
 
     def __call__(self, line: str) -> str | None:
         """What the reader may see of a line, or None if it is all thinking."""
@@ -54,15 +56,22 @@ class Visible:
         if self._framed:
             line = _AFTER_THE_ANSWER.sub("", line)
         self._begun |= bool(line.strip())
-        self._fenced ^= line.count("```") % 2 == 1
+        self._follow_fences(line)
         return line if line == whole else line.lstrip() or None
+
+    def _follow_fences(self, line: str) -> None:
+        if not self._fence:
+            opening = _FENCE.fullmatch(line)
+            self._fence = opening[1] if opening else ""
+        elif self._fence in line and not line.strip().strip(self._fence[0]):
+            self._fence = ""
 
     def _skip(self, line: str) -> str | None:
         """What follows the next mark, if the line has one that counts."""
         if self._closer:
             if found := self._closer.search(line):
                 self._closer = None
-        elif self._fenced:
+        elif self._fence:
             return None
         elif not self._begun and (found := _BEFORE_THE_ANSWER.match(line)):
             self._framed = True

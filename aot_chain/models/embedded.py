@@ -53,7 +53,13 @@ def _within_range(turns: Turns) -> Turns:
 
 
 class EmbeddedChatModel(LocalChatModel):
-    """A tiny model that has learnt to search the Game of 24. `model=` takes a trained folder."""
+    """A tiny model that has learnt to search the Game of 24.
+
+    Args:
+        model: A folder that `aot-chain train` wrote, in place of the shipped weights.
+        temperature: 0 is greedy.
+        max_tokens: The longest reply.
+    """
 
     model: str = WEIGHTS
 

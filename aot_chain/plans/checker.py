@@ -32,6 +32,7 @@ _NOTHING_NEEDED = re.compile(
     re.IGNORECASE,
 )
 _IDLE_ROUNDS = 2
+_AFTER_THE_END = "it follows a complete plan, and is left out"
 
 
 @dataclass
@@ -162,7 +163,7 @@ class PlanChecker(Checker):
         assert position.step
         is_echo = not reply.has_new_step and trail.is_in_text(position)
         reply.refusal, reply.has_step, reply.has_new_step = None, True, not is_echo
-        if not is_echo or position.length >= (self._unmended or 0):
+        if not trail.has_seen(position) or position.length >= (self._unmended or 0):
             self._unmended = None
         trail.enter(position, item.lines)
         lines = [] if is_echo else item.lines
@@ -249,6 +250,12 @@ class PlanChecker(Checker):
 
     def settle(self) -> Program[None]:
         yield from self.end()
+        best, last = self._best, self.trail.position
+        if best and last.length > best.length and last.back_to(best.length) is best:
+            extra = [written(n, step.text) for n, step in enumerate(last.steps, 1)][best.length :]
+            self.repairs.append(Repair(clip("\n".join(extra), 2000), _AFTER_THE_END))
+        if best and (refusal := self._reply.refusal):
+            self.repairs.append(Repair(clip(refusal.text, 2000), _AFTER_THE_END))
 
     def _ending(self) -> Program[Ruling]:
         reply, position = self._reply, self.trail.position
@@ -322,7 +329,7 @@ class PlanChecker(Checker):
         trail.refusals[position.parent].append(Refusal(position.length, "\n".join(lines), reason))
         trail.return_to(position.parent)
         trail.text_ends_in(position.parent)
-        self._unmended = position.length
+        self._unmended = max(self._unmended or 0, position.length)
         return Retreat(templates.fill("plan_taken_back", number=position.length), undone=lines[0])
 
     def restart(self) -> None:
@@ -335,7 +342,7 @@ class PlanChecker(Checker):
         trail.return_to(trail.root)
         trail.text_ends_in(trail.root)
         self._reply = _Reply(self.machine.reader())
-        self._unmended, self._reached = None, 0
+        self._reached = 0
         self._observed, self._earlier_prose, self._kept_prose = set(), set(), set()
 
     # The result

@@ -32,6 +32,9 @@ class Trail:
     def node(self, position: Position) -> int:
         return self._nodes[position]
 
+    def has_seen(self, position: Position) -> bool:
+        return position in self._nodes
+
     def lines(self, position: Position) -> list[str]:
         """A step as the model wrote it."""
         return self._lines.get(position, [])

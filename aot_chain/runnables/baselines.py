@@ -191,7 +191,11 @@ class _UntilItPasses(Baseline):
         failure = best.result.failure and (attempts[-1].reply.failure or best.result.failure)
         return (
             yield from self._deliver(
-                session, best, picked_by="check", repairs=rejected, failure=failure
+                session,
+                best,
+                picked_by="check",
+                repairs=rejected + best.result.repairs,
+                failure=failure,
             )
         )
 

@@ -3,7 +3,7 @@
 from aot_chain import templates
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program, Read
-from aot_chain.search.checker import Ruling
+from aot_chain.search.checker import Ruling, claim_in
 from aot_chain.search.echo import EchoFilter
 from aot_chain.search.state import Search, State
 
@@ -15,7 +15,9 @@ class Follower:
         self.search = search
         self._filters = not search.checker.numbers_its_lines
         may_echo = search.state is not State.ASKED and not search.session.traits.tuned
-        self._echo = EchoFilter(search.transcript.lines if may_echo and self._filters else ())
+        given = search.transcript.lines if may_echo and self._filters else ()
+        # To say again that it is impossible is an answer to our question, and no echo.
+        self._echo = EchoFilter([line for line in given if not claim_in(line)])
         self._drops = 0
 
     def follow(self, call: Call) -> Program[Ruling | None]:

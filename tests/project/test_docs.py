@@ -5,6 +5,7 @@ A block that needs a key, data or hours follows a comment `<!-- not run: why -->
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -52,3 +53,29 @@ def test_notebooks(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     assert any(cell.get("outputs") for cell in notebook.cells), "its outputs are not saved"
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+
+
+@pytest.mark.slow
+def test_the_manuals_code_and_the_examples_pass_mypy(tmp_path):
+    for page in PAGES:
+        blocks = [
+            code for _, language, code in BLOCK.findall(page.read_text()) if language == "python"
+        ]
+        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text("\n".join(blocks))
+    for example in (ROOT / "examples").glob("*.py"):
+        shutil.copy(example, tmp_path / f"example_{example.name}")
+    flags = [
+        "--check-untyped-defs",
+        "--follow-untyped-imports",
+        "--config-file=",
+        f"--cache-dir={ROOT / '.mypy_cache' / 'manual'}",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", *flags, tmp_path], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_reference_is_up_to_date():
+    made = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["page"]()
+    assert made == (ROOT / "docs" / "reference.md").read_text(), "run python scripts/reference.py"

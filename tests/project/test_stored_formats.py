@@ -30,6 +30,7 @@ def test_a_proposal(run):
     assert (result.answer, result.queries) == (ROWS, 2)
 
 
+@pytest.mark.filterwarnings("ignore:.*in their recorded order")
 def test_recorded_calls():
     message = AoTRunnable("game24", replay(STORED / "calls.jsonl"), shots=0).invoke(GAME)
     assert AoTOutputParser().invoke(message).queries == 2
@@ -76,3 +77,15 @@ def test_a_version_that_we_cannot_read_is_refused(tmp_path, name, opener, versio
     path.write_text(json.dumps(stored | {"version": version}) + "\n")
     with pytest.raises(ValueError, match="upgrade aot-chain" if version == 99 else "version"):
         opener(path)
+
+
+def test_a_result_with_an_objective_and_observations():
+    stored = json.loads((STORED.parent / "2" / "result.json").read_text())
+    result = Result.model_validate(stored)
+    assert (result.objective, result.observations[0].value) == (2, {"price": 3})
+    assert result.model_dump(mode="json").items() >= stored.items()
+
+
+def test_calls_recorded_by_their_subject():
+    message = AoTRunnable("game24", replay(STORED.parent / "2" / "calls.jsonl")).invoke(GAME)
+    assert AoTOutputParser().invoke(message).queries == 2

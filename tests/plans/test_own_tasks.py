@@ -20,15 +20,11 @@ from aot_chain import (
     Task,
 )
 from aot_chain.testing import ScriptedChatModel
-from tests.samples import FAMILY, MENU, Dinner, Family, dinners, menu, no_repeats
+from tests.samples import FAMILY, MENU, Dinner, Family, dinners, menu, no_repeats, scripted
 from tests.server import Reply, text_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BLOCKS = {"start": [[1, 2], [3]], "goal": [[3, 2, 1]]}
-
-
-def scripted(task, *replies, **settings):
-    return AoTRunnable(task, ScriptedChatModel(list(replies)), **settings)
 
 
 @pytest.fixture
@@ -288,37 +284,6 @@ def test_a_search_task_checks_moves_and_states(run, blocksworld):
     result = run(scripted(blocksworld, *replies), BLOCKS)
     assert (result.answer, result.queries) == (["put 2 on 3", "put 1 on 2"], 2)
     assert "State: 1 | 3 2\n" in result.text and "earlier state" in result.repairs[-1].reason
-
-
-def test_the_migration_example(server, monkeypatch, capsys, tmp_path):
-    good = [
-        "ALTER TABLE users RENAME TO people",
-        "ALTER TABLE people RENAME name TO full_name",
-        "ALTER TABLE people ADD email TEXT",
-    ]
-    bad = [
-        "ALTER TABLE users ADD email TEXT",
-        f"ATTACH '{tmp_path}/x.db' AS x",
-        f"VACUUM INTO '{tmp_path}/y.db'",
-    ]
-    steps = [(1, good[0]), *((2, sql) for sql in bad), (2, good[1]), (3, good[2])]
-    server.script("\n".join(f"{n}. {json.dumps({'sql': sql})}" for n, sql in steps))
-    monkeypatch.setenv("AOT_MODEL", "openai:m")
-    runpy.run_path(str(EXAMPLES / "migration.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == good and not list(tmp_path.iterdir())
-
-
-def test_the_meal_plan_example(server, cli):
-    def dinner(number, dish, vegetarian):
-        return f"{number}. {json.dumps({'dish': dish, 'vegetarian': vegetarian, 'minutes': 30})}\n"
-
-    server.script(
-        dinner(1, "cod", False) + dinner(2, "ham", False) + dinner(3, "beef", False),
-        dinner(3, "dal", True),
-    )
-    done = cli("solve", "examples/meal_plan.toml", "A family of four", "--model", "openai:m")
-    assert [json.loads(line)["dish"] for line in done.stdout.splitlines()] == ["cod", "ham", "dal"]
-    assert "One or two of the dinners" in server.said(1)
 
 
 def test_validators_run_once_on_what_the_model_wrote(run):

@@ -1,0 +1,274 @@
+"""An answer is what the model wrote: every layout is read, and no step is lost or changed."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from enum import Enum
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from typing_extensions import TypedDict
+
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, CoTRunnable, Task
+from aot_chain.testing import ScriptedChatModel
+from tests.samples import FAMILY, MENU, dinners, listed, menu, scripted, told
+from tests.server import Reply
+
+SOUP, PIE = '{"dish": "soup"}', '{"dish": "pie"}'
+OPEN = dinners(done=None)
+TEXT = Task("Write.", step=str)
+both_ways = pytest.mark.parametrize("kind", [AoTRunnable, CoTRunnable])
+
+
+def answer(task, reply, kind=AoTRunnable, problem="go", parser_task=None):
+    """What one reply comes to, or None if it is not accepted."""
+    method = kind(task, ScriptedChatModel(reply), budget=Budget(queries=1))
+    result = AoTOutputParser(parser_task, strict=False).invoke(method.invoke(problem))
+    return None if result.status == "failed" else result.answer
+
+
+def dishes(reply, kind=AoTRunnable):
+    steps = answer(OPEN, reply, kind, FAMILY)
+    return steps and [step["dish"] for step in steps]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "second",
+    [
+        f"2. Tuesday\n{PIE}",
+        f"2. Tuesday\n\nSomething filling:\n   {PIE}",
+        f"2. Tuesday - {PIE}",
+        f"2. **Tuesday:** {PIE}",
+        f"**2. Tuesday**\n- Step: `{PIE}`",
+        f"**2.** {PIE} (a favourite)",
+        f"2) `{PIE}`",
+        f"(2) {PIE}",
+        f"### Step 2: Tuesday\n```json\n{PIE}\n```",
+        f"Step 2\n{PIE}",
+        f"STEP 2 - {PIE}",
+        f"- 2. {PIE}\r\n",
+        '2. {\n  "dish":\n\n    "pie"\n}',
+        '2.\n```\n{\n  "dish": "pie"\n}\n```\nEnjoy!',
+        f"2. ```json\n{PIE}\n```",
+        f"2. Day {{two}}, which is a long day with a very long label indeed: {PIE}",
+        f"2. First, a thought.\n2. {PIE}",
+        f"2. {PIE}\nWhy:\n1. It is cheap.\n2. It is quick.\n3. It is good.",
+        f"2. {PIE}\nIn all: [{SOUP}, {PIE}]",
+    ],
+)
+def test_layouts_of_a_json_step(kind, second):
+    assert dishes(f"1. {SOUP}\n{second}", kind) == ["soup", "pie"]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "2. Tuesday: pie",
+        "2. {'dish': 'pie'}",
+        '2. {"dish": "pie"',
+        '2. {\n"dish": "pie",\n}',
+        f"2. {PIE} 3. {SOUP}",
+        f"2. {PIE}, {SOUP}",
+        '2. {"dish": "pie", "dish": "tart"}',
+        PIE,
+        f"- Tuesday: {PIE}",
+        f"2. Tuesday\n{PIE}\n{SOUP}",
+        "No, wait.\n1. Monday: pie",
+        f"No, wait.\n1. Monday: tart\n2. {PIE}",
+        f"3. {PIE}",
+    ],
+)
+def test_what_looks_like_a_step_and_cannot_be_read_is_refused(kind, rest):
+    assert dishes(f"1. {SOUP}\n{rest}", kind) is None
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("reply", "steps"),
+    [
+        (
+            "Sure:\n1. SELECT *  FROM `t`\n**2.** 2 ** 3\n3. `a`\n**4. b**",
+            ["SELECT *  FROM `t`", "2 ** 3", "a", "b"],
+        ),
+        ("1.\n```py\ndef f():\n\n    2. + 3\n```\n2. b", ["def f():\n\n    2. + 3", "b"]),
+        ("1. Make it:\n\n   ```sql\n   A\n     B\n   ```\n2. if x:", ["A\n  B", "if x:"]),
+        ("1. Make it\n```\nA\n```", ["A"]),
+        (
+            "1. ````\n```\nImpossible: no\n[Checker] x\n<think>\n```\n````",
+            ["```\nImpossible: no\n[Checker] x\n<think>\n```"],
+        ),
+        ("```\n1. a\n2. b\n```", ["a", "b"]),
+        ("1. a\n   1. in detail\n   2. more\n2. b", ["a", "b"]),
+        ("1. strip <think> and </think> from it", ["strip <think> and </think> from it"]),
+        ("1. a\n2.\n```\nhalf", None),
+        ("1. a\n2.", None),
+    ],
+)
+def test_layouts_of_a_text_step(kind, reply, steps):
+    assert answer(TEXT, reply, kind) == steps
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sub('<think>.*</think>', '')",
+        "split('</think>')",
+        "[THINK] <|channel|>final<|message|> <|end|>",
+    ],
+)
+@pytest.mark.parametrize("layout", ['1. {{"dish": "{}"}}', '1. {{\n"dish": "{}"\n}}'])
+def test_a_step_may_hold_a_thinking_mark(kind, code, layout):
+    assert dishes(layout.format(code), kind) == [code]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("opening", "closing", "end"),
+    [
+        ("<think>", "</think>", ""),
+        ("\n <Thinking>\n", "</Thinking>\n\n", ""),
+        ("[THINK]", "[/THINK]", ""),
+        ("◁think▷", "◁/think▷", ""),
+        ("<reasoning>", "</reasoning>", ""),
+        (
+            "<|channel|>analysis<|message|>",
+            "<|end|><|start|>assistant<|channel|>final<|message|>",
+            "<|return|>",
+        ),
+        ("analysisWe try.\n", "assistantfinal", ""),
+        ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>", "<|END_RESPONSE|>"),
+        ("<|channel|>final<|message|><think>", "</think>", ""),
+    ],
+)
+def test_thinking_is_what_opens_a_reply(kind, opening, closing, end):
+    task = Task("Write.", step=str, check=lambda *_: None, done=lambda steps, _: len(steps) == 2)
+    assert answer(task, f"{opening}1. draft\n2. draft\n{closing}1. a\n2. b{end}", kind) == [
+        "a",
+        "b",
+    ]
+
+
+@pytest.mark.parametrize("reply", ["", "I apologise for the mistake.", menu("soup") + "Sorry."])
+@pytest.mark.parametrize("first", [menu("soup", "liver"), menu("soup", "liver", "rice") + "Done."])
+def test_a_refused_step_must_be_mended_before_the_plan_can_end(run, first, reply):
+    assert run(scripted(OPEN, first, reply), FAMILY).status == "failed"
+
+
+@pytest.mark.parametrize("ending", [{"finish": "length"}, {"then": "drop"}])
+def test_an_apology_does_not_end_a_plan_that_was_cut(server, run, ending):
+    server.script(Reply(menu("soup") + '2. {"di', **ending), "Sorry.", menu("pie", start=2))
+    assert len(run(AoTRunnable(OPEN, "openai:m"), FAMILY).answer) == 2
+
+
+def test_the_model_may_end_the_plan_without_the_refused_step(run):
+    method = scripted(OPEN, menu("soup", "liver"), "Done.")
+    result = run(method, FAMILY)
+    assert (result.status, result.answer) == ("unverified", [{"dish": "soup"}])
+    assert '"Done"' in told(method, 1) and "liver" in result.repairs[0].line
+
+
+def test_mending_one_step_does_not_lose_those_after_it(run):
+    replies = menu("soup", "liver", "rice"), menu("pie", start=2), menu("rice", start=3)
+    assert run(scripted(OPEN, *replies), FAMILY).text == MENU
+
+
+def test_a_return_is_no_echo(run):
+    first = menu(*"abc") + menu(*"xyz", "liver", "q")
+    result = run(scripted(dinners(), first, menu(*"abcd")), FAMILY | {"days": 4})
+    assert [step["dish"] for step in result.answer] == [*"abcd"]
+    assert AoTOutputParser(dinners(), result.problem).parse(result.text).answer[0].dish == "a"
+
+
+def test_an_echo_is_not_kept_twice(run):
+    result = run(scripted(dinners(), "Well:\n" + menu("soup", "liver"), "Well:\n" + MENU), FAMILY)
+    assert result.text == "Well:\n" + MENU
+
+
+class Move(BaseModel):
+    kind: Literal["move"]
+    to: str
+    speed: int
+
+
+class Wait(BaseModel):
+    kind: Literal["wait"]
+
+
+class Point(TypedDict):
+    x: int
+
+
+@dataclass
+class Visit:
+    on: date
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+@pytest.mark.parametrize(
+    ("step", "text", "value"),
+    [
+        (Move | Wait, 'Rest: {"kind": "wait"}', Wait(kind="wait")),
+        (
+            Annotated[Move | Wait, Field(discriminator="kind")],
+            '**Rest**\n{"kind": "wait"}',
+            Wait(kind="wait"),
+        ),
+        (Point, '{"x": 1}', {"x": 1}),
+        (Visit, '{"on": "2030-01-02"}', Visit(date(2030, 1, 2))),
+        (Colour, 'Monday: "red"', Colour.RED),
+        (tuple[int, str], 'A pair: [1,\n"a"]', (1, "a")),
+        (int, "`7`", 7),
+        (Point | None, "null", None),
+        ({"anyOf": [{"type": "object"}, {"type": "integer"}]}, 'Go - {"a": 1}', {"a": 1}),
+    ],
+)
+def test_kinds_of_step(step, text, value):
+    seen = []
+    task = Task("Go.", step=step, check=lambda steps, _: seen.append(steps[-1]))
+    assert answer(task, f"1. {text}", parser_task=task) == [value] == seen
+
+
+class Trip(BaseModel):
+    legs: list[Wait | Move]
+
+
+@pytest.mark.parametrize("as_schema", [False, True])
+@pytest.mark.parametrize(
+    ("step", "text"),
+    [
+        (Wait | Move, '{"kind": "move"}'),
+        (Wait | Move, '{"kind": "move", "speed": 1}'),
+        (Annotated[Wait | Move, Field(discriminator="kind")], '{"kind": "move", "speed": 1}'),
+        (Trip, '{"legs": [{"kind": "move", "speed": 1}]}'),
+    ],
+)
+def test_a_union_step_is_told_of_its_own_missing_field(run, step, text, as_schema):
+    task = Task("Go.", step=TypeAdapter(step).json_schema() if as_schema else step)
+    reason = run(scripted(task, listed(text), budget=Budget(queries=1)), "go").repairs[0].reason
+    assert re.search(r"\bto\b.*required", reason) and "wait" not in reason
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True)
+    colour: Colour
+    on: date
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"colour": "red", "on": "2030-01-02"},
+        '{"colour": "red", "on": "2030-01-02"}',
+        {"colour": Colour.RED, "on": date(2030, 1, 2)},
+    ],
+)
+def test_a_strict_input_is_read_from_json(request_):
+    task = Task("Go.", step=str, input=Strict, check=lambda _, r: r.colour.name != "RED" or None)
+    assert answer(task, "1. a", problem=request_) == ["a"]
