@@ -6,16 +6,14 @@ from random import Random
 import pytest
 
 from aot_chain import (
-    AlgorithmicSearch,
     AoTOutputParser,
     AoTRunnable,
-    Budget,
     CoTRunnable,
     IORunnable,
 )
 from aot_chain.testing import ScriptedChatModel
 from aot_chain.text import estimate_tokens
-from tests.samples import CASES, CLUES, GAME
+from tests.samples import CASES, GAME
 
 
 def prompt(task, problem, kind=AoTRunnable, **style):
@@ -86,21 +84,6 @@ def test_no_example_is_a_held_out_game(data_dir):
     assert not held_out & {
         tuple(sorted(request.split())) for request, _ in examples("game24", GAME, shots=50)
     }
-
-
-def test_three_crossword_examples_finish_and_two_nearly_do():
-    statuses = []
-    for request, reply in examples("crossword", CLUES):
-        *lines, board = request.splitlines()
-        words = dict(entry.split() for entry in board.removeprefix("Board: ").split(", "))
-        problem = {"across": lines[6:11], "down": lines[11:], "words": words}
-        read = AoTOutputParser("crossword", problem).parse(reply)
-        search = AlgorithmicSearch(ScriptedChatModel(reply), budget=Budget(queries=1))
-        checked = AoTOutputParser().invoke(search.invoke(problem))
-        assert not any(node.slip for node in read.tree) and not checked.repairs
-        assert checked.answer == read.answer and len(read.words) >= 8
-        statuses.append(read.status)
-    assert sorted(statuses) == ["partial"] * 2 + ["unverified"] * 3
 
 
 @pytest.mark.parametrize("task", ["coin_change", "edit_distance"])

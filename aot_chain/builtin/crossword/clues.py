@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from aot_chain.builtin.crossword.puzzle import (
     BLANK,
     BLOCK,
+    BLOCK_SIGNS,
     Board,
     Puzzle,
     letters,
@@ -19,6 +20,7 @@ from aot_chain.text import symbols
 
 MAX_SIDE = 50
 _WAYS = {"h": "across", "v": "down"}
+_AS_BLOCKS = str.maketrans(BLOCK_SIGNS, BLOCK * len(BLOCK_SIGNS), "\ufe0f")
 _END = r"(?:\s*[.:),;-]+\s*|\s+)"
 _LABEL = re.compile(
     rf"(?:([hvad])-?(\d{{1,4}})"
@@ -57,7 +59,13 @@ def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
     width = len(grid[0])
     if len(squares) != width * len(grid):
         raise InvalidProblem(f"the solution must have {len(grid)} rows of {width} squares")
-    return read_grid([squares[at : at + width] for at in range(0, len(squares), width)])
+    rows = read_grid([squares[at : at + width] for at in range(0, len(squares), width)])
+    for n, (row, given) in enumerate(zip(rows, grid, strict=True), 1):
+        if BLANK in row or [c == BLOCK for c in row] != [c == BLOCK for c in given]:
+            raise InvalidProblem(
+                f"row {n} of the solution needs a letter in each square, and the grid's blocks"
+            )
+    return rows
 
 
 def from_list(items: Sequence[Any]) -> Puzzle:
@@ -95,10 +103,15 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
             clues += read if all(clue.number for clue in read) else plain
         else:
             raise InvalidProblem(f"{key} must be a list of clues, or clues by number")
-    puzzle = build(clues, given.get("grid"))
+    puzzle = build(clues, given.get("grid"), verbatim=_is_dumped(given))
     if given.get("solution") is not None:
         puzzle.solution = read_solution(given["solution"], puzzle.grid)
     return puzzle if given.get("words") is None else with_words(puzzle, given["words"])
+
+
+def _is_dumped(given: dict[str, Any]) -> bool:
+    """As a result stores its problem. A file's clue may end in any number: `Route (66)`."""
+    return "grid" in given and all(isinstance(given[key], dict) for key in _WAYS.values())
 
 
 def with_words(puzzle: Puzzle, words: Any) -> Puzzle:
@@ -126,7 +139,7 @@ def read_grid(raw: Any) -> list[str]:
     """`#` is a block. `.` is one too, but only beside another sign for a blank."""
     rows = raw.split("\n") if isinstance(raw, str) else raw
     try:
-        rows = ["".join("".join(row).split()).lower().replace("■", BLOCK) for row in rows]
+        rows = ["".join("".join(row).split()).lower().translate(_AS_BLOCKS) for row in rows]
     except TypeError:
         raise InvalidProblem("a grid is a list of rows, each a string") from None
     rows = [row for row in rows if row]
@@ -162,7 +175,8 @@ def _open_grid(clues: Sequence[Clue]) -> list[str]:
     return [BLANK * len(down)] * len(across)
 
 
-def build(clues: Sequence[Clue], rows: Any) -> Puzzle:
+def build(clues: Sequence[Clue], rows: Any, verbatim: bool = False) -> Puzzle:
+    """A length after a clue must be its slot's, unless `verbatim` lets it stay as text."""
     grid = read_grid(_open_grid(clues) if rows is None else rows)
     slots, texts = slots_of(grid), {}
     for way, word in _WAYS.items():
@@ -180,11 +194,13 @@ def build(clues: Sequence[Clue], rows: Any) -> Puzzle:
             if slot.name in texts:
                 raise InvalidProblem(f"{clue.where}: a second clue for {slot.name}")
             text, length = " ".join(clue.text.split()), len(slot.squares)
-            if (stated := _stated_length(text)) not in (None, length):
+            if (stated := _stated_length(text)) not in (None, length) and not verbatim:
                 raise InvalidProblem(
                     f"{clue.where}: the clue says {stated} letters; the slot has {length}"
                 )
-            texts[slot.name] = _LENGTH.sub("", text)
+            # The lengths of several words say more than the slot does.
+            is_bare_length = stated == length and not re.search(r"\d[,-] ?\d+\D*$", text[-40:])
+            texts[slot.name] = _LENGTH.sub("", text) if is_bare_length else text
             if not texts[slot.name]:
                 raise InvalidProblem(f"{clue.where}: the clue is empty")
     for name, slot in slots.items():

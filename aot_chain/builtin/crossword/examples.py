@@ -1,10 +1,13 @@
 """Worked crossword searches, written by running a search on puzzles of our own."""
 
+import re
 import tomllib
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from aot_chain import templates
 from aot_chain.builtin.crossword import notation
 from aot_chain.builtin.crossword.puzzle import BLANK, Board, Puzzle
 
@@ -12,6 +15,9 @@ from aot_chain.builtin.crossword.puzzle import BLANK, Board, Puzzle
 class Worked(NamedTuple):
     puzzle: Puzzle
     candidates: dict[str, list[str]]
+    answers: dict[str, str]
+    doubts: dict[str, str]
+    """Why the solver doubts the answers that only their crossings give."""
 
 
 @cache
@@ -19,58 +25,62 @@ def load() -> list[Worked]:
     data = tomllib.loads(files(__package__).joinpath("examples.toml").read_text(encoding="utf-8"))
     examples = []
     for entry in data["puzzle"]:
-        slots = entry["slots"]
+        slots, solution = entry["slots"], entry["solution"].split()
+        candidates = {name: words.split() for name, (_, words) in slots.items()}
         puzzle = Puzzle(
-            grid=[BLANK * 5] * 5,
+            grid=[re.sub(r"\w", BLANK, row) for row in solution],
             clues={name: clue for name, (clue, _) in slots.items()},
-            words=entry["warm"],
-            solution=entry["solution"].split(),
+            words=entry.get("warm", {}),
+            candidates=candidates if "warm" in entry else {},
+            solution=solution,
         )
-        examples.append(Worked(puzzle, {name: words.split() for name, (_, words) in slots.items()}))
+        examples.append(
+            Worked(puzzle, candidates, puzzle.words_in(solution), entry.get("doubts", {}))
+        )
     return examples
 
 
-def _sole_obstacle(board: Board, name: str, word: str) -> str | None:
-    """The one placed word without which a candidate would fit."""
-    for other in board.words:
-        rest = {n: w for n, w in board.words.items() if n != other}
-        if Board(board.puzzle, rest).fits(name, word):
-            return other
-    return None
-
-
 def search(example: Worked) -> str:
-    """Take the best-known slot; place what fits; take back a word that alone is in the way."""
+    """Take the best-known slot, place a word there, and restate the slots that this changes."""
     board = Board(example.puzzle, example.puzzle.words)
-    lines: list[str] = []
-    passed: set[str] = set()
     withdrawn: set[str] = set()
-    while todo := [name for name in board.open if name not in passed]:
-        name = min(todo, key=lambda name: board.pattern(name).count(BLANK))
-        words = [word for word in example.candidates[name] if word not in withdrawn][:3]
-        lines += [notation.focus(board, name), f"Candidates: {', '.join(words)}"]
-        for word in words:
-            lines.append(notation.trial(word, board.fits(name, word)))
-            if board.fits(name, word):
-                break
-        else:
-            word = words[0]
-            if not (obstacle := _sole_obstacle(board, name, word)):
-                lines.append("Nothing fits, so this slot stays open.")
-                passed.add(name)
-                continue
-            withdrawn.add(board.words[obstacle])
-            lines.append(
-                f"Take back {obstacle}: only {board.words.pop(obstacle)} is in the way of {word}."
-            )
-        board.words[name] = word
-        lines += [notation.place(name, word), notation.board_line(board)]
+    lines: list[str] = []
+
+    def difficulty(name: str) -> tuple[bool, float]:
+        pattern = board.pattern(name)
+        return name in example.doubts and BLANK in pattern, pattern.count(BLANK) / len(pattern)
+
+    while board.open:
+        before = {name: board.pattern(name) for name in board.open}
+        name = min(board.open, key=difficulty)
+        lines += [notation.heading(board, name), *_fill(example, board, name, withdrawn)]
+        if changed := [n for n in board.open if board.pattern(n) != before.get(n)]:
+            lines.append(notation.changed(board, changed))
     return "\n".join(lines + notation.answer(board.rows()))
+
+
+def _fill(example: Worked, board: Board, name: str, withdrawn: set[str]) -> Iterator[str]:
+    """Try the candidates. Failing those, read the pattern, or take back what is in the way."""
+    word, doubt = example.answers[name], example.doubts.get(name, "")
+    for candidate in [c for c in example.candidates[name] if c not in withdrawn]:
+        yield notation.trial(candidate, board.fits(name, candidate))
+        if board.fits(name, candidate):
+            word = candidate
+            break
+    else:
+        if board.fits(name, word) and not doubt:
+            yield templates.fill("crossword_suggested", word=word)
+            yield notation.trial(word, True)
+        for other in board.in_the_way(name, word):
+            withdrawn.add(obstacle := board.words.pop(other))
+            why = templates.fill("crossword_in_the_way", obstacle=obstacle, word=word)
+            yield notation.take_back(other, why)
+    board.words[name] = word
+    yield notation.place(name, word, doubt)
 
 
 def direct(example: Worked, reasoning: bool) -> str:
     assert example.puzzle.solution
-    solved = Board(example.puzzle.model_copy(update={"grid": example.puzzle.solution}))
     clues = example.puzzle.clues.items() if reasoning else ()
-    thoughts = [f"{name}. {clue}: {solved.pattern(name)}" for name, clue in clues]
+    thoughts = [f"{name}. {clue}: {example.answers[name]}" for name, clue in clues]
     return "\n".join(thoughts + notation.answer(example.puzzle.solution))

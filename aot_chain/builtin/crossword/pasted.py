@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from aot_chain.builtin.crossword.clues import Clue, build, from_list, read_clue, read_solution
-from aot_chain.builtin.crossword.puzzle import Puzzle
+from aot_chain.builtin.crossword.puzzle import BLOCK_SIGNS, Puzzle
 from aot_chain.errors import InvalidProblem
 from aot_chain.text import clip, symbols
 
@@ -12,7 +12,9 @@ _HEADING = re.compile(
     r"[#*\s]*(across|horizontal|down|vertical|grid|solution|answers?)(?: clues)?[:*\s]*", re.I
 )
 _SECTIONS = {"acr": "h", "hor": "h", "dow": "v", "ver": "v", "gri": "grid"}
-_GRID_ROW = re.compile(r"(?=.*[#_.■?-])(?:[A-Z#_.■?-]+|[a-z#_■]+|\S(?: \S)+)")
+_GRID_ROW = re.compile(
+    rf"(?=.*[{BLOCK_SIGNS}_.?-])(?:[A-Z{BLOCK_SIGNS}_.?-]+|[a-z{BLOCK_SIGNS}_]+|\S(?: \S)+)"
+)
 
 
 def _sections(text: str) -> dict[str, list[tuple[int, str]]]:

@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import permutations
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 BLANK, BLOCK = "_", "#"
+BLOCK_SIGNS = "#■█▓▪◼◾⬛"
 Square = tuple[int, int]
 
 
@@ -42,6 +45,20 @@ def slots_of(grid: Sequence[str]) -> dict[str, Slot]:
     return {slot.name: slot for slot in _slots(tuple(grid))}
 
 
+@lru_cache(maxsize=128)
+def _crossings(grid: tuple[str, ...]) -> dict[tuple[str, Square], tuple[str, int]]:
+    """For a slot and one of its squares, the slot that crosses there and the place in that."""
+    through: dict[Square, list[tuple[str, int]]] = defaultdict(list)
+    for slot in _slots(grid):
+        for place, square in enumerate(slot.squares):
+            through[square].append((slot.name, place))
+    return {
+        (ours[0], square): theirs
+        for square, pair in through.items()
+        for ours, theirs in permutations(pair, 2)
+    }
+
+
 def letters(word: str) -> str:
     """A word as it is entered: lower case, without accents, spaces or punctuation."""
     return "".join(c for c in unicodedata.normalize("NFKD", word.lower()) if c.isalnum())
@@ -53,12 +70,23 @@ class Puzzle(BaseModel):
     clues: dict[str, str]
     words: dict[str, str] | None = None
     """The warm start, once it has been chosen."""
+    candidates: dict[str, list[str]] = Field(default_factory=dict, exclude=True, repr=False)
+    """What the first stage proposed, for the search's prompt. A Proposal stores its own."""
     solution: list[str] | None = Field(default=None, repr=False)
     """For scoring only."""
 
     @property
     def slots(self) -> dict[str, Slot]:
         return {name: slot for name, slot in slots_of(self.grid).items() if name in self.clues}
+
+    def words_in(self, rows: Sequence[str]) -> dict[str, str]:
+        """The slots that these rows fill."""
+        words = {name: read_slot(rows, slot) for name, slot in self.slots.items()}
+        return {name: word for name, word in words.items() if word.isalnum()}
+
+    def is_filled(self, rows: Sequence[str]) -> bool:
+        """A square that lies in no slot has no clue, and may stay blank."""
+        return len(self.words_in(rows)) == len(self.slots)
 
 
 class Board:
@@ -67,25 +95,45 @@ class Board:
     def __init__(self, puzzle: Puzzle, words: Mapping[str, str] | None = None) -> None:
         self.puzzle, self.slots = puzzle, puzzle.slots
         self.words = dict(words or {})
+        self._crossings = _crossings(tuple(puzzle.grid))
 
-    def rows(self, without: str = "") -> list[str]:
+    def rows(self) -> list[str]:
         rows = [list(row) for row in self.puzzle.grid]
         for name, word in self.words.items():
-            if name != without:
-                for (row, column), letter in zip(self.slots[name].squares, word, strict=False):
-                    rows[row][column] = letter
+            for (row, column), letter in zip(self.slots[name].squares, word, strict=False):
+                rows[row][column] = letter
         return ["".join(row) for row in rows]
+
+    def crossing(self, name: str) -> list[str | None]:
+        """The slot that crosses each of a slot's squares, if one does."""
+        found = (self._crossings.get((name, square)) for square in self.slots[name].squares)
+        return [other[0] if other and other[0] in self.slots else None for other in found]
 
     def pattern(self, name: str) -> str:
         """The letters that the other words and the grid give a slot."""
-        return read_slot(self.rows(without=name), self.slots[name])
+        known = []
+        for row, column in self.slots[name].squares:
+            other, place = self._crossings.get((name, (row, column)), ("", 0))
+            word = self.words.get(other)
+            known.append(word[place] if word else self.puzzle.grid[row][column])
+        return "".join(known)
 
     def fits(self, name: str, word: str) -> bool:
         return matches(self.pattern(name), word)
 
+    def in_the_way(self, name: str, word: str) -> list[str]:
+        """The slots whose words have another letter where they cross this one."""
+        squares = zip(self.crossing(name), self.pattern(name), word, strict=True)
+        return [other for other, old, new in squares if other in self.words and old != new]
+
     @property
     def open(self) -> list[str]:
-        return [name for name in self.slots if name not in self.words]
+        """The slots with no word, other than those that the grid itself fills."""
+        return [
+            name
+            for name, slot in self.slots.items()
+            if name not in self.words and BLANK in read_slot(self.puzzle.grid, slot)
+        ]
 
     def __str__(self) -> str:
         placed = [f"{name} {self.words[name]}" for name in self.slots if name in self.words]
@@ -105,11 +153,11 @@ def matches(pattern: str, word: str) -> bool:
 def score(rows: Sequence[str] | None, solution: Sequence[str]) -> dict[str, float]:
     """The shares of words and of letters that are right, and whether all are."""
     rows = rows or [BLANK * len(row) for row in solution]
-    pairs = [(a, b) for a, b in zip("".join(rows), "".join(solution), strict=True) if b != BLOCK]
-    words = [read_slot(rows, s) == read_slot(solution, s) for s in slots_of(solution).values()]
-    right = sum(a == b for a, b in pairs)
+    slots = slots_of(solution).values()
+    squares = {square for slot in slots for square in slot.squares}
+    right = {(r, c) for r, c in squares if rows[r][c] == solution[r][c] and rows[r][c] != BLANK}
     return {
-        "words": sum(words) / len(words),
-        "letters": right / len(pairs),
-        "games": float(right == len(pairs)),
+        "words": sum(right.issuperset(slot.squares) for slot in slots) / len(slots),
+        "letters": len(right) / len(squares),
+        "games": float(right == squares),
     }

@@ -6,10 +6,11 @@ from typing import Any
 from pydantic import BaseModel, Field, field_validator
 
 from aot_chain import formats
-from aot_chain.builtin.crossword import clues, pasted, prompts, warm_start
+from aot_chain.builtin.crossword import clues, ipuz_file, pasted, prompts, warm_start
 from aot_chain.builtin.crossword.checker import CrosswordChecker
 from aot_chain.builtin.crossword.puzzle import Puzzle, score, slots_of
 from aot_chain.builtin.crossword.thoughts import CrosswordThoughts
+from aot_chain.builtin.crossword.working import SlipKind
 from aot_chain.calls.effects import Program
 from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.calls.session import Session
@@ -17,7 +18,7 @@ from aot_chain.errors import InvalidProblem
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import BaseTask, object_schema
-from aot_chain.views.parts import Cell
+from aot_chain.views.parts import Cell, Drawing
 
 
 class Proposal(BaseModel):
@@ -37,6 +38,12 @@ class Proposal(BaseModel):
         return formats.readable("proposal", version)
 
 
+def _taken_up(proposal: Proposal) -> Puzzle:
+    """The puzzle as the search starts from it."""
+    puzzle = clues.with_words(proposal.puzzle, proposal.words)
+    return puzzle.model_copy(update={"candidates": proposal.candidates})
+
+
 def proposal_in(raw: Any) -> Proposal | None:
     """The input as a Proposal, if it is one or is one's JSON."""
     if isinstance(raw, dict) and "candidates" in raw:
@@ -48,8 +55,17 @@ class CrosswordResult(Result):
     answer: list[str] | None = None
     words: dict[str, str] = Field(default_factory=dict)
     warm_start: dict[str, str] = Field(default_factory=dict)
+    doubtful: dict[str, str] = Field(default_factory=dict)
+    """The words of the answer that the model said it doubts."""
+    first_slip: SlipKind | None = Field(default=None, repr=False)
+    """Whether the first refused line misread a pattern or misused a word."""
     score: dict[str, float] | None = None
     """`words`, `letters` and `games`, where the puzzle came with its solution."""
+
+    def drawing(self) -> Drawing:
+        drawing = super().drawing()
+        doubts = ", ".join(f"{name} {word}" for name, word in self.doubtful.items())
+        return drawing._replace(facts=f"{drawing.facts} · doubts {doubts}") if doubts else drawing
 
     def cells(self) -> list[list[Cell]]:
         slots = slots_of(self.problem["grid"])
@@ -69,15 +85,15 @@ class Crossword(BaseTask[Puzzle]):
 
     def problem(self, raw: Any) -> Puzzle:
         if proposal := proposal_in(raw):
-            return clues.with_words(proposal.puzzle, proposal.words)
+            return _taken_up(proposal)
         return raw if isinstance(raw, Puzzle) else super().problem(raw)
 
     def load(self, path: Path) -> Puzzle:
-        if (suffix := path.suffix.lower()) not in (".puz", ".ipuz"):
-            return super().load(path)
-        from aot_chain.builtin.crossword import files
+        if path.suffix.lower() == ".puz":
+            from aot_chain.builtin.crossword import puz_file  # It needs an extra.
 
-        return files.read_puz(path) if suffix == ".puz" else files.read_ipuz(path)
+            return puz_file.read(path)
+        return ipuz_file.read(path) if path.suffix.lower() == ".ipuz" else super().load(path)
 
     def parse(self, raw: Any) -> Puzzle:
         if isinstance(raw, str):
@@ -97,6 +113,10 @@ class Crossword(BaseTask[Puzzle]):
         grid = texts | {"description": "Rows of _ (blank), # (block) and given letters."}
         return object_schema(["grid"], across=texts, down=texts, grid=grid)
 
+    def output_tokens(self, problem: Puzzle) -> int:
+        """About three times what both stages take when no word is wrong."""
+        return sum(100 + 40 * len(slot.squares) for slot in problem.slots.values())
+
     def propose(self, session: Session, puzzle: Puzzle, share: float = 1) -> Program[Proposal]:
         reply = yield from session.ask(prompts.propose(puzzle), share=share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
@@ -108,7 +128,7 @@ class Crossword(BaseTask[Puzzle]):
             return problem, None
         # A model that never stops proposing must leave tokens for the search.
         proposal = yield from self.propose(session, problem, share=0.5)
-        return problem.model_copy(update={"words": proposal.words}), proposal.failure
+        return _taken_up(proposal), proposal.failure
 
     def prompt(self, problem: Puzzle, style: Style) -> Prompt:
         return prompts.search(problem, style.shots)
@@ -134,8 +154,8 @@ class Crossword(BaseTask[Puzzle]):
         """The first error, as in the paper's Table 4."""
         if result.problem["words"] == {}:
             return "no preselections"
-        slip = next((node.slip for node in result.tree if node.slip), None)
-        if slip and "pattern" in slip:
+        slip = result.first_slip if isinstance(result, CrosswordResult) else None
+        if slip == "pattern":
             return "incorrect pattern extraction"
         stopped_early = result.status == "partial" and not slip
         return "expression misstep" if stopped_early else "erroneous word placement"

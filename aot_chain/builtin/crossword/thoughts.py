@@ -34,7 +34,7 @@ class CrosswordThoughts(DepthThoughts[Board]):
         weights: dict[tuple[str, str], float] = defaultdict(float)
         for line in "\n".join(replies).lower().splitlines():
             if found := _PROPOSAL.search(plain(line)):
-                name, word = notation.slot_name(found[1]), letters(found[2])
+                name, word = notation.slot_in(state.slots, found[1]), letters(found[2])
                 if name in state.open and state.fits(name, word):
                     weights[name, word] += _CONFIDENCE[found[3]]
         ranked = sorted(weights, key=lambda entry: -weights[entry])

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from itertools import combinations
 
-from aot_chain.builtin.crossword.notation import SLOT, slot_name
+from aot_chain.builtin.crossword.notation import SLOT, slot_in
 from aot_chain.builtin.crossword.puzzle import Puzzle, Square, letters, matches, read_slot
 from aot_chain.text import plain
 
@@ -42,9 +42,9 @@ def read_candidates(puzzle: Puzzle, reply: str) -> dict[str, list[str]]:
         if line.lower().rstrip(":") in ("across", "down"):
             name, way = "", line.rstrip(":")
         if labelled := _LABELLED.fullmatch(line):
-            name, line = slot_name(labelled[1]), labelled[2]
+            name, line = slot_in(slots, labelled[1]), labelled[2]
         elif way and (numbered := re.match(r"(\d+)[.:)] (.*,.*)", line)):
-            name, line = slot_name(f"{numbered[1]} {way}"), numbered[2]
+            name, line = slot_in(slots, f"{numbered[1]} {way}"), numbered[2]
         elif not _LISTED.fullmatch(line):  # A list under a clue goes on; prose does not.
             continue
         if name in slots:
