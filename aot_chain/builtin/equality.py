@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Context, Decimal
 from fractions import Fraction
 
-from aot_chain.text import MAX_LINE, symbols
+from aot_chain.text import symbols
 
 _DIGITS = Context(prec=13)  # A float's last digits are noise: 1806.8000000000003.
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
@@ -76,7 +76,7 @@ def _written(value: Fraction) -> str:
 
 def number_in(answer: str) -> Fraction | None:
     """The number that an answer gives, with its unit or its working. `2x` and `x > 3` give none."""
-    text = re.sub(r"(?<=[\w%]) \((?!or\b)[^=]*(?:=[^()]*)?\)$", "", _spelt(answer[:MAX_LINE]))
+    text = re.sub(r"(?<=[\w%]) \((?!or\b).{0,300}\)$", "", _spelt(answer))
     *working, text = (side.strip() for side in text.split("="))
     text = _UNIT_POWER.sub(r"\1", text)
     if not all(map(_BEFORE_EQUALS.fullmatch, working)) or not (match := _NUMBER.search(text)):

@@ -13,14 +13,13 @@ MAX_PROBLEM_BYTES = 1_000_000
 MAX_DATA_BYTES = 200_000_000
 MAX_NESTING = 50
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Without ASCII in the list, the library weighs clean UTF-8 against Windows-1252, and `€` may lose.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def decode(data: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or Windows-1252. Judged on more bytes, UTF-8 with `€` is often misread."""
-    match = from_bytes(
-        data, steps=1, chunk_size=16, threshold=1, cp_isolation=_ENCODINGS, enable_fallback=False
-    ).best()
+    """UTF-8, UTF-16 or Windows-1252."""
+    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1, enable_fallback=False).best()
     if match is None:
         raise InvalidProblem(f"{source} is not text: save it as UTF-8")
     return str(match)

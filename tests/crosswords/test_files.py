@@ -44,6 +44,7 @@ def moved(cells, by=0, swap=False):
         {"puzzle": [[1, {"style": "ring"}, 2], [0, None, 0], [3, 0, 0]], "styles": {"ring": {}}},
         across({"label": "1", "clue": "Hit"}, {"number": "3", "label": "III", "clue": "Have"}),
         across("Hit", "Have"),
+        across([1.0, "Hit"], [3.0, "Have"]),
         across({"clue": "Hit", "cells": TOP}, {"clue": "Have", "cells": BOTTOM, "number": 3}),
         across(
             {"clue": "Hit", "cells": moved(TOP, -1)}, {"clue": "Have", "cells": moved(BOTTOM, -1)}

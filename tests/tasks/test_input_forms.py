@@ -99,6 +99,23 @@ def test_files(tmp_path, encoding):
     assert read("crossword", tmp_path / "c.txt") == read("crossword", clues)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("end", ["", "?"])
+@pytest.mark.parametrize(
+    "text",
+    ["# # _ _ _\n# _ _ _ _\nWhich squares of this grid are blocks", '{"question": "€15, or less"}'],
+)
+def test_a_file_of_many_symbols_and_of_any_length(tmp_path, text, end, encoding):
+    (tmp_path / "q.txt").write_text(text + end, encoding=encoding)
+    assert read("qa", tmp_path / "q.txt") == text + end
+
+
+def test_a_file_that_is_no_text(tmp_path):
+    (tmp_path / "q.png").write_bytes(b"\x89PNG\r\n\x1a\n" + Random(0).randbytes(999))
+    with pytest.raises(InvalidProblem, match="is not text"):
+        read("qa", tmp_path / "q.png")
+
+
 BLOCKED = "CA_\n_#_\n___\nAcross\n1. Pet\n3. Spot\nDown\n1. Fish\n2. Small child"
 
 

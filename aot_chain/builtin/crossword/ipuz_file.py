@@ -22,14 +22,21 @@ def read(path: Path) -> Puzzle:
     if text.startswith("ipuz("):  # The format's first version wraps it as JSONP.
         text = text.removeprefix("ipuz(").rstrip(");")
     try:
-        data = json.loads(text)
+        data = json.loads(text, parse_float=lambda number: int(float(number)))
         reading.check_size(data, str(path))
         return _File(data, path).puzzle()
     except InvalidProblem:
         raise
     except KeyError as error:
         raise InvalidProblem(f"{path} is not a readable .ipuz file: it has no {error}") from None
-    except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        IndexError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
         raise InvalidProblem(f"{path} is not a readable .ipuz file: {error}") from None
 
 
