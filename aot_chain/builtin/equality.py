@@ -56,7 +56,7 @@ def without_latex(text: str) -> str:
 def _spelt(answer: object) -> str:
     text = re.sub(r"[¼-¾⅐-⅞]", lambda m: " " + unicodedata.normalize("NFKC", m[0]), str(answer))
     text = without_latex(symbols(text)).replace("≤", "<=").replace("≥", ">=")
-    return " ".join(text.casefold().split()).removesuffix(".")
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".")
 
 
 def _value(match: re.Match[str]) -> Fraction:
@@ -96,6 +96,11 @@ def is_plain(answer: str) -> bool:
     return bool(_NUMBER.fullmatch(text) or _LETTER.fullmatch(text)) or text in _YES_NO
 
 
+def _is_spelling(char: str) -> bool:
+    """A letter, a digit, or a mark such as the vowel signs of Hindi."""
+    return unicodedata.category(char)[0] in "LNM"
+
+
 def canonical(answer: object) -> str:
     """The same text for answers that are the same: `$1,200.00` and 1200, `Yes.` and True."""
     text = _spelt(answer)
@@ -109,7 +114,7 @@ def canonical(answer: object) -> str:
     tokens = [
         _written(_value(token)) if token["top"] or token["decimal"] else token[0]
         for token in _TOKEN.finditer(words)
-        if token[0][-1].isalnum() or token[0] in signs or token["power"]
+        if _is_spelling(token[0][-1]) or token[0] in signs or token["power"]
     ]
     joined = " ".join(tokens)
     return _YES_NO.get(joined, joined) or text
