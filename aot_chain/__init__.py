@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from aot_chain.calls.budget import Budget as Budget
     from aot_chain.errors import InvalidProblem as InvalidProblem
+    from aot_chain.evaluation.learning import learn_examples as learn_examples
     from aot_chain.evaluation.runner import compare as compare
     from aot_chain.models.embedded import EmbeddedChatModel as EmbeddedChatModel
     from aot_chain.parsers.output import AoTOutputParser as AoTOutputParser
@@ -31,9 +32,12 @@ if TYPE_CHECKING:
     from aot_chain.runnables.stages import AlgorithmicSearch as AlgorithmicSearch
     from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
     from aot_chain.runnables.stages import ProposeWords as ProposeWords
+    from aot_chain.runnables.structured import StructuredRetryRunnable as StructuredRetryRunnable
     from aot_chain.tree import SearchEvent as SearchEvent
 
 _HOMES = {
+    "evaluation.learning": "learn_examples",
+    "runnables.structured": "StructuredRetryRunnable",
     "evaluation.runner": "compare",
     "models.embedded": "EmbeddedChatModel",
     "parsers.output": "AoTOutputParser CrosswordParser Game24Parser Unsolved WritingParser",

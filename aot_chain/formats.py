@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-Format = Literal["result", "proposal", "task file", "run", "recording", "trained model"]
+Format = Literal["result", "proposal", "task file", "examples", "run", "recording", "trained model"]
 
 VERSIONS: dict[Format, int] = {
     "result": 2,
     "proposal": 1,
     "task file": 1,
-    "run": 1,
+    "examples": 1,
+    "run": 2,
     "recording": 2,
     "trained model": 1,
 }

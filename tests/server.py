@@ -40,6 +40,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
+        self.owner, self.continues, self.renders = "someone", True, 0
         self.script("")
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -67,13 +68,23 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        """Any path is a JSON Schema, for a test that none is fetched."""
+        """The list of models, or else a JSON Schema, for a test that none is fetched."""
+        if self.path.endswith("/models"):
+            return self.whole(Reply(), {"data": [{"id": "m", "owned_by": self.server.owner}]})
         self.server.requests.append({"GET": self.path})
-        self.whole(Reply(), {"type": "string"})
+        return self.whole(Reply(), {"type": "string"})
+
+    def render(self, body):
+        """The prompt under an open or a closed template, as Ollama and llama.cpp show it."""
+        self.server.renders += 1
+        prompt = body["messages"][-1]["content"] + ("" if self.server.continues else "<end><start>")
+        return self.whole(Reply(), {"prompt": prompt, "_debug_info": {"rendered_template": prompt}})
 
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if body.get("_debug_render_only") or self.path == "/apply-template":
+            return self.render(body)
         with server.lock:
             reply = server.replies[min(len(server.requests), len(server.replies) - 1)]
             server.requests.append(body)

@@ -1,15 +1,36 @@
 """One call to a model: the request, and the reply as it arrives."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.thinking import Visible
 from aot_chain.text import estimate_tokens, scrub
 
 Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
+
+
+@dataclass(frozen=True)
+class Form:
+    """Help with the form of one reply. A provider uses what its traits say that it can."""
+
+    schema: dict[str, Any] | None = None
+    """A JSON Schema to hold the reply to."""
+    alternatives: bool = False
+    """Whether to list the tokens that the model found likely at each place."""
+    max_tokens: int | None = None
+    is_whole: Callable[[str], bool] | None = None
+    """Whether the text so far is all that was asked for, so that we may hang up."""
+
+
+class Choice(NamedTuple):
+    """A token that the model wrote, and those that it might have, with their log probabilities."""
+
+    token: str
+    logprob: float
+    others: Sequence[tuple[str, float]]
 
 
 @dataclass(frozen=True)
@@ -21,6 +42,7 @@ class Request:
     """None leaves the model greedy, or as its owner set it."""
     without: frozenset[str] = frozenset()
     """Features that the server has rejected earlier in this run."""
+    form: Form | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +76,9 @@ class Call:
         self.ending: Ending | None = None
         self.fault: Fault | None = None
         self.reported: Tokens | None = None
+        self.choices: list[Choice] = []
+        self.chunks: int | None = None
+        """How many have come, from a server that sends one a token."""
         self.counted = 0
         """Output tokens charged to the budget so far."""
         self._spend = spend
@@ -77,7 +102,11 @@ class Call:
         else:
             self._pieces.append(text)
             self._line_length += len(text)
-        count = self.reported.output if self.reported else self._behind + self._line_length // 4
+        estimate = self._behind + self._line_length // 4 if self.chunks is None else self.chunks
+        count = self.reported.output if self.reported else estimate
+        form = self.request.form
+        if form and form.is_whole and form.is_whole(self.text):
+            self.end("stop")
         if count > self.counted:
             within = self._spend(count - self.counted)
             self.counted = count
@@ -109,6 +138,8 @@ class Call:
         if self.reported:
             return self.reported
         output = self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
+        if self.chunks is not None:
+            output = self.chunks
         if self.fault and not self._pieces:  # Turned away at the door.
             return Tokens(0, 0)
         read = self.request.prompt.estimated_tokens()

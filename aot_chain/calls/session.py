@@ -4,12 +4,13 @@ import math
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from aot_chain.calls.budget import Budget
-from aot_chain.calls.call import Call, Request, Tokens
-from aot_chain.calls.effects import Close, Program, Read, Sleep, Together
+from aot_chain.calls.call import Call, Form, Request, Tokens
+from aot_chain.calls.effects import Close, Program, Read, Run, Sleep, Together
 from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.thinking import visible_lines
 from aot_chain.result import Failure
@@ -29,6 +30,12 @@ class Traits(NamedTuple):
     prefill: bool = False
     tuned: bool = False
     """Trained on our traces: it needs no examples, and cannot read a note."""
+    schema: bool = False
+    """Whether a reply can be held to a JSON Schema."""
+    local: bool = False
+    """Whether it runs on the user's own server, where a call costs only its new tokens."""
+    certain: bool = True
+    """False while the server has yet to be asked what it can do."""
 
 
 class Reply(NamedTuple):
@@ -41,8 +48,15 @@ class Session:
     """Safe to share among the concurrent calls of one problem."""
 
     def __init__(
-        self, budget: Budget, traits: Traits, events: bool = False, spare_queries: int = 0
+        self,
+        budget: Budget,
+        traits: Traits,
+        events: bool = False,
+        spare_queries: int = 0,
+        look: Callable[[float], Traits] | None = None,
     ) -> None:
+        """`look` asks the server for its traits, within so many seconds."""
+        self._look = look
         assert budget.queries and budget.output_tokens and budget.seconds
         self.budget, self.traits, self.wants_events = budget, traits, events
         self.deadline = time.monotonic() + budget.seconds
@@ -60,6 +74,11 @@ class Session:
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
+
+    def find_traits(self) -> Program[Traits]:
+        if not self.traits.certain and self._look:
+            self.traits = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
+        return self.traits
 
     def exhausted(self) -> Failure | None:
         """Why no further call can be made, if none can."""
@@ -89,6 +108,7 @@ class Session:
         by_line: bool,
         share: float = 1,
         number: int | None = None,
+        form: Form | None = None,
     ) -> Call | Failure:
         """`share` is the part of the remaining tokens that the reply may take."""
         with self._lock:
@@ -96,7 +116,9 @@ class Session:
                 return failure
             self.queries_left -= 1
             limit = min(math.ceil(share * self.tokens_left), _MAX_REPLY_TOKENS)
-        request = Request(prompt, limit, temperature, self.rejected)
+        if form and form.max_tokens:
+            limit = min(limit, form.max_tokens)
+        request = Request(prompt, limit, temperature, self.rejected, form)
         return Call(request, number or self._numbered + 1, by_line, self._spend)
 
     def _spend(self, tokens: int) -> bool:
@@ -148,10 +170,11 @@ class Session:
         temperature: float | None = None,
         share: float = 1,
         number: int | None = None,
+        form: Form | None = None,
     ) -> Program[Reply]:
         """One whole reply, without its thinking."""
         attempt = 0
-        while isinstance(call := self.begin(prompt, temperature, False, share, number), Call):
+        while isinstance(call := self.begin(prompt, temperature, False, share, number, form), Call):
             yield Read(call)
             yield from self.close(call)
             if not call.fault:

@@ -25,9 +25,10 @@ _CLOSER_OF = {
 }
 _MARKS = "|".join(re.escape(opener) for opener in _CLOSER_OF if opener != "analysis")
 _OPENER = re.compile(rf"\s*((?i:{_MARKS})|analysis(?=[A-Z]))")
+_LATER_OPENER = re.compile("|".join(map(re.escape, _CLOSERS)), re.IGNORECASE)
 _LONE_CLOSER = re.compile("|".join(_CLOSERS.values()), re.IGNORECASE)
 _BEFORE_THE_ANSWER = re.compile(
-    r"\s*(?:<\|start\|>assistant|<\|channel\|>final<\|message\|>"
+    r"\s*(?:<\|start\|>assistant|<\|channel\|>final[^<]*(?:<\|constrain\|>\w+)?<\|message\|>"
     r"|<\|START_RESPONSE\|>|<\|begin_of_solution\|>)"
 )
 _AFTER_THE_ANSWER = re.compile(r"<\|(?:return|end|END_RESPONSE|end_of_solution)\|>\s*$")
@@ -43,15 +44,16 @@ class Visible:
         """Whether the latest line closed thinking whose opening mark the server kept back."""
         self._closer: re.Pattern[str] | None = None
         self._begun = self._has_thought = self._framed = False
-        self._fence = ""
+        self._fence = self._before = ""
 
     def __call__(self, line: str) -> str | None:
         """What the reader may see of a line, or None if it is all thinking."""
         whole = line = line.removesuffix("\r")
-        self.all_was_thinking = False
+        self.all_was_thinking, self._before = False, ""
         while (rest := self._skip(line)) is not None:
             line = rest
-        if self._closer:
+        line = self._before + ("" if self._closer else line)
+        if self._closer and not line.strip():
             return None
         if self._framed:
             line = _AFTER_THE_ANSWER.sub("", line)
@@ -75,8 +77,11 @@ class Visible:
             return None
         elif not self._begun and (found := _BEFORE_THE_ANSWER.match(line)):
             self._framed = True
-        elif (found := _OPENER.match(line)) and self._opens(found):
+        elif not self._begun and (found := _OPENER.match(line)):
             self._closer, self._has_thought = _CLOSER_OF[found[1].lower()], True
+        elif (found := _LATER_OPENER.search(line)) and not _is_content(line[: found.start()]):
+            self._closer, self._has_thought = _CLOSER_OF[found[0].lower()], True
+            self._before += line[: found.start()]
         elif not self._has_thought and (found := _LONE_CLOSER.search(line)):
             if _is_content(line[: found.start()]):
                 return None
@@ -85,16 +90,9 @@ class Visible:
             return None
         return line[found.end() :] if found else None
 
-    def _opens(self, found: re.Match[str]) -> bool:
-        """Inside a reply, a mark must have its line to itself, or be closed on it."""
-        opener, rest = found[1].lower(), found.string[found.end() :]
-        if not self._begun:
-            return True
-        return opener in _CLOSERS and (not rest.strip() or bool(_CLOSER_OF[opener].search(rest)))
-
 
 def _is_content(before: str) -> bool:
-    """Whether a closing mark that follows this text is quoted, or is part of a step."""
+    """Whether a mark that follows this text is quoted, or is part of a step."""
     quoted = before.count('"') % 2 or before.count("`") % 2 or before.endswith("'")
     in_step = _NUMBERED.match(before) and not before.endswith(("}", "]"))
     return bool(quoted or in_step)

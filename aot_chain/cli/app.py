@@ -23,6 +23,7 @@ for command in (
     solving.prompt,
     training.traces,
     training.train,
+    benchmarking.learn,
     benchmarking.bench,
     benchmarking.report,
 ):

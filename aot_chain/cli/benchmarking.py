@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from aot_chain.cli import common
-from aot_chain.cli.common import ModelName, OutputTokens, Queries, Seconds, TaskName
+from aot_chain.cli.common import ExamplesFile, ModelName, OutputTokens, Queries, Seconds, TaskName
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -24,7 +24,8 @@ def bench(
         str,
         Option(
             help="Any of aot, aot-unchecked, aot-short, aot-long, aot-bfs, aot-random, io, cot, "
-            "cot-sc, refine, best-of-n, tot, tot-first."
+            "cot-sc, refine, best-of-n, structured-retry, tot, tot-first; or your own chain, as "
+            "LABEL=FILE.py:NAME."
         ),
     ] = "aot,cot",
     model: ModelName = None,
@@ -42,6 +43,11 @@ def bench(
             "question=Body+Question,answer=Result. Default: by their names."
         ),
     ] = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(help="A function of (result, answer), as FILE.py:NAME. It may be repeated."),
+    ] = None,
+    examples: ExamplesFile = None,
     limit: Annotated[int | None, Option(min=1, help="Only the first N problems.")] = None,
     samples: Annotated[int, Option(min=1, help="Runs of each problem.")] = 1,
     concurrency: Annotated[int, Option(min=1, help="Problems under way at once.")] = 4,
@@ -61,21 +67,24 @@ def bench(
     from aot_chain import Budget, compare
     from aot_chain.evaluation.experiment import Experiment
 
-    definition, budget = common.find_task(task), Budget(queries, output_tokens, seconds)
+    definition, budget = common.find_task(task, examples), Budget(queries, output_tokens, seconds)
+    chosen = dict(map(_method, methods.split(",")))
+    metrics = {name.rpartition(":")[2]: common.find_in_file(name) for name in metric or ()}
     if dry_run:
         return _print(
             Experiment(
-                definition, methods, model, data, limit, samples, budget, judge, columns
+                definition, chosen, model, data, limit, samples, budget, judge, columns
             ).estimate()
         )
     if out is None:
         raise ValueError("name a folder for the run with --out")
     found = compare(
         definition,
-        methods,
+        chosen,
         model,
         data=data,
         columns=columns,
+        metrics=metrics,
         limit=limit,
         samples=samples,
         budget=budget,
@@ -92,6 +101,47 @@ def bench(
         print("The spending cap was reached: raise it to go on.", file=sys.stderr)
         raise Exit(common.FAILED)
     raise Exit(0 if found.finished else common.MODEL_FAILED)
+
+
+def _method(entry: str) -> tuple[str, Any]:
+    label, _, name = entry.strip().rpartition("=")
+    if ":" not in name:
+        return label or name, name
+    return label or name.rpartition(":")[2], common.find_in_file(name)
+
+
+def learn(
+    task: TaskName,
+    data: Annotated[str, Option(help="A file or folder of requests. Half are held back.")],
+    save: Annotated[Path, Option(help="The JSON file to write. --examples takes it.")],
+    model: ModelName = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for the runs. The same command resumes them.")
+    ] = None,
+    shots: Annotated[int, Option(min=1, help="The most examples.")] = 2,
+    candidates: Annotated[int, Option(min=1, help="How many sets of examples to try.")] = 3,
+    concurrency: Annotated[int, Option(min=1, help="Requests under way at once.")] = 4,
+    queries: Queries = None,
+    output_tokens: OutputTokens = None,
+    seconds: Seconds = None,
+) -> None:
+    """Make examples for your task from the model's own checked searches."""
+    from aot_chain import Budget, learn_examples
+
+    definition: Any = common.find_task(task)
+    budget = Budget(queries, output_tokens, seconds)
+    learn_examples(
+        definition,
+        model,
+        data,
+        shots=shots,
+        candidates=candidates,
+        budget=budget,
+        save=save,
+        out=out,
+        concurrency=concurrency,
+    )
+    print(save)
 
 
 def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder.")]) -> None:

@@ -1,8 +1,10 @@
 """Arguments that several commands take."""
 
 import sys
+from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -33,22 +35,46 @@ OutputTokens = Annotated[int | None, Option(help="Budget: output tokens for one 
 Seconds = Annotated[float | None, Option(help="Budget: seconds for one problem.")]
 
 
-def find_task(name: str) -> "BaseTask[Any]":
-    """As `get_task`, or a Task that a Python file defines."""
-    from aot_chain.lookup import get_task
-    from aot_chain.tasks.base import BaseTask
+ExamplesFile = Annotated[
+    Path | None,
+    Option("--examples", help="Examples that `learn` saved, in place of the task's own."),
+]
 
-    file, _, attribute = (name if ".py:" in name else f"{name}:task").rpartition(":")
-    if not file.endswith(".py"):
-        return get_task(name)
-    if not (path := Path(file)).is_file():
-        raise ValueError(f"there is no file {file}")
-    sys.path.append(str(path.resolve().parent))  # For the modules beside it.
-    spec = spec_from_file_location("aot_chain_user_task", path)
+
+@cache
+def _module(path: Path) -> ModuleType:
+    sys.path.append(str(path.parent))  # For the modules beside it.
+    spec = spec_from_file_location(f"aot_chain_user_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
-    task = getattr(module, attribute, None)
+    return module
+
+
+def find_in_file(name: str) -> Any:
+    """What `FILE.py:NAME` names."""
+    file, _, attribute = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f"{name!r} is not of the form FILE.py:NAME")
+    if not Path(file).is_file():
+        raise ValueError(f"there is no file {file}")
+    if (found := getattr(_module(Path(file).resolve()), attribute, None)) is None:
+        raise ValueError(f"{file} defines nothing named {attribute!r}")
+    return found
+
+
+def find_task(name: str, examples: Path | None = None) -> "BaseTask[Any]":
+    """As `get_task`, or a Task that a Python file defines."""
+    from aot_chain.lookup import get_task
+    from aot_chain.plans.task import Task
+    from aot_chain.tasks.base import BaseTask
+
+    located = name if ".py:" in name else f"{name}:task"
+    task = find_in_file(located) if ".py:" in located else get_task(name)
     if not isinstance(task, BaseTask):
-        raise ValueError(f"{file} defines no Task or SearchTask named {attribute!r}")
-    return task
+        raise ValueError(f"{located} is no Task or SearchTask")
+    if examples is None:
+        return task
+    if not isinstance(task, Task):
+        raise ValueError(f"{task.name} writes its own examples: leave out --examples")
+    return task.with_examples(examples)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from aot_chain.cli import common
-from aot_chain.cli.common import ModelName, OutputTokens, Queries, Seconds, TaskName
+from aot_chain.cli.common import ExamplesFile, ModelName, OutputTokens, Queries, Seconds, TaskName
 
 if TYPE_CHECKING:
     from aot_chain.result import Result
@@ -19,7 +19,9 @@ Words = Annotated[
     list[str] | None, Argument(metavar="[INPUT]...", help="The problem. Without it, stdin is read.")
 ]
 File = Annotated[Path | None, Option("--file", "-f", help="Read the problem from a file.")]
-MethodName = Annotated[str, Option(help="aot, io, cot, cot-sc, refine, best-of-n or tot.")]
+MethodName = Annotated[
+    str, Option(help="aot, io, cot, cot-sc, refine, best-of-n, structured-retry or tot.")
+]
 Shots = Annotated[
     int | None, Option(min=0, max=50, help="Worked examples: 5, or 0 for a tuned model.")
 ]
@@ -63,8 +65,12 @@ def solve(
         bool, Option("--unchecked", help="The paper's protocol: one reply, as written.")
     ] = False,
     shots: Shots = None,
+    examples: ExamplesFile = None,
     search: Search = None,
     length: Length = None,
+    resume: Annotated[
+        str | None, Option(help="How to go on with a plan: auto, notes or steps.")
+    ] = None,
     queries: Queries = None,
     output_tokens: OutputTokens = None,
     seconds: Seconds = None,
@@ -75,12 +81,13 @@ def solve(
     from aot_chain import AoTOutputParser, Budget
     from aot_chain.views.parts import inert
 
-    definition = common.find_task(task)
+    definition = common.find_task(task, examples)
     budget = Budget(queries, output_tokens, seconds)
     style = {
         "shots": shots,
         "search": search,
         "length": length,
+        "resume": resume,
         "checked": False if unchecked else None,
     }
     runnable = _method(method, definition, model, budget=budget, **style)
@@ -122,6 +129,7 @@ def prompt(
     file: File = None,
     method: MethodName = "aot",
     shots: Shots = None,
+    examples: ExamplesFile = None,
     search: Search = None,
     length: Length = None,
     as_json: AsJson = False,
@@ -132,7 +140,7 @@ def prompt(
     from aot_chain.tuning.lessons import chat_row
     from aot_chain.views.parts import inert
 
-    definition = common.find_task(task)
+    definition = common.find_task(task, examples)
     runnable = _method(method, definition, None, shots=shots, search=search, length=length)
     stages = opening_prompts(
         runnable, definition.problem(_problem(definition, words, file)), Traits()

@@ -22,13 +22,21 @@ def traces(
     methods: Methods = "aot",
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="A file to write in place of stdout.")] = None,
+    run: Annotated[
+        Path | None, Option(help="Export the solved searches of this run's folder instead.")
+    ] = None,
 ) -> None:
-    """Export worked searches as chat-format JSONL. No held-out problem is among them."""
+    """Export worked searches as chat-format JSONL. Generated ones use no held-out problem."""
+    from aot_chain.evaluation.searches import solved_searches
     from aot_chain.tuning import lessons
 
-    curriculum = lessons.from_task(common.find_task(task), methods.split(","))
+    definition = common.find_task(task)
+    if run:
+        rows = iter(solved_searches(definition, run, methods.split(","))[:count])
+    else:
+        rows = lessons.from_task(definition, methods.split(",")).sample(count, seed)
     with out.open("w", encoding="utf-8") if out else nullcontext(sys.stdout) as file:
-        for turns in curriculum.sample(count, seed):
+        for turns in rows:
             print(lessons.chat_row(turns), file=file)
 
 

@@ -41,7 +41,7 @@ def items(task: BaseTask[Any], rows: Sequence[Row], columns: Columns) -> list[It
             raise InvalidProblem(f"{where}: {error}") from None
         if found[-1].gold is None:
             unanswered.append(where)
-    if 0 < len(unanswered) < len(found):
+    if 0 < len(unanswered) < len(found) and abilities.data_layout(task).needs_answers:
         raise InvalidProblem(f"{unanswered[0]} has no answer to score by, though others have")
     return found
 

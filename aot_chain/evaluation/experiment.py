@@ -3,11 +3,14 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+from langchain_core.runnables import Runnable
 
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Tokens
@@ -19,13 +22,17 @@ from aot_chain.evaluation.log import Key
 from aot_chain.evaluation.tables import Table
 from aot_chain.lookup import get_task
 from aot_chain.models.resolve import default_model, resolve
+from aot_chain.result import Result
 from aot_chain.runnables import catalog
 from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.judge import CoherenceJudge
+from aot_chain.runnables.method import Method
 from aot_chain.tasks.abilities import RunsUserCode
 from aot_chain.text import estimate_tokens
 
 _UNKNOWN_REPLY = 500
+Methods = str | Sequence[str] | Mapping[str, str | Runnable[Any, Any]]
+Metrics = Mapping[str, Callable[[Result, Any], float]]
 
 
 def _digest(parts: Iterable[Any]) -> str:
@@ -33,6 +40,18 @@ def _digest(parts: Iterable[Any]) -> str:
     for part in parts:
         digest.update(json.dumps(part, default=str, sort_keys=True).encode())
     return digest.hexdigest()[:16]
+
+
+def _by_name(methods: Methods) -> dict[str, str | Runnable[Any, Any]]:
+    if not isinstance(methods, Mapping):
+        names = methods.split(",") if isinstance(methods, str) else methods
+        return {name.strip(): name.strip() for name in names or [""]}
+    for name, method in methods.items():
+        if not re.fullmatch(r"\w[\w .+-]{0,60}", name):
+            raise ValueError(f"{name!r} cannot name a method: use letters, digits, spaces and .+-")
+        if not isinstance(method, str | Runnable):
+            raise TypeError(f"{name} must be a method's name or a Runnable, not {method!r}")
+    return dict(methods) or {"": ""}
 
 
 def _source(function: Any) -> str:
@@ -46,35 +65,52 @@ class Experiment:
     def __init__(
         self,
         task: Any,
-        methods: str | Sequence[str],
+        methods: Methods,
         llm: Any,
-        data: str | Path | Iterable[Any] | None,
+        data: str | Path | Iterable[Any] | datasets.Data | None,
         limit: int | None,
         samples: int,
         budget: Budget,
         judge: Any,
         columns: Choice | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
         if samples < 1 or (limit is not None and limit < 1):
             raise ValueError("samples and limit must be at least 1")
         self.task, self.samples, self.budget = get_task(task), samples, budget
-        self.llm = default_model(self.task.name) if llm is None else llm
-        names = [
-            name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)
-        ]
-        # Greedy replies would all be the same sample.
-        sampled = {"temperature": SAMPLING} if samples > 1 else {}
-        self.methods = {
-            name: catalog.build(name, self.task, self.llm, budget=budget, **sampled)
-            for name in names or [""]
-        }
+        self.metrics = dict(metrics or {})
+        named = _by_name(methods)
+        self._own = [name for name, method in named.items() if name != method]
+        needs_model = any(isinstance(method, str) for method in named.values())
+        self.llm = default_model(self.task.name) if llm is None and needs_model else llm
+        self.methods = {name: self._build(method) for name, method in named.items()}
         if judge is not None and not self.task.judged:
             raise ValueError(f"the judge rates passages, and {self.task.name} writes none")
         self.judge = None if judge is None else CoherenceJudge(llm=judge)
-        self.data_name, items, self.columns = datasets.load(self.task, data, columns)
+        loaded = (
+            data if isinstance(data, datasets.Data) else datasets.load(self.task, data, columns)
+        )
+        self.data_name, items, self.columns = loaded
         self.items = items[:limit]
         if not self.items:
             raise InvalidProblem(f"{self.data_name} holds no problems")
+
+    def _build(self, method: str | Runnable[Any, Any]) -> Runnable[Any, Any]:
+        """One of ours that the user built keeps its settings, and gets those that it lacks."""
+        if isinstance(method, str):
+            # Greedy replies would all be the same sample.
+            sampled = {"temperature": SAMPLING} if self.samples > 1 else {}
+            return catalog.build(method, self.task, self.llm, budget=self.budget, **sampled)
+        if not isinstance(method, Method):
+            return method
+        if method.definition.name != self.task.name:
+            raise ValueError(f"a method of {method.definition.name} cannot run on {self.task.name}")
+        llm = method.llm or self.llm or default_model(self.task.name)
+        return method.model_copy(update={"llm": llm, "budget": method.budget.over(self.budget)})
+
+    @property
+    def ours(self) -> dict[str, Method]:
+        return {name: m for name, m in self.methods.items() if isinstance(m, Method)}
 
     def runs(self) -> Iterator[Key]:
         """Problem by problem, so that a run cut short still compares like with like."""
@@ -93,11 +129,11 @@ class Experiment:
         """All that must be the same for a run to be resumed."""
         functions = self.task.functions() if isinstance(self.task, RunsUserCode) else ()
         first = self.items[0].problem
-        prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.methods.values())
+        prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.ours.values())
         return {
             "task": self.task.name,
             "methods": list(self.methods),
-            "model": self._name(self.llm),
+            "model": self._name(self.llm) if self.llm else "the methods' own models",
             "judge": self.judge and self._name(self.judge.llm),
             "data": self.data_name,
             "problems": len(self.items),
@@ -106,16 +142,25 @@ class Experiment:
             "checks_digest": _digest(map(_source, functions)),
             "samples": self.samples,
             "budget": asdict(self.budget),
+            "metrics": {name: _digest([_source(f)]) for name, f in self.metrics.items()} or None,
+            "own_methods": {name: self._describe(name) for name in self._own} or None,
         }
+
+    def _describe(self, name: str) -> str:
+        """Of a user's chain we can tell only its kind."""
+        if not isinstance(method := self.methods[name], Method):
+            return method.get_name()
+        settings = method.model_dump(exclude={"task", "llm"}, exclude_defaults=True)
+        return f"{method.method} on {self._name(method.llm)} {json.dumps(settings, sort_keys=True)}"
 
     def estimate(self) -> Table:
         """From each method's first prompts and usual number of calls, with no call made."""
-        try:
-            model = resolve(self.llm, self.task.name)
-        except ValueError:  # No key yet, say: tokens can be estimated all the same.
-            model = None
         runs, rows = len(self.items) * self.samples, []
-        for name, method in self.methods.items():
+        for name, method in self.ours.items():
+            try:
+                model = resolve(method.llm, self.task.name)
+            except ValueError:  # No key yet, say: tokens can be estimated all the same.
+                model = None
             stages = catalog.opening_prompts(
                 method, self.items[0].problem, model.traits if model else Traits()
             )
@@ -152,6 +197,8 @@ class Experiment:
             "cost",
         ]
         note = "Rough, from the first problem's prompts. The 'most' columns are the budgets."
+        if len(self.ours) < len(self.methods):
+            note += " Your own chains cannot be estimated."
         if self.columns:
             note += f" The data's columns were read as {self.columns}."
         return Table(f"Estimate for {len(self.items)} problems", header, rows, note)

@@ -30,7 +30,7 @@ def interval(values: Sequence[float], bounds: tuple[float, float], share: bool =
     elif n < 2:
         centre, half = mean, math.inf
     elif not (spread := stdev(values)):  # No spread seen: the rule of three.
-        centre, half = mean, 3 / n * bounds[1]
+        centre, half = mean, 3 / n * bounds[1] if math.isfinite(bounds[1]) else 0
     else:
         t = {2: 12.71, 3: 4.30, 4: 3.18}.get(n) or _Z + 2.372 / (n - 1) + 2.82 / (
             n - 1
@@ -44,9 +44,9 @@ class Outcome(NamedTuple):
 
     problem: int
     scores: tuple[tuple[str, float], ...]
-    queries: int
-    input_tokens: int
-    output_tokens: int
+    queries: int | None
+    input_tokens: int | None
+    output_tokens: int | None
     estimated: bool
     cost: float | None
     seconds: float
@@ -75,12 +75,13 @@ def _outcome(record: dict[str, Any]) -> Outcome:
     lost = next(iter(scores.values())) < 1
     if (rating := (record.get("judge") or {}).get("score")) is not None:
         scores = {"coherence": rating, **scores}
+    scores = scores | record.get("metrics", {})
     return Outcome(
         record["problem"],
         tuple(scores.items()),
-        result.queries or 0,
-        result.usage.input_tokens or 0,
-        result.usage.output_tokens or 0,
+        result.queries,
+        result.usage.input_tokens,
+        result.usage.output_tokens,
         result.usage.estimated,
         result.usage.cost,
         record["seconds"],
@@ -96,8 +97,10 @@ class MethodFigures:
         self.outcomes: list[Outcome] = []
         self.errors = 0
 
-    def mean(self, field: str) -> float:
-        return fmean(getattr(outcome, field) for outcome in self.outcomes)
+    def mean(self, field: str) -> float | None:
+        """None if any is unknown."""
+        values = [getattr(outcome, field) for outcome in self.outcomes]
+        return None if None in values else fmean(values)
 
     def by_problem(self, measure: str) -> dict[int, float]:
         """Samples of one problem are not independent, so each problem counts once."""

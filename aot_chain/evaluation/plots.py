@@ -47,11 +47,16 @@ def _against_tokens(figures: Figures, scores: Mapping[str, Interval], measure: s
     figure, (axes,) = _panels(1, 4)
     scale = 1 if measure == "coherence" else 100
     for n, (name, (mean, low, high)) in enumerate(scores.items()):
-        tokens = max(figures[name].mean("input_tokens") + figures[name].mean("output_tokens"), 1)
+        read, written = (figures[name].mean(field) for field in ("input_tokens", "output_tokens"))
+        if read is None or written is None:
+            continue
+        tokens = max(read + written, 1)
         error = [[scale * max(mean - low, 0)], [scale * max(high - mean, 0)]]
         axes.errorbar(tokens, scale * mean, error, fmt="osD^vP"[n % 6], capsize=3, label=name)
     axes.set(xscale="log", xlabel="tokens a problem, prompt and completion")
-    axes.set(ylabel=measure + " (%)" * (scale > 1), ylim=(0, 10.2 if scale == 1 else 102))
+    axes.set(
+        ylabel=f"{measure} (%)" if scale > 1 else measure, ylim=(0, 10.2 if scale == 1 else 102)
+    )
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 

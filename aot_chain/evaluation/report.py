@@ -1,15 +1,17 @@
 """The report of a run, for the terminal, Markdown, CSV, HTML and notebooks."""
 
 import base64
+import math
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from aot_chain.errors import MissingExtra
-from aot_chain.evaluation import controls, paper
+from aot_chain.evaluation import controls, failures, paper
 from aot_chain.evaluation.log import Log
 from aot_chain.evaluation.metrics import Interval, MethodFigures, interval, read_figures
 from aot_chain.evaluation.tables import Table, markdown_text
@@ -25,13 +27,23 @@ _SPENDING = {
 }
 
 
-def _shown(value: float, measure: str, sign: str = "") -> str:
-    return f"{value:{sign}.2f}" if measure == "coherence" else f"{100 * value:{sign}.1f}"
+class _Scale(NamedTuple):
+    bounds: tuple[float, float]
+    is_share: bool
 
+    @classmethod
+    def of(cls, measure: str, values: list[float], is_own: bool) -> "_Scale":
+        """A user's metric is a share if all its values are 0 or 1, and else any number."""
+        if is_own and not set(values) <= {0, 1}:
+            return cls((-math.inf, math.inf), False)
+        return cls(_MEANS.get(measure, (0, 1)), measure not in _MEANS)
 
-def _with_range(found: Interval, measure: str, sign: str = "") -> str:
-    mean, low, high = (_shown(value, measure, sign) for value in found)
-    return f"{mean}{'' if sign or measure == 'coherence' else '%'} ({low} to {high})"
+    def shown(self, found: Interval, sign: str = "") -> str:
+        is_percent = self.bounds == (0, 1)
+        mean, low, high = (
+            f"{100 * v:{sign}.1f}" if is_percent else f"{v:{sign}.2f}" for v in found
+        )
+        return f"{mean}{'%' if is_percent and not sign else ''} ({low} to {high})"
 
 
 class Report:
@@ -52,9 +64,18 @@ class Report:
         self._figures = {name: figures for name, figures in every.items() if figures.outcomes}
         named = (name for f in self._figures.values() for o in f.outcomes for name, _ in o.scores)
         self._measures = sorted(dict.fromkeys(named), key=lambda name: name != "coherence")
+        self._scales = {
+            measure: _Scale.of(
+                measure,
+                [dict(o.scores).get(measure, 0) for f in every.values() for o in f.outcomes],
+                is_own=measure in (settings.get("metrics") or ()),
+            )
+            for measure in self._measures
+        }
+        self._failed = failures.read(log)
         self.scores = {
             name: {
-                measure: interval(values, _MEANS.get(measure, (0, 1)), share=measure not in _MEANS)
+                measure: interval(values, *self._scales[measure])
                 for measure in self._measures
                 if (values := list(figures.by_problem(measure).values()))
             }
@@ -65,10 +86,12 @@ class Report:
     def title(self) -> str:
         s = self.settings
         title = f"{s['task']} on {s['model']}: {s['problems']:,} problems of {s['data']}"
-        title += f", {s['samples']} samples each at temperature 0.7" * (s["samples"] > 1)
+        if s["samples"] > 1:
+            title += f", {s['samples']} samples each at temperature 0.7"
         if self.finished < self.planned:
             title += f". {self.finished:,} of {self.planned:,} runs are finished"
-            title += f", and {self.errors:,} ended in an error" * bool(self.errors)
+            if self.errors:
+                title += f", and {self.errors:,} ended in an error"
             title += "; the figures leave the rest out, and the same command resumes them"
         return str(title)
 
@@ -95,13 +118,18 @@ class Report:
         rows = [
             [
                 name,
-                *(_with_range(found[m], m) if m in found else "" for m in self._measures),
+                *(self._scales[m].shown(found[m]) if m in found else "" for m in self._measures),
                 min(outcome.picked_by for outcome in self._figures[name].outcomes),
-                *[theirs.get(name, "")] * bool(theirs),
+                *([theirs.get(name, "")] if theirs else []),
             ]
             for name, found in self.scores.items()
         ]
-        header = ["method", *self._measures, "picked by", *["the paper's GPT-4"] * bool(theirs)]
+        header = [
+            "method",
+            *self._measures,
+            "picked by",
+            *(["the paper's GPT-4"] if theirs else []),
+        ]
         note = "With 95% intervals. 'Picked by' says what chose among several candidates."
         if self.columns:
             note += f" The data's columns were read as {self.columns}."
@@ -109,21 +137,17 @@ class Report:
             "Results",
             header,
             rows,
-            note + " The last column is the paper's, not this run's." * bool(theirs),
+            f"{note} The last column is the paper's, not this run's." if theirs else note,
         )
 
     def _spending(self) -> Table:
         def cells(figures: MethodFigures) -> list[str]:
-            about = "~" * any(outcome.estimated for outcome in figures.outcomes)
-            queries, read, written, seconds = map(figures.mean, _SPENDING)
-            cost = _cost(figures)
-            price = "unknown" if cost is None else f"{about}${cost:.4f}"
+            about = "~" if any(outcome.estimated for outcome in figures.outcomes) else ""
+            forms = ["{:.2f}", about + "{:,.0f}", about + "{:,.0f}", "{:.2f}", about + "${:.4f}"]
+            means = map(figures.mean, [*_SPENDING, "cost"])
             return [
-                f"{queries:.2f}",
-                f"{about}{read:,.0f}",
-                f"{about}{written:,.0f}",
-                f"{seconds:.2f}",
-                price,
+                "unknown" if mean is None else form.format(mean)
+                for form, mean in zip(forms, means, strict=True)
             ]
 
         rows = [[name, *cells(figures)] for name, figures in self._figures.items()]
@@ -144,7 +168,7 @@ class Report:
             ]
             if name != base and gaps:
                 reach = 9 if measure == "coherence" else 1
-                spread = _with_range(interval(gaps, (-reach, reach)), measure, "+")
+                spread = self._scales[measure].shown(interval(gaps, (-reach, reach)), "+")
                 rows.append(
                     [name, spread, str(sum(g > 0 for g in gaps)), str(sum(g < 0 for g in gaps))]
                 )
@@ -210,7 +234,7 @@ class Report:
         rows = []
         for name, figures in self._figures.items():
             found = [v for m in self._measures for v in self.scores[name].get(m, (None,) * 3)]
-            numbers = [*found, *map(figures.mean, _SPENDING), _cost(figures)]
+            numbers = [*found, *map(figures.mean, _SPENDING), figures.mean("cost")]
             labels = [self.settings[key] for key in ("task", "model", "data")]
             rows.append(
                 [
@@ -229,7 +253,7 @@ class Report:
                 parts.append(f'<p><img alt="{name}" src="{source}"></p>')
         except MissingExtra as error:
             parts.append(f'<p class="muted">{html.text(error)}</p>')
-        return "".join(parts)
+        return "".join([*parts, failures.html_of(self._failed)])
 
     def to_html(self) -> str:
         return html.page(self.title, self._body())
@@ -242,9 +266,3 @@ class Report:
 
     def __repr__(self) -> str:
         return self.to_markdown()
-
-
-def _cost(figures: MethodFigures) -> float | None:
-    return (
-        None if any(outcome.cost is None for outcome in figures.outcomes) else figures.mean("cost")
-    )

@@ -1,8 +1,9 @@
 """Running an experiment: concurrent, logged as it goes, and resumable."""
 
+import math
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,17 @@ from rich.progress import MofNCompleteColumn, Progress
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Tokens
 from aot_chain.evaluation import controls
+from aot_chain.evaluation.chains import run_chain
 from aot_chain.evaluation.columns import Choice
-from aot_chain.evaluation.experiment import Experiment
+from aot_chain.evaluation.experiment import Experiment, Methods, Metrics
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.report import Report
 from aot_chain.models.journal import Journaled
 from aot_chain.models.resolve import resolve
 from aot_chain.parsers.output import AoTOutputParser
-from aot_chain.result import Failure
+from aot_chain.result import Failure, Result
 from aot_chain.runnables.inputs import Parsed
+from aot_chain.runnables.method import Method
 from aot_chain.tasks import abilities
 
 _ENDS_THE_RUN = (
@@ -36,11 +39,12 @@ _ENDS_THE_RUN = (
 
 def compare(
     task: Any,
-    methods: str | Sequence[str] = ("aot", "cot"),
+    methods: Methods = ("aot", "cot"),
     llm: Any = None,
     *,
     data: str | Path | Iterable[Any] | None = None,
     columns: Choice | None = None,
+    metrics: Metrics | None = None,
     limit: int | None = None,
     samples: int = 1,
     budget: Budget = Budget(),
@@ -51,17 +55,32 @@ def compare(
     max_tokens: int | None = None,
     progress: bool = True,
 ) -> Report:
-    """Run methods on the same problems and report on them. With `out`, a second call resumes.
+    """Run methods on the same problems, and return a report with `scores`, which draws itself.
 
-    `data` is a file, a folder, a list of problems, a pandas frame, a Hugging Face data set or the
-    name of a data set; None is the paper's split. `columns` says which of its columns to use, as
-    in `"Body,Question"` or `{"question": ["Body", "Question"], "answer": "Result"}`.
-    No problem is started once `max_cost` dollars or `max_tokens` tokens are spent.
+    Args:
+        task: In any form that `AoTRunnable` takes.
+        methods: Methods' names, or a mapping from a label to a method's name or any Runnable. Your
+            own chain is given each problem as JSON data, and its output is judged by the task.
+        llm: The model of each of our methods that has none of its own.
+        data: A file, a folder, a list of problems, a pandas frame, a Hugging Face data set or the
+            name of a data set. None is the paper's split.
+        columns: Which of the data's columns to use, as in `"Body,Question"` or
+            `{"question": ["Body", "Question"], "answer": "Result"}`.
+        metrics: Further measures by name. `metric(result, answer)` gives a number, where `answer`
+            is that of the data's row, or None.
+        limit: Only the first so many problems.
+        samples: Runs of each problem.
+        budget: The limits for one problem, under each of our methods.
+        judge: The model that rates passages.
+        out: A folder for the run. With it, a second call resumes.
+        concurrency: Problems under way at once.
+        max_cost, max_tokens: No problem is started once so many dollars, or tokens, are spent.
+        progress: Show progress on stderr.
     """
-    experiment = Experiment(task, methods, llm, data, limit, samples, budget, judge, columns)
-    if concurrency < 1:
-        raise ValueError("concurrency must be at least 1")
-    for llm in filter(None, [experiment.llm, judge]):
+    experiment = Experiment(
+        task, methods, llm, data, limit, samples, budget, judge, columns, metrics
+    )
+    for llm in filter(None, [*(method.llm for method in experiment.ours.values()), judge]):
         model = resolve(llm, experiment.task.name)
         if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
             raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
@@ -69,13 +88,26 @@ def compare(
         print(f"The data's columns are read as {experiment.columns}.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(out or scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(folder / ".lock", timeout=0):
-                _Run(experiment, Log(folder), max_cost, max_tokens).finish(concurrency, progress)
-        except Timeout:
-            raise ValueError(f"another run is writing to {folder}") from None
+        run_experiment(experiment, folder, concurrency, progress, max_cost, max_tokens)
         return Report(folder)
+
+
+def run_experiment(
+    experiment: Experiment,
+    folder: Path,
+    concurrency: int,
+    progress: bool,
+    max_cost: float | None = None,
+    max_tokens: int | None = None,
+) -> None:
+    if concurrency < 1:
+        raise ValueError("concurrency must be at least 1")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            _Run(experiment, Log(folder), max_cost, max_tokens).finish(concurrency, progress)
+    except Timeout:
+        raise ValueError(f"another run is writing to {folder}") from None
 
 
 class _Run:
@@ -96,7 +128,7 @@ class _Run:
     def _count(self, record: dict[str, Any]) -> None:
         for usage in (record[part]["usage"] for part in ("result", "judge") if record.get(part)):
             self.cost += usage["cost"] or 0
-            self.tokens += usage["input_tokens"] + usage["output_tokens"]
+            self.tokens += (usage["input_tokens"] or 0) + (usage["output_tokens"] or 0)
 
     def _capped(self) -> bool:
         caps = ((self.cost, self.max_cost), (self.tokens, self.max_tokens))
@@ -145,10 +177,11 @@ class _Run:
         experiment, task = self.experiment, self.experiment.task
         problem, gold = experiment.items[key.problem]
         journal = self.log.journal(key, "method")
-        method = experiment.methods[key.method].model_copy(
-            update={"llm": Journaled(experiment.llm, journal)}
-        )
-        result = AoTOutputParser(strict=False).invoke(method.invoke(Parsed(problem)))
+        if isinstance(method := experiment.methods[key.method], Method):
+            method = method.model_copy(update={"llm": Journaled(method.llm, journal)})
+            result = AoTOutputParser(strict=False).invoke(method.invoke(Parsed(problem)))
+        else:
+            result = run_chain(key.method, method, task, problem)
         record.update(
             seconds=journal.elapsed,
             gold=gold,
@@ -157,6 +190,8 @@ class _Run:
             error_class=abilities.error_class(task, result),
             replies=[call["reply"] for call in journal.records],
         )
+        if experiment.metrics:
+            record["metrics"] = _measured(experiment.metrics, task.typed(result), gold)
         failure: Failure | None = result.failure
         if experiment.judge and result.answer and not (failure and failure.code == "server_error"):
             llm = Journaled(experiment.judge.llm, self.log.journal(key, "judge"))
@@ -166,3 +201,10 @@ class _Run:
             record["error"] = failure.message
         elif result.lost_calls:
             record["error"] = f"the server failed {result.lost_calls} of the method's requests"
+
+
+def _measured(metrics: Metrics, result: Result, gold: Any) -> dict[str, float]:
+    values = {name: float(metric(result, gold)) for name, metric in metrics.items()}
+    if bad := [name for name, value in values.items() if not math.isfinite(value)]:
+        raise ValueError(f"the metric {bad[0]} gave {values[bad[0]]}, which is no finite number")
+    return values

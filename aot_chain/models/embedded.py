@@ -11,7 +11,7 @@ from typing import Any
 
 from aot_chain.errors import InvalidProblem, MissingExtra
 from aot_chain.models import tuned
-from aot_chain.models.local import LocalChatModel, Turns
+from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 
 WEIGHTS = str(Path(__file__).parent / "weights")
 CONTEXT = 4096
@@ -85,20 +85,20 @@ class EmbeddedChatModel(LocalChatModel):
         return self.load()[1].encode(text).ids, CONTEXT
 
     def _continue(
-        self, prompt: list[int], limit: int, temperature: float
-    ) -> Generator[str, None, None]:
+        self, prompt: list[int], limit: int, sampling: Sampling
+    ) -> Generator[Token, None, None]:
         from tokenizers.decoders import DecodeStream
 
         generator, tokenizer = self.load()
         steps = generator.generate_tokens(
             [tokenizer.id_to_token(token) for token in prompt],
             max_length=limit,
-            sampling_topk=0 if temperature else 1,
-            sampling_temperature=temperature or 1,
+            sampling_topk=0 if sampling.temperature else 1,
+            sampling_temperature=sampling.temperature or 1,
             end_token=tuned.END,
         )
         decoder = DecodeStream(skip_special_tokens=True)
         with closing(steps):
             for step in steps:
                 if step.token != tuned.END:
-                    yield decoder.step(tokenizer, step.token_id) or ""
+                    yield Token(decoder.step(tokenizer, step.token_id) or "")

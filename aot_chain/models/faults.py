@@ -10,6 +10,8 @@ from aot_chain.text import clip
 
 _TRANSPORT = {"TransportError", "ConnectionError", "TimeoutError", "APIConnectionError"}
 _FEATURES = {
+    "schema": r"schema|response_format|output_config|grammar|\bformat\b",
+    "alternatives": r"logprobs",
     "temperature": r"temperature",
     "max_tokens": r"max_(completion_|output_)?tokens",
     "stream_usage": r"stream_options",

@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Generator
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from itertools import takewhile
+from typing import Any, ClassVar
 
 from aot_chain.errors import MissingExtra
-from aot_chain.models.local import LocalChatModel, Turns
+from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 
 try:
+    import llguidance.hf
     import torch
     import transformers
     from tokenizers.decoders import DecodeStream
@@ -34,8 +37,54 @@ def _load(name: str) -> tuple[Any, Any]:
     return model.to("cuda" if gpu else "cpu").eval(), tokenizer
 
 
+_last_context: dict[str, tuple[list[int], Any]] = {}
+"""For each model, the tokens of its latest call and their keys and values."""
+
+
+def _take_context(name: str, prompt: list[int]) -> tuple[list[int], Any]:
+    """What a new prompt shares with the latest. A call takes it away, so no two can clash."""
+    tokens, cache = _last_context.pop(name, ([], None))
+    pairs = zip(tokens, prompt[:-1], strict=False)  # The last token must be read, for its logits.
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    if shared:
+        with suppress(RuntimeError):  # A sliding window cannot be rolled back.
+            cache.crop(shared - len(tokens))
+            return tokens[:shared], cache
+    return [], None
+
+
+@lru_cache(maxsize=2)
+def _vocabulary(name: str) -> Any:
+    return llguidance.hf.from_tokenizer(_load(name)[1])
+
+
+def _matcher(name: str, schema: dict[str, Any]) -> Any:
+    """None for a schema that has no grammar. The checker refuses a bad reply all the same."""
+    spacing: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    grammar = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=spacing)
+    matcher = llguidance.LLMatcher(_vocabulary(name), grammar, log_level=0)
+    return None if matcher.is_error() else matcher
+
+
+def _allowed_only(logits: torch.Tensor, matcher: Any) -> torch.Tensor:
+    allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
+    allowed = torch.nn.functional.pad(allowed, (0, len(logits) - len(allowed)))
+    return logits.masked_fill(allowed.to(logits.device) == 0, -torch.inf)
+
+
+def _alternatives(logits: torch.Tensor, token: int, count: int, tokenizer: Any) -> dict[str, Any]:
+    logprobs = logits.log_softmax(-1)
+
+    def entry(at: int) -> dict[str, Any]:
+        return {"token": tokenizer.decode([at]), "logprob": float(logprobs[at])}
+
+    return entry(token) | {"top_logprobs": list(map(entry, logprobs.topk(count).indices.tolist()))}
+
+
 class HuggingFaceChatModel(LocalChatModel):
     """Generates a token only when one is asked for, so closing the stream stops the work."""
+
+    steerable: ClassVar[bool] = True
 
     @property
     def _llm_type(self) -> str:
@@ -54,23 +103,32 @@ class HuggingFaceChatModel(LocalChatModel):
         return ids, getattr(model.config, "max_position_embeddings", 32_768)
 
     def _continue(
-        self, prompt: list[int], limit: int, temperature: float
-    ) -> Generator[str, None, None]:
+        self, prompt: list[int], limit: int, sampling: Sampling
+    ) -> Generator[Token, None, None]:
         model, tokenizer = self.load()
         ends = model.generation_config.eos_token_id
         ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        decoder, cache, ids = DecodeStream(skip_special_tokens=True), None, prompt
-        for _ in range(limit):
-            with torch.inference_mode():
-                inputs = torch.tensor([ids], device=model.device)
-                output = model(inputs, cache=cache, use_cache=True, logits_to_keep=1)
-                logits, cache = output.logits[0, -1].float(), output.cache
-                best = (
+        decoder, temperature = DecodeStream(skip_special_tokens=True), sampling.temperature
+        matcher = None if sampling.schema is None else _matcher(self.model, sampling.schema)
+        seen, cache = _take_context(self.model, prompt)
+        new = prompt[len(seen) :]
+        with suppress(GeneratorExit):  # After any other error, the cache may be half written.
+            for _ in range(limit):
+                with torch.inference_mode():
+                    inputs = torch.tensor([new], device=model.device)
+                    output = model(inputs, cache=cache, use_cache=True, logits_to_keep=1)
+                logits, cache, seen = output.logits[0, -1].float(), output.cache, seen + new
+                logits = _allowed_only(logits, matcher) if matcher else logits
+                drawn = (
                     (logits / temperature).softmax(-1).multinomial(1)
                     if temperature
                     else logits.argmax()
                 )
-            if (token := int(best)) in ends:
-                return
-            ids = [token]
-            yield decoder.step(tokenizer.backend_tokenizer, token) or ""
+                if (token := int(drawn)) in ends:
+                    break
+                if matcher:
+                    matcher.consume_token(token)
+                new, count = [token], sampling.alternatives
+                text = decoder.step(tokenizer.backend_tokenizer, token) or ""
+                yield Token(text, _alternatives(logits, token, count, tokenizer) if count else None)
+        _last_context[self.model] = seen, cache

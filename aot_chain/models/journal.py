@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from aot_chain import formats
-from aot_chain.calls.call import Call, Tokens
+from aot_chain.calls.call import Call, Choice, Tokens
 from aot_chain.calls.session import Traits
 
 Record = dict[str, Any]
@@ -108,6 +108,7 @@ class Playback:
             self._place, record = found
         if not record:
             return False
+        call.choices = [Choice(*choice) for choice in record.get("choices", ())]
         call.reported = Tokens(**record["tokens"])
         call.end(record["ending"] or "length")  # We hung up, and will at the same line again.
         call.feed(record["reply"])
@@ -126,6 +127,7 @@ class Playback:
                 "reply": call.text,
                 "ending": None if call.fault else call.ending,
                 "tokens": call.tokens()._asdict(),
+                "choices": call.choices,
             }
         )
 

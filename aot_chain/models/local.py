@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.exceptions import ContextOverflowError
@@ -20,8 +20,23 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 Turns = list[tuple[str, str]]
 
 
+class Sampling(NamedTuple):
+    temperature: float
+    schema: dict[str, Any] | None = None
+    alternatives: int = 0
+
+
+class Token(NamedTuple):
+    text: str
+    logprobs: dict[str, Any] | None = None
+    """With its alternatives, in Ollama's form."""
+
+
 class LocalChatModel(BaseChatModel):
     """Streams token by token with true counts, and continues a trailing assistant message."""
+
+    steerable: ClassVar[bool] = False
+    """Whether it takes `format` and `top_logprobs`, as Ollama does."""
 
     model: str
     temperature: float = 0.0
@@ -42,9 +57,9 @@ class LocalChatModel(BaseChatModel):
 
     @abstractmethod
     def _continue(
-        self, prompt: list[int], limit: int, temperature: float
-    ) -> Generator[str, None, None]:
-        """The text of each new token, up to the end of the turn or the limit."""
+        self, prompt: list[int], limit: int, sampling: Sampling
+    ) -> Generator[Token, None, None]:
+        """Each new token, up to the end of the turn or the limit."""
 
     def _stream(
         self,
@@ -65,12 +80,12 @@ class LocalChatModel(BaseChatModel):
         limit = min(kwargs.get("max_tokens", self.max_tokens), context - len(prompt))
         count = 0
         yield _chunk("", len(prompt), 0)
-        with closing(
-            self._continue(prompt, limit, kwargs.get("temperature", self.temperature))
-        ) as texts:
-            for text in texts:
+        temperature = kwargs.get("temperature", self.temperature)
+        sampling = Sampling(temperature, kwargs.get("format"), kwargs.get("top_logprobs", 0))
+        with closing(self._continue(prompt, limit, sampling)) as tokens:
+            for text, logprobs in tokens:
                 count += 1
-                yield _chunk(text, 0, 1)
+                yield _chunk(text, 0, 1, **({"logprobs": [logprobs]} if logprobs else {}))
         yield _chunk("", 0, 0, finish_reason="length" if count >= limit else "stop")
 
     def _generate(
@@ -83,7 +98,7 @@ class LocalChatModel(BaseChatModel):
         return generate_from_stream(self._stream(messages, stop, **kwargs))
 
 
-def _chunk(text: str, read: int, written: int, **metadata: str) -> ChatGenerationChunk:
+def _chunk(text: str, read: int, written: int, **metadata: Any) -> ChatGenerationChunk:
     usage = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
     message = AIMessageChunk(content=text, usage_metadata=usage, response_metadata=metadata)
     return ChatGenerationChunk(message=message)

@@ -1,16 +1,17 @@
 """A chat model together with what is particular to its provider."""
 
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import SecretStr
 
-from aot_chain.calls.call import Fault, Request, Tokens
+from aot_chain.calls.call import Fault, Form, Request, Tokens
 from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.session import Traits
-from aot_chain.models import faults, prices
+from aot_chain.models import faults, prices, servers, steering
 from aot_chain.models.journal import Journal
 
 _MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -24,7 +25,10 @@ _PROVIDERS = {
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens")
 _CLAUDE_WITH_PREFILL = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest|@|$))")
 _OPENAI_WITH_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
-_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+_OLLAMA_OPTIONS = (
+    "mirostat mirostat_eta mirostat_tau num_ctx num_gpu num_thread num_predict repeat_last_n "
+    "repeat_penalty temperature seed stop tfs_z top_k top_p"
+).split()
 
 
 def to_messages(prompt: Prompt) -> list[BaseMessage]:
@@ -60,12 +64,50 @@ class Model:
             self._setting("model_name") or self._setting("model") or type(inner).__name__
         )
         self.trained_for: str | None = inner.trained_for if self.provider == "local" else None
-        if prefill is None:
-            claude = self.provider == "anthropic" and _CLAUDE_WITH_PREFILL.match(self.name)
-            prefill = self.provider in ("local", "ollama") or bool(
-                claude and not self._setting("thinking")
-            )
-        self.traits = Traits(prefill, tuned=self.trained_for is not None)
+        self._prefill = prefill
+        self.server = servers.known(self._address, self.name) if self._address else None
+        self.traits = self._traits()
+
+    @property
+    def _address(self) -> str | None:
+        """That of a server which may be the user's own."""
+        if self.provider == "ollama":
+            return str(self._inner._client._client.base_url)
+        if self.provider == "openai" and type(self._inner).__name__ == "ChatOpenAI":
+            address = str(getattr(self._setting("root_client"), "base_url", "") or "")
+            return address if address and "//api.openai.com" not in address else None
+        return None
+
+    def _traits(self) -> Traits:
+        server, in_process = self.server or servers.Server(), self.provider == "local"
+        claude = self.provider == "anthropic" and _CLAUDE_WITH_PREFILL.match(self.name)
+        continues = in_process or server.continues or bool(claude and not self._setting("thinking"))
+        steerable = in_process and self._inner.steerable
+        return Traits(
+            prefill=continues if self._prefill is None else self._prefill,
+            tuned=self.trained_for is not None,
+            schema=steerable or self.provider in steering.HOLD_A_SCHEMA,
+            local=steerable or self.provider == "ollama" or server.kind is not None,
+            certain=self._address is None or self.server is not None,
+        )
+
+    def find_traits(self, seconds: float) -> Traits:
+        """Ask the server what it can do."""
+        if self.provider == "ollama":
+            http, options = self._inner._client._client, self._ollama_options()
+            look = partial(servers.look_at_ollama, http, self.name, options, seconds)
+        else:
+            client = self._setting("root_client")
+            look = partial(servers.look_at_openai_protocol, client, self.name, seconds)
+        self.server = servers.find_out(str(self._address), self.name, look)
+        self.traits = self._traits()
+        return self.traits
+
+    def _ollama_options(self) -> dict[str, Any]:
+        """Options given for one call replace the model's own, so we start from those."""
+        own = {name: getattr(self._inner, name, None) for name in _OLLAMA_OPTIONS}
+        options = self._bound.get("options") or own
+        return {name: value for name, value in options.items() if value is not None}
 
     def admit(self, request: str) -> None:
         if self.provider == "local":
@@ -81,7 +123,7 @@ class Model:
         settings = [
             f"{name}={self._setting(name)}" for name in names if self._setting(name) is not None
         ]
-        return self.name + f" ({', '.join(settings)})" * bool(settings)
+        return f"{self.name} ({', '.join(settings)})" if settings else self.name
 
     @property
     def signals_finish(self) -> bool:
@@ -108,7 +150,10 @@ class Model:
         }
         kwargs = {k: v for k, v in wanted.items() if v is not None and k not in request.without}
         features = {*kwargs, "stream"} - request.without
-        if self.provider not in ("local", "openai", "anthropic"):
+        if self.provider == "ollama":
+            options = {"num_predict" if k == "max_tokens" else k: v for k, v in kwargs.items()}
+            kwargs = {"options": self._ollama_options() | options}
+        elif self.provider not in ("local", "openai", "anthropic"):
             llm, kwargs = self._with_fields(kwargs), {}
         elif self.provider != "local":
             own = self._setting("request_timeout") or self._setting("default_request_timeout")
@@ -129,11 +174,29 @@ class Model:
                 features.add("stream_usage")
             elif "stream" in features:
                 kwargs["stream_usage"] = False
+        if request.form:
+            features |= self._steer(request.form, request.without, kwargs)
         if messages[-1].type == "ai":
             features.add("prefill")
             if self.provider == "openai":
-                kwargs["extra_body"] = (self._setting("extra_body") or {}) | _CONTINUE
+                kwargs["extra_body"] = kwargs.get("extra_body", {}) | servers.CONTINUE
+        if "extra_body" in kwargs:
+            kwargs["extra_body"] = (self._setting("extra_body") or {}) | kwargs["extra_body"]
         return Prepared(llm, messages, kwargs, features)
+
+    def _steer(self, form: Form, without: frozenset[str], kwargs: dict[str, Any]) -> set[str]:
+        """Add the arguments for a form. Returns the features that they use."""
+        features = set()
+        if form.schema is not None and self.traits.schema and "schema" not in without:
+            responses = self.provider == "openai" and self._inner._use_responses_api({})
+            kwargs |= steering.schema_arguments(self.provider, form.schema, responses)
+            features.add("schema")
+        if form.alternatives and self.traits.local and "alternatives" not in without:
+            kwargs |= {"logprobs": True, "top_logprobs": steering.ALTERNATIVES}
+            features.add("alternatives")
+        if self.provider == "ollama":  # Its default penalty works against JSON's own repetition.
+            kwargs["options"].setdefault("repeat_penalty", 1.0)
+        return features
 
     def _with_fields(self, settings: dict[str, Any]) -> Any:
         """Per-call arguments are not portable, so other providers get a copy with fields set."""

@@ -5,7 +5,7 @@ from typing import Any
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, BaseMessageChunk
 
-from aot_chain.calls.call import Call, Ending, Fault, Tokens
+from aot_chain.calls.call import Call, Choice, Ending, Fault, Tokens
 from aot_chain.models.model import Model
 
 _REASON_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason", "status")
@@ -29,12 +29,31 @@ def ending_of(message: BaseMessage) -> Ending | None:
     return None
 
 
+def _choices(logprobs: Any) -> list[Choice]:
+    """Ollama gives a list, and OpenAI's protocol the same under `content`."""
+    entries = logprobs.get("content") if isinstance(logprobs, dict) else logprobs
+    return [
+        Choice(
+            entry["token"],
+            round(entry["logprob"], 3),
+            [(o["token"], round(o["logprob"], 3)) for o in entry.get("top_logprobs") or ()],
+        )
+        for entry in entries or ()
+    ]
+
+
 class Receiver:
     def __init__(self, call: Call, model: Model) -> None:
         self.call, self.model = call, model
         self._ending: Ending | None = None
         self._usage: Tokens | None = None
         self._started = False
+        role, last = call.request.prompt.turns[-1]
+        repeats = role == "assistant" and model.server and model.server.kind == "llamacpp"
+        self._echo, self._held = last if repeats else "", ""
+        """llama.cpp's server may open its reply with the prefill."""
+        if model.provider == "ollama":
+            call.chunks = 0
         self.streaming = True
         """False once a reply has come whole: its stream is then left to end by itself."""
 
@@ -53,7 +72,18 @@ class Receiver:
         # Reasoning streams as chunks with no text, and spends the budget like any other.
         hidden = self._started and not (text or usage or self._ending)
         self._started = True
-        return self.call.feed(text, hidden)
+        if self.call.chunks is not None and not usage:
+            self.call.chunks += 1
+        if self.call.request.form:
+            self.call.choices += _choices(chunk.response_metadata.get("logprobs"))
+        return self.call.feed(self._without_echo(text) if self._echo else text, hidden)
+
+    def _without_echo(self, text: str) -> str:
+        self._held += text
+        if len(self._held) < len(self._echo) and self._echo.startswith(self._held):
+            return ""
+        text, self._echo = self._held.removeprefix(self._echo), ""
+        return text
 
     def _count(self, usage: dict[str, Any]) -> None:
         cached = (usage.get("input_token_details") or {}).get("cache_read") or 0

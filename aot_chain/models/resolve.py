@@ -79,9 +79,21 @@ def _replay(source: Journaled) -> Model:
     def missing(_: object) -> None:
         raise LookupError(f"{source.journal.path} holds no reply to this call: record it again")
 
-    model = Model(RunnableLambda(missing))
-    model.traits = Traits(**source.journal.records[0]["traits"])
-    return model
+    return _Replayed(
+        RunnableLambda(missing), [Traits(**r["traits"]) for r in source.journal.records]
+    )
+
+
+class _Replayed(Model):
+    """It has the traits that the recorded model had, so a search takes the same turns."""
+
+    def __init__(self, llm: Any, recorded: list[Traits]) -> None:
+        super().__init__(llm)
+        self.traits = recorded[0]
+        self._found = next((traits for traits in recorded if traits.certain), recorded[0])
+
+    def find_traits(self, seconds: float) -> Traits:
+        return self._found
 
 
 @lru_cache(maxsize=16)

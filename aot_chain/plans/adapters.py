@@ -7,17 +7,17 @@ from typing import Any
 
 from aot_chain import templates
 from aot_chain.plans.rules import Accept, AcceptMove, Refuse
-from aot_chain.plans.user_code import own_copy, then
+from aot_chain.plans.user_code import Snapshot, then
 from aot_chain.text import plain
 
 
 @dataclass(frozen=True, eq=False)
 class _Plan:
-    request: Any
-    steps: tuple[Any, ...] = ()
+    request: Snapshot[Any]
+    steps: tuple[Snapshot[Any], ...] = ()
 
     def arguments(self) -> tuple[list[Any], Any]:
-        return own_copy(list(self.steps)), own_copy(self.request)
+        return [step.copy() for step in self.steps], self.request.copy()
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Checks:
     is_done: Callable[[list[Any], Any], Any] | None
 
     def start(self, request: Any) -> _Plan:
-        return _Plan(request)
+        return _Plan(Snapshot(request))
 
     def apply(self, plan: _Plan, step: Any) -> Any:
-        longer = _Plan(plan.request, (*plan.steps, step))
+        longer = _Plan(plan.request, (*plan.steps, Snapshot(step)))
 
         def verdict(reason: object) -> Accept[_Plan] | Refuse:
             if reason is not None and not isinstance(reason, str):
@@ -46,7 +46,7 @@ class Checks:
 
 @dataclass(frozen=True, eq=False)
 class _Route:
-    request: Any
+    request: Snapshot[Any]
     states: tuple[Hashable, ...]
 
 
@@ -64,7 +64,7 @@ class Moves:
     describe: Callable[[Any], str]
 
     def start(self, request: Any) -> _Route:
-        return _Route(request, (self.first(own_copy(request)),))
+        return _Route(Snapshot(request), (self.first(request),))
 
     def apply(self, route: _Route, text: str) -> Accept[_Route] | Refuse:
         legal = dict(self.moves(route.states[-1]))
@@ -77,7 +77,7 @@ class Moves:
         return AcceptMove(longer, name=move, loops=legal[move] in route.states)
 
     def done(self, route: _Route) -> bool:
-        return bool(self.goal(route.states[-1], own_copy(route.request)))
+        return bool(self.goal(route.states[-1], route.request.copy()))
 
     def show(self, route: _Route) -> str:
         return " ".join(self.describe(route.states[-1]).split())

@@ -5,50 +5,28 @@ repeating the kept steps changes nothing. A refused step costs no new call if th
 it by itself: we break off only when it builds on one.
 """
 
-import re
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from aot_chain import templates
 from aot_chain.calls.effects import Program
 from aot_chain.plans import notes
 from aot_chain.plans.machine import Case, Position
-from aot_chain.plans.notation import Heading, Item, Loose, Prose, Reader, Written
-from aot_chain.plans.rules import Refuse
+from aot_chain.plans.notation import Heading, Item, Loose, Prose, Written
+from aot_chain.plans.reply import Reply
+from aot_chain.plans.rules import Malformed, Refuse
 from aot_chain.plans.steps import written
 from aot_chain.plans.tracer import STATE
 from aot_chain.plans.trail import Refusal, Trail
 from aot_chain.result import Repair, Status
-from aot_chain.search.checker import RESTART, Checker, Retreat, Ruling, claim_in, finish, keep
+from aot_chain.search.checker import RESTART, Checker, Retreat, Ruling, finish, keep
 from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
 from aot_chain.text import clip
 from aot_chain.tree import ROOT, PlanStep
 
-_DONE = re.compile(r"\W{0,4}(done|(the )?plan (is )?(now )?(complete|done))\b\W*", re.IGNORECASE)
-_NOTHING_NEEDED = re.compile(
-    r"\bno (\w+ ){0,2}(step|change|migration|action|move)s?\b|\bnothing (to|needs|is)\b"
-    r"|\b(are|is) (already|identical|the same)\b|\balready (match|meet)",
-    re.IGNORECASE,
-)
 _IDLE_ROUNDS = 2
 _AFTER_THE_END = "it follows a complete plan, and is left out"
-
-
-@dataclass
-class _Reply:
-    """What the reply under way has held so far."""
-
-    reader: Reader
-    refusal: Refusal | None = None
-    """That of a step which it has not replaced."""
-    headings: list[Heading] = field(default_factory=list)
-    loose: list[Loose] = field(default_factory=list)
-    prose: list[str] = field(default_factory=list)
-    """These three hold what has come since its latest step."""
-    has_step: bool = False
-    has_new_step: bool = False
-    follows_observation: bool = False
 
 
 class PlanChecker(Checker):
@@ -58,8 +36,10 @@ class PlanChecker(Checker):
     def __init__(self, case: Case, label: str, strict: bool) -> None:
         super().__init__(label, strict)
         self.case, self.machine = case, case.machine
-        self._reply = _Reply(self.machine.reader())
+        self._reply = Reply(self.machine.reader())
         self._begun = False
+        self.formless_replies = 0
+        """Replies in a row with no step in the task's form."""
         self._best: Position | None = None
         """The complete plan that is the answer so far."""
         self._improved, self._idle_rounds = False, 0
@@ -68,7 +48,6 @@ class PlanChecker(Checker):
         self._reached = 0
         """The step that the model had got to when we broke off its reply."""
         self._observed: set[Position] = set()
-        self._just_observed = False
         self._earlier_prose: set[str] = set()
         self._kept_prose: set[str] = set()
 
@@ -110,7 +89,7 @@ class PlanChecker(Checker):
             return item.lines
         line = item.line
         self._reply.prose.append(line)
-        self.claim = claim_in(line) or self.claim
+        self.hear(line)
         if line == RESTART and not self.strict:  # In the text of an earlier release's result.
             self.trail.return_to(self.trail.root)
         is_echo = not self._reply.has_new_step and line in self._earlier_prose
@@ -137,9 +116,9 @@ class PlanChecker(Checker):
     def _step(self, item: Written) -> Program[Ruling]:
         reply, trail, number = self._reply, self.trail, item.number
         self.claim = None
-        if not reply.refusal and (lost := [h for h in reply.headings if h.number < number]):
-            self._refuse_heading(lost[-1])
-        reply.headings, reply.loose, reply.prose = [], [], []
+        if not reply.refusal:
+            self._refuse_strays(item)
+        reply.forget_asides()
         if reply.refusal and number > reply.refusal.number:
             return self._builds_on(item, reply.refusal)
         if not 0 < number <= trail.position.length + 1:
@@ -147,16 +126,21 @@ class PlanChecker(Checker):
             reason = templates.fill("plan_gap" if number else "plan_zero", number=missing)
             return self._refuse(number, item.lines, reason)._replace(action="refuse")
         before = trail.position.back_to(number - 1)
-        reached = (
-            Refuse(item.fault) if item.fault else (yield from self.case.advance(before, item.text))
-        )
-        if isinstance(reached, Position) and reached.loops and self.strict:
-            reached = Refuse(templates.text("plan_loop"))
+        reached = yield from self.verdict_on(before, item)
+        reply.has_form |= not isinstance(reached, Malformed)
         if isinstance(reached, Position):
             return (yield from self._accept(item, reached))
         trail.return_to(before)
         step = None if item.fault else PlanStep(self.case.data_of(item.text), number - 1)
         return self._refuse(number, item.lines, reached.reason, step)
+
+    def verdict_on(self, before: Position, item: Written) -> Program[Position | Refuse]:
+        if item.fault:
+            return Malformed(item.fault)
+        reached = yield from self.case.advance(before, item.text)
+        if isinstance(reached, Position) and reached.loops and self.strict:
+            return Refuse(templates.text("plan_loop"))
+        return reached
 
     def _accept(self, item: Written, position: Position) -> Program[Ruling]:
         reply, trail = self._reply, self.trail
@@ -179,9 +163,12 @@ class PlanChecker(Checker):
         if position.observation is None or position in self._observed or not self.strict:
             return keep(*lines)
         self._observed.add(position)
-        self._just_observed = True
         self.tree.note("observed", trail.node(position), notes.shown(position.observation))
-        return Ruling("show", lines, notes.observation(position))
+        note = notes.observation(position.length, position.observation)
+        may_end = self.machine.open_ended and position.complete
+        return Ruling(
+            "show", lines, f"{note} {templates.text('plan_may_end')}" if may_end else note
+        )
 
     def _refuse(
         self, number: int, lines: Sequence[str], reason: str, step: PlanStep | None = None
@@ -193,10 +180,10 @@ class PlanChecker(Checker):
         self._mark(refusal.text, reason, step)
         return Ruling("drop", reason=self._note(refusal))
 
-    def _refuse_heading(self, heading: Heading) -> None:
-        is_text = self.machine.form.schema is None
-        reason = templates.text("plan_no_text" if is_text else "plan_no_json")
-        self._refuse(heading.number, [heading.line], reason)
+    def _no_step_reason(self) -> str:
+        return templates.text(
+            "plan_no_text" if self.machine.form.schema is None else "plan_no_json"
+        )
 
     def _builds_on(self, item: Written, refusal: Refusal) -> Ruling:
         self._reached = item.number
@@ -213,7 +200,7 @@ class PlanChecker(Checker):
             self.tree.add(node, label, reason, step)
 
     def _note(self, refusal: Refusal) -> str:
-        return notes.refusal(refusal, self.trail.refusals[self.trail.position])
+        return notes.refusal(refusal, self.trail.refusals.get(self.trail.position, ()))
 
     # Complete plans
 
@@ -266,49 +253,86 @@ class PlanChecker(Checker):
         if not self.claim and (yield from self._model_ends_here()):
             return (yield from self._completed(position, []))
         if not position.length and not self.trail.refusals:
-            return Ruling("refuse", reason=templates.text("plan_no_step"))
-        if self._unmended and (here := self.trail.refusals[position]):
+            may_be_empty = not self.machine.judges_empty and not reply.says_nothing_is_needed
+            return Ruling("refuse", reason=notes.no_step(position, may_be_empty))
+        if self._unmended and (here := self.trail.refusals.get(position)):
             return Ruling("refuse", reason=self._note(here[-1]))
         if self.machine.open_ended and position.complete:
             return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
         return Ruling("refuse", reason=notes.incomplete(position))
 
-    def _refuse_strays(self) -> None:
-        """What looks like a step must not pass for prose. A list of remarks or a recap may."""
+    def _refuse_strays(self, coming: Written | None = None) -> None:
+        """What looks like a step must not pass for prose, if the plan goes on or ends after it."""
         reply, position = self._reply, self.trail.position
-        numbers = [heading.number for heading in reply.headings]
-        are_remarks = position.length and len(numbers) > 1 and numbers[0] == 1
-        if numbers and not are_remarks:
-            self._refuse_heading(reply.headings[0])
-        elif reply.loose and [item.data for item in reply.loose] != self.trail.answer(position):
-            self._refuse(
-                position.length + 1, reply.loose[0].lines, templates.text("plan_no_number")
-            )
+        below = coming.number if coming else math.inf
+        if headings := [h for h in reply.steplike_headings() if h.number < below]:
+            self._refuse(headings[0].number, [headings[0].line], self._no_step_reason())
+        elif reply.loose and below > position.length:
+            data = self.case.data_of(coming.text) if coming and not coming.fault else None
+            schema, plan = self.machine.form.schema, self.trail.answer(position)
+            if objects := reply.steplike_objects(schema, plan, data):
+                # It is held against the place before it, so that no later step can replace it.
+                number = position.length if coming else position.length + 1
+                self._refuse(number, objects[0].lines, templates.text("plan_no_number"))
 
     def _model_ends_here(self) -> Program[bool]:
         """Whether the end of this reply is the end of the plan. An apology is not."""
         reply, position = self._reply, self.trail.position
-        says_done = any(map(_DONE.fullmatch, reply.prose))
         if not position.length:
-            needs_none = says_done or any(map(_NOTHING_NEEDED.search, reply.prose))
-            may_ask = needs_none and not self.machine.open_ended and not self.machine.judges_empty
+            may_ask = reply.says_nothing_is_needed and not self.trail.refusals and not self._best
             return may_ask and (yield from self.case.needs_no_step())
         if not self.machine.open_ended or not position.complete:
             return False
-        if says_done:
+        if self._best:  # A better plan was asked for, and this may be one that it gave up.
+            return reply.ends_in_its_step and not self._unmended
+        if reply.says_done:
             return True
         if self._unmended:
             return False
         if position.length < self._reached:  # It may have mended one step, and left out the rest.
             self._reached = 0
             return False
-        return reply.has_step or (reply.follows_observation and any(map(str.strip, reply.prose)))
+        return reply.has_step
+
+    # One step a call
+
+    def read_step(self, before: Position, text: str) -> Written:
+        """`text` is what a model wrote after the next number and its full stop."""
+        number, reader = before.length + 1, self.machine.reader()
+        lines = f"{number}.{text if text[:1].isspace() else ' ' + text}".rstrip().split("\n")
+        items = [item for line in lines for item in reader.feed(line)] + reader.flush()
+        found = next((item for item in items if isinstance(item, Written)), None)
+        if found:
+            return found._replace(number=number)
+        return Written(number, text, lines, self._no_step_reason())
+
+    def offer(self, before: Position, item: Written) -> Program[Ruling]:
+        """Judge a step that follows any plan that this search has seen."""
+        lines = self._go_to(before)
+        self._reply.has_new_step = True
+        ruling = yield from self._step(item)
+        ruling = ruling._replace(lines=[*lines, *ruling.lines])
+        return self._end_of_round(ruling) if ruling.action == "keep" else ruling
+
+    def end_at(self, position: Position) -> Program[Ruling]:
+        """The model has said that the plan ends here."""
+        ruling = yield from self._completed(position, self._go_to(position))
+        return ruling if ruling.action == "finish" else self._end_of_round(ruling)
+
+    def _go_to(self, position: Position) -> list[str]:
+        trail = self.trail
+        if left := trail.left_behind(position):
+            self.repairs.append(
+                Repair(clip("\n".join(left), 2000), templates.text("plan_dead_end"))
+            )
+        trail.move_to(position)
+        return [] if trail.is_in_text(position) else trail.text_up_to(position)
 
     # Between replies
 
     def interrupted(self) -> None:
-        self._reply = _Reply(self.machine.reader(), follows_observation=self._just_observed)
-        self._just_observed = False
+        self.formless_replies = 0 if self._reply.has_form else self.formless_replies + 1
+        self._reply = Reply(self.machine.reader())
         self._earlier_prose = set(self._kept_prose)
 
     def briefing(self) -> Program[str]:
@@ -328,24 +352,30 @@ class PlanChecker(Checker):
         self.repairs.append(Repair(clip("\n".join(lines), 2000), reason))
         trail.refusals[position.parent].append(Refusal(position.length, "\n".join(lines), reason))
         trail.return_to(position.parent)
-        trail.text_ends_in(position.parent)
+        self._reply.has_new_step = True  # If it writes that step again, that is no echo.
         self._unmended = max(self._unmended or 0, position.length)
         return Retreat(templates.fill("plan_taken_back", number=position.length), undone=lines[0])
 
     def restart(self) -> None:
         trail = self.trail
-        if trail.position.length:
-            dropped = "\n".join(
-                line for at in reversed([*trail.position.upward()]) for line in trail.lines(at)
-            )
-            self.repairs.append(Repair(clip(dropped, 2000), "the search started over"))
+        if left := trail.left_behind(trail.root):
+            self.repairs.append(Repair(clip("\n".join(left), 2000), "the search started over"))
         trail.return_to(trail.root)
         trail.text_ends_in(trail.root)
-        self._reply = _Reply(self.machine.reader())
+        self._reply = Reply(self.machine.reader())
         self._reached = 0
+        trail.refusals.clear()
         self._observed, self._earlier_prose, self._kept_prose = set(), set(), set()
 
     # The result
+
+    @property
+    def has_answer(self) -> bool:
+        return self._best is not None
+
+    @property
+    def reach(self) -> int:
+        return self.trail.longest.length
 
     def _outcome(self) -> Position:
         """The answer or, failing that, the furthest that a checked search got."""

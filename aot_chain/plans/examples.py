@@ -1,15 +1,20 @@
 """A user's worked examples, written out as searches with the rules' own reasons."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from aot_chain import templates
+from aot_chain import formats, templates
 from aot_chain.calls.effects import Program
 from aot_chain.plans import notes
 from aot_chain.plans.machine import Case
+from aot_chain.plans.notation import Written
 from aot_chain.plans.rules import Refuse
 from aot_chain.plans.steps import Step, as_text, written
+from aot_chain.result import Result
+from aot_chain.tasks import reading
 
 
 @dataclass(frozen=True)
@@ -20,11 +25,12 @@ class Example:
         request: In any form that the task takes.
         steps: A complete plan that the rules accept.
         dead_ends: Bad steps. Each is shown where the rules first refuse it, with their reason.
+            To place them yourself, give a mapping from a step's number to those tried before it.
     """
 
     request: Any
     steps: Sequence[Any]
-    dead_ends: Sequence[Any] = ()
+    dead_ends: Sequence[Any] | Mapping[int, Sequence[Any]] = ()
 
 
 class Worked(NamedTuple):
@@ -41,12 +47,19 @@ class Worked(NamedTuple):
 def work_out(case: Case, example: Example, where: str) -> Program[Worked]:
     """`where` names the example in errors."""
     machine = case.machine
-    waiting = {n: as_text(machine.form, step) for n, step in enumerate(example.dead_ends)}
+    given_ends = example.dead_ends
+    if isinstance(given_ends, Mapping):
+        placed = [(int(number), step) for number, tried in given_ends.items() for step in tried]
+    else:
+        placed = [(0, step) for step in given_ends]
+    waiting = {n: as_text(machine.form, step) for n, (_, step) in enumerate(placed)}
     position, search, states, observed = (yield from case.root()), "", [], []
     for index, given in enumerate(example.steps):
         if position.complete and not machine.open_ended and not machine.objective:
             raise ValueError(f"{where}.steps[{index}] follows a plan that is complete")
         for n, text in list(waiting.items()):
+            if placed[n][0] not in (0, index + 1):
+                continue
             if isinstance(verdict := (yield from case.advance(position, text)), Refuse):
                 reason = templates.fill(
                     "plan_example_refusal", reason=" ".join(verdict.reason.split())
@@ -59,7 +72,7 @@ def work_out(case: Case, example: Example, where: str) -> Program[Worked]:
         position = reached
         search += written(index + 1, position.steps[-1].text) + "\n"
         if position.observation is not None and index + 1 < len(example.steps):
-            observed.append((len(search), notes.observation(position)))
+            observed.append((len(search), notes.observation(position.length, position.observation)))
     if waiting:
         raise ValueError(f"{where}.dead_ends[{min(waiting)}] is never refused by the check")
     if not position.length or not position.complete:
@@ -75,3 +88,43 @@ def turns(request: str, worked: Worked) -> list[tuple[str, str]]:
         (told, worked.search[start:end].rstrip("\n"))
         for (start, told), end in zip(starts, ends, strict=True)
     ]
+
+
+def dead_ends(case: Case, result: Result, most: int) -> Program[dict[int, list[Any]]]:
+    """Steps that the rules refused on the way of a result's plan, each for another reason."""
+    path = [(yield from case.root())]
+    for step in result.answer:
+        reached = yield from case.advance(path[-1], as_text(case.machine.form, step))
+        if isinstance(reached, Refuse):
+            break
+        path.append(reached)
+    found: dict[int, list[Any]] = {}
+    reasons: set[str] = set()
+    for repair in result.repairs:
+        reader = case.machine.reader()
+        items = [item for line in repair.line.split("\n") for item in reader.feed(line)]
+        item = next(iter(items + reader.flush()), None)
+        if not isinstance(item, Written) or item.fault or not 0 < item.number < len(path):
+            continue
+        verdict = yield from case.advance(path[item.number - 1], item.text)
+        is_new = item.number not in found and repair.reason not in reasons and len(found) < most
+        if verdict == Refuse(repair.reason) and is_new:
+            found[item.number] = [case.data_of(item.text)]
+            reasons.add(repair.reason)
+    return found
+
+
+def save(chosen: Sequence[Example], path: Path) -> None:
+    stored = {"version": formats.VERSIONS["examples"], "examples": [vars(e) for e in chosen]}
+    path.write_text(json.dumps(stored, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def load(path: Path) -> list[Example]:
+    stored = reading.fields(
+        reading.load_json(reading.read_text(path), str(path)), ("version", "examples")
+    )
+    formats.readable("examples", stored["version"], path)
+    try:
+        return [Example(**entry) for entry in stored["examples"]]
+    except TypeError as error:
+        raise ValueError(f"{path}: an example has request, steps and dead_ends ({error})") from None

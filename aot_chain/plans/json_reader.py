@@ -18,8 +18,10 @@ from aot_chain.plans.notation import (
 from aot_chain.tasks import reading
 
 _OBJECT = re.compile(r'\{\s*(?:["}]|$)')
+_FIRST_OBJECT = re.compile(r"\{(?!\w{1,20}\})")
+_LABEL = re.compile(r'[-*#` ]*[^\s"{\[]+(?: [^\s"{\[]+){0,2}? ?[:.)–—-][\s`*]*(?=["{\[])')
 _SCALAR = re.compile(r'(?:".*"|-?[0-9][-+.0-9eE]*|true|false|null)[`*. ]*')
-_ANOTHER_VALUE = re.compile(r'^\s*,\s*"|\{\s*"|\s[0-9]+\.\s+[\[{]')
+_ANOTHER_VALUE = re.compile(r'^\s*,?\s*\[|^\s*,\s*"|\{\s*"|\s[0-9]+\.\s+[\[{]')
 
 
 class JsonReader:
@@ -54,9 +56,9 @@ class JsonReader:
         return [held] if held else []
 
     def _after_number(self, found: Numbered, line: str) -> list[Item]:
-        start = self._start(found.rest, labelled=True)
-        if start is None and "{" in found.rest:  # An object with bad quotes, say.
-            start = found.rest.index("{")
+        start = self._start(found.rest)
+        if start is None and (opening := _FIRST_OBJECT.search(found.rest)):
+            start = opening.start()
         if start is None:
             self._held, self._number = Heading(found.number, line), found.number
             return []
@@ -64,31 +66,34 @@ class JsonReader:
         return self._decode(_Value(found.number, found.rest[start:], [line]))
 
     def _unnumbered(self, line: str) -> list[Item]:
-        start = None if self._number is None else self._start(line, labelled=bool(self._held))
-        if start is not None:
+        start = self._start(line)
+        if (
+            start is not None
+            and self._number is not None
+            and (self._held or not line[:start].strip("-*` "))
+        ):
             lines = [self._held.line, line] if self._held else [line]
             value, self._held, self._number = _Value(self._number, line[start:], lines), None, None
             return self._decode(value)
         items = self.flush()
-        if opening := _OBJECT.search(line):
-            return items + self._decode(_Value(None, line[opening.start() :], [line]))
+        if start is not None and _OBJECT.match(line, start):
+            return items + self._decode(_Value(None, line[start:], [line]))
         return [*items, Prose(line)]
 
-    def _start(self, text: str, labelled: bool) -> int | None:
-        """Where a value begins in a text. With `labelled`, a label may come first."""
+    def _start(self, text: str) -> int | None:
+        """Where a value begins that opens the text, or follows a short label."""
         at = len(text) - len(re.sub(r"^(?:\s*[-*] )?[\s`*]*(?:json\b *)?", "", text))
-        if text.startswith("{", at):
+        is_literal = re.match(r'[\["]|-?[0-9]', text[at:]) or _SCALAR.fullmatch(text, at)
+        if text.startswith("{", at) or (is_literal and not self._objects_only):
             return at
-        if not self._objects_only:
-            if re.match(r'[\["]|-?[0-9]', text[at:]) or _SCALAR.fullmatch(text, at):
-                return at
-            label = re.match(r'[^:"{\[]{1,80}:[\s`*]*', text) if labelled else None
-            if label and (
-                text.startswith("[", label.end()) or _SCALAR.fullmatch(text, label.end())
-            ):
-                return label.end()
-        opening = _OBJECT.search(text) if labelled else None
-        return opening.start() if opening else None
+        if not (label := _LABEL.match(text[:80])):
+            return None
+        # After a label, a bare number is more likely a running total than a step.
+        at, openers = label.end(), "{" if self._objects_only else ("{", "[")
+        is_string = text.startswith('"', at) and _SCALAR.fullmatch(text, at)
+        return (
+            at if text.startswith(openers, at) or (is_string and not self._objects_only) else None
+        )
 
     def _decode(self, value: "_Value") -> list[Item]:
         items = value.items()
@@ -126,7 +131,7 @@ class _Value:
             return [Loose(data, self.lines), *(others or [])]
         runs_on = _ANOTHER_VALUE.search(tail) if text[-1] in "}]" else tail.strip("`*. ")
         if runs_on:
-            return self.unreadable(templates.text("plan_several_values"))
+            return self.unreadable(templates.text("plan_runs_on"))
         return [Written(self.number, text, self.lines)]
 
 

@@ -16,7 +16,7 @@ from aot_chain.plans.json_reader import JsonReader
 from aot_chain.plans.notation import Reader
 from aot_chain.plans.rules import Accept, AcceptMove, Refuse, Rules
 from aot_chain.plans.steps import Step, StepForm, is_object, numbered, written
-from aot_chain.plans.text_reader import TextReader
+from aot_chain.plans.text_reader import LineReader, TextReader
 from aot_chain.plans.user_code import call_user
 from aot_chain.text import scrub
 
@@ -39,7 +39,9 @@ class Machine:
 
     def reader(self) -> Reader:
         schema = self.form.schema
-        return TextReader() if schema is None else JsonReader(is_object(schema, schema))
+        if schema is None:
+            return LineReader() if self.restates else TextReader()
+        return JsonReader(is_object(schema, schema))
 
 
 @dataclass(eq=False)
@@ -120,7 +122,7 @@ class Case:
             return Refuse(scrub(verdict.reason.strip()) or templates.text("plan_no_reason"))
         if not isinstance(verdict, Accept):
             raise TypeError(f"apply must return Accept or Refuse, not {verdict!r}")
-        observation = to_jsonable_python(verdict.observation, fallback=str, inf_nan_mode="strings")
+        observation = _as_json(verdict.observation)
         reached = Position(verdict.state, position, step, position.length + 1, observation)
         if isinstance(verdict, AcceptMove):
             reached.step, reached.loops = Step(*[verdict.name] * 3), verdict.loops
@@ -181,3 +183,12 @@ class Case:
                 note += f"\nThe step being checked:\n{written(len(steps) + 1, step.text)}"
             error.add_note(note)
             raise
+
+
+def _as_json(observation: Any) -> Any:
+    try:
+        return to_jsonable_python(observation, fallback=str, inf_nan_mode="strings")
+    except UnicodeDecodeError:  # Bytes that are no text.
+        return to_jsonable_python(
+            observation, fallback=str, inf_nan_mode="strings", bytes_mode="hex"
+        )

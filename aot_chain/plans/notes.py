@@ -14,9 +14,7 @@ _MOST_EARLIER = 8
 
 def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
     """The refused step with its whole reason, and the other steps refused at that place."""
-    note = templates.fill(
-        "plan_refused", number=latest.number, step=clip(latest.text, 4000), reason=latest.reason
-    )
+    note = templates.fill("plan_refused", step=clip(latest.text, 4000), reason=latest.reason)
     others = [other for other in dict.fromkeys(here) if other.text != latest.text]
     earlier = [
         templates.fill("plan_earlier", step=clip(other.text, 1000), reason=clip(other.reason, 1000))
@@ -40,13 +38,18 @@ def standing(position: Position, state: str | None, open_ended: bool) -> str:
     return "\n".join(lines)
 
 
+def no_step(root: Position, may_be_empty: bool) -> str:
+    hint = templates.text("plan_none_needed") if may_be_empty else root.lacking
+    return f"{templates.text('plan_no_step')} {hint}".strip()
+
+
 def incomplete(position: Position) -> str:
     return f"{templates.text('plan_incomplete')} {position.lacking}".strip()
 
 
-def observation(position: Position) -> str:
-    label = templates.fill("plan_observed", number=position.length)
-    return f"{labelled(label, position.observation)}\n{templates.text('plan_go_on')}"
+def observation(number: int, value: object) -> str:
+    label = templates.fill("plan_observed", number=number)
+    return f"{labelled(label, value)}\n{templates.text('plan_go_on')}"
 
 
 def improve(best: Position) -> str:

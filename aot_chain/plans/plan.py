@@ -4,19 +4,23 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.errors import InvalidProblem
-from aot_chain.plans import examples, quoting, steps
+from aot_chain.plans import examples, quoting, steps, whole
 from aot_chain.plans.checker import PlanChecker
 from aot_chain.plans.examples import Worked
 from aot_chain.plans.machine import Case, Machine
+from aot_chain.plans.stepwise.way import Stepwise
 from aot_chain.plans.thoughts import PlanThoughts
 from aot_chain.result import Result
+from aot_chain.search.checker import Checker
+from aot_chain.search.resuming import Way
 from aot_chain.tasks import BUILT_IN
 from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
@@ -34,13 +38,14 @@ class PlanTask(BaseTask[Case]):
             raise ValueError(f"name {name!r} must be one word, and not that of a built-in task")
         self.input: type[BaseModel] | None = input
         self.description, self.name, self.machine = instruction.strip(), name, machine
-        self.methods = ALL_METHODS - {"tot"} if machine.open_ended else ALL_METHODS
+        methods = ALL_METHODS | {"structured-retry"}
+        self.methods = methods - {"tot"} if machine.open_ended else methods
         self.free_text = input is None
         columns: dict[str, tuple[str, ...]] = {"request": ("request", "requests")}
         if self.input:
             fields = self.input.model_fields.items()
             columns = {f.alias or name: (name, f.alias or name) for name, f in fields}
-        self.data_layout = DataLayout(columns, any_fields=input is None)
+        self.data_layout = DataLayout(columns, any_fields=input is None, needs_answers=False)
 
     # Requests
 
@@ -70,16 +75,19 @@ class PlanTask(BaseTask[Case]):
     @abstractmethod
     def worked(self, case: Case, style: Style) -> Sequence[Worked]: ...
 
-    def common_instruction(self) -> str:
-        """What the prompt of every method opens with."""
-        parts = [self.description]
+    def _task_and_fields(self) -> str:
         if self.input and (described := quoting.field_descriptions(self.input)):
-            parts.append(templates.fill("plan_fields", fields="\n".join(described)))
+            fields = templates.fill("plan_fields", fields="\n".join(described))
+            return f"{self.description}\n\n{fields}"
+        return self.description
+
+    def common_instruction(self) -> str:
+        """What the prompt of every method that uses the notation opens with."""
         form = self.machine.form
         step_form = (
             templates.text("plan_move_step") if self.machine.restates else steps.wording(form)
         )
-        return templates.fill("plan_task", instruction="\n\n".join(parts), step_form=step_form)
+        return templates.fill("plan_task", instruction=self._task_and_fields(), step_form=step_form)
 
     def _instruction(self, *parts: str) -> str:
         return "\n\n".join([self.common_instruction(), *parts])
@@ -87,11 +95,8 @@ class PlanTask(BaseTask[Case]):
     def prompt(self, problem: Case, style: Style) -> Prompt:
         worked = self.worked(problem, style)
         shown = [t for e in worked for t in examples.turns(quoting.request(e.data, style.tuned), e)]
-        parts = [templates.text("plan_search")]
-        if style.shots and not worked and self.machine.form.schema is not None:
-            parts.append(templates.text("plan_example"))
         request = quoting.request(problem.data, style.tuned)
-        return Prompt(self._instruction(*parts), request, tuple(shown))
+        return Prompt(self._instruction(templates.text("plan_search")), request, tuple(shown))
 
     def direct(self, problem: Case, reasoning: bool, shots: int) -> Prompt:
         worked, request = self.worked(problem, Style(shots)), quoting.request(problem.data)
@@ -102,19 +107,46 @@ class PlanTask(BaseTask[Case]):
         shown = [templates.fill("plan_finished_example", request=r, plan=p) for r, p in plans]
         return Prompt(self._instruction(templates.text("plan_cot"), *shown), request)
 
+    def whole_schema(self) -> dict[str, Any]:
+        return steps.in_field(whole.FIELD, self.machine.form.schema, many=True)
+
+    def structured(self, problem: Case, shots: int) -> Prompt:
+        """Asks for the whole plan as one JSON object."""
+        schema = quoting.one_line(self.whole_schema())
+        instruction = templates.fill(
+            "plan_whole", instruction=self._task_and_fields(), schema=schema
+        )
+        plans = tuple(
+            (quoting.request(e.data), quoting.one_line({whole.FIELD: [s.data for s in e.steps]}))
+            for e in self.worked(problem, Style(shots))
+        )
+        return Prompt(instruction, quoting.request(problem.data), plans)
+
     def thoughts(self, problem: Case, shots: int) -> PlanThoughts:
         return PlanThoughts(problem, self.common_instruction(), self.worked(problem, Style(shots)))
 
     def checker(self, problem: Case, strict: bool) -> PlanChecker:
         return PlanChecker(problem, quoting.request(problem.data, compact=True), strict)
 
+    def way(self, checker: Checker, when: Literal["auto", "steps"]) -> Way:
+        assert isinstance(checker, PlanChecker)
+        return Stepwise(checker, when)
+
     # Results
 
     def ballot(self, result: Result) -> str:
         return json.dumps(result.answer, sort_keys=True)
 
+    def gold(self, problem: Case, given: Any) -> Any:
+        return to_jsonable_python(given)
+
     def score(self, result: Result, gold: Any) -> dict[str, float]:
-        return {"success" if self.machine.proves else "answered": float(result.status != "failed")}
+        """Where the data's answer is `impossible`, to decline is the success."""
+        if isinstance(gold, str) and gold.strip(" .").casefold() == "impossible":
+            is_right = result.failure is not None and result.failure.code == "declined"
+        else:
+            is_right = result.status != "failed"
+        return {"success" if self.machine.proves else "answered": float(is_right)}
 
 
 def _typed_request(model: type[BaseModel], raw: Any) -> BaseModel:

@@ -16,7 +16,7 @@ from aot_chain.plans.rules import Accept, Refuse
 from aot_chain.plans.schemas import Schema, identity
 
 _MOST_REASONS = 3
-_JUDGED_WHOLE = ("const", "enum", "unevaluatedItems", "$dynamicRef", "additionalItems", "$id")
+_JUDGED_WHOLE = ("const", "enum", "unevaluatedItems", "$dynamicRef", "additionalItems")
 
 
 class Standing(NamedTuple):
@@ -87,20 +87,17 @@ class PlanSchema:
         """With `named`, the rule's own description is its reason."""
         if isinstance(rule, bool):
             return Standing(rule, True, [_must_meet("schema", rule)])
-        if any(
-            key in rule for key in _JUDGED_WHOLE if key != "$id" or rule is not self.schema.data
-        ):
+        has_own_base = "$id" in rule and rule is not self.schema.data  # Its `$ref`s differ.
+        parts = [
+            part
+            if part.holds or part.reasons
+            else part._replace(reasons=[_must_meet(key, rule[key])])
+            for key, part in (() if has_own_base else self._keywords(rule, plan))
+        ]
+        if has_own_base or any(key in rule for key in _JUDGED_WHOLE):
             fault = self.schema.fault(list(plan.steps), rule)
-            standing = Standing(not fault, False, [fault or ""])
-        else:
-            standing = _all(
-                [
-                    part
-                    if part.holds or part.reasons
-                    else part._replace(reasons=[_must_meet(key, rule[key])])
-                    for key, part in self._keywords(rule, plan)
-                ]
-            )
+            parts.append(Standing(not fault, False, [fault or ""]))
+        standing = _all(parts)
         if named and "description" in rule:
             return standing._replace(reasons=[str(rule["description"])])
         return standing

@@ -69,3 +69,8 @@ class AcceptMove(Accept[State_co]):
     name: str = ""
     loops: bool = False
     """Whether it only leads back to where the plan has been: legal, but no use to a search."""
+
+
+@dataclass(frozen=True)
+class Malformed(Refuse):
+    """A step that is not in the task's form, and so never reached the rules. Not public."""

@@ -1,6 +1,7 @@
 """The kinds of step: plain text, a type that pydantic reads, or a JSON Schema."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -11,9 +12,10 @@ from pydantic_core import ErrorDetails, to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.plans.quoting import one_line
-from aot_chain.plans.rules import Refuse
+from aot_chain.plans.rules import Malformed, Refuse
 
 _MOST_FAULTS = 5
+_MARKED = re.compile(r"^[\s`~]|[\s:*]$|^$")
 
 
 class Step(NamedTuple):
@@ -25,9 +27,12 @@ class Step(NamedTuple):
     """In the user's type, for the rules."""
 
 
-def written(number: int, text: str) -> str:
-    """A step in the notation. Text of several lines goes into a fenced block."""
-    if "\n" not in text:
+def written(number: int, text: str, fenced: bool = False) -> str:
+    """A step in the notation. Text of several lines goes into a fenced block.
+
+    With `fenced`, so does any text that might be taken for markup on a line.
+    """
+    if "\n" not in text and not (fenced and _MARKED.search(text)):
         return f"{number}. {text}"
     fence = "```"
     while fence in text:
@@ -60,7 +65,7 @@ class TypedSteps:
         self.kind = kind
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            self.schema = self._adapter.json_schema(schema_generator=_WithoutFieldTitles)
+            self.schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
         except (PydanticUserError, SyntaxError, NameError) as error:
             raise TypeError(
                 f"step must be str, a type that pydantic reads, or a JSON Schema, not {kind!r}: "
@@ -75,14 +80,20 @@ class TypedSteps:
         try:
             return Step(one_line(data), data, self._adapter.validate_json(text))
         except ValidationError as error:
-            return Refuse(explain(error, data))
+            return Malformed(explain(error, data))
 
 
-class _WithoutFieldTitles(GenerateJsonSchema):
-    """A title that only repeats a field's name costs tokens and tells nothing."""
+class _WithoutTitles(GenerateJsonSchema):
+    """A title only repeats a name. It costs tokens, and a small model copies it into its steps."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
+        generated = super().generate(schema, mode)
+        for part in (generated, *generated.get("$defs", {}).values()):
+            part.pop("title", None)
+        return generated
 
 
 class SchemaSteps:
@@ -95,7 +106,7 @@ class SchemaSteps:
     def read(self, text: str) -> Step | Refuse:
         data = json.loads(text)
         fault = self._checked.fault(data)
-        return Refuse(fault) if fault else Step(one_line(data), data, data)
+        return Malformed(fault) if fault else Step(one_line(data), data, data)
 
 
 def form_of(step: Any) -> StepForm:
@@ -111,6 +122,36 @@ def as_text(form: StepForm, step: Any) -> str:
     if not isinstance(step, str):
         raise TypeError(f"a step of this task is text, not {step!r}")
     return step
+
+
+def as_text_of(schema: dict[str, Any] | None, data: Any) -> str:
+    """A step that came as JSON data, as the notation writes it."""
+    return data if schema is None and isinstance(data, str) else one_line(data)
+
+
+def in_field(
+    name: str, schema: dict[str, Any] | None, *, many: bool = False, nullable: bool = False
+) -> dict[str, Any]:
+    """The schema of an object whose one field holds a step, or a list of them."""
+    path = f"#/properties/{name}" + ("/items" if many else "/anyOf/0" if nullable else "")
+
+    def moved(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(moved, node))
+        if not isinstance(node, dict):
+            return node
+        reference = node.get("$ref")
+        stays = not isinstance(reference, str) or reference.startswith(
+            ("#/$defs/", "#/definitions/")
+        )
+        copy = {key: moved(value) for key, value in node.items()}
+        return copy if stays else copy | {"$ref": str(reference).replace("#", path, 1)}
+
+    step = moved({"type": "string"} if schema is None else schema)
+    outer = {key: step.pop(key) for key in ("$schema", "$defs", "definitions") if key in step}
+    field = {"type": "array", "items": step} if many else step
+    field = {"anyOf": [field, {"type": "null"}]} if nullable else field
+    return {**outer, "type": "object", "properties": {name: field}, "required": [name]}
 
 
 def wording(form: StepForm) -> str:

@@ -1,14 +1,16 @@
 """`Task`: an instruction, the form of a step, and rules."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Generic, overload
+from copy import copy
+from pathlib import Path
+from typing import Any, Generic, Self, overload
 
 from typing_extensions import TypeForm, TypeVar
 
 from aot_chain.calls.prompt import Style
 from aot_chain.calls.waiting import complete
 from aot_chain.plans.adapters import Checks
-from aot_chain.plans.examples import Example, Worked, work_out
+from aot_chain.plans.examples import Example, Worked, load, work_out
 from aot_chain.plans.machine import Case, Machine
 from aot_chain.plans.plan import PlanTask
 from aot_chain.plans.rules import Rules
@@ -21,7 +23,7 @@ Request = TypeVar("Request", default=Any)
 Check = Callable[[list[Step], Request], str | Awaitable[str | None] | None]
 Done = Callable[[list[Step], Request], bool | str | Awaitable[bool | str]]
 Objective = Callable[[list[Step], Request], float | Awaitable[float]]
-Examples = Sequence[Example | Result | Mapping[str, Any]]
+Examples = Sequence[Example | Result | Mapping[str, Any]] | str | Path
 
 
 class Task(PlanTask, Generic[Step]):
@@ -41,7 +43,7 @@ class Task(PlanTask, Generic[Step]):
             string that says what is lacking. Without it, the model says when the plan ends.
         objective: `objective(steps, request)` gives a complete plan's cost. The search then asks
             for a lower one, until two rounds bring none.
-        examples: Each an `Example`, or an earlier `Result`.
+        examples: Each an `Example`, or an earlier `Result`; or a file from `learn_examples`.
         name: For results, tools and recordings.
     """
 
@@ -93,7 +95,17 @@ class Task(PlanTask, Generic[Step]):
                 raise TypeError(f"{label} must be a function of (steps, request), not {function!r}")
         self.rules, self.check, self.done, self.objective = rules, check, done, objective
         super().__init__(instruction, input, name, self._machine(step))
-        self._worked = [self._work_out(n, example) for n, example in enumerate(examples)]
+        self._worked = self._work_out_all(examples)
+
+    def with_examples(self, examples: Examples) -> Self:
+        """A copy with these examples in place of its own."""
+        twin = copy(self)
+        twin._worked = self._work_out_all(examples)
+        return twin
+
+    def _work_out_all(self, examples: Examples) -> list[Worked]:
+        given = load(Path(examples)) if isinstance(examples, str | Path) else examples
+        return [self._work_out(n, example) for n, example in enumerate(given)]
 
     def _machine(self, step: Any) -> Machine:
         form, rules = form_of(step), self.rules

@@ -57,6 +57,18 @@ class Trail:
         self.position = position
         self.tree.return_to(self.node(position))
 
+    def move_to(self, position: Position) -> None:
+        """To a plan that has been seen, on this branch or another."""
+        ahead = [at for at in position.upward() if self.position.back_to(at.length) is not at]
+        self.return_to(position.back_to(position.length - len(ahead)))
+        for at in reversed(ahead):
+            self.enter(at, self.lines(at))
+
+    def left_behind(self, position: Position) -> list[str]:
+        """The lines of the standing steps that another plan does not share."""
+        left = [at for at in self.position.upward() if position.back_to(at.length) is not at]
+        return [line for at in reversed(left) for line in self.lines(at)]
+
     def is_in_text(self, position: Position) -> bool:
         return self._in_text.back_to(position.length) is position
 

@@ -4,59 +4,67 @@ import inspect
 import io
 import pickle
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar, cast
 
 from aot_chain.calls.effects import Program, Run, Wait
 
 T = TypeVar("T")
 
 
-def _is_hashable(value: object) -> bool:
+_PLAIN = (str, int, float, bool, type(None), list, dict)
+
+
+def _is_shared(part: object) -> bool:
     try:
-        hash(value)
+        hash(part)
     except TypeError:
-        return False
+        return isinstance(part, MappingProxyType)
     return True
 
 
-def own_copy(value: T) -> T:
-    """A deep copy that shares every hashable part: values, and handles such as a connection.
-
-    `copy.deepcopy` would fail on a handle, and would break an object that is known by identity.
-    """
-    if _is_hashable(value):
-        return value
-    shared: list[object] = []
-
-    def share(part: object) -> int | None:
-        if not _is_hashable(part):
-            return None
-        shared.append(part)
-        return len(shared) - 1
-
-    buffer = io.BytesIO()
-    _Writer(buffer, share).dump(value)
-    buffer.seek(0)
-    copy: T = _Reader(buffer, shared).load()
-    return copy
-
-
 class _Writer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, share: Callable[[object], int | None]) -> None:
-        super().__init__(file)
-        self._share = share
-
-    def persistent_id(self, part: object) -> int | None:
-        return self._share(part)
-
-
-class _Reader(pickle.Unpickler):
     def __init__(self, file: io.BytesIO, shared: list[object]) -> None:
         super().__init__(file)
         self._shared = shared
 
+    def persistent_id(self, part: object) -> int | None:
+        if type(part) in _PLAIN or not _is_shared(part):
+            return None
+        self._shared.append(part)
+        return len(self._shared) - 1
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes, shared: list[object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._shared = shared
+
     def persistent_load(self, place: int) -> object:
         return self._shared[place]
+
+
+class Snapshot(Generic[T]):
+    """Hands out deep copies that share every hashable part: values, and handles like a connection.
+
+    `copy.deepcopy` would fail on a handle, and break an object that is known by its identity.
+    What cannot be copied at all is handed out as it is.
+    """
+
+    def __init__(self, value: T) -> None:
+        self._value, self._shared, self._data = value, list[object](), b""
+        if not _is_shared(value):
+            with suppress(TypeError, RecursionError, pickle.PicklingError):
+                _Writer(buffer := io.BytesIO(), self._shared).dump(value)
+                self._data = buffer.getvalue()
+
+    def copy(self) -> T:
+        return cast("T", _Reader(self._data, self._shared).load()) if self._data else self._value
+
+
+def own_copy(value: T) -> T:
+    return Snapshot(value).copy()
 
 
 def call_user(function: Callable[..., Any], *arguments: Any) -> Program[Any]:

@@ -11,13 +11,16 @@ from aot_chain.result import Result
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.settings import (
     ModelLike,
+    Resume,
     SearchSettings,
     TaskLike,
 )
 from aot_chain.search import state
+from aot_chain.search.checker import Checker
 from aot_chain.search.engine import Engine
-from aot_chain.search.resuming import way_for
+from aot_chain.search.resuming import ByPrefill, BySampling, Way
 from aot_chain.search.unchecked import unchecked_search
+from aot_chain.tasks.abilities import GoesStepwise
 
 
 class AoTRunnable(Method):
@@ -36,8 +39,10 @@ class AoTRunnable(Method):
         temperature: None is greedy. A model that was built with a temperature above 0 keeps it.
         search: The search that generated examples show: `dfs`, `bfs` or `random`.
         length: How many dead ends they show: `short`, `standard` or `long`.
-        prefill: Whether the server continues a trailing assistant message. None decides by
-            provider.
+        prefill: Whether the server continues a trailing assistant message. None finds out.
+        resume: How to go on with a plan. `notes` tells the model what was wrong, and lets it write
+            freely. `steps` asks for one step a call. `auto` moves from one to the other when
+            the model stumbles.
         name: The name in traces.
     """
 
@@ -48,6 +53,7 @@ class AoTRunnable(Method):
     search: Search = "dfs"
     length: Length = "standard"
     prefill: bool | None = None
+    resume: Resume = "auto"
 
     def __init__(
         self,
@@ -62,6 +68,16 @@ class AoTRunnable(Method):
             raise ValueError(
                 f"the examples of {self.definition.name} have no other search= or length="
             )
+        if self.resume == "steps" and not (checked and isinstance(self.definition, GoesStepwise)):
+            raise ValueError('resume="steps" is for a checked search of your own task')
+
+    def _way(self, session: Session, checker: Checker) -> Way:
+        task = self.definition
+        if session.traits.tuned:
+            return BySampling()
+        if self.resume != "notes" and isinstance(task, GoesStepwise):
+            return task.way(checker, self.resume)
+        return ByPrefill()
 
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, self.prefill
@@ -78,7 +94,7 @@ class AoTRunnable(Method):
             prompt = yield Run(partial(task.prompt, problem, style))  # It may run a user's code.
             if self.checked:
                 search = state.Search(session, prompt, checker, self.temperature)
-                failure = yield from Engine(search, way_for(session.traits)).run()
+                failure = yield from Engine(search, self._way(session, checker)).run()
             else:
                 failure = yield from unchecked_search(session, prompt, checker, self.temperature)
         yield from state.emit(session, checker, "")

@@ -35,6 +35,9 @@ class Attempt(NamedTuple):
     reply: Reply
     checker: Checker
     result: Result
+    feedback: str = ""
+    text: str | None = None
+    """The reply in the task's notation, if it was written in another."""
 
 
 class Baseline(Method):
@@ -64,7 +67,7 @@ class Baseline(Method):
 
     @staticmethod
     def _deliver(session: Session, attempt: Attempt, **fields: Any) -> Program[Result]:
-        yield from emit(session, attempt.checker, attempt.reply.text)
+        yield from emit(session, attempt.checker, attempt.text or attempt.reply.text)
         return attempt.result.model_copy(update=fields)
 
 
@@ -150,7 +153,7 @@ class SelfConsistencyRunnable(Baseline):
         return (yield from self._deliver(session, winner, picked_by="vote"))
 
 
-class _UntilItPasses(Baseline):
+class UntilItPasses(Baseline):
     """One attempt after another, until the task's check accepts one."""
 
     _reasoning: ClassVar[bool]
@@ -160,11 +163,14 @@ class _UntilItPasses(Baseline):
 
         def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None: ...
 
+    def _opening(self, session: Session, problem: Any) -> Program[Prompt]:
+        return self._prompt(session, problem, self._reasoning)
+
     def _next(self, prompt: Prompt, attempt: Attempt) -> Prompt:
         return prompt
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:
-        prompt = yield from self._prompt(session, problem, self._reasoning)
+        prompt = yield from self._opening(session, problem)
         attempts: list[Attempt] = []
         while len(attempts) < self.typical_queries():
             attempts.append(attempt := (yield from self._try(session, problem, prompt)))
@@ -209,7 +215,7 @@ def _fault(attempt: Attempt) -> str:
     return attempt.result.failure.message if attempt.result.failure else "it is incomplete"
 
 
-class RefineRunnable(_UntilItPasses):
+class RefineRunnable(UntilItPasses):
     """An answer, then the check's feedback and another answer, for up to `rounds` in all.
 
     Args:
@@ -243,7 +249,7 @@ class RefineRunnable(_UntilItPasses):
         return prompt.then(("assistant", attempt.reply.text), ("user", feedback))
 
 
-class BestOfNRunnable(_UntilItPasses):
+class BestOfNRunnable(UntilItPasses):
     """Up to `n` chains of thought; the first that the task's check accepts is the answer.
 
     Args:

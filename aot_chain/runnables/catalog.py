@@ -10,6 +10,7 @@ from aot_chain.calls.waiting import perform
 from aot_chain.runnables import baselines
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.method import Method
+from aot_chain.runnables.structured import StructuredRetryRunnable
 
 METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "io": (baselines.IORunnable, {}),
@@ -17,6 +18,7 @@ METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "cot-sc": (baselines.SelfConsistencyRunnable, {}),
     "refine": (baselines.RefineRunnable, {}),
     "best-of-n": (baselines.BestOfNRunnable, {}),
+    "structured-retry": (StructuredRetryRunnable, {}),
     "tot": (baselines.ToTRunnable, {}),
     "tot-first": (baselines.ToTRunnable, {"check_picks": False}),
     "aot": (AoTRunnable, {}),

@@ -51,7 +51,7 @@ class Job:
         self.writer = _graph_writer()
         self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
         events = self.traced or bool(self.writer)
-        self.session = Session(budget, model.traits, events, spare_queries)
+        self.session = Session(budget, model.traits, events, spare_queries, model.find_traits)
         self.concurrency = config.get("max_concurrency") or _CONCURRENCY
         # `nostream` keeps the model's raw tokens, refused lines too, out of LangGraph's messages.
         self.model_config: RunnableConfig = {
@@ -67,7 +67,7 @@ class Job:
 
     def record(self, call: Call) -> None:
         if self.playback:
-            self.playback.record(call, self.model.traits)
+            self.playback.record(call, self.session.traits)
 
     def spent(self) -> dict[str, Any]:
         """The `queries` and `usage` of the calls so far."""

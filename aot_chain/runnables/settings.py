@@ -1,7 +1,7 @@
 """The types of the arguments that the Runnables share."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.runnables import Runnable
 from typing_extensions import TypedDict
@@ -11,6 +11,7 @@ from aot_chain.calls.prompt import Length, Search
 from aot_chain.models.journal import Journaled
 from aot_chain.tasks.base import BaseTask
 
+Resume = Literal["auto", "notes", "steps"]
 TaskLike = str | Path | BaseTask[Any]
 ModelLike = str | Runnable[Any, Any] | Journaled | None
 
@@ -29,3 +30,4 @@ class SearchSettings(MethodSettings, total=False):
     search: Search
     length: Length
     prefill: bool | None
+    resume: Resume

@@ -16,8 +16,9 @@ RESTART = "Starting over."
 """The line of a result's text that marks a fresh start. No model is shown it."""
 
 _IMPOSSIBLE = re.compile(
-    r"[-*_#>` ]{0,12}impossible[*_]{0,2} ?(?:[:–—]|- )[*_ ]*(.*)", re.IGNORECASE
+    r"[-*_#>` ]{0,12}impossible[*_]{0,2} ?(?:[:–—]|- )(.*)|(?:\*\*|#+ )impossible[.*]*\s*$", re.I
 )
+_NO_REASON = "no reason was given"
 
 
 class Ruling(NamedTuple):
@@ -62,7 +63,7 @@ def finish(*lines: str) -> Ruling:
 def claim_in(line: str) -> str | None:
     """The reason in a line of the form `Impossible: why`."""
     found = _IMPOSSIBLE.match(line)
-    return (found[1].strip("*_` ") or "the model gave no reason") if found else None
+    return ((found[1] or "").strip("*_` ") or _NO_REASON) if found else None
 
 
 class Checker(ABC):
@@ -95,11 +96,15 @@ class Checker(ABC):
         """`read`, as a program. A checker that runs a user's code replaces this."""
         visited = self.tree.visited
         ruling = self.read(line)
-        if claim := claim_in(line):
-            self.claim = claim
-        elif self.tree.visited > visited:
+        if self.tree.visited > visited:
             self.claim = None
+        self.hear(line)
         return at_once(ruling)
+
+    def hear(self, line: str) -> None:
+        """Take note of a claim that the problem is impossible. Its reason may come a line later."""
+        reason = line.strip() if self.claim == _NO_REASON else None
+        self.claim = claim_in(line) or reason or self.claim
 
     def end(self) -> Program[Ruling]:
         """Rule on a reply that ended by itself before any line finished the search."""
@@ -130,6 +135,11 @@ class Checker(ABC):
     def progress(self) -> int:
         """Grows whenever the search gets somewhere new."""
         return self.tree.visited
+
+    @property
+    def reach(self) -> int:
+        """The length of the longest valid plan so far, where the task is a plan."""
+        return 0
 
     @property
     def leaf(self) -> int:

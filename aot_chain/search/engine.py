@@ -1,7 +1,7 @@
 """The checked search: read a reply up to a ruling, then resume from the text that was kept.
 
-The loop has three parts. A `Way` says what to ask, a `Follower` reads the reply, and this module
-moves the `Search` to the state that the reply has earned:
+A `Way` says what to ask and reads the reply. This module moves the `Search` to the state that the
+reply has earned:
 
     how the reply ended             next state
     the checker finished it         the search is over
@@ -13,7 +13,8 @@ moves the `Search` to the state that the reply has earned:
     an overlong prompt              OPENING
 
 After a reply that got nowhere new, the way regroups: it may step back, or start over. A spent
-budget ends the search in any state. Nothing here does I/O.
+budget ends the search in any state, but a default number of queries does not count a call that
+was cheap, or that made the longest plan yet. Nothing here does I/O.
 """
 
 from dataclasses import replace
@@ -22,11 +23,11 @@ from aot_chain.calls.call import Call
 from aot_chain.calls.effects import OutOfTime, Program
 from aot_chain.result import Failure
 from aot_chain.search.checker import Ruling
-from aot_chain.search.following import Follower
-from aot_chain.search.resuming import Way
+from aot_chain.search.resuming import Ask, Way
 from aot_chain.search.state import Search, State
 
 _STATE_AFTER = {
+    "keep": State.CUT_SHORT,
     "drop": State.REFUSED,
     "refuse": State.REFUSED,
     "ask": State.ASKED,
@@ -55,13 +56,16 @@ class Engine:
             return None
         while True:
             ask = yield from self.way.ask(search)
-            call = session.begin(ask.prompt, ask.temperature, by_line=True)
+            call = session.begin(ask.prompt, ask.temperature, ask.form is None, form=ask.form)
             if isinstance(call, Failure):
                 return self._spent(call)
-            progress = checker.progress
-            ruling = yield from self._read(call)
+            progress, reach = checker.progress, checker.reach
+            ruling = yield from self._read(call, ask)
             if ruling and ruling.action == "finish":
                 return None
+            is_shown = ruling is not None and ruling.action == "show"
+            if is_shown or checker.reach > reach or (ruling and self.way.is_cheap(search)):
+                session.grant_query()
             moved = checker.progress > progress
             if ruling or call.ending == "length":
                 failure = yield from self._after_reply(ruling, moved)
@@ -73,9 +77,9 @@ class Engine:
                 checker.claim = None
                 checker.tree.note("resumed", checker.leaf, search.note or None)
 
-    def _read(self, call: Call) -> Program[Ruling | None]:
+    def _read(self, call: Call, ask: Ask) -> Program[Ruling | None]:
         try:
-            ruling = yield from Follower(self.search).follow(call)
+            ruling = yield from self.way.read(self.search, call, ask)
         except OutOfTime:
             yield from self.search.session.close(call)
             raise
@@ -92,7 +96,6 @@ class Engine:
             search.transcript.show(ruling.reason)
             search.enter(State.SHOWN)
             search.stalls = 0
-            session.grant_query()
         else:
             search.enter(_STATE_AFTER[ruling.action], ruling.reason)
         if search.state is State.DECLINED and not session.traits.tuned:

@@ -6,19 +6,22 @@ from aot_chain.calls.effects import Program, Read
 from aot_chain.search.checker import Ruling, claim_in
 from aot_chain.search.echo import EchoFilter
 from aot_chain.search.state import Search, State
+from aot_chain.text import estimate_tokens
 
 _MAX_DROPS_IN_A_ROW = 8
 
 
 class Follower:
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, idle_tokens: int | None = None) -> None:
         self.search = search
+        self._patience, self._idle = idle_tokens, 0
         self._filters = not search.checker.numbers_its_lines
         may_echo = search.state is not State.ASKED and not search.session.traits.tuned
         given = search.transcript.lines if may_echo and self._filters else ()
         # To say again that it is impossible is an answer to our question, and no echo.
         self._echo = EchoFilter([line for line in given if not claim_in(line)])
         self._drops = 0
+        self._progress = search.checker.progress
 
     def follow(self, call: Call) -> Program[Ruling | None]:
         """None if the reply was cut short."""
@@ -46,6 +49,8 @@ class Follower:
             return None
         ruling = yield from search.checker.judge(line)
         yield from search.keep(ruling.lines)
+        if ruling.action == "keep" and self._is_rambling(ruling):
+            ruling = Ruling("refuse", reason=templates.text("rambling"))
         if ruling.action in ("finish", "show"):
             return ruling
         if ruling.action == "keep":
@@ -59,6 +64,14 @@ class Follower:
             return None
         # With nothing left to resume with, the rest of this reply is the only chance.
         return None if search.session.exhausted() else ruling
+
+    def _is_rambling(self, ruling: Ruling) -> bool:
+        if self._patience is None:
+            return False
+        progress, self._progress = self._progress, self.search.checker.progress
+        written = sum(map(estimate_tokens, ruling.lines))
+        self._idle = 0 if self._progress > progress else self._idle + written
+        return self._idle > self._patience
 
     def _end(self) -> Program[Ruling]:
         checker = self.search.checker

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from aot_chain import templates
+from aot_chain.calls.call import Call, Form
 from aot_chain.calls.effects import Program, at_once
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Traits
+from aot_chain.search.checker import Ruling
+from aot_chain.search.following import Follower
 from aot_chain.search.state import Search, State
 
 SAMPLING = 1.0
@@ -16,6 +18,10 @@ _REMEDIES = ("sample", "step back", "start over")
 class Ask(NamedTuple):
     prompt: Prompt
     temperature: float | None
+    form: Form | None = None
+    """With one, the reply is read whole, and not line by line."""
+    idle_tokens: int | None = None
+    """Break the reply off after this much text that gets nowhere."""
 
 
 class Way:
@@ -24,6 +30,14 @@ class Way:
     def ask(self, search: Search) -> Program[Ask]:
         temperature = SAMPLING if search.stalls else search.temperature
         return Ask((yield from self._prompt(search)), temperature)
+
+    def read(self, search: Search, call: Call, ask: Ask) -> Program[Ruling | None]:
+        """The ruling that ends the reply. None if it was cut short."""
+        return Follower(search, ask.idle_tokens).follow(call)
+
+    def is_cheap(self, search: Search) -> bool:
+        """Whether the latest call need not count against a default number of queries."""
+        return False
 
     def regroup(self, search: Search) -> Program[None]:
         """Change something, if the latest replies got nowhere. `ask` does the sampling."""
@@ -59,16 +73,23 @@ class Way:
 
 
 class ByPrefill(Way):
-    """The model's turn is begun for it with its own words, which keeps it in the notation."""
+    """The model's turn is begun with its own words, where the server continues them."""
+
+    @staticmethod
+    def _can_prefill(search: Search) -> Program[bool]:
+        if search.state not in (State.CUT_SHORT, State.REFUSED) or search.transcript.is_empty:
+            return False
+        traits = yield from search.session.find_traits()
+        return traits.prefill and "prefill" not in search.session.rejected
 
     def _prompt(self, search: Search) -> Program[Prompt]:
-        if "prefill" in search.session.rejected:
+        if not (yield from self._can_prefill(search)):
             return (yield from super()._prompt(search))
         if search.state is State.CUT_SHORT:
             return search.transcript.after(search.prompt)
         prompt = yield from super()._prompt(search)
         words = search.checker.last_words(search.transcript.lines)
-        if search.state is State.REFUSED and words:
+        if words:
             return prompt.then(("assistant", "".join(line + "\n" for line in words)))
         return prompt
 
@@ -89,9 +110,3 @@ class BySampling(Way):
             search.stalls = 0
             return search.start_over()
         return super().regroup(search)
-
-
-def way_for(traits: Traits) -> Way:
-    if traits.tuned:
-        return BySampling()
-    return ByPrefill() if traits.prefill else Way()

@@ -34,7 +34,8 @@ class Transcript:
 
     def show(self, text: str) -> None:
         """Add something that stays in view, such as an observation."""
-        self._entries.append(_Entry("user", text))
+        if self._entries[-1:] != [("user", text)]:
+            self._entries.append(_Entry("user", text))
 
     def undo(self, line: str) -> None:
         """Forget the latest use of a line, and all that follows it."""

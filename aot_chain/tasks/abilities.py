@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from aot_chain.calls.prompt import Prompt
 from aot_chain.result import Result
+from aot_chain.search.checker import Checker
+from aot_chain.search.resuming import Way
 from aot_chain.search.thoughts import Thoughts
 
 # Methods
@@ -16,6 +18,12 @@ from aot_chain.search.thoughts import Thoughts
 class HasThoughts(Protocol):
     def thoughts(self, problem: Any, shots: int) -> Thoughts:
         """The problem as Tree of Thoughts searches it."""
+
+
+@runtime_checkable
+class GoesStepwise(Protocol):
+    def way(self, checker: Checker, when: Literal["auto", "steps"]) -> Way:
+        """A way to resume that asks for one step a call: once the model stumbles, or always."""
 
 
 @runtime_checkable
@@ -49,6 +57,8 @@ class DataLayout:
     """Whether a problem may be an object with whatever fields."""
     multiline: bool = False
     """Whether a problem takes many lines, so that a text file holds only one."""
+    needs_answers: bool = True
+    """Whether scores come from the answers, so that every row must have one if any has."""
 
 
 @runtime_checkable

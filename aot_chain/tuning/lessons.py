@@ -43,7 +43,7 @@ def chat_row(turns: Sequence[Turn]) -> str:
 def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
     """Lessons drawn afresh. The first method, in the task's order, is the one validated."""
     if not isinstance(task, Teaches):
-        raise ValueError(f"{task.name} cannot write traces: game24 and any SearchTask can")
+        raise ValueError(f"{task.name} cannot write traces: export a run's searches with --run")
     if unknown := [method for method in methods if method not in task.lesson_shares]:
         known = ", ".join(task.lesson_shares)
         raise ValueError(f"{task.name} has no traces for {unknown[0]!r}, only for {known}")

@@ -50,7 +50,7 @@ def result(shown: Drawing) -> str:
         parts.append(_grid(cells))
     elif sections := shown.sections:
         parts += [
-            _section(title, body, body == sections[-1][1] or "chosen" in title)
+            section(title, body, body == sections[-1][1] or "chosen" in title)
             for title, body in sections
         ]
     else:
@@ -60,7 +60,7 @@ def result(shown: Drawing) -> str:
     return "".join(parts)
 
 
-def _section(title: str, body: str, opened: bool) -> str:
+def section(title: str, body: str, opened: bool) -> str:
     prose = f'<div class="prose">{text(body)}</div>'
     return f"{_details(opened)}<summary><b>{text(title)}</b></summary>{prose}</details>"
 

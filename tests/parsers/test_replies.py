@@ -135,7 +135,7 @@ def test_misuse_is_named():
     with pytest.raises(ValueError, match="reads crossword"):
         CrosswordParser().invoke(message)
     with pytest.raises(ValueError, match="upgrade"):
-        Result.model_validate(message.response_metadata["aot_chain"] | {"version": 2})
+        Result.model_validate(message.response_metadata["aot_chain"] | {"version": 99})
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,6 @@ def test_pddl_agrees_with_the_labels_of_recorded_plans(recorded):
     print(outcomes)
     assert outcomes == {
         (True, "valid"): 283,
-        (False, "invalid"): 809,
+        (False, "invalid"): 810,
         (False, "through the goal"): 7,
-        (False, "valid"): 1,
     }

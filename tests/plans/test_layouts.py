@@ -272,3 +272,61 @@ class Strict(BaseModel):
 def test_a_strict_input_is_read_from_json(request_):
     task = Task("Go.", step=str, input=Strict, check=lambda _, r: r.colour.name != "RED" or None)
     assert answer(task, "1. a", problem=request_) == ["a"]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("reply", "steps"),
+    [
+        ("1. Add it\n```sql\nA\n```\n2. Fill it\n```sql\nB\n```", ["A", "B"]),
+        (
+            "1. Add it\n\n```sql\nA\n```\n\n2. **Fill it**\nThis keeps the rows.\n```\nB\n```",
+            ["A", "B"],
+        ),
+        (
+            "1. DELETE FROM t\n   WHERE id = 3;\n2. f(a,\nb)",
+            ["DELETE FROM t\nWHERE id = 3;", "f(a,\nb)"],
+        ),
+        ("1. a\n   This is why.\n2. b", ["a", "b"]),
+        ("1. a\n```\n1. a\n2. b\n```", ["a", "b"]),
+        ("1. a\nThat is wrong. Instead:\n   1. x\n2. y", ["x", "y"]),
+        ("1. a\nNotes:\n1. Back up first.\n\nNow on.\n2. b", ["a", "b"]),
+        ("1. ls\n```\na.txt\n```\n2. rm a.txt", None),
+        ("1.\n```\nA\n```\n```\nB\n```\n2. b", None),
+    ],
+)
+def test_a_text_step_is_never_its_title_or_a_part_of_itself(kind, reply, steps):
+    task = Task("Write.", step=str, check=lambda *_: None, done=lambda steps, _: len(steps) == 2)
+    assert answer(task, reply, kind) == steps
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "aside",
+    [
+        "Options for Tuesday:\n1. tart\n2. stew",
+        "Note:\n1. Shop early.",
+        'Total: {"cost": 12}',
+        f"I chose {SOUP} because it is cheap.",
+        '<think>Maybe\n2. {"dish": "draft"}\nno</think>',
+        'Okay. <think>\n2. {"dish": "draft"}\n</think>',
+    ],
+)
+def test_thinking_aloud_is_no_step(kind, aside):
+    assert dishes(f"1. {SOUP}\n{aside}\n2. {PIE}\n{aside}", kind) == ["soup", "pie"]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("step", "reply", "steps"),
+    [
+        (dict, f'1. Monday\nWe had {{"x": 1}} yesterday, so instead:\n{SOUP}', [{"dish": "soup"}]),
+        (dict, f'1. Monday: {{main: "steak", side: {SOUP}}}', None),
+        (dict, f"1. Monday\n{SOUP}\n{PIE}\n2. Tuesday\n{SOUP}", None),
+        (dict, f"1. {SOUP}\n1b. {PIE}\n2. {SOUP}", None),
+        (int, "1. 3\n2. Total so far: 3\n2. 4", [3, 4]),
+        (list[int], "1. [1, 2], [3, 4]", None),
+    ],
+)
+def test_no_other_value_is_taken_for_the_step(kind, step, reply, steps):
+    assert answer(Task("Go.", step=step), reply, kind) == steps

@@ -122,7 +122,9 @@ def test_the_answer_is_the_models_last_valid_plan(kind, has_done):
         result = AoTOutputParser(strict=False).invoke(method.invoke("go"))
         expected = reference(model.replies, has_done)
         if result.status == "failed":
-            assert not (has_done and expected), model.replies
+            # A line of text is not known to be whole where its reply breaks off below it.
+            may_be_lost = kind == "text" and not all(ended for _, ended in model.replies)
+            assert may_be_lost or not (has_done and expected), model.replies
             continue
         assert list(map(word, result.answer)) == expected, model.replies
         assert AoTOutputParser(task, "go").parse(result.text).answer == result.answer, result.text

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import threading
 from collections import Counter
+from types import MappingProxyType
 from typing import Any
 
 import pytest
@@ -174,6 +175,7 @@ def test_a_request_that_needs_no_step_costs_no_call(run):
         ("Done.", lambda steps, _: not steps, []),
         ("No changes are needed.", lambda steps, _: steps[-1], None),
         ("Sorry, I cannot help.", lambda steps, _: all(steps), None),
+        ("Sorry, no steps can satisfy this.", lambda steps, _: all(steps), None),
         ("", lambda steps, _: True, None),
     ],
 )
@@ -351,3 +353,55 @@ def test_a_wrong_return_value_names_the_cause(run):
         run(scripted(words(Careless()), "1. a"), "go")
     with pytest.raises(TypeError, match="finite number"):
         run(scripted(words(objective=lambda *_: None), listed(*"abc")), "go")
+
+
+@pytest.mark.parametrize(
+    "second", [["1. x\n2. bad\n3. z", "Done"], ["1. x\nNo, that is no better.\nDone"]]
+)
+def test_a_better_plan_that_was_given_up_is_not_the_answer(run, second):
+    task = Task(
+        "Say.",
+        step=str,
+        check=lambda s, _: "no" if "bad" in s else None,
+        objective=lambda s, _: len(s),
+    )
+    assert run(scripted(task, listed(*"abc"), *second), "go").answer == [*"abc"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "ends"),
+    [
+        ("That is all.", True),
+        ("Done", True),
+        ("Sorry, I can't help.", False),
+        ("Let me think.", False),
+    ],
+)
+def test_after_an_observation_only_the_models_word_ends_a_plan(run, reply, ends):
+    class Endless(Words):
+        done = None
+
+    assert (run(scripted(words(Endless()), "1. id?\n2. b", reply), "go").status != "failed") == ends
+
+
+def test_what_the_empty_plan_lacks_reaches_a_model_that_writes_no_step(run):
+    method = scripted(words(), "Done.", listed(*"abc"))
+    run(method, "go")
+    assert "it has 0 words" in told(method, 1) and "Done" not in told(method, 1)
+
+
+def test_what_cannot_be_copied_or_is_no_text_does_no_harm(run):
+    class Odd(Words):
+        def start(self, request):
+            return MappingProxyType({"count": 0})
+
+        def apply(self, state, step):
+            return Accept({"count": state["count"] + 1, "keys": state.keys()}, b"\xff")
+
+        def done(self, state):
+            return state["count"] == 2
+
+        show = None
+
+    result = run(scripted(words(Odd()), "1. a", "2. b"), "go")
+    assert (result.status, result.observations[0].value) == ("solved", "ff")

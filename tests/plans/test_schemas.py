@@ -77,6 +77,7 @@ def test_no_a_without_b_lets_a_come_first(run, task_file, rule):
     "rule",
     [
         {"not": has("b")},
+        {"not": has("b"), "unevaluatedItems": {"type": "string"}},
         {"not": {"allOf": [has("a"), has("b")]}},
         {"if": has("a"), "then": {"not": has("b")}},
         {"prefixItems": [True, {"const": "c"}]},

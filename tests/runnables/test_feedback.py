@@ -55,7 +55,14 @@ def test_a_failed_result_keeps_the_longest_valid_plan(run):
 
 
 @pytest.mark.parametrize("task", [*CASES, dinners(), dinners(done=None)])
-@pytest.mark.parametrize("claim", [NO_MEAT, f"Let me see.\n**Impossible:** {NO_MEAT[12:]}\nSorry."])
+@pytest.mark.parametrize(
+    "claim",
+    [
+        NO_MEAT,
+        f"**Impossible**\n\n{NO_MEAT[12:]}",
+        f"Let me see.\n**Impossible:** {NO_MEAT[12:]}\nSorry.",
+    ],
+)
 def test_a_model_that_holds_to_impossible_is_asked_twice(run, task, claim):
     problem = CASES[task][0] if task in CASES else FAMILY
     if task == "creative_writing":

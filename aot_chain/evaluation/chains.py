@@ -1,0 +1,99 @@
+"""A user's own chain in a comparison: judged by the task's rules, and metered by callbacks."""
+
+import threading
+from copy import copy
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import OutputParserException
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import Runnable
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from aot_chain.calls.call import Tokens
+from aot_chain.calls.waiting import complete
+from aot_chain.models import prices
+from aot_chain.parsers.message import stored_result
+from aot_chain.parsers.output import Unsolved
+from aot_chain.plans import whole
+from aot_chain.plans.machine import Case
+from aot_chain.result import Failure, Result, Usage
+from aot_chain.tasks.base import BaseTask
+from aot_chain.text import clip, scrub
+
+
+class _Meter(BaseCallbackHandler):
+    """One call that reports no usage makes the sum unknown."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self._reported: list[Usage] = []
+        self._lock = threading.Lock()
+
+    def on_llm_start(self, *arguments: Any, **settings: Any) -> None:
+        with self._lock:
+            self.calls += 1
+
+    def on_llm_end(self, response: LLMResult, **settings: Any) -> None:
+        message = getattr(response.generations[0][0], "message", None)
+        if message and (usage := getattr(message, "usage_metadata", None)):
+            cached = usage.get("input_token_details", {}).get("cache_read") or 0
+            tokens = Tokens(usage["input_tokens"], usage["output_tokens"], cached)
+            about = message.response_metadata
+            cost = prices.cost(about.get("model_provider"), about.get("model_name", ""), [tokens])
+            self._reported.append(
+                Usage(input_tokens=tokens.input, output_tokens=tokens.output, cost=cost)
+            )
+
+    def usage(self) -> Usage:
+        if not self.calls or len(self._reported) < self.calls:
+            return Usage()
+        return sum(self._reported[1:], self._reported[0])
+
+
+def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem: Any) -> Result:
+    """The chain is given the problem as JSON data. Output that it cannot parse is a failure."""
+    meter, cut = _Meter(), None
+    try:
+        output = chain.invoke(to_jsonable_python(task.dump(problem)), {"callbacks": [meter]})
+    except Unsolved as error:
+        output = error.result
+    except (OutputParserException, ValidationError) as error:
+        output, cut = "", Failure("no_answer", clip(str(error), 2000))
+    if isinstance(output, BaseMessage):
+        stored = stored_result(output)
+        output = Result.model_validate(stored) if stored else str(output.text)
+    spent: dict[str, Any] = {"queries": meter.calls or None, "usage": meter.usage()}
+    if isinstance(output, Result):  # One of our methods, which hangs up before usage is reported.
+        if output.queries == meter.calls:
+            spent["usage"] = output.usage
+        cut = output.failure if output.status == "failed" else None
+        is_plan = isinstance(problem, Case) and not cut
+        output = output.model_dump(mode="json")["answer"] if is_plan else output.text
+    return _judged(task, copy(problem), output, cut).model_copy(update={"method": name, **spent})
+
+
+def _judged(task: BaseTask[Any], problem: Any, output: Any, cut: Failure | None) -> Result:
+    steps = None
+    if isinstance(problem, Case) and not isinstance(output, str):
+        steps = whole.steps_in(to_jsonable_python(output, by_alias=True))
+        if steps is None and output is not None:
+            raise TypeError(
+                "a chain returns text, a message, a list of steps, or an object with one list, "
+                f"not {clip(repr(output))}"
+            )
+    elif isinstance(problem, Case) and output.lstrip("`json \n")[:1] in ("{", "["):
+        steps = found[0] if (found := whole.read(output)) and found[1] else None
+    if steps is None:
+        text = scrub("" if output is None else str(output))
+    else:
+        text = whole.in_notation(problem, steps) or "Done"
+    result = task.result(problem, complete(task.assess(problem, text)), cut)
+    if steps is not None and result.status != "failed" and len(result.answer) < len(steps):
+        failure = Failure(
+            "wrong_answer", f"it goes on after step {len(result.answer)}, where it is complete"
+        )
+        result = result.model_copy(update={"status": "failed", "failure": failure})
+    return result.model_copy(update={"text": text})

@@ -1,0 +1,57 @@
+"""A run's solved searches as conversations, so that one model's work can train another."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from aot_chain.calls.prompt import Prompt, Style, Turn
+from aot_chain.evaluation.log import Key, Log
+from aot_chain.plans import notes
+from aot_chain.plans.machine import Case
+from aot_chain.plans.steps import as_text_of, written
+from aot_chain.result import Result
+from aot_chain.search.transcript import Transcript
+from aot_chain.tasks.base import BaseTask
+
+
+def solved_searches(task: BaseTask[Any], folder: Path, methods: Sequence[str]) -> list[list[Turn]]:
+    log = Log(folder)
+    if (settings := log.read("run")) is None:
+        raise ValueError(f"{folder} holds no run")
+    if settings["task"] != task.name:
+        raise ValueError(f"{folder} holds a run of {settings['task']}, not of {task.name}")
+    latest = {Key.of(record): record for record in log.records()}
+    rows: list[list[Turn]] = []
+    for key, record in sorted(latest.items()):
+        if (
+            key.method in methods
+            and not record.get("error")
+            and record["result"]["status"] == "solved"
+        ):
+            rows += _conversations(task, Result.model_validate(record["result"]))
+    if not rows:
+        raise ValueError(f"{folder} holds no solved search of {', '.join(methods)}")
+    return rows
+
+
+def _conversations(task: BaseTask[Any], result: Result) -> Iterator[list[Turn]]:
+    problem = task.problem(result.problem)
+    prompt = task.prompt(problem, Style(shots=0, tuned=True))
+    if result.observations:
+        yield from _between_observations(problem, prompt, result)
+    elif result.text.strip():
+        yield prompt.then(("assistant", result.text.rstrip("\n"))).turns
+
+
+def _between_observations(case: Case, prompt: Prompt, result: Result) -> Iterator[list[Turn]]:
+    """Only a conversation's last turn is learnt, so each stretch of the plan gets its own."""
+    seen = {
+        o.index: o.value for o in result.observations if result.tree[o.node].outcome == "solution"
+    }
+    transcript = Transcript()
+    for index, step in enumerate(result.answer):
+        transcript.keep([written(index + 1, as_text_of(case.machine.form.schema, step))])
+        if index in seen or index + 1 == len(result.answer):
+            yield transcript.after(prompt).turns
+        if index in seen:
+            transcript.show(notes.observation(index + 1, seen[index]))

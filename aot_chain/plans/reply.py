@@ -1,0 +1,78 @@
+"""What one reply holds beside its steps, and what that says about the plan."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from aot_chain.plans.notation import Heading, Loose, Reader
+from aot_chain.plans.quoting import one_line
+from aot_chain.plans.trail import Refusal
+
+_DONE = re.compile(
+    r"^\W*(all )?(done|finished)\b|\bplan (is )?(now )?(complete|done|finished)\b"
+    r"|\bthat('s| is) all\b|\bno (more|further) steps\b",
+    re.IGNORECASE,
+)
+_NOTHING_NEEDED = re.compile(
+    r"\bno(thing)? (\w+ ){0,4}(needed|required|necessary)\b|\bnothing (to|needs)\b"
+    r"|\b(are|is) (already|identical|the same)\b|\balready (match|meet)",
+    re.IGNORECASE,
+)
+_REGRET = re.compile(r"\b(sorry|apolog\w+|cannot|can['’]t|unable|not)\b", re.IGNORECASE)
+_SECOND_THOUGHTS = re.compile(r"\b(wait|actually|instead|wrong|again|revis\w+|redo|back)\b", re.I)
+
+
+@dataclass
+class Reply:
+    reader: Reader
+    refusal: Refusal | None = None
+    """That of a step which it has not replaced."""
+    has_form: bool = False
+    has_step: bool = False
+    has_new_step: bool = False
+    # What has come since its latest step:
+    headings: list[Heading] = field(default_factory=list)
+    loose: list[Loose] = field(default_factory=list)
+    prose: list[str] = field(default_factory=list)
+
+    def forget_asides(self) -> None:
+        self.headings, self.loose, self.prose = [], [], []
+
+    def _says(self, words: re.Pattern[str]) -> bool:
+        return any(map(words.search, self.prose)) and not any(map(_REGRET.search, self.prose))
+
+    @property
+    def says_done(self) -> bool:
+        return self._says(_DONE)
+
+    @property
+    def says_nothing_is_needed(self) -> bool:
+        return self.says_done or self._says(_NOTHING_NEEDED)
+
+    @property
+    def ends_in_its_step(self) -> bool:
+        return self.has_step and all(_DONE.search(line) for line in self.prose if line.strip())
+
+    def steplike_headings(self) -> list[Heading]:
+        """Numbered lines with no step, unless they are a list of thoughts from 1."""
+        is_introduced = any(line.rstrip("*_ ").endswith(":") for line in self.prose)
+        from_one = [heading.number for heading in self.headings[:1]] == [1]
+        is_list = from_one and (is_introduced or len(self.headings) > 1)
+        return (
+            [] if is_list and not any(map(_SECOND_THOUGHTS.search, self.prose)) else self.headings
+        )
+
+    def steplike_objects(self, schema: Any, plan: Sequence[Any], coming: Any = None) -> list[Loose]:
+        """Objects with no number, but for a recap of the plan or a draft of the coming step."""
+        fields = one_line(schema)
+
+        def is_steplike(data: Any) -> bool:
+            if not isinstance(data, dict) or '"properties"' not in fields:
+                return True
+            return any(f"{one_line(name)}:" in fields for name in data)
+
+        objects = [item for item in self.loose if is_steplike(item.data)]
+        if [item.data for item in objects] == list(plan):
+            return []
+        return [item for item in objects if coming is None or item.data != coming]

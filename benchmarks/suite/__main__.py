@@ -1,0 +1,129 @@
+"""Measures a model on the suite: python -m benchmarks.suite MODEL RESULTS.jsonl
+
+Each finished run is a line of the results file, so the same command resumes. It goes request by
+request, so a run that is cut short still compares like with like.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel
+
+from aot_chain import (
+    AoTOutputParser,
+    AoTRunnable,
+    BestOfNRunnable,
+    Budget,
+    StructuredRetryRunnable,
+    learn_examples,
+)
+from aot_chain.evaluation.metrics import interval
+from benchmarks.suite import blind
+from benchmarks.suite.splits import MODULES, requests
+
+METHODS = ("aot", "structured-retry", "best-of-n", "aot-learnt")
+LEAST_TOKENS = 300
+"""A rival gets as many output tokens as AoT spent on that request, and never fewer than this."""
+GUESSES = 20
+Row = dict[str, Any]
+
+
+def build(method: str, name: str, options: argparse.Namespace, ours: Row | None) -> Any:
+    task = MODULES[name].task
+    if method == "aot":
+        return AoTRunnable(task, options.model)
+    if method == "aot-learnt":
+        file = options.results.with_suffix(f".{name}.json")
+        if not file.exists():
+            data = requests(name, "train", 4)
+            learn_examples(task, options.model, data, candidates=2, save=file, concurrency=1)
+        return AoTRunnable(task.with_examples(file), options.model)
+    assert ours
+    budget = Budget(output_tokens=max(ours["output_tokens"], LEAST_TOKENS))
+    kind = StructuredRetryRunnable if method == "structured-retry" else BestOfNRunnable
+    return kind(task, options.model, budget=budget)
+
+
+def measure(runnable: Any, request: BaseModel) -> Row:
+    started = time.monotonic()
+    result = AoTOutputParser(strict=False).invoke(runnable.invoke(request))
+    if result.failure and result.failure.code == "server_error":
+        raise SystemExit(result.failure.message)
+    return {
+        "solved": result.status == "solved",
+        "failure": result.failure and result.failure.code,
+        "steps": len(result.answer or ()),
+        "tries": len(result.tree) - 1,
+        "queries": result.queries,
+        "input_tokens": result.usage.input_tokens,
+        "output_tokens": result.usage.output_tokens,
+        "seconds": round(time.monotonic() - started),
+    }
+
+
+def run(options: argparse.Namespace, rows: dict[tuple[str, str, int], Row]) -> None:
+    for number in range(options.count):
+        for name in MODULES:
+            request = requests(name, options.split, number + 1)[number]
+            for method in options.methods.split(","):
+                if (method, name, number) in rows:
+                    continue
+                runnable = build(method, name, options, rows.get(("aot", name, number)))
+                row = {"model": options.model, "split": options.split, "method": method}
+                row |= {"task": name, "request": number, **measure(runnable, request)}
+                rows[method, name, number] = row
+                with options.results.open("a") as file:
+                    print(json.dumps(row), file=file)
+
+
+def guessed(ours: Row) -> Row:
+    """The share of blind searches that win with as many checked steps as AoT tried."""
+    request, rng = requests(ours["task"], ours["split"], ours["request"] + 1)[-1], Random(0)
+    wins = [blind.guess(ours["task"], request, ours["tries"], rng) for _ in range(GUESSES)]
+    return {"task": ours["task"], "solved": fmean(map(bool, wins))}
+
+
+def table(rows: list[Row]) -> Iterator[str]:
+    by_method = defaultdict(list)
+    for row in rows:
+        by_method[row["method"]].append(row)
+    by_method["blind guesser"] = [guessed(row) for row in by_method["aot"]]
+    spending = ("queries", "input_tokens", "output_tokens", "seconds")
+    header = ["Method", *MODULES, "Solved", "Calls", "Prompt tokens", "Output tokens", "Seconds"]
+    yield f"| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|"
+    for method, own in by_method.items():
+        by_task = [[row["solved"] for row in own if row["task"] == name] for name in MODULES]
+        cells = [f"{round(sum(solved), 1):g} of {len(solved)}" for solved in by_task]
+        mean, low, high = interval([row["solved"] for row in own], (0, 1), share=True)
+        cells.append(f"{mean:.0%} ({100 * low:.0f} to {100 * high:.0f})")
+        means = [fmean(row.get(field, math.nan) for row in own) for field in spending]
+        cells += ["" if math.isnan(value) else f"{value:,.0f}" for value in means]
+        yield f"| {method} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--split", default="test", choices=["validation", "test"])
+    parser.add_argument("--count", type=int, default=10, help="requests for each task")
+    parser.add_argument("--methods", default=",".join(METHODS), help="aot comes first")
+    options = parser.parse_args()
+    lines = options.results.read_text().splitlines() if options.results.exists() else []
+    rows = {(r["method"], r["task"], r["request"]): r for r in map(json.loads, lines)}
+    if any((r["model"], r["split"]) != (options.model, options.split) for r in rows.values()):
+        raise SystemExit(f"{options.results} holds results of another model or split")
+    run(options, rows)
+    print(*table(list(rows.values())), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
