@@ -19,6 +19,8 @@ class Reply:
     status: int = 200
     headers: dict = field(default_factory=dict)
     delay: float = 0
+    tokens: list = field(default_factory=list)
+    """More text, as tokens that each come with their alternatives."""
 
 
 def error(status, message, **headers):
@@ -130,6 +132,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send(
             *protocol.opening(), *(protocol.delta({"content": p}) for p in pieces(reply.text))
         )
+        for token, others in reply.tokens:
+            listed = [{"token": token, "logprob": -0.1, "top_logprobs": others}]
+            self.send(protocol.token(token, listed if body.get("top_logprobs") else None))
         if reply.then == "stall":
             if select.select([self.connection], [], [], 20)[0]:
                 raise ConnectionError
@@ -165,6 +170,15 @@ class OpenAI:
     @classmethod
     def delta(cls, delta, finish=None):
         return cls.event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
+
+    @classmethod
+    def token(cls, text, listed):
+        choice = {
+            "index": 0,
+            "delta": {"content": text},
+            "logprobs": listed and {"content": listed},
+        }
+        return cls.event(choices=[choice])
 
     @classmethod
     def closing(cls, reply, body):
@@ -223,6 +237,10 @@ class Ollama:
             )
             + "\n"
         )
+
+    @classmethod
+    def token(cls, text, listed):
+        return cls.delta({"content": text}, logprobs=listed)
 
     @classmethod
     def closing(cls, reply, body):

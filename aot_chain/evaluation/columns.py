@@ -144,7 +144,9 @@ class Columns:
         filled = {key(name): name for name, value in record.items() if value not in (None, "")}
         sources = self._chosen_in(record) if self._settled else self._guessed(record)
         used = [name for names in sources.values() for name in names]
-        wanted = [key(name) for name in self.chosen.get(ANSWER, _ANSWERS)]
+        # In a request of any fields, a target is as likely to be a part of it.
+        usual = [name for name in _ANSWERS if name != "target" or not self._layout.any_fields]
+        wanted = [key(name) for name in self.chosen.get(ANSWER, usual)]
         answers = [filled[name] for name in wanted if name in filled and filled[name] not in used]
         if not isinstance(self._task, abilities.ReadsGold):
             answers = []

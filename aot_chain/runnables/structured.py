@@ -65,7 +65,8 @@ class StructuredRetryRunnable(UntilItPasses):
         cut = reply.failure or (
             None if is_whole else Failure("no_answer", "the reply is no whole plan")
         )
-        text = whole.in_notation(problem, steps) or ("Done" if is_whole else "")
+        may_be_empty = is_whole and not problem.machine.open_ended
+        text = whole.in_notation(problem, steps) or ("Done" if may_be_empty else "")
         attempt = yield from self._assess(problem, Reply(text, cut))
         faults = yield from whole.faults(problem, steps)
         if not is_whole:

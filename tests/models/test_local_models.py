@@ -8,8 +8,9 @@ import pytest
 import aot_chain
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, EmbeddedChatModel, InvalidProblem
 from aot_chain.testing import record
-from tests.samples import CASES
+from tests.samples import CASES, FAMILY, dinners
 
+CHOICE = {"type": "object", "properties": {"dish": {"enum": ["dal", "pho"]}}, "required": ["dish"]}
 GAMES = ["1 5 9 11", "2 2 3 11", "3 3 6 11", "2 3 3 9", "5 9 9 11"]  # From the validation split.
 
 
@@ -73,3 +74,32 @@ def test_a_tuned_models_last_query_is_its_unchecked_run(tmp_path):
         json.loads(line)["key"] for line in (tmp_path / "calls").read_text().splitlines()
     )
     assert first == last != second
+
+
+@pytest.mark.slow
+def test_a_hugging_face_model_is_led_and_reads_each_token_once(monkeypatch):
+    from transformers import LlamaModel
+
+    read, forward = [], LlamaModel.forward
+
+    def counted(self, input_ids, **settings):
+        read.append(input_ids.shape[1])
+        return forward(self, input_ids, **settings)
+
+    monkeypatch.setattr(LlamaModel, "forward", counted)
+    llm = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+    result = AoTOutputParser().invoke(AoTRunnable(dinners(), llm, resume="steps").invoke(FAMILY))
+    assert len({step["dish"] for step in result.answer}) == 3
+    assert result.queries >= 3 and sum(read) - len(read) < result.usage.input_tokens / 2
+    rival = aot_chain.StructuredRetryRunnable(
+        dinners(step=CHOICE, check=None), llm, rounds=1, budget=Budget(output_tokens=60)
+    )
+    first = AoTOutputParser(strict=False).invoke(rival.invoke(FAMILY))
+    assert first.failure is None or first.failure.code in (
+        "out_of_tokens",
+        "declined",
+        "wrong_answer",
+    )
+    assert all(step["dish"] in ("dal", "pho") for step in first.answer or ()) and not any(
+        node.slip for node in first.tree
+    )

@@ -1,0 +1,98 @@
+"""A plan on a real Ollama with SmolLM2-135M, under a template that continues a prefill and one
+that does not. The model is too small to plan, so this tests the plumbing and the soundness."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, Task
+from aot_chain.testing import record
+
+pytestmark = pytest.mark.slow
+
+TURNS = (
+    "{{ range $i, $m := .Messages }}{{ if $i }}<|im_end|>\n{{ end }}"
+    "<|im_start|>{{ .Role }}\n{{ .Content }}{{ end }}"
+)
+NEW_TURN = "<|im_end|>\n<|im_start|>assistant\n"
+LAST_ROLE = '{{ $last := "" }}{{ range .Messages }}{{ $last = .Role }}{{ end }}'
+TEMPLATES = {
+    "open": TURNS + LAST_ROLE + '{{ if ne $last "assistant" }}' + NEW_TURN + "{{ end }}",
+    "closed": TURNS + NEW_TURN,
+}
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    if not shutil.which("ollama"):
+        assert not os.environ.get("CI"), "CI must install ollama"
+        pytest.skip("ollama is not on the PATH")
+    from huggingface_hub import snapshot_download
+
+    home = tmp_path_factory.mktemp("ollama")
+    snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        local_dir=home / "weights",
+        allow_patterns=["model.safetensors", "config.json", "tokenizer*.json"],
+    )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    settings = {"HOME": home, "OLLAMA_HOST": address, "OLLAMA_MODELS": home / "models"}
+    environment = os.environ | {k: str(v) for k, v in settings.items()} | {"OLLAMA_NO_CLOUD": "1"}
+
+    def ollama(*arguments):
+        return subprocess.run(
+            ["ollama", *arguments], env=environment, cwd=home, capture_output=True
+        )
+
+    with subprocess.Popen(
+        ["ollama", "serve"], env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
+        try:
+            assert any(not ollama("list").returncode or time.sleep(0.5) for _ in range(60))
+            for name, template in TEMPLATES.items():
+                (home / "Modelfile").write_text(f'FROM ./weights\nTEMPLATE """{template}"""\n')
+                created = ollama("create", name)
+                assert not created.returncode, created.stderr[-2000:]
+            yield address
+        finally:
+            server.terminate()
+
+
+class Stripe(BaseModel):
+    colour: Literal["red", "blue", "green"]
+
+
+def differs(stripes, request):
+    return "it is the colour of the last stripe" if stripes[-2:-1] == stripes[-1:] else None
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_a_plan_is_sound_under_either_template(host, template, monkeypatch, tmp_path):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    task = Task(
+        "Colour the stripes of a flag. Neighbours must differ.",
+        step=Stripe,
+        check=differs,
+        done=lambda stripes, _: len(stripes) == 4,
+    )
+    llm = record(f"ollama:{template}", tmp_path / "calls.jsonl")
+    method = AoTRunnable(task, llm, budget=Budget(output_tokens=1500))
+    result = AoTOutputParser(task, strict=False).invoke(method.invoke("Four stripes"))
+    calls = [json.loads(line) for line in (tmp_path / "calls.jsonl").read_text().splitlines()]
+    print(result.status, [call["reply"] for call in calls])
+    assert calls[-1]["traits"]["prefill"] == (template == "open")
+    assert result.answer, "it was not helped to a single step"
+    assert not any(differs(result.answer[:n], None) for n in range(2, len(result.answer) + 1))
+    assert (result.status == "solved") == (len(result.answer) == 4)
+    assert (
+        AoTOutputParser(task, "Four stripes", strict=False).parse(result.text).status
+        == result.status
+    )

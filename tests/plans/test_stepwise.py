@@ -1,0 +1,233 @@
+"""One step a call, against a scripted server of each kind."""
+
+import json
+import re
+
+import pytest
+from langchain_anthropic import ChatAnthropic
+
+from aot_chain import Accept, AoTRunnable, Budget, StructuredRetryRunnable, Task
+from aot_chain.testing import ScriptedChatModel, record, replay
+from tests.samples import FAMILY, MENU, Dinner, dinners, menu, scripted
+from tests.server import Reply, error, text_of
+
+CHATTER = "I would love to help with dinner."
+
+
+@pytest.fixture(params=["ollama", "llamacpp", "vllm"])
+def llm(request, server, monkeypatch):
+    """A model string for the user's own server, which needs no flag."""
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.owner = request.param
+    return f"{'ollama' if request.param == 'ollama' else 'openai'}:m{id(request)}"
+
+
+def favourites(server, dishes, first=CHATTER):
+    """A small model: no use in a free reply, and then always fondest of the same dishes."""
+
+    def reply(body):
+        last = body["messages"][-1]
+        if last["role"] != "assistant":
+            return first
+        echo = text_of(last) if server.owner == "llamacpp" else ""
+        if not text_of(last).endswith(":"):
+            return Reply(echo + '", "junk": 1}', then="stall")
+        others = [{"token": dish, "logprob": -1.0 - n} for n, dish in enumerate(dishes)]
+        tokens = [(' "', []), (dishes[0], others), ('"}', [])]
+        return Reply(echo, tokens=tokens, then="stall")
+
+    return reply
+
+
+def prefills(server):
+    return [
+        text_of(r["messages"][-1])
+        for r in server.requests
+        if r["messages"][-1]["role"] == "assistant"
+    ]
+
+
+def test_a_model_that_stumbles_is_led_and_never_repeats_a_refused_step(server, run, llm):
+    server.script(favourites(server, ["liver", "soup", "pie", "rice"]))
+    result = run(AoTRunnable(dinners(), llm), FAMILY)
+    assert (result.status, result.answer) == (
+        "solved",
+        [{"dish": d} for d in ("soup", "pie", "rice")],
+    )
+    assert result.text.endswith(MENU) and result.queries == len(server.requests) > 8
+    assert prefills(server)[:2] == ['1. {"dish":', '1. {"dish": "soup']
+    assert len({json.dumps(request["messages"]) for request in server.requests}) == result.queries
+    assert all(r["messages"][:1] == server.requests[0]["messages"][:1] for r in server.requests)
+    assert CHATTER not in str(server.requests) and server.renders == (server.owner != "vllm")
+
+
+def test_a_right_plan_at_once_costs_one_query_and_no_question(server, run, llm):
+    server.script(MENU)
+    assert (run(AoTRunnable(dinners(), llm), FAMILY).queries, server.renders) == (1, 0)
+
+
+def test_a_model_that_knows_the_notation_is_told_first(server, run, llm):
+    server.script(menu("soup", "liver", "rice"), menu("pie", "rice", start=2))
+    assert run(AoTRunnable(dinners(), llm), FAMILY).queries == 2
+    assert "nobody likes liver" in str(server.requests[1])
+
+
+def test_a_rambling_reply_is_broken_off(server, run, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.script(favourites(server, ["soup", "pie", "rice"], Reply(then="endless")))
+    result = run(AoTRunnable(dinners(), "ollama:m"), FAMILY)
+    assert result.status == "solved" and result.usage.output_tokens < 200
+
+
+def test_it_goes_back_a_step_and_keeps_the_longest_plan(server, run, llm):
+    def check(steps, request):
+        return "nothing follows soup" if steps[0].dish == "soup" and steps[1:] else None
+
+    server.script(favourites(server, ["soup", *"abcdefghijklmnopqrs"]))
+    result = run(AoTRunnable(dinners(check=check), llm), FAMILY)
+    assert [step["dish"] for step in result.answer] == ["a", "soup", "soup"]
+    assert menu("soup").strip() in [repair.line for repair in result.repairs]
+    noted = [text_of(m) for r in server.requests for m in r["messages"] if "refused" in text_of(m)]
+    assert "Your step 2 was refused: nothing follows" in noted[0] and "{" not in noted[0]
+
+
+def test_a_model_with_no_good_step_scores_nothing_and_the_search_ends(server, run, llm):
+    server.script(favourites(server, ["liver"]))
+    result = run(AoTRunnable(dinners(), llm), FAMILY)
+    assert (result.answer, result.failure.code) == (None, "out_of_queries")
+    assert len(result.repairs) == 1 and result.queries < 100
+
+
+@pytest.mark.parametrize(("budget", "queries"), [(Budget(queries=5), 5), (Budget(queries=30), 30)])
+def test_a_number_of_queries_that_the_user_sets_is_exact(server, run, llm, budget, queries):
+    server.script(favourites(server, ["liver"]))
+    assert run(AoTRunnable(dinners(), llm, budget=budget), FAMILY).queries == queries
+    assert len(server.requests) == queries
+
+
+def test_the_default_budget_follows_progress(run):
+    replies = [menu(str(n), "liver", "x", start=n) for n in range(1, 21)]
+    assert run(scripted(dinners(), *replies), FAMILY | {"days": 20}).status == "solved"
+    assert run(scripted(dinners(), menu("liver")), FAMILY).queries == 8
+
+
+def by_turns(steps):
+    def reply(body):
+        asked = re.search(r"Write step (\d+)", text_of(body["messages"][-1]))
+        return (
+            Reply(json.dumps(steps[int(asked[1]) - 1], indent=1), then="stall")
+            if asked
+            else CHATTER
+        )
+
+    return reply
+
+
+@pytest.mark.parametrize("kind", ["ollama", "llamacpp", "someone"])
+def test_a_server_that_closes_the_turn_is_asked_by_turns(server, run, monkeypatch, kind):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.owner, server.continues = kind, False
+    server.script(by_turns([{"dish": dish} for dish in ("soup", "pie", "rice")]))
+    result = run(AoTRunnable(dinners(), "ollama:m" if kind == "ollama" else "openai:m"), FAMILY)
+    assert result.text.endswith(MENU) and not prefills(server)
+    last = server.requests[-1]
+    schema = last.get("format") or last["response_format"]["json_schema"]["schema"]
+    assert (schema["required"], schema["additionalProperties"]) == (["dish"], False)
+    assert result.queries == (5 if kind == "someone" else 4)
+
+
+def test_the_model_still_ends_a_plan_that_has_no_done(server, run, llm):
+    def reply(body):
+        plan = text_of(body["messages"][-1])
+        if plan.endswith("\n"):
+            return "3. " if plan.count("\n") < 2 else ""
+        return " walk\n" if plan == "1." else "\n```\nrun\nfast\n```\n"
+
+    server.script(reply)
+    result = run(AoTRunnable(Task("Train.", step=str), llm, resume="steps"), "go")
+    assert (result.status, result.answer) == ("unverified", ["walk", "run\nfast"])
+
+
+def test_text_steps_and_observations_by_turns(server, run):
+    class Seeing:
+        def start(self, request):
+            return 0
+
+        def apply(self, state, step):
+            return Accept(state + 1, f"saw {step}")
+
+    server.script(by_turns([{"step": "a:"}, {"step": "b"}, {"step": None}]))
+    result = run(
+        AoTRunnable(Task("Look.", step=str, rules=Seeing()), "openai:m", resume="steps"), "go"
+    )
+    assert result.answer == ["a:", "b"] and "saw a:" in str(server.requests[-1]["messages"])
+
+
+def test_a_step_out_of_form_is_held_to_the_schema_next(server, run, llm):
+    def reply(body):
+        is_held = body.get("format") or body.get("response_format")
+        return '{"dish": "soup"}' if is_held else " 7}"
+
+    server.script(reply)
+    assert run(AoTRunnable(dinners(), llm, resume="steps"), FAMILY | {"days": 1}).queries == 2
+
+
+def test_a_rejected_schema_is_left_out(server, run):
+    server.script(
+        lambda body: (
+            error(400, "response_format is unsupported")
+            if "response_format" in body
+            else '{"dish": "a"}'
+        )
+    )
+    assert (
+        run(AoTRunnable(dinners(), "openai:m", resume="steps"), FAMILY | {"days": 1}).queries == 1
+    )
+
+
+def test_notes_can_be_forced_and_steps_need_a_plan(server, run, llm):
+    server.script(CHATTER)
+    assert run(AoTRunnable(dinners(), llm, resume="notes"), FAMILY).queries == 8
+    assert not any(text.endswith(":") for text in prefills(server))
+    with pytest.raises(ValueError, match="your own task"):
+        AoTRunnable("game24", resume="steps")
+
+
+def test_a_led_search_replays(server, run, llm, tmp_path):
+    server.script(favourites(server, ["liver", "soup", "pie", "rice"]))
+    live = run(AoTRunnable(dinners(), record(llm, tmp_path / "calls")), FAMILY)
+    assert run(AoTRunnable(dinners(), replay(tmp_path / "calls")), FAMILY) == live
+
+
+def whole(*dishes):
+    return json.dumps({"steps": [{"dish": dish} for dish in dishes]})
+
+
+@pytest.mark.parametrize("provider", ["openai", "ollama", "anthropic"])
+def test_structured_retry_feeds_back_every_fault(server, run, monkeypatch, provider):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    claude = ChatAnthropic(model="claude-sonnet-4-6", api_key="x", base_url=server.url)
+    server.script(whole("liver", "soup", "soup"), Reply(whole("soup", "pie", "rice"), then="stall"))
+    task = dinners()
+    result = run(
+        StructuredRetryRunnable(task, claude if provider == "anthropic" else f"{provider}:m"),
+        FAMILY,
+        task=task,
+    )
+    assert (result.answer[1], result.queries, result.text) == (Dinner(dish="pie"), 2, MENU.strip())
+    assert "Step 1: nobody likes liver\n- Step 3: soup was served already" in server.said(1)
+    asked = server.requests[0]
+    assert '"steps"' in json.dumps(
+        asked.get("format") or asked.get("response_format") or asked["output_config"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [(whole("a", "b")[:-3], "no_answer"), ("Sorry.", "no_answer"), (whole(), "declined")],
+)
+def test_structured_retry_passes_off_no_broken_plan(run, reply, code):
+    result = run(
+        StructuredRetryRunnable(dinners(done=None), ScriptedChatModel(reply), rounds=3), FAMILY
+    )
+    assert (result.status, result.failure.code) == ("failed", code)
