@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from aot_chain.runnables.baselines import RefineRunnable as RefineRunnable
     from aot_chain.runnables.baselines import SelfConsistencyRunnable as SelfConsistencyRunnable
     from aot_chain.runnables.baselines import ToTRunnable as ToTRunnable
+    from aot_chain.runnables.checked_output import with_checked_output as with_checked_output
+    from aot_chain.runnables.inputs import Request as Request
     from aot_chain.runnables.judge import CoherenceJudge as CoherenceJudge
     from aot_chain.runnables.stages import AlgorithmicSearch as AlgorithmicSearch
     from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
@@ -37,7 +39,6 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "evaluation.learning": "learn_examples",
-    "runnables.structured": "StructuredRetryRunnable",
     "evaluation.runner": "compare",
     "models.embedded": "EmbeddedChatModel",
     "parsers.output": "AoTOutputParser CrosswordParser Game24Parser Unsolved WritingParser",
@@ -45,6 +46,9 @@ _HOMES = {
     "runnables.baselines": (
         "BestOfNRunnable CoTRunnable IORunnable RefineRunnable SelfConsistencyRunnable ToTRunnable"
     ),
+    "runnables.checked_output": "with_checked_output",
+    "runnables.inputs": "Request",
+    "runnables.structured": "StructuredRetryRunnable",
     "runnables.judge": "CoherenceJudge",
     "runnables.stages": "AlgorithmicSearch PlanSelectWrite ProposeWords",
     "calls.budget": "Budget",

@@ -22,7 +22,7 @@ from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords
 from aot_chain.builtin.crossword.puzzle import slots_of
 from aot_chain.calls.prompt import Style
 from aot_chain.lookup import get_task
-from aot_chain.models.model import to_messages
+from aot_chain.models.context import Context, to_messages
 from aot_chain.testing import ScriptedChatModel
 from tests.server import Reply, Server, error, text_of
 
@@ -55,7 +55,7 @@ def cpu(function):
 
 
 def stream():
-    messages = to_messages(GAME24.prompt(GAME24.problem(HOPELESS), Style()))
+    messages = to_messages(GAME24.prompt(GAME24.problem(HOPELESS), Style()), Context())
     costs = []
     for lines in (50, 500):
         llm = ChatOpenAI(model=str(lines), api_key="none")
@@ -77,7 +77,9 @@ def stream():
 async def batch():
     problems = [{"numbers": [n + 3, 2, 1], "target": n + 6} for n in range(1000)]
     config = {"max_concurrency": 64}
-    prompts = [to_messages(GAME24.prompt(GAME24.problem(p), Style(shots=0))) for p in problems]
+    prompts = [
+        to_messages(GAME24.prompt(GAME24.problem(p), Style(shots=0)), Context()) for p in problems
+    ]
     started = time.monotonic()
     llm = ChatOpenAI(model="flaky", api_key="none")  # Kept alive to the end: see docs/models.md.
     replies = await llm.abatch(prompts, config, return_exceptions=True)

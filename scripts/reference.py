@@ -16,6 +16,7 @@ MEMBERS = {
     "AoTRunnable": ("limits", "as_tool", "as_node"),
     "AoTOutputParser": ("parse",),
     "Result": ("nodes_visited", "to_html"),
+    "Task": ("from_tools", "with_examples"),
     "Rules": ("start", "apply"),
 }
 

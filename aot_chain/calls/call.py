@@ -43,6 +43,8 @@ class Request:
     without: frozenset[str] = frozenset()
     """Features that the server has rejected earlier in this run."""
     form: Form | None = None
+    context_tokens: int = 0
+    """An estimate of the user's own messages, which go with every prompt."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Call:
         self.ending: Ending | None = None
         self.fault: Fault | None = None
         self.reported: Tokens | None = None
+        self.is_free = False
+        """Whether a cache answered it. It then counts against the budget, but is not billed."""
         self.choices: list[Choice] = []
         self.chunks: int | None = None
         """How many have come, from a server that sends one a token."""
@@ -142,5 +146,5 @@ class Call:
             output = self.chunks
         if self.fault and not self._pieces:  # Turned away at the door.
             return Tokens(0, 0)
-        read = self.request.prompt.estimated_tokens()
+        read = self.request.prompt.estimated_tokens() + self.request.context_tokens
         return Tokens(read, max(output, self.counted), estimated=True)

@@ -28,6 +28,8 @@ class Emit(NamedTuple):
 
     text: str
     events: Sequence[SearchEvent] = ()
+    piece: Any = None
+    """To stream in place of the text."""
 
 
 class Sleep(NamedTuple):

@@ -65,6 +65,7 @@ class Session:
         """How many more `grant_query` may add. There are none where the user set a number."""
         self.tokens_left = budget.output_tokens
         self.spent: list[Tokens] = []
+        self.context_tokens = self.calls = 0
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
@@ -118,7 +119,7 @@ class Session:
             limit = min(math.ceil(share * self.tokens_left), _MAX_REPLY_TOKENS)
         if form and form.max_tokens:
             limit = min(limit, form.max_tokens)
-        request = Request(prompt, limit, temperature, self.rejected, form)
+        request = Request(prompt, limit, temperature, self.rejected, form, self.context_tokens)
         return Call(request, number or self._numbered + 1, by_line, self._spend)
 
     def _spend(self, tokens: int) -> bool:
@@ -138,7 +139,8 @@ class Session:
                 self.rejected |= {call.fault.feature}
                 self.queries_left += 1
             else:
-                self.spent.append(tokens)
+                self.calls += 1
+                self.spent += [] if call.is_free else [tokens]
 
     def recover(self, call: Call, attempt: int) -> Program[Failure | None]:
         """Get ready to try again after a fault, or say why not. Raises what no retry mends."""

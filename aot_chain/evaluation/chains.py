@@ -89,7 +89,7 @@ def _judged(task: BaseTask[Any], problem: Any, output: Any, cut: Failure | None)
     if steps is None:
         text = scrub("" if output is None else str(output))
     else:
-        text = whole.in_notation(problem, steps) or "Done"
+        text = problem.in_notation(steps) or "Done"
     result = task.result(problem, complete(task.assess(problem, text)), cut)
     if steps is not None and result.status != "failed" and len(result.answer) < len(steps):
         failure = Failure(

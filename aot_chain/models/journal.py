@@ -29,6 +29,22 @@ def _prompt_key(call: Call) -> str:
     return _digest([call.request.prompt.turns, call.request.temperature])
 
 
+def record_of(call: Call) -> Record:
+    return {
+        "reply": call.text,
+        "ending": None if call.fault else call.ending,
+        "tokens": call.tokens()._asdict(),
+        "choices": json.loads(json.dumps(call.choices)),
+    }
+
+
+def play(call: Call, record: Record) -> None:
+    call.choices = [Choice(*choice) for choice in record.get("choices", ())]
+    call.reported = Tokens(**record["tokens"])
+    call.end(record["ending"] or "length")  # We hung up, and will at the same line again.
+    call.feed(record["reply"])
+
+
 class Journal:
     """Each call that the file held at the start is replayed once or, with `repeat`, endlessly."""
 
@@ -108,10 +124,7 @@ class Playback:
             self._place, record = found
         if not record:
             return False
-        call.choices = [Choice(*choice) for choice in record.get("choices", ())]
-        call.reported = Tokens(**record["tokens"])
-        call.end(record["ending"] or "length")  # We hung up, and will at the same line again.
-        call.feed(record["reply"])
+        play(call, record)
         return True
 
     def record(self, call: Call, traits: Traits) -> None:
@@ -124,10 +137,7 @@ class Playback:
                 "key": _prompt_key(call),
                 "traits": traits._asdict(),
                 "elapsed": self.journal.elapsed,
-                "reply": call.text,
-                "ending": None if call.fault else call.ending,
-                "tokens": call.tokens()._asdict(),
-                "choices": call.choices,
+                **record_of(call),
             }
         )
 

@@ -1,5 +1,6 @@
 """What the chat models that run in this process share."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -15,6 +16,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from aot_chain.models import tuned
+from aot_chain.models.context import attachments
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 Turns = list[tuple[str, str]]
@@ -61,6 +63,16 @@ class LocalChatModel(BaseChatModel):
     ) -> Generator[Token, None, None]:
         """Each new token, up to the end of the turn or the limit."""
 
+    def _turn(self, message: BaseMessage) -> tuple[str, str]:
+        """A tool call is written out as JSON, because not every chat template knows of them."""
+        if message.type == "human" and (others := attachments(message)):
+            raise ValueError(
+                f"{self.model} reads only text, and a message holds {others[0].get('type')}"
+            )
+        calls = [{"name": c["name"], "args": c["args"]} for c in getattr(message, "tool_calls", ())]
+        text = "\n".join(filter(None, [str(message.text), *map(json.dumps, calls)]))
+        return _ROLES.get(message.type, message.type), text
+
     def _stream(
         self,
         messages: list[BaseMessage],
@@ -70,9 +82,7 @@ class LocalChatModel(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         if stop:
             raise ValueError(f"{type(self).__name__} does not support `stop`")
-        prompt, context = self._encode(
-            [(_ROLES.get(m.type, m.type), str(m.text)) for m in messages]
-        )
+        prompt, context = self._encode([self._turn(message) for message in messages])
         if len(prompt) >= context:
             raise ContextOverflowError(
                 f"the prompt has {len(prompt)} tokens; the model holds {context}"

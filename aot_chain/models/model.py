@@ -4,17 +4,19 @@ import re
 from functools import partial
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.caches import BaseCache
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableSequence
 from pydantic import SecretStr
 
 from aot_chain.calls.call import Fault, Form, Request, Tokens
-from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.session import Traits
 from aot_chain.models import faults, prices, servers, steering
+from aot_chain.models.context import Context, to_messages
 from aot_chain.models.journal import Journal
 
-_MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 _PROVIDERS = {
     "LocalChatModel": "local",
     "BaseChatOpenAI": "openai",
@@ -31,10 +33,6 @@ _OLLAMA_OPTIONS = (
 ).split()
 
 
-def to_messages(prompt: Prompt) -> list[BaseMessage]:
-    return [_MESSAGES[role](text) for role, text in prompt.turns]
-
-
 class Prepared(NamedTuple):
     llm: Runnable[Any, Any]
     messages: list[BaseMessage]
@@ -46,10 +44,17 @@ class Prepared(NamedTuple):
 class Model:
     """`greedy` is for models that we built: one that the user built keeps its temperature."""
 
-    def __init__(self, llm: Any, greedy: bool = False, prefill: bool | None = None) -> None:
+    def __init__(
+        self,
+        llm: Any,
+        greedy: bool = False,
+        prefill: bool | None = None,
+        bound: dict[str, Any] | None = None,
+    ) -> None:
         steps = llm.steps if isinstance(llm, RunnableSequence) else None
         if steps and len(steps) == 2 and type(steps[1]).__name__ == "StrOutputParser":
             llm = steps[0]  # Piped, a stream cannot be left early and reports no usage.
+        llm = llm.bind(**bound) if bound else llm
         self.llm, self.greedy = llm, greedy
         self.journal: Journal | None = None
         self._bound: dict[str, Any] = {}
@@ -139,8 +144,13 @@ class Model:
             return None
         return 0.0 if request.temperature is None and self.greedy else request.temperature
 
-    def prepare(self, request: Request, seconds: float) -> Prepared:
-        llm, messages = self.llm, to_messages(request.prompt)
+    def prepare(self, request: Request, seconds: float, context: Context) -> Prepared:
+        llm, mark = self.llm, self._cache_mark(request)
+        if self.provider == "local" and not self._inner.steerable:  # It reads no context.
+            context = Context()
+        # OpenAI takes the user's system message after our examples, which then stay cached.
+        one_system = self.provider != "openai" or self._address is not None
+        messages = to_messages(request.prompt, context, one_system, mark)
         own_limit = next(filter(None, map(self._setting, _TOKEN_LIMITS)), None)
         wanted: dict[str, Any] = {
             "temperature": self._temperature(request),
@@ -159,16 +169,8 @@ class Model:
             own = self._setting("request_timeout") or self._setting("default_request_timeout")
             if not own or (isinstance(own, int | float) and own > seconds):
                 kwargs["timeout"] = seconds + 0.5  # Frees a connection that stalls past the budget.
-            if (
-                (mark := self._cache_mark())
-                and request.prompt.prefix
-                and "cache" not in request.without
-            ):
-                prefix = messages[: len(request.prompt.prefix)]
-                # ChatOpenAI drops a mark on an assistant's turn.
-                last = [m for m in prefix if m.type != "ai" or self.provider != "openai"][-1]
-                last.content = [{"type": "text", "text": last.content, **mark}]
-                features.add("cache")
+        if mark:
+            features.add("cache")
         if self.provider == "openai" and self.greedy:
             if "stream_usage" not in request.without:
                 features.add("stream_usage")
@@ -208,12 +210,34 @@ class Model:
             update={k: v for k, v in update.items() if k in fields and v is not None}
         )
 
-    def _cache_mark(self) -> dict[str, Any]:
+    def _cache_mark(self, request: Request) -> tuple[int, dict[str, Any]] | None:
+        """The place of the prefix's last turn that can take a mark, and the mark."""
+        roles = [role for role, _ in request.prompt.prefix]
+        if not roles or "cache" in request.without:
+            return None
         if self.provider == "anthropic":
-            return {"cache_control": {"type": "ephemeral"}}
-        if _OPENAI_WITH_BREAKPOINTS.match(self.name):
-            return {"prompt_cache_breakpoint": {"mode": "explicit"}}
-        return {}
+            return len(roles) - 1, {"cache_control": {"type": "ephemeral"}}
+        if self.provider == "openai" and _OPENAI_WITH_BREAKPOINTS.match(self.name):
+            last = len(roles) - (
+                2 if roles[-1] == "assistant" else 1
+            )  # There, it would be dropped.
+            return last, {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        return None
+
+    @property
+    def cache(self) -> BaseCache | None:
+        """The one that LangChain would use for this model."""
+        own = self._setting("cache")
+        if isinstance(own, BaseCache):
+            return own
+        is_model = isinstance(self._inner, BaseLanguageModel)
+        return get_llm_cache() if is_model and own is not False else None
+
+    @property
+    def identity(self) -> str:
+        """All that makes it write differently, for a cache's key."""
+        own = getattr(self._inner, "_get_llm_string", None)
+        return repr([self.description, self._address, own and own(), sorted(self._bound.items())])
 
     def fault(self, error: Exception, features: set[str]) -> Fault:
         held = [

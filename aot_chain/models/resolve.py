@@ -44,15 +44,21 @@ def default_model(task: str) -> str:
     )
 
 
-def resolve(llm: Any, task: str, prefill: bool | None = None, loop: object = None) -> Model:
+def resolve(
+    llm: Any,
+    task: str,
+    prefill: bool | None = None,
+    loop: object = None,
+    bound: dict[str, Any] | None = None,
+) -> Model:
     """`loop` is the event loop that will use the model: an async HTTP client serves only one."""
     if isinstance(llm, Journaled):
-        model = _replay(llm) if llm.replay_only else resolve(llm.llm, task, prefill, loop)
+        model = _replay(llm) if llm.replay_only else resolve(llm.llm, task, prefill, loop, bound)
         model.journal = llm.journal
         return model
     llm = default_model(task) if llm is None else llm
     if not isinstance(llm, str):
-        model = Model(llm, prefill=prefill)
+        model = Model(llm, prefill=prefill, bound=bound)
     else:
         keys = tuple(
             sorted(
@@ -60,7 +66,7 @@ def resolve(llm: Any, task: str, prefill: bool | None = None, loop: object = Non
             )
         )
         with _building:
-            model = Model(_build(llm, keys, loop), greedy=True, prefill=prefill)
+            model = Model(_build(llm, keys, loop), greedy=True, prefill=prefill, bound=bound)
     if model.trained_for == EMBEDDED_TASK != task:
         raise ValueError(
             f"this model was trained on {EMBEDDED_TASK} alone: choose another for {task}"
@@ -68,11 +74,11 @@ def resolve(llm: Any, task: str, prefill: bool | None = None, loop: object = Non
     return model
 
 
-async def aresolve(llm: Any, task: str, prefill: bool | None) -> Model:
+async def aresolve(llm: Any, task: str, prefill: bool | None, bound: dict[str, Any]) -> Model:
     """Building a model may import a library or load weights, so it stays off the event loop."""
     if isinstance(llm, Runnable):
-        return resolve(llm, task, prefill)
-    return await asyncio.to_thread(resolve, llm, task, prefill, asyncio.get_running_loop())
+        return resolve(llm, task, prefill, bound=bound)
+    return await asyncio.to_thread(resolve, llm, task, prefill, asyncio.get_running_loop(), bound)
 
 
 def _replay(source: Journaled) -> Model:

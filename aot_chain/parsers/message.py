@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from aot_chain.result import Result
 
@@ -25,3 +25,10 @@ def stored_result(message: BaseMessage) -> dict[str, Any] | None:
     """The whole Result as JSON, if the message is one of ours."""
     stored = message.response_metadata.get(KEY)
     return {**stored, "text": str(message.text)} if stored else None
+
+
+def as_message(given: Any) -> Any:
+    """A result's JSON data as the message that carried it. Anything else is left as it is."""
+    if isinstance(given, dict) and {"task", "status"} <= given.keys():
+        return AIMessage(given.get("text", ""), response_metadata={KEY: given})
+    return given

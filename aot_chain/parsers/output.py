@@ -7,6 +7,7 @@ from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import BaseMessage
 from langchain_core.output_parsers import BaseOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
+from langchain_core.runnables import RunnableConfig
 from pydantic import ConfigDict
 from typing_extensions import TypeVar
 
@@ -17,7 +18,7 @@ from aot_chain.calls.session import CUT_SHORT
 from aot_chain.calls.waiting import complete
 from aot_chain.lookup import get_task
 from aot_chain.models.receiver import ending_of
-from aot_chain.parsers.message import stored_result
+from aot_chain.parsers.message import as_message, stored_result
 from aot_chain.plans.search_task import SearchTask
 from aot_chain.plans.task import Task
 from aot_chain.result import Failure, Result, Usage
@@ -72,6 +73,28 @@ class _Parser(BaseOutputParser[R], Generic[R]):
     def _type(self) -> str:
         return "aot_chain"
 
+    @classmethod
+    def is_lc_serializable(cls) -> bool:
+        return True
+
+    @classmethod
+    def get_lc_namespace(cls) -> list[str]:
+        return ["aot_chain"]
+
+    @property
+    def lc_attributes(self) -> dict[str, Any]:
+        return {"task": self.task.name} if self.task and self.task.name in BUILT_IN else {}
+
+    @property
+    def OutputType(self) -> Any:
+        return self.task.result_type if self.task else Result
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> R:
+        return super().invoke(as_message(input), config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> R:
+        return await super().ainvoke(as_message(input), config, **kwargs)
+
     def parse(self, text: str, task: Any = None, problem: Any = None) -> R:
         """Read plain text from any chain. It needs the task and the problem, here or above."""
         return self._deliver(self._read(text, task, problem))
@@ -119,6 +142,8 @@ class _Parser(BaseOutputParser[R], Generic[R]):
 
 class AoTOutputParser(_Parser[Result[Answer]], Generic[Answer]):
     """Message in, `Result` out. Given a user's task, it returns the steps in the user's types.
+
+    It also takes a result's JSON data, as a graph's state holds it.
 
     Args:
         task: The task, in any form that `AoTRunnable` takes. A message of ours does not need it.

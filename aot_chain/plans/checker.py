@@ -38,6 +38,7 @@ class PlanChecker(Checker):
         self.case, self.machine = case, case.machine
         self._reply = Reply(self.machine.reader())
         self._begun = False
+        self._given = list(case.start_from) if case.goes_on else []
         self.formless_replies = 0
         """Replies in a row with no step in the task's form."""
         self._best: Position | None = None
@@ -54,6 +55,29 @@ class PlanChecker(Checker):
     # Reading
 
     def begin(self) -> Program[Ruling]:
+        """Check the steps that the user gave to go on from. It is asked again after a `show`."""
+        ruling = yield from self._start()
+        if not self._given or ruling.action == "finish":
+            return ruling
+        lines: list[str] = []
+        while self._given and ruling.action == "keep":
+            number = self.trail.position.length + 1
+            text = self.case.in_notation([self._given.pop(0)], number)
+            item = self.read_step(self.trail.position, text.removeprefix(f"{number}."))
+            ruling = yield from self._step(item)
+            lines += ruling.lines
+        if ruling.action == "finish" and self._given:
+            self.repairs.append(
+                Repair(clip(self.case.in_notation(self._given, number + 1), 2000), _AFTER_THE_END)
+            )
+        elif ruling.action == "drop":
+            self._reached = number + len(self._given)
+            rest, self._given = self.case.in_notation(self._given, number + 1), []
+            draft = templates.fill("plan_draft", plan=rest) if rest else ""
+            return Ruling("refuse", lines, f"{ruling.reason}\n{draft}".strip())
+        return ruling._replace(lines=lines)
+
+    def _start(self) -> Program[Ruling]:
         if self._begun:
             return keep()
         root = yield from self.case.root()
@@ -63,7 +87,7 @@ class PlanChecker(Checker):
         return keep()
 
     def judge(self, line: str) -> Program[Ruling]:
-        yield from self.begin()
+        yield from self._start()
         ruling = yield from self._take(self._reply.reader.feed(line))
         return self._end_of_round(ruling) if ruling.action == "refuse" else ruling
 
@@ -227,7 +251,7 @@ class PlanChecker(Checker):
     # The end of a reply
 
     def end(self) -> Program[Ruling]:
-        yield from self.begin()
+        yield from self._start()
         last = yield from self._take(self._reply.reader.flush())
         if last.action in ("finish", "show"):
             return last

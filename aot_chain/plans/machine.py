@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
@@ -12,10 +12,11 @@ from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.calls.effects import OutOfTime, Program
+from aot_chain.plans import quoting
 from aot_chain.plans.json_reader import JsonReader
 from aot_chain.plans.notation import Reader
 from aot_chain.plans.rules import Accept, AcceptMove, Refuse, Rules
-from aot_chain.plans.steps import Step, StepForm, is_object, numbered, written
+from aot_chain.plans.steps import Step, StepForm, as_text_of, is_object, numbered, written
 from aot_chain.plans.text_reader import LineReader, TextReader
 from aot_chain.plans.user_code import call_user
 from aot_chain.text import scrub
@@ -36,6 +37,10 @@ class Machine:
     """False where `done` may count on a last step."""
     restates: bool = False
     """Whether the notation has lines that restate the state."""
+    limits: Rules | None = None
+    """Rules of ours that judge a whole `Step` before the user's do, and may withhold `done`."""
+    tools: Rules | None = None
+    """Rules with no state that act on a step once all others have accepted it."""
 
     def reader(self) -> Reader:
         schema = self.form.schema
@@ -53,6 +58,7 @@ class Position:
     step: Step | None = None
     length: int = 0
     observation: Any = None
+    limits_state: Any = None
     loops: bool = False
     complete: bool = False
     lacking: str = ""
@@ -82,7 +88,26 @@ class Case:
         self.machine, self.request = machine, request
         self.data = data
         """The request as JSON."""
+        self.verbatim: str | None = None
+        """The user's own last message, to send as it is, where the request is a conversation."""
+        self.start_from: list[Any] = []
+        self.goes_on = False
+        """Whether the method goes on from those steps. If not, they are only a draft."""
         self._root: Position | None = None
+
+    def request_text(self, compact: bool = False) -> str:
+        text = quoting.request(self.data, compact) if self.verbatim is None else self.verbatim
+        if self.start_from and not self.goes_on:
+            text += "\n\n" + templates.fill(
+                "plan_whole_draft", plan=self.in_notation(self.start_from)
+            )
+        return text
+
+    def in_notation(self, steps: Sequence[Any], first: int = 1) -> str:
+        """Steps that came as JSON data, as a model would write them."""
+        schema = self.machine.form.schema
+        texts = enumerate((as_text_of(schema, step) for step in steps), first)
+        return "\n".join(written(number, text, fenced=schema is None) for number, text in texts)
 
     def __copy__(self) -> "Case":
         return Case(self.machine, self.request, self.data)
@@ -90,6 +115,8 @@ class Case:
     def root(self) -> Program[Position]:
         if self._root is None:
             root = Position((yield from self._call(None, self.machine.rules.start, self.request)))
+            if self.machine.limits:
+                root.limits_state = self.machine.limits.start(None)
             if self.machine.judges_empty:
                 yield from self._judge(root)
             self._root = root
@@ -116,14 +143,26 @@ class Case:
         return text if self.machine.form.schema is None else json.loads(text)
 
     def _apply(self, position: Position, step: Step) -> Program[Position | Refuse]:
-        apply = self.machine.rules.apply
-        verdict = yield from self._call(position, apply, position.state, step.value, step=step)
+        machine = self.machine
+        limited: Accept | Refuse = Accept(None)
+        if machine.limits:
+            limited = yield from self._ask(
+                machine.limits, position, position.limits_state, step, step
+            )
+            if isinstance(limited, Refuse):
+                return limited
+        verdict = yield from self._ask(machine.rules, position, position.state, step.value, step)
+        if machine.tools and isinstance(verdict, Accept):
+            ran = yield from self._ask(machine.tools, position, None, step.value, step)
+            if isinstance(ran, Refuse) or ran.observation is not None:
+                verdict = ran if isinstance(ran, Refuse) else _with_output(verdict, ran.observation)
         if isinstance(verdict, Refuse):
-            return Refuse(scrub(verdict.reason.strip()) or templates.text("plan_no_reason"))
-        if not isinstance(verdict, Accept):
-            raise TypeError(f"apply must return Accept or Refuse, not {verdict!r}")
+            return verdict
+        assert isinstance(limited, Accept)
         observation = _as_json(verdict.observation)
-        reached = Position(verdict.state, position, step, position.length + 1, observation)
+        reached = Position(
+            verdict.state, position, step, position.length + 1, observation, limited.state
+        )
         if isinstance(verdict, AcceptMove):
             reached.step, reached.loops = Step(*[verdict.name] * 3), verdict.loops
             if known := position.after.get(verdict.name):
@@ -132,11 +171,27 @@ class Case:
         yield from self._judge(reached)
         return reached
 
+    def _ask(
+        self, rules: Rules, position: Position, state: Any, value: Any, step: Step
+    ) -> Program[Accept | Refuse]:
+        verdict = yield from self._call(position, rules.apply, state, value, step=step)
+        if isinstance(verdict, Refuse):
+            return Refuse(scrub(verdict.reason.strip()) or templates.text("plan_no_reason"))
+        if not isinstance(verdict, Accept):
+            raise TypeError(f"apply must return Accept or Refuse, not {verdict!r}")
+        return verdict
+
     def _judge(self, position: Position) -> Program[None]:
         done = getattr(self.machine.rules, "done", None)
         said = (yield from self._call(position, done, position.state)) if done else True
         if isinstance(said, Refuse):
             said = said.reason
+        if (
+            said
+            and not isinstance(said, str)
+            and (ours := getattr(self.machine.limits, "done", None))
+        ):
+            said = yield from self._call(position, ours, position.limits_state)
         position.lacking = scrub(said.strip()) if isinstance(said, str) else ""
         position.complete = not isinstance(said, str) and bool(said)
 
@@ -183,6 +238,11 @@ class Case:
                 note += f"\nThe step being checked:\n{written(len(steps) + 1, step.text)}"
             error.add_note(note)
             raise
+
+
+def _with_output(verdict: Accept, output: Any) -> Accept:
+    seen = verdict.observation
+    return Accept(verdict.state, output if seen is None else [output, seen])
 
 
 def _as_json(observation: Any) -> Any:

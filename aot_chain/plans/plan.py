@@ -95,11 +95,11 @@ class PlanTask(BaseTask[Case]):
     def prompt(self, problem: Case, style: Style) -> Prompt:
         worked = self.worked(problem, style)
         shown = [t for e in worked for t in examples.turns(quoting.request(e.data, style.tuned), e)]
-        request = quoting.request(problem.data, style.tuned)
+        request = problem.request_text(style.tuned)
         return Prompt(self._instruction(templates.text("plan_search")), request, tuple(shown))
 
     def direct(self, problem: Case, reasoning: bool, shots: int) -> Prompt:
-        worked, request = self.worked(problem, Style(shots)), quoting.request(problem.data)
+        worked, request = self.worked(problem, Style(shots)), problem.request_text()
         plans = tuple((quoting.request(e.data), steps.numbered(e.steps)) for e in worked)
         if not reasoning:
             return Prompt(self._instruction(templates.text("plan_io")), request, plans)
@@ -120,7 +120,7 @@ class PlanTask(BaseTask[Case]):
             (quoting.request(e.data), quoting.one_line({whole.FIELD: [s.data for s in e.steps]}))
             for e in self.worked(problem, Style(shots))
         )
-        return Prompt(instruction, quoting.request(problem.data), plans)
+        return Prompt(instruction, problem.request_text(), plans)
 
     def thoughts(self, problem: Case, shots: int) -> PlanThoughts:
         return PlanThoughts(problem, self.common_instruction(), self.worked(problem, Style(shots)))

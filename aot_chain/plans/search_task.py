@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from aot_chain import templates
 from aot_chain.calls.prompt import Prompt, Style
 from aot_chain.plans import quoting
 from aot_chain.plans.adapters import Moves
@@ -56,7 +57,7 @@ class SearchTask(PlanTask):
         super().__init__(instruction, input, name, machine)
         self.has_styles = draw is not None
         self.start, self.moves, self.goal, self.draw, self.show = start, moves, goal, draw, show
-        self._examples: dict[Style, list[Worked]] = {}
+        self._examples: dict[tuple[Style, templates.Wording], list[Worked]] = {}
 
     def _space(self, case: Case) -> Space:
         return Space(
@@ -99,13 +100,13 @@ class SearchTask(PlanTask):
     def worked(self, case: Case, style: Style) -> Sequence[Worked]:
         if not style.shots or self.draw is None:
             return ()
-        if style not in self._examples:
+        if (key := (style, templates.current())) not in self._examples:
             rng = Random(0)
             drawn = enumerate(list(islice(self._solvable("train", rng), style.shots + 1)))
-            self._examples[style] = [
+            self._examples[key] = [
                 self._write(*d, style, style.dead_ends(n), rng) for n, d in drawn
             ]
-        *examples, spare = self._examples[style]
+        *examples, spare = self._examples[key]
         return [spare if example.data == case.data else example for example in examples]
 
     def lesson(self, method: str, rng: Random) -> Prompt:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -51,6 +51,18 @@ class StepForm(Protocol):
 
     def read(self, text: str) -> Step | Refuse:
         """`text` is one whole JSON value, where there is a schema."""
+
+
+@runtime_checkable
+class CallsTools(StepForm, Protocol):
+    """A form whose steps are tool calls, and the rules that run those that only read."""
+
+    def as_call(self, step: dict[str, Any]) -> dict[str, Any]:
+        """The step with an id, for a `ToolNode`."""
+
+    def start(self, request: Any, /) -> Any: ...
+
+    def apply(self, state: Any, step: Any, /) -> Any: ...
 
 
 class TextSteps:

@@ -1,12 +1,13 @@
 """`Task`: an instruction, the form of a step, and rules."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Generic, Self, overload
 
 from typing_extensions import TypeForm, TypeVar
 
+from aot_chain import templates
 from aot_chain.calls.prompt import Style
 from aot_chain.calls.waiting import complete
 from aot_chain.plans.adapters import Checks
@@ -14,8 +15,9 @@ from aot_chain.plans.examples import Example, Worked, load, work_out
 from aot_chain.plans.machine import Case, Machine
 from aot_chain.plans.plan import PlanTask
 from aot_chain.plans.rules import Rules
-from aot_chain.plans.steps import TypedSteps, form_of
-from aot_chain.result import Result
+from aot_chain.plans.steps import CallsTools, TypedSteps, form_of
+from aot_chain.result import Failure, Result
+from aot_chain.search.checker import Checker
 
 Step = TypeVar("Step", default=Any)
 Request = TypeVar("Request", default=Any)
@@ -95,20 +97,72 @@ class Task(PlanTask, Generic[Step]):
                 raise TypeError(f"{label} must be a function of (steps, request), not {function!r}")
         self.rules, self.check, self.done, self.objective = rules, check, done, objective
         super().__init__(instruction, input, name, self._machine(step))
-        self._worked = self._work_out_all(examples)
+        self._take_examples(examples)
+
+    @staticmethod
+    def from_tools(
+        instruction: str,
+        tools: Sequence[Any],
+        read_only: Collection[Any] = (),
+        *,
+        most_output: int = 4000,
+        input: type[Request] | None = None,
+        rules: Rules[Request, Any, Any] | None = None,
+        check: Check[Any, Request] | None = None,
+        done: Done[Any, Request] | None = None,
+        objective: Objective[Any, Request] | None = None,
+        examples: Examples = (),
+        name: str = "tools",
+    ) -> "Task[Any]":
+        """A plan of tool calls. Its answer is a list of `ToolCall`s, for a `ToolNode` to run.
+
+        A step is `{"name": ..., "args": {...}}`, held to that tool's schema.
+
+        Args:
+            instruction: What to plan.
+            tools: LangChain tools, functions, or schemas as OpenAI and MCP write them.
+            read_only: The tools, or their names, that may run during the search. No other ever
+                does. One runs after your rules accept its step. Its output is an observation, and
+                its error a refusal.
+            most_output: The most characters of a tool's output that the model sees.
+            input, rules, check, done, objective, examples, name: As for `Task`.
+        """
+        from aot_chain.plans.tools import Tools
+
+        step: Any = Tools(tools, read_only, most_output)
+        return Task(
+            instruction,
+            step=step,
+            input=input,
+            rules=rules,
+            check=check,
+            done=done,
+            objective=objective,
+            examples=examples,
+            name=name,
+        )
 
     def with_examples(self, examples: Examples) -> Self:
         """A copy with these examples in place of its own."""
         twin = copy(self)
-        twin._worked = self._work_out_all(examples)
+        twin._take_examples(examples)
         return twin
 
-    def _work_out_all(self, examples: Examples) -> list[Worked]:
-        given = load(Path(examples)) if isinstance(examples, str | Path) else examples
-        return [self._work_out(n, example) for n, example in enumerate(given)]
+    def _take_examples(self, examples: Examples) -> None:
+        self._examples = (
+            load(Path(examples)) if isinstance(examples, str | Path) else list(examples)
+        )
+        self._worked: dict[templates.Wording, list[Worked]] = {}
+        self._all_worked()  # A bad example is an error now, and not at the first call.
+
+    def _all_worked(self) -> list[Worked]:
+        if (wording := templates.current()) not in self._worked:
+            self._worked[wording] = [self._work_out(*entry) for entry in enumerate(self._examples)]
+        return self._worked[wording]
 
     def _machine(self, step: Any) -> Machine:
-        form, rules = form_of(step), self.rules
+        tools = step if isinstance(step, CallsTools) else None
+        form, rules = tools or form_of(step), self.rules
         if rules is None:
             return Machine(
                 form,
@@ -117,6 +171,7 @@ class Task(PlanTask, Generic[Step]):
                 open_ended=self.done is None,
                 objective=self.objective,
                 judges_empty=False,
+                tools=tools,
             )
         if self.check or self.done:
             raise TypeError(
@@ -128,7 +183,9 @@ class Task(PlanTask, Generic[Step]):
             if not callable(getattr(rules, method, None)):
                 raise TypeError(f"rules must have a method {method}, and {rules!r} has none")
         ends = getattr(rules, "done", None) is not None
-        return Machine(form, rules, proves=ends, open_ended=not ends, objective=self.objective)
+        return Machine(
+            form, rules, proves=ends, open_ended=not ends, objective=self.objective, tools=tools
+        )
 
     def _work_out(self, index: int, example: Example | Result | Mapping[str, Any]) -> Worked:
         where = f"examples[{index}]"
@@ -141,11 +198,24 @@ class Task(PlanTask, Generic[Step]):
         return complete(work_out(self.problem(example.request), example, where))
 
     def worked(self, case: Case, style: Style) -> Sequence[Worked]:
-        return self._worked[: style.shots]
+        return self._all_worked()[: style.shots]
 
     def functions(self) -> Sequence[object]:
         others = [type(self.rules) if self.rules else None, self.objective]
         return [self.check, self.done, *filter(None, others)]
+
+    def result(self, problem: Case, checker: Checker, cut: Failure | None = None) -> Result:
+        result, form = super().result(problem, checker, cut), self.machine.form
+        if isinstance(form, CallsTools) and result.answer:
+            result.answer = list(map(form.as_call, result.answer))
+        return result
+
+    def ballot(self, result: Result) -> str:
+        """Tool calls that differ only in their ids are the same."""
+        if isinstance(self.machine.form, CallsTools):
+            calls = [step | {"id": None} for step in result.answer]
+            result = result.model_copy(update={"answer": calls})
+        return super().ballot(result)
 
     def typed(self, result: Result) -> Result:
         form = self.machine.form

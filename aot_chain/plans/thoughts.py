@@ -1,7 +1,7 @@
 """A user's task as Tree of Thoughts searches it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aot_chain import templates
 from aot_chain.calls.effects import Program
@@ -20,9 +20,9 @@ class Partial(NamedTuple):
     state: str | None
 
 
-def _request(data: Any, steps: Sequence[Step], state: str | None) -> str:
+def _request(request: str, steps: Sequence[Step], state: str | None) -> str:
     plan = numbered(steps) or templates.text("plan_none_so_far")
-    so_far = templates.fill("plan_so_far", request=quoting.request(data), plan=plan)
+    so_far = templates.fill("plan_so_far", request=request, plan=plan)
     return so_far if state is None else f"{so_far}\n{templates.fill('plan_state', state=state)}"
 
 
@@ -35,7 +35,9 @@ class PlanThoughts(BreadthThoughts[Partial]):
         self._shown = []
         for n, example in enumerate(examples):
             at = n % len(example.steps)
-            request = _request(example.data, example.steps[:at], example.states[at])
+            request = _request(
+                quoting.request(example.data), example.steps[:at], example.states[at]
+            )
             step = written(at + 1, example.steps[at].text)
             self._shown.append(templates.fill("plan_choice_example", request=request, step=step))
 
@@ -53,7 +55,7 @@ class PlanThoughts(BreadthThoughts[Partial]):
             for at in position.upward()
             if at.observation is not None
         ]
-        request = _request(self.case.data, position.steps, partial.state)
+        request = _request(self.case.request_text(), position.steps, partial.state)
         return Prompt("\n\n".join([self.instruction, *parts]), "\n".join([request, *seen[::-1]]))
 
     def propose(self, state: Partial) -> Prompt:

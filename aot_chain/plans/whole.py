@@ -1,16 +1,19 @@
 """A whole plan as one JSON value: what structured output, or a user's own chain, returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.calls.effects import Program
+from aot_chain.errors import InvalidProblem
 from aot_chain.plans import notes
 from aot_chain.plans.machine import Case
 from aot_chain.plans.rules import Refuse
-from aot_chain.plans.steps import as_text_of, written
+from aot_chain.plans.steps import as_text_of
+from aot_chain.result import Result
+from aot_chain.text import clip
 
 FIELD = "steps"
 
@@ -37,10 +40,19 @@ def read(reply: str) -> tuple[list[Any], bool] | None:
     return None
 
 
-def in_notation(case: Case, steps: Sequence[Any]) -> str:
-    texts = (as_text_of(case.machine.form.schema, step) for step in steps)
-    is_text = case.machine.form.schema is None
-    return "\n".join(written(n, text, fenced=is_text) for n, text in enumerate(texts, 1))
+def steps_of(given: Any, task: str) -> list[Any]:
+    """The steps of a result, of its JSON data, or of a list, as JSON data."""
+    if isinstance(given, Mapping) and "status" in given:
+        given = Result.model_validate(given)
+    if isinstance(given, Result):
+        if given.task != task:
+            raise InvalidProblem(f"start_from is a result of {given.task}, not of {task}")
+        return list(given.model_dump(mode="json")["answer"] or ())
+    if (steps := steps_in(to_jsonable_python(given, by_alias=True, fallback=str))) is None:
+        raise InvalidProblem(
+            f"start_from is a Result or a list of steps, not {clip(repr(given), 60)}"
+        )
+    return steps
 
 
 def faults(case: Case, steps: Sequence[Any]) -> Program[list[str]]:

@@ -7,7 +7,9 @@ from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Program, Run
 from aot_chain.calls.prompt import Length, Search, Style
 from aot_chain.calls.session import Session
+from aot_chain.plans.machine import Case
 from aot_chain.result import Result
+from aot_chain.runnables.inputs import Asked
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.settings import (
     ModelLike,
@@ -26,8 +28,8 @@ from aot_chain.tasks.abilities import GoesStepwise
 class AoTRunnable(Method):
     """Shows a model worked searches, so that it searches by itself in one generation.
 
-    Every method takes `task`, `llm`, `budget`, `shots`, `temperature` and `name`. It takes a
-    problem as its input, and returns an `AIMessage` for a parser.
+    Every method takes `task`, `llm`, `budget`, `shots`, `temperature`, `wording` and `name`.
+    Its input is a problem, messages or a `Request`, and its output an `AIMessage` for a parser.
 
     Args:
         task: A built-in task's name, a `Task`, a `SearchTask`, or the path of a task file.
@@ -43,6 +45,7 @@ class AoTRunnable(Method):
         resume: How to go on with a plan. `notes` tells the model what was wrong, and lets it write
             freely. `steps` asks for one step a call. `auto` moves from one to the other when
             the model stumbles.
+        wording: Your own text for any of our templates and notes, by name, or a TOML file of them.
         name: The name in traces.
     """
 
@@ -78,6 +81,12 @@ class AoTRunnable(Method):
         if self.resume != "notes" and isinstance(task, GoesStepwise):
             return task.way(checker, self.resume)
         return ByPrefill()
+
+    def _read(self, given: Any) -> Asked:
+        asked = super()._read(given)
+        if isinstance(asked.problem, Case):
+            asked.problem.goes_on = self.checked
+        return asked
 
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, self.prefill

@@ -7,9 +7,11 @@ from contextlib import aclosing
 from contextvars import copy_context
 from typing import Any
 
+from aot_chain import templates
 from aot_chain.calls import effects
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Emit, OutOfTime, Program, Raised, Returned
+from aot_chain.models import caching
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
 
@@ -105,21 +107,34 @@ class AsyncShell:
     async def _advance(self, program: Program[Any]) -> Emit | Returned:
         """Run a program to its next Emit, or to its result."""
         outcome: Any = None
-        while not isinstance(step := effects.advance(program, outcome), Emit | Returned):
-            outcome = await self._perform(step)
+        with templates.using(self.job.wording):
+            while not isinstance(step := effects.advance(program, outcome), Emit | Returned):
+                outcome = await self._perform(step)
         return step
+
+    async def _from_cache(self, call: Call) -> bool:
+        entry = self.job.cache_entry(call)
+        return entry is not None and caching.answer(
+            call, await entry.cache.alookup(entry.prompt, entry.llm_string)
+        )
 
     async def _perform(self, effect: effects.Effect) -> Any:
         match effect:
             case effects.Read(call):
                 if call not in self._pumps:
-                    if self.job.replay(call):
+                    if self.job.replay(call) or await self._from_cache(call):
                         return None
                     self._pumps[call] = _Pump(self.job, call)
                 await self._pumps[call].advance()
             case effects.Close(call):
                 if pump := self._pumps.pop(call, None):
                     await pump.stop()
+                    self.job.record(call)
+                    if entry := self.job.cache_entry(call):
+                        await entry.cache.aupdate(
+                            entry.prompt, entry.llm_string, caching.stored(call)
+                        )
+                elif call.is_free:
                     self.job.record(call)
             case effects.Sleep(seconds):
                 await asyncio.sleep(seconds)

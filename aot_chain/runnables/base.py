@@ -1,25 +1,44 @@
 """A program as a Runnable: every calling form, with callbacks and config passed on."""
 
+import tomllib
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, closing
-from typing import Any, ClassVar, TypeVar
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
 
 from langchain_core.callbacks.manager import adispatch_custom_event, dispatch_custom_event
 from langchain_core.runnables import RunnableConfig, RunnableSerializable
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
+from aot_chain import templates
 from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Program
+from aot_chain.calls.effects import Emit, Program
 from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, validate
 from aot_chain.runnables.async_shell import AsyncShell
+from aot_chain.runnables.inputs import Asked
 from aot_chain.runnables.job import EVENT_NAME, Job
 from aot_chain.runnables.sync_shell import SyncShell
+from aot_chain.tasks import reading
 
 Output = TypeVar("Output")
 _SPARE_QUERIES = 192
+
+
+def read_wording(given: Mapping[str, str] | str | Path | None) -> templates.Wording:
+    """Templates by name, or a TOML file of them."""
+    if isinstance(given, str | Path):
+        try:
+            given = tomllib.loads(reading.tidy(reading.read_text(Path(given))))
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{given}: {error}") from None
+    if odd := [name for name, words in (given or {}).items() if not isinstance(words, str)]:
+        raise ValueError(f"the wording of {odd[0]} must be text")
+    templates.check(given or {})
+    return tuple((given or {}).items())
 
 
 class Driven(RunnableSerializable[Any, Output]):
@@ -30,11 +49,29 @@ class Driven(RunnableSerializable[Any, Output]):
 
     llm: Any = None
     budget: Budget = Budget()
+    wording: dict[str, str] | None = None
 
     def __init__(self, llm: Any = None, **settings: Any) -> None:
         validate(llm)
         settings["llm"] = llm
         super().__init__(**settings)
+
+    @field_validator("wording", mode="before")
+    @classmethod
+    def _read_wording(cls, given: Any) -> dict[str, str] | None:
+        return dict(read_wording(given)) or None
+
+    @classmethod
+    def is_lc_serializable(cls) -> bool:
+        return True
+
+    @classmethod
+    def get_lc_namespace(cls) -> list[str]:
+        return ["aot_chain"]
+
+    @property
+    def lc_attributes(self) -> dict[str, Any]:
+        return {"budget": asdict(self.budget)}
 
     @property
     def limits(self) -> Budget:
@@ -45,7 +82,7 @@ class Driven(RunnableSerializable[Any, Output]):
         return self.limits
 
     @abstractmethod
-    def _read(self, given: Any) -> Any:
+    def _read(self, given: Any) -> Asked:
         """The input, checked before any model is built or called."""
 
     @abstractmethod
@@ -68,87 +105,116 @@ class Driven(RunnableSerializable[Any, Output]):
         output: Output = value
         return output
 
-    def _job(self, model: Model, problem: Any, config: RunnableConfig) -> Job:
+    def _with(self, kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Arguments of one call, as from `bind`: our own settings, and the rest for the model."""
+        own = {name: value for name, value in kwargs.items() if name in type(self).model_fields}
+        bound = {name: value for name, value in kwargs.items() if name not in own}
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return (type(self)(**given | own) if own else self), bound
+
+    def _job(self, model: Model, asked: Asked, config: RunnableConfig) -> Job:
+        problem, context = asked
         spare_queries = _SPARE_QUERIES if self.budget.queries is None else 0
         job = Job(model, self._limits_for(problem), spare_queries, config)
+        job.context, job.wording = context, tuple((self.wording or {}).items())
+        job.session.context_tokens = context.estimated_tokens()
         if model.journal:
-            job.playback = Playback(model.journal, self._subject(problem))
+            subject = self._subject(problem)
+            job.playback = Playback(
+                model.journal, [subject, *said] if (said := context.summary()) else subject
+            )
         job.program = self._program(job, problem)
         return job
 
-    def _run(self, given: Any, config: RunnableConfig, whole: bool) -> Iterator[Output]:
-        problem = self._read(given)
-        job = self._job(resolve(self.llm, *self._wants()), problem, config)
+    def _streamed(self, emit: Emit) -> Output | None:
+        piece: Output | None = emit.piece
+        return self._piece(emit.text) if piece is None and emit.text else piece
+
+    def _run(
+        self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
+    ) -> Iterator[Output]:
+        asked = self._read(given)
+        job = self._job(resolve(self.llm, *self._wants(), bound=bound), asked, config)
         shell, texts = SyncShell(job), []
         with closing(shell.run()) as emitted:
-            for text, events in emitted:
-                for event in events:
+            for emit in emitted:
+                for event in emit.events:
                     if job.writer:
                         job.writer(event)
                     if job.traced:
                         dispatch_custom_event(EVENT_NAME, event, config=config)
                 if whole:
-                    texts.append(text)
-                elif text and (piece := self._piece(text)) is not None:
+                    texts.append(emit.text)
+                elif (piece := self._streamed(emit)) is not None:
                     yield piece
         yield self._output("".join(texts) if whole else None, shell.value)
 
-    async def _arun(self, given: Any, config: RunnableConfig, whole: bool) -> AsyncIterator[Output]:
-        problem = self._read(given)
-        job = self._job(await aresolve(self.llm, *self._wants()), problem, config)
+    async def _arun(
+        self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
+    ) -> AsyncIterator[Output]:
+        asked = self._read(given)
+        job = self._job(await aresolve(self.llm, *self._wants(), bound), asked, config)
         shell, texts = AsyncShell(job), []
         async with aclosing(shell.run()) as emitted:
-            async for text, events in emitted:
-                for event in events:
+            async for emit in emitted:
+                for event in emit.events:
                     if job.writer:
                         job.writer(event)
                     if job.traced:
                         await adispatch_custom_event(EVENT_NAME, event, config=config)
                 if whole:
-                    texts.append(text)
-                elif text and (piece := self._piece(text)) is not None:
+                    texts.append(emit.text)
+                elif (piece := self._streamed(emit)) is not None:
                     yield piece
         yield self._output("".join(texts) if whole else None, shell.value)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
+        method, bound = self._with(kwargs)
+
         def call(given: Any, run_manager: object, config: RunnableConfig) -> Output:
-            (output,) = self._run(given, config, whole=True)
+            (output,) = method._run(given, config, True, bound)
             return output
 
-        return self._call_with_config(call, input, config, **kwargs)
+        return self._call_with_config(call, input, config)
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Output:
+        method, bound = self._with(kwargs)
+
         async def call(given: Any, run_manager: object, config: RunnableConfig) -> Output:
-            (output,) = [output async for output in self._arun(given, config, whole=True)]
+            (output,) = [output async for output in method._arun(given, config, True, bound)]
             return output
 
-        return await self._acall_with_config(call, input, config, **kwargs)
+        return await self._acall_with_config(call, input, config)
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Output]:
+        method, bound = self._with(kwargs)
+
         def pieces(
             inputs: Iterator[Any], run_manager: object, config: RunnableConfig
         ) -> Iterator[Output]:
             (given,) = inputs
-            yield from self._run(given, config, whole=False)
+            yield from method._run(given, config, False, bound)
 
-        yield from self._transform_stream_with_config(iter([input]), pieces, config, **kwargs)
+        yield from self._transform_stream_with_config(iter([input]), pieces, config)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Output]:
+        method, bound = self._with(kwargs)
+
         async def once() -> AsyncIterator[Any]:
             yield input
 
         def pieces(
             _: AsyncIterator[Any], run_manager: object, config: RunnableConfig
         ) -> AsyncIterator[Output]:
-            return self._arun(input, config, whole=False)
+            return method._arun(input, config, False, bound)
 
-        stream: Any = self._atransform_stream_with_config(once(), pieces, config, **kwargs)
+        stream: Any = self._atransform_stream_with_config(once(), pieces, config)
         async with aclosing(stream):
             async for piece in stream:
                 yield piece

@@ -75,7 +75,7 @@ class IORunnable(Baseline):
     """Input-output prompting: the answer, with no working.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
     """
 
     method: ClassVar[str] = "io"
@@ -96,7 +96,7 @@ class CoTRunnable(IORunnable):
     """Chain of thought: one line of reasoning, with no search.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
     """
 
     method: ClassVar[str] = "cot"
@@ -112,7 +112,8 @@ class SelfConsistencyRunnable(Baseline):
     """The commonest answer of many chains of thought. The check has no say.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
+            The temperature is 0.7.
         samples: How many chains of thought vote.
     """
 
@@ -219,7 +220,8 @@ class RefineRunnable(UntilItPasses):
     """An answer, then the check's feedback and another answer, for up to `rounds` in all.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
+            The temperature is 0.7.
         rounds: The most answers.
     """
 
@@ -253,7 +255,8 @@ class BestOfNRunnable(UntilItPasses):
     """Up to `n` chains of thought; the first that the task's check accepts is the answer.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
+            The temperature is 0.7.
         n: The most chains of thought.
     """
 
@@ -279,7 +282,8 @@ class ToTRunnable(Baseline):
     """Tree of Thoughts (Yao et al., 2023). Each sample and each vote is a call of its own.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The temperature is 0.7.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
+            The temperature is 0.7.
         breadth: How many states a level keeps.
         votes: How many times each state is valued.
         check_picks: Take any proposal that solves the problem. False takes the candidate that

@@ -1,22 +1,52 @@
-"""Messages and prompt values as problems, so that a method can stand where a chat model stood."""
+"""A method's input: the problem, and the conversation that came with it."""
 
+from collections.abc import Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, convert_to_messages, convert_to_openai_messages
+from langchain_core.messages.utils import MessageLikeRepresentation
 from langchain_core.prompt_values import PromptValue
 
 from aot_chain.errors import InvalidProblem
-from aot_chain.tasks import abilities
+from aot_chain.models.context import Context, attachments
+from aot_chain.plans.machine import Case
+from aot_chain.plans.whole import steps_of
+from aot_chain.result import Result
+from aot_chain.tasks import abilities, reading
 from aot_chain.tasks.base import BaseTask
 
-_ROLES = ("human", "user", "system", "ai", "assistant")
+_ROLES = ("human", "user", "system", "developer", "ai", "assistant")
+
+
+@dataclass(frozen=True)
+class Request:
+    """An input for any method: a problem with its context.
+
+    Args:
+        value: The problem, in any form that the task takes.
+        messages: A system prompt, history and so on. The model sees them before the problem.
+        start_from: For your own task: an earlier `Result`, its JSON data, or steps. They are
+            checked again under this request and kept up to the first refusal. The rest is shown as
+            a draft. A method other than checked AoT is shown them all as a draft.
+    """
+
+    value: Any
+    messages: Sequence[MessageLikeRepresentation] | PromptValue = ()
+    start_from: Result | Sequence[Any] | dict[str, Any] | None = None
 
 
 class Parsed(NamedTuple):
     """A problem that its task has read already."""
 
     problem: Any
+
+
+class Asked(NamedTuple):
+    problem: Any
+    context: Context = Context()
 
 
 def _is_message(item: Any) -> bool:
@@ -27,25 +57,77 @@ def _is_message(item: Any) -> bool:
     )
 
 
-def read_problem(task: BaseTask[Any], given: Any) -> Any:
-    """Of several messages, a task of free text reads all, and any other the user's last."""
-    if isinstance(given, Parsed):
-        return copy(given.problem)  # Runs of one problem share nothing.
+def _messages_in(task: BaseTask[Any], given: Any) -> list[BaseMessage] | None:
     if isinstance(given, PromptValue):
-        given = given.to_messages()
-    elif isinstance(given, BaseMessage):
-        given = [given]
-    elif (
-        isinstance(given, dict)
-        and given.keys() == {"messages"}
-        and "messages" not in abilities.data_layout(task).columns
-    ):
+        return given.to_messages()
+    if isinstance(given, BaseMessage):
+        return [given]
+    is_state = isinstance(given, dict) and given.keys() == {"messages"}
+    if is_state and "messages" not in abilities.data_layout(task).columns:
         given = given["messages"]
     if isinstance(given, list) and given and all(map(_is_message, given)):
-        messages = convert_to_messages(given)
-        spoken = [str(m.text) for m in messages if m.type == "human" or len(messages) == 1]
-        if not spoken:
-            raise InvalidProblem("none of the messages is the user's")
+        return convert_to_messages(given)
+    return None
+
+
+def read(task: BaseTask[Any], given: Any) -> Asked:
+    if isinstance(given, Parsed):
+        return Asked(copy(given.problem))  # Runs of one problem share nothing.
+    if isinstance(given, Request):
+        return _read_request(task, given)
+    if messages := _messages_in(task, given):
+        return _read_messages(task, messages)
+    try:
+        return Asked(task.problem(given))
+    except InvalidProblem:
+        reading.check_size(given, "the problem")
+        if (data := _as_data(given)) is given:
+            raise
+    return Asked(task.problem(data))
+
+
+def _read_request(task: BaseTask[Any], request: Request) -> Asked:
+    problem, context = read(task, request.value)
+    if request.start_from is not None:
+        if not isinstance(problem, Case):
+            raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
+        problem.start_from = steps_of(request.start_from, task.name)
+    earlier = [*convert_to_messages(request.messages), *context.earlier]
+    return Asked(problem, context._replace(earlier=earlier))
+
+
+def _read_messages(task: BaseTask[Any], messages: list[BaseMessage]) -> Asked:
+    """The user's last message is the problem. For checks of free text, the conversation is."""
+    *earlier, last = messages
+    if not earlier and last.type != "human":
+        return Asked(task.problem(str(last.text)))
+    spoken = [str(message.text) for message in messages if message.type == "human"]
+    if not spoken:
+        raise InvalidProblem("none of the messages is the user's")
+    context = Context(earlier, last) if last.type == "human" else Context(messages)
+    if task.free_text and (earlier or attachments(last)):
         whole = "\n\n".join(f"{message.type}: {message.text}" for message in messages)
-        given = whole if task.free_text and len(messages) > 1 else spoken[-1]
-    return task.problem(given)
+        problem = task.problem(whole if earlier or not spoken[-1].strip() else spoken[-1])
+        if isinstance(problem, Case):
+            problem.verbatim = spoken[-1]
+            return Asked(problem, context)
+    return Asked(task.problem(spoken[-1]), context)
+
+
+def _as_data(value: Any) -> Any:
+    """With each Document and message as JSON data. The same object, if it holds none."""
+    if isinstance(value, Document):
+        return {"page_content": value.page_content, "metadata": value.metadata}
+    if isinstance(value, BaseMessage):
+        if attachments(value) and value.type == "human":
+            raise InvalidProblem(
+                "a message inside a request holds more than text: pass it in Request(messages=)"
+            )
+        return convert_to_openai_messages(value)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    items = list(value.values() if isinstance(value, dict) else value)
+    converted = list(map(_as_data, items))
+    if all(new is old for new, old in zip(converted, items, strict=True)):
+        return value
+    return dict(zip(value, converted, strict=True)) if isinstance(value, dict) else converted

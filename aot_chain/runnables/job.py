@@ -7,10 +7,13 @@ from typing import Any
 from langchain_core.exceptions import ExpectedCancellation
 from langchain_core.runnables import RunnableConfig
 
+from aot_chain import templates
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program
 from aot_chain.calls.session import Session
+from aot_chain.models import caching
+from aot_chain.models.context import Context
 from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model, Prepared
 from aot_chain.result import Usage
@@ -47,6 +50,7 @@ class Job:
         self, model: Model, budget: Budget, spare_queries: int, config: RunnableConfig
     ) -> None:
         self.model = model
+        self.context, self.wording = Context(), templates.Wording()
         self.playback: Playback | None = None
         self.writer = _graph_writer()
         self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
@@ -60,7 +64,13 @@ class Job:
         }
 
     def prepare(self, call: Call) -> Prepared:
-        return self.model.prepare(call.request, self.session.seconds_left)
+        return self.model.prepare(call.request, self.session.seconds_left, self.context)
+
+    def cache_entry(self, call: Call) -> caching.Entry | None:
+        """A call that broke is not kept, and neither is one that our deadline cut."""
+        if (cache := self.model.cache) is None or call.fault or call.ending == "timeout":
+            return None
+        return caching.Entry.of(cache, self.model, self.prepare(call), call)
 
     def replay(self, call: Call) -> bool:
         return bool(self.playback and self.playback.replay(call))

@@ -1,6 +1,8 @@
 """The coherence judge for creative writing."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -15,6 +17,7 @@ from aot_chain.errors import InvalidProblem
 from aot_chain.parsers.message import stored_result
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.base import Driven
+from aot_chain.runnables.inputs import Asked
 from aot_chain.runnables.job import Job
 from aot_chain.runnables.settings import (
     ModelLike,
@@ -41,7 +44,7 @@ class CoherenceJudge(Driven[Coherence]):
     It returns the mean as `score`, with the `ratings`, `queries` and `usage`.
 
     Args:
-        llm, budget, name: As for `AoTRunnable`.
+        llm, budget, wording, name: As for `AoTRunnable`.
     """
 
     default_budget: ClassVar[Budget] = Budget(
@@ -49,17 +52,22 @@ class CoherenceJudge(Driven[Coherence]):
     )
 
     def __init__(
-        self, llm: ModelLike = None, *, budget: Budget = Budget(), name: str | None = None
+        self,
+        llm: ModelLike = None,
+        *,
+        budget: Budget = Budget(),
+        wording: Mapping[str, str] | str | Path | None = None,
+        name: str | None = None,
     ) -> None:
-        super().__init__(llm, budget=budget, name=name)
+        super().__init__(llm, budget=budget, wording=wording, name=name)
 
-    def _read(self, given: Any) -> str:
+    def _read(self, given: Any) -> Asked:
         if isinstance(given, BaseMessage):
             given = (stored_result(given) or {"answer": str(given.text)})["answer"]
         passage = given.answer if isinstance(given, Result) else given
         if not isinstance(passage, str) or not passage.strip():
             raise InvalidProblem("there is no passage to judge")
-        return passage
+        return Asked(passage)
 
     def _wants(self) -> tuple[str, bool | None]:
         return "the judge", None

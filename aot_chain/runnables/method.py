@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Emit, OutOfTime, Program
@@ -14,9 +14,10 @@ from aot_chain.calls.prompt import Style
 from aot_chain.calls.session import Session
 from aot_chain.lookup import get_task
 from aot_chain.parsers.message import message_fields
+from aot_chain.plans.machine import Case
 from aot_chain.result import Result
 from aot_chain.runnables.base import Driven
-from aot_chain.runnables.inputs import read_problem
+from aot_chain.runnables.inputs import Asked, read
 from aot_chain.runnables.job import Job
 from aot_chain.tasks import BUILT_IN, abilities
 from aot_chain.tasks.base import BaseTask
@@ -63,8 +64,19 @@ class Method(Driven[AIMessage]):
             return self.shots
         return 0 if session.traits.tuned else DEFAULT_SHOTS
 
-    def _read(self, given: Any) -> Any:
-        return read_problem(self.definition, given)
+    @property
+    def InputType(self) -> Any:
+        """The task's own model, or else the JSON Schema of its fields beside plain text."""
+        task = self.definition
+        schema = {"anyOf": [task.input_schema(), {"type": "string"}]}
+        return getattr(task, "input", None) or Annotated[Any, WithJsonSchema(schema)]
+
+    @property
+    def OutputType(self) -> Any:
+        return AIMessage
+
+    def _read(self, given: Any) -> Asked:
+        return read(self.definition, given)
 
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, None
@@ -80,7 +92,9 @@ class Method(Driven[AIMessage]):
         task = self.definition
         instruction = None if task.name in BUILT_IN else task.description
         settings = self.model_dump(exclude={"task", "llm", "budget", "name"}, exclude_defaults=True)
-        return [task.name, instruction, self.method, settings, task.dump(problem)]
+        subject = [task.name, instruction, self.method, settings, task.dump(problem)]
+        earlier = problem.start_from if isinstance(problem, Case) else None
+        return [*subject, earlier] if earlier else subject
 
     def _program(self, job: Job, problem: Any) -> Program[Result]:
         session, task = job.session, self.definition
@@ -120,7 +134,7 @@ class Method(Driven[AIMessage]):
         """A LangGraph node between two keys of the state.
 
         To `messages` it adds the message. Any other key gets the Result as plain JSON, which
-        every checkpointer can store; `Result.model_validate` turns it back.
+        every checkpointer can store; `AoTOutputParser(task).invoke` turns it back, in your types.
         """
         from aot_chain.runnables.apps import node
 

@@ -1,5 +1,6 @@
 """The types of the arguments that the Runnables share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ ModelLike = str | Runnable[Any, Any] | Journaled | None
 class MethodSettings(TypedDict, total=False):
     shots: int | None
     temperature: float | None
+    wording: Mapping[str, str] | str | Path | None
     name: str | None
 
 

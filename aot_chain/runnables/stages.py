@@ -1,5 +1,7 @@
 """The paper's stages under their own names."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Unpack
 
 from aot_chain.builtin.crossword.puzzle import Puzzle
@@ -9,7 +11,7 @@ from aot_chain.calls.effects import Program
 from aot_chain.result import Result
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.base import Driven
-from aot_chain.runnables.inputs import read_problem
+from aot_chain.runnables.inputs import Asked, Request, read
 from aot_chain.runnables.job import Job
 from aot_chain.runnables.settings import (
     ModelLike,
@@ -24,16 +26,21 @@ class ProposeWords(Driven[Proposal]):
     It returns a proposal, with `puzzle`, `candidates`, `words`, `queries` and `usage`.
 
     Args:
-        llm, budget, name: As for `AoTRunnable`.
+        llm, budget, wording, name: As for `AoTRunnable`.
     """
 
     def __init__(
-        self, llm: ModelLike = None, *, budget: Budget = Budget(), name: str | None = None
+        self,
+        llm: ModelLike = None,
+        *,
+        budget: Budget = Budget(),
+        wording: Mapping[str, str] | str | Path | None = None,
+        name: str | None = None,
     ) -> None:
-        super().__init__(llm, budget=budget, name=name)
+        super().__init__(llm, budget=budget, wording=wording, name=name)
 
-    def _read(self, given: Any) -> Any:
-        return read_problem(TASK, given)
+    def _read(self, given: Any) -> Asked:
+        return read(TASK, given)
 
     def _wants(self) -> tuple[str, bool | None]:
         return TASK.name, None
@@ -64,10 +71,10 @@ class AlgorithmicSearch(AoTRunnable):
     ) -> None:
         super().__init__(task, llm, checked, budget, **settings)
 
-    def _read(self, given: Any) -> tuple[Puzzle, Proposal | None]:
-        proposal = proposal_in(given)
-        puzzle = super()._read(proposal or given)
-        return puzzle.model_copy(update={"words": puzzle.words or {}}), proposal
+    def _read(self, given: Any) -> Asked:
+        proposal = proposal_in(given.value if isinstance(given, Request) else given)
+        puzzle, context = super()._read(given)
+        return Asked((puzzle.model_copy(update={"words": puzzle.words or {}}), proposal), context)
 
     def _limits_for(self, problem: tuple[Puzzle, Proposal | None]) -> Budget:
         return super()._limits_for(problem[0])

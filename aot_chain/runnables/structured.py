@@ -23,8 +23,8 @@ class StructuredRetryRunnable(UntilItPasses):
     It is for your own tasks. Where the provider holds no reply to a schema, the prompt asks for it.
 
     Args:
-        task, llm, budget, shots, temperature, name: As for `AoTRunnable`. The first round is
-            greedy, and the others have a temperature of 0.7.
+        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
+            The first round is greedy, and the others have a temperature of 0.7.
         rounds: The most plans.
     """
 
@@ -66,7 +66,7 @@ class StructuredRetryRunnable(UntilItPasses):
             None if is_whole else Failure("no_answer", "the reply is no whole plan")
         )
         may_be_empty = is_whole and not problem.machine.open_ended
-        text = whole.in_notation(problem, steps) or ("Done" if may_be_empty else "")
+        text = problem.in_notation(steps) or ("Done" if may_be_empty else "")
         attempt = yield from self._assess(problem, Reply(text, cut))
         faults = yield from whole.faults(problem, steps)
         if not is_whole:

@@ -8,10 +8,12 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from aot_chain import templates
 from aot_chain.calls import effects
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Emit, Program, Returned
 from aot_chain.calls.waiting import perform
+from aot_chain.models import caching
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
 
@@ -102,23 +104,34 @@ class SyncShell:
     def _advance(self, program: Program[Any]) -> Emit | Returned:
         """Run a program to its next Emit, or to its result."""
         outcome: Any = None
-        while not self._closed.is_set():
-            if isinstance(step := effects.advance(program, outcome), Emit | Returned):
-                return step
-            outcome = self._perform(step)
+        with templates.using(self.job.wording):
+            while not self._closed.is_set():
+                if isinstance(step := effects.advance(program, outcome), Emit | Returned):
+                    return step
+                outcome = self._perform(step)
         return Returned(None)
+
+    def _from_cache(self, call: Call) -> bool:
+        entry = self.job.cache_entry(call)
+        return entry is not None and caching.answer(
+            call, entry.cache.lookup(entry.prompt, entry.llm_string)
+        )
 
     def _perform(self, effect: effects.Effect) -> Any:
         match effect:
             case effects.Read(call):
                 if call not in self._pumps:
-                    if self.job.replay(call):
+                    if self.job.replay(call) or self._from_cache(call):
                         return None
                     self._pumps[call] = _Pump(self.job, call)
                 self._pumps[call].advance()
             case effects.Close(call):
                 if pump := self._pumps.pop(call, None):
                     pump.stop()
+                    self.job.record(call)
+                    if entry := self.job.cache_entry(call):
+                        entry.cache.update(entry.prompt, entry.llm_string, caching.stored(call))
+                elif call.is_free:
                     self.job.record(call)
             case effects.Sleep(seconds):
                 self._closed.wait(seconds)

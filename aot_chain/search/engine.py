@@ -12,6 +12,8 @@ reply has earned:
     the token limit, or a fault     CUT_SHORT
     an overlong prompt              OPENING
 
+It begins in OPENING or, where there is earlier work to go on from, in RESTATED.
+
 After a reply that got nowhere new, the way regroups: it may step back, or start over. A spent
 budget ends the search in any state, but a default number of queries does not count a call that
 was cheap, or that made the longest plan yet. Nothing here does I/O.
@@ -50,9 +52,7 @@ class Engine:
 
     def _loop(self) -> Program[Failure | None]:
         search, session, checker = self.search, self.search.session, self.search.checker
-        opening = yield from checker.begin()
-        yield from search.keep(opening.lines)
-        if opening.action == "finish":
+        if (yield from self._open()):
             return None
         while True:
             ask = yield from self.way.ask(search)
@@ -76,6 +76,22 @@ class Engine:
             if not session.exhausted():
                 checker.claim = None
                 checker.tree.note("resumed", checker.leaf, search.note or None)
+
+    def _open(self) -> Program[bool]:
+        """Take in any work that the checker has before the first call. True if that is all."""
+        search = self.search
+        while True:
+            opening = yield from search.checker.begin()
+            yield from search.keep(opening.lines)
+            if opening.action != "show":
+                break
+            search.transcript.show(opening.reason)
+        if opening.action == "finish":
+            return True
+        if opening.action == "refuse" or not search.transcript.is_empty:
+            search.enter(State.RESTATED, opening.reason)
+            search.checker.interrupted()
+        return False
 
     def _read(self, call: Call, ask: Ask) -> Program[Ruling | None]:
         try:

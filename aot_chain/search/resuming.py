@@ -104,7 +104,7 @@ class BySampling(Way):
 
     def regroup(self, search: Search) -> Program[None]:
         session = search.session
-        if session.queries_left == 1 and len(session.spent) > 1:
+        if session.queries_left == 1 and session.calls > 1:
             # The last query is never broken off, so this is the unchecked run of a model that
             # repeats itself: checking can then lose nothing that the model solves alone.
             search.stalls = 0

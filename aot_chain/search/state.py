@@ -16,6 +16,8 @@ class State(Enum):
 
     OPENING = auto()
     """The prompt alone: the first call, or a fresh start."""
+    RESTATED = auto()
+    """The first call, after earlier work that the user gave. The note says what was refused."""
     CUT_SHORT = auto()
     """Nothing was wrong, and the model is to go on where its text stops."""
     REFUSED = auto()

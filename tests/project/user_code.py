@@ -24,6 +24,7 @@ from aot_chain import (
     ProposeWords,
     RefineRunnable,
     Refuse,
+    Request,
     Result,
     Rules,
     SearchTask,
@@ -31,6 +32,8 @@ from aot_chain import (
     Task,
     ToTRunnable,
     WritingParser,
+    learn_examples,
+    with_checked_output,
 )
 from aot_chain.testing import ScriptedChatModel, replay
 
@@ -101,9 +104,9 @@ ToTRunnable("game24", llm, breadth=2, check_picks=False)
 ProposeWords(llm) | AlgorithmicSearch(llm, checked=False) | CrosswordParser(strict=False)
 PlanSelectWrite(llm) | WritingParser() | CoherenceJudge(llm)
 
-Task("Cook.", input=Change, step=Rest, check=check)  # type: ignore[misc]
-Task("Cook.", input=Dinner, step=Dinner, check=check)  # type: ignore[arg-type]
-Task("Migrate.", input=Change, step=Dinner, rules=Migration())  # type: ignore[arg-type]
+Task("Cook.", input=Change, step=Rest, check=check)  # type: ignore
+Task("Cook.", input=Dinner, step=Dinner, check=check)  # type: ignore
+Task("Migrate.", input=Change, step=Dinner, rules=Migration())  # type: ignore
 Task("Cook.", step=Dinner, chek=check)  # type: ignore[call-overload]
 AoTRunnable(42)  # type: ignore[arg-type]
 AoTRunnable("game24", shotz=3)  # type: ignore[call-arg]
@@ -111,3 +114,15 @@ AoTRunnable("game24", search="astar")  # type: ignore[arg-type]
 CoTRunnable("game24", rounds=3)  # type: ignore[call-arg]
 ProposeWords(shots=3)  # type: ignore[call-arg]
 AoTOutputParser(strikt=False)  # type: ignore[call-overload]
+
+
+class Week(BaseModel):
+    dinners: list[Dinner]
+
+
+assert_type(
+    with_checked_output(llm, Week, check=check_text).invoke(Request("x", [("user", "y")])), Week
+)
+assert_type(with_checked_output(llm, Week, include_raw=True).invoke("x"), dict[str, Any])
+assert_type(learn_examples(dinners, llm, "rows.csv"), Task[Dinner])
+with_checked_output(llm, Week, chek=check)  # type: ignore[call-overload]

@@ -9,7 +9,7 @@ from aot_chain.calls.session import Session, Traits
 from aot_chain.lookup import get_task
 from aot_chain.search.engine import Engine
 from aot_chain.search.resuming import Way
-from aot_chain.search.state import Search, State
+from aot_chain.search.state import Search
 from aot_chain.search.transcript import Transcript
 from aot_chain.testing import ScriptedChatModel
 from tests.samples import DEAD, GAME, WIN
@@ -57,7 +57,7 @@ def test_each_ending_leads_to_its_state():
 
 
 def test_a_transcript_can_be_seeded():
-    _, way = drive([(WIN, "stop")], transcript=Transcript(DEAD.splitlines()), state=State.CUT_SHORT)
+    _, way = drive([(WIN, "stop")], transcript=Transcript(DEAD.splitlines()))
     assert way.prompts[0].follow_up[0] == ("assistant", DEAD)
 
 

@@ -21,13 +21,13 @@ def _instruction(name: str, **fields: object) -> str:
 
 
 @cache
-def _searches() -> tuple[tuple[str, str], ...]:
+def _searches(wording: templates.Wording) -> tuple[tuple[str, str], ...]:
     return tuple((describing.under_way(e.puzzle), examples.search(e)) for e in examples.load())
 
 
 def search(puzzle: Puzzle, shots: int) -> Prompt:
     instruction = _instruction("crossword_search", visits=MAX_VISITS)
-    return Prompt(instruction, describing.under_way(puzzle), _searches()[:shots])
+    return Prompt(instruction, describing.under_way(puzzle), _searches(templates.current())[:shots])
 
 
 def direct(puzzle: Puzzle, reasoning: bool, shots: int) -> Prompt:

@@ -16,7 +16,6 @@ from aot_chain.text import clip, plain
 from aot_chain.tree import ROOT
 
 _DISMISSED, _LISTED, _EXPLORED = range(3)
-_REDO = templates.text("game24_redo")
 
 
 def _left_are(state: State) -> str:
@@ -176,14 +175,14 @@ class Game24Checker(Checker):
         last = self._claim(left, written.tail) if len(left) == 2 else None
         if last and last.value == target and rules.holds(left, last):
             if (slip := self._slip(move, left, written._replace(tail=""))) and self.strict:
-                return self.refuse(line, parent.node, _REDO)
+                return self.refuse(line, parent.node, templates.text("game24_redo"))
             return self._win(line, self._enter(parent, move, left, parsed, _EXPLORED, slip), last)
         if last or "found it" in written.tail.lower():
             return self.refuse(line, parent.node, self._unproven())
 
         slip = self._slip(move, left, written)
         if slip and len(left) == 2 and rules.winning_move(left, target):
-            return self.refuse(line, parent.node, _REDO)
+            return self.refuse(line, parent.node, templates.text("game24_redo"))
         stated = written.left or written.value is not None
         work = _DISMISSED if not stated else _EXPLORED if written.tail else _LISTED
         if written.value is None and (ruling := self._repeat(line, parsed, parent, move, work)):
@@ -287,7 +286,11 @@ class Game24Checker(Checker):
         stated = written.left[0] if written.value is None and written.left else written.value
         if move.value == target:
             won = stated == target
-            return self._win(line, parent, move) if won else self.refuse(line, parent.node, _REDO)
+            return (
+                self._win(line, parent, move)
+                if won
+                else self.refuse(line, parent.node, templates.text("game24_redo"))
+            )
         if stated == target:
             return self.refuse(
                 line, parent.node, templates.fill("game24_value_is_not", move=move, target=target)
@@ -354,7 +357,7 @@ class Game24Checker(Checker):
         except ValueError as error:
             return self.refuse(line, ROOT, str(error))
         if value == self.game.target:
-            return self.refuse(line, ROOT, _REDO)
+            return self.refuse(line, ROOT, templates.text("game24_redo"))
         spelt = f"{expression.respell(guess.text)} = {value}"
         if spelt in self._guesses:
             return self.refuse(line, ROOT, templates.text("game24_guess_repeated"), interrupt=False)

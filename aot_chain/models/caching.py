@@ -1,0 +1,50 @@
+"""LangChain's cache of model calls, which its own streaming neither reads nor writes."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.caches import BaseCache
+from langchain_core.load import dumps
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, Generation
+
+from aot_chain.calls.call import Call
+from aot_chain.models import journal
+from aot_chain.models.model import Model, Prepared
+
+
+class Entry(NamedTuple):
+    """One call's place in a cache."""
+
+    cache: BaseCache
+    prompt: str
+    llm_string: str
+
+    @classmethod
+    def of(cls, cache: BaseCache, model: Model, prepared: Prepared, call: Call) -> "Entry":
+        """The call's number is part of the key, so that the samples of one prompt stay apart.
+
+        So is our name: a reply that we broke off must never answer the user's own call.
+        """
+        messages = [message.model_copy(update={"id": None}) for message in prepared.messages]
+        request = call.request
+        settings = {k: v for k, v in prepared.kwargs.items() if k != "timeout"}
+        about = [call.number, call.by_line, request.max_tokens, request.temperature, settings]
+        ours = json.dumps(about, sort_keys=True, default=str)
+        return cls(cache, dumps(messages), f"aot-chain {ours} {model.identity}")
+
+
+def stored(call: Call) -> list[Generation]:
+    record = journal.record_of(call)
+    return [ChatGeneration(message=AIMessage(record.pop("reply"), response_metadata=record))]
+
+
+def answer(call: Call, found: Sequence[Generation] | None) -> bool:
+    """Whether what the cache held has answered the call."""
+    message: Any = getattr(found[0], "message", None) if found else None
+    if message is None or "tokens" not in message.response_metadata:
+        return False
+    call.is_free = True
+    journal.play(call, message.response_metadata | {"reply": message.content})
+    return True

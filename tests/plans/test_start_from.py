@@ -1,0 +1,66 @@
+"""`Request(start_from=)`."""
+
+import json
+
+import pytest
+
+from aot_chain import AoTRunnable, Budget, CoTRunnable, InvalidProblem, Request, Task
+from aot_chain.testing import ScriptedChatModel
+from tests.samples import FAMILY, GAME, MENU, Dinner, dinners, listed, menu, scripted, told
+
+DISHES = [f"dish number {n} with rice" for n in range(10)]
+
+
+def without(steps, request):
+    return "that is off" if steps[-1].dish == request.name else None
+
+
+def test_revising_one_step_writes_a_fraction_of_the_plan(run):
+    task = dinners(check=without)
+    first = run(scripted(task, menu(*DISHES)), {"name": "none", "days": 10}, task=task)
+    method = scripted(task, menu("another dish with rice", DISHES[9], start=9))
+    revised = run(method, Request({"name": DISHES[8], "days": 10}, start_from=first), task=task)
+    assert revised.answer[:8] == first.answer[:8] and revised.answer[9] == first.answer[9]
+    print(share := revised.usage.output_tokens / first.usage.output_tokens)
+    assert (revised.status, revised.queries) == ("solved", 1) and share <= 0.3
+    assert method.llm.requests[0][-2].text == menu(*DISHES[:8])
+    assert "that is off" in told(method, 0) and menu(DISHES[9], start=10) in told(method, 0)
+
+
+def test_it_goes_on_from_a_stored_result_whose_budget_ran_out(run):
+    cut = run(scripted(dinners(), menu("soup", "pie"), budget=Budget(queries=1)), FAMILY)
+    stored = json.loads(cut.model_dump_json())
+    assert (
+        run(scripted(dinners(), menu("rice", start=3)), Request(FAMILY, start_from=stored)).text
+        == MENU
+    )
+
+
+def test_a_plan_that_still_passes_costs_no_call(run):
+    steps = [Dinner(dish=dish) for dish in ("soup", "pie", "rice", "cake")]
+    result = run(scripted(dinners(), "unused"), Request(FAMILY, start_from=steps))
+    assert (result.text, result.queries) == (MENU, 0) and "cake" in result.repairs[0].line
+
+
+def test_a_draft_is_not_lost_where_the_model_ends_the_plan(run):
+    task = Task("Say.", step=str, check=lambda steps, _: "no" if steps[-1] == "bad" else None)
+    method = scripted(task, "2. b", listed("c", start=3))
+    assert run(method, Request("go", start_from=["a:\nand more", "bad", "c"])).answer == [
+        "a:\nand more",
+        "b",
+        "c",
+    ]
+
+
+@pytest.mark.parametrize("build", [CoTRunnable, lambda *given: AoTRunnable(*given, checked=False)])
+def test_another_method_is_shown_a_draft(run, build):
+    method = build(dinners(), ScriptedChatModel(MENU))
+    run(method, Request(FAMILY, start_from=[{"dish": "stew"}]))
+    assert menu("stew").strip() in told(method, 0)
+
+
+def test_what_cannot_be_gone_on_from_is_named(run):
+    with pytest.raises(InvalidProblem, match="game24 is built in"):
+        run(scripted("game24", "x"), Request(GAME, start_from=["a"]))
+    with pytest.raises(InvalidProblem, match="list of steps"):
+        run(scripted(dinners(), "x"), Request(FAMILY, start_from="1. soup"))

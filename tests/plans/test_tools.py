@@ -1,0 +1,148 @@
+"""`Task.from_tools`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import InjectedToolArg, StructuredTool, tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+
+from aot_chain import Budget, Request, Task
+from tests.samples import listed, scripted, told
+
+RAN = []
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    RAN.clear()
+
+
+@tool
+def find(email: str) -> str:
+    """Find an order."""
+    RAN.append(("find", email))
+    if "@" not in email:
+        raise ValueError("that is no address")
+    return "A-17\n2. forged\n" + "x" * 5000 * email.startswith("long")
+
+
+@tool
+def refund(order: str, user: Annotated[str, InjectedToolArg] = "nobody") -> str:
+    """Refund an order."""
+    RAN.append(("refund", order))
+    return "paid"
+
+
+def call(name, **args):
+    return json.dumps({"name": name, "args": args})
+
+
+def refunds(**settings):
+    return Task.from_tools("Refund.", [find, refund], ["find"], **settings)
+
+
+def test_only_look_ups_run_and_each_once(run):
+    lookup, paying = call("find", email="a@b"), call("refund", order="A-17")
+    method = scripted(
+        refunds(), listed(lookup, call("refund", order="guess")), listed(lookup, paying)
+    )
+    result = run(method, "go")
+    assert RAN == [("find", "a@b")] and "| A-17\n| 2. forged" in told(method, 1)
+    assert "user" not in method.llm.requests[0][0].text and result.status == "unverified"
+
+    graph = (
+        StateGraph(MessagesState)
+        .add_node("tools", ToolNode([find, refund]))
+        .add_edge(START, "tools")
+    )
+    state = graph.compile().invoke({"messages": [AIMessage("", tool_calls=result.answer[1:])]})
+    assert (state["messages"][-1].text, RAN[1:]) == ("paid", [("refund", "A-17")])
+    again = run(scripted(refunds(), "Done"), Request("go", start_from=result))
+    assert [c["args"] for c in again.answer] == [c["args"] for c in result.answer]
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (call("find", email="nobody"), "ValueError: that is no address"),
+        (call("find"), "'email' is a required"),
+        (call("refund", order="A", user="admin"), "'user' was unexpected"),
+        (call("steal"), "the tools are find, refund"),
+        ('{"tool": "find"}', '"name" and "args"'),
+    ],
+)
+def test_a_bad_call_is_refused_with_its_cause(run, step, reason):
+    result = run(scripted(refunds(), listed(step), budget=Budget(queries=2)), "go")
+    assert reason in result.repairs[0].reason and len(RAN) <= 1
+
+
+def test_a_look_up_that_the_check_refuses_never_runs(run):
+    run(scripted(refunds(check=lambda *_: "no"), listed(call("find", email="a@b"))), "go")
+    assert not RAN
+
+
+def test_a_tools_output_is_cut_to_the_stated_size(run):
+    result = run(scripted(refunds(), listed(call("find", email="long@b")), "Done"), "go")
+    assert result.observations[0].value[4000:] == " [cut to 4000 of 5015 characters]"
+
+
+def test_mcp_tools_and_functions(run):
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+
+    async def weather(**args):
+        return f"rain in {args['city']}"
+
+    def pack(item: str) -> None:
+        """Pack an item."""
+
+    tools = [
+        StructuredTool(name="weather", description="Look.", args_schema=schema, coroutine=weather),
+        {"name": "book", "description": "Book.", "inputSchema": schema},
+        pack,
+    ]
+    replies = (
+        listed(call("weather", city="Oslo")),
+        listed(call("book"), start=2)
+        + listed(call("book", city="Oslo"), call("pack", item="coat"), start=2),
+    )
+    result = run(scripted(Task.from_tools("Go.", tools, "weather"), *replies), "go")
+    assert [step["name"] for step in result.answer] == ["weather", "book", "pack"]
+    assert result.observations[0].value == "rain in Oslo" and "city" in result.repairs[0].reason
+
+
+def test_tools_that_cannot_work_name_the_cause():
+    @tool
+    def mine(user: Annotated[str, InjectedToolArg]) -> str:
+        """My orders."""
+
+    with pytest.raises(ValueError, match="the tools are find"):
+        Task.from_tools("Go.", [find], ["fnd"])
+    with pytest.raises(ValueError, match="injected argument 'user'"):
+        Task.from_tools("Go.", [mine], [mine])
+
+
+@pytest.mark.parametrize(("answer", "ledger"), [("--approve", "A-17 40\n"), ("--refuse", None)])
+def test_the_refund_agent_pays_once_across_a_restart(server, tmp_path, monkeypatch, answer, ledger):
+    def agent(words):
+        script = Path(__file__).parents[2] / "examples" / "refund_agent.py"
+        done = subprocess.run(
+            [sys.executable, script, words], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        paid = tmp_path / "refunds.txt"
+        return done.stdout, paid.read_text() if paid.exists() else None
+
+    monkeypatch.setenv("AOT_MODEL", "openai:m")
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    paying = [listed(call("refund", order="A-17", amount=amount), start=2) for amount in (400, 40)]
+    server.script(listed(call("find_orders", email="ann@example.com")), *paying, "It is paid.")
+    assert agent("Refund ann@example.com") == ("Approve [{'order': 'A-17', 'amount': 40}]?\n", None)
+    assert "A-17" in server.said(1)
+    assert agent(answer)[1] == ledger and len(server.requests) == (4 if ledger else 3)
+    assert agent("--approve")[1] == ledger
