@@ -32,6 +32,8 @@ class Traits(NamedTuple):
     """Trained on our traces: it needs no examples, and cannot read a note."""
     schema: bool = False
     """Whether a reply can be held to a JSON Schema."""
+    grammar_covers_prefill: bool = False
+    """Whether a prefill would have to meet that schema too, so that the two do not go together."""
     local: bool = False
     """Whether it runs on the user's own server, where a call costs only its new tokens."""
     certain: bool = True

@@ -20,7 +20,10 @@ class Context(NamedTuple):
 
     def summary(self) -> list[Any]:
         """As JSON data with no ids, for a recording's key."""
-        said = [[message.type, message.content] for message in self.earlier]
+        said = [
+            [m.type, m.content, *([c["name"], c["args"]] for c in getattr(m, "tool_calls", ()))]
+            for m in self.earlier
+        ]
         return [*said, *(attachments(self.last) if self.last else ())]
 
     def estimated_tokens(self) -> int:

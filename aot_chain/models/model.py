@@ -92,6 +92,7 @@ class Model:
             prefill=continues if self._prefill is None else self._prefill,
             tuned=self.trained_for is not None,
             schema=steerable or self.provider in steering.HOLD_A_SCHEMA,
+            grammar_covers_prefill=server.kind == "llamacpp",
             local=steerable or self.provider == "ollama" or server.kind is not None,
             certain=self._address is None or self.server is not None,
         )
@@ -111,7 +112,7 @@ class Model:
     def _ollama_options(self) -> dict[str, Any]:
         """Options given for one call replace the model's own, so we start from those."""
         own = {name: getattr(self._inner, name, None) for name in _OLLAMA_OPTIONS}
-        options = self._bound.get("options") or own
+        options = self._bound.get("options") or own | {"stop": self._setting("stop")}
         return {name: value for name, value in options.items() if value is not None}
 
     def admit(self, request: str) -> None:

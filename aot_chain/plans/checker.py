@@ -38,6 +38,8 @@ class PlanChecker(Checker):
         self.case, self.machine = case, case.machine
         self._reply = Reply(self.machine.reader())
         self._begun = False
+        self.draft = ""
+        """Shows the given steps that follow the first one refused."""
         self._given = list(case.start_from) if case.goes_on else []
         self.formless_replies = 0
         """Replies in a row with no step in the task's form."""
@@ -73,8 +75,8 @@ class PlanChecker(Checker):
         elif ruling.action == "drop":
             self._reached = number + len(self._given)
             rest, self._given = self.case.in_notation(self._given, number + 1), []
-            draft = templates.fill("plan_draft", plan=rest) if rest else ""
-            return Ruling("refuse", lines, f"{ruling.reason}\n{draft}".strip())
+            self.draft = templates.fill("plan_draft", plan=rest) if rest else ""
+            return Ruling("refuse", lines, f"{ruling.reason}\n{self.draft}".strip())
         return ruling._replace(lines=lines)
 
     def _start(self) -> Program[Ruling]:

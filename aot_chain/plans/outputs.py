@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from inspect import signature
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import is_typeddict
 
 from aot_chain import templates
 from aot_chain.plans.quoting import one_line
@@ -23,6 +25,13 @@ class Output:
     """Also the rules that hold the list to its own limits and validators."""
 
     def __init__(self, kind: Any, steps: str | None) -> None:
+        if isinstance(kind, Mapping) and "parameters" in kind:  # OpenAI's form of a function.
+            kind = {
+                "title": kind.get("name"),
+                "description": kind.get("description"),
+                **kind["parameters"],
+            }
+            kind = {key: value for key, value in kind.items() if value is not None}
         self.kind = kind
         self._adapter: TypeAdapter[Any] | None = (
             None if isinstance(kind, Mapping) else TypeAdapter(kind)
@@ -43,25 +52,29 @@ class Output:
         self._others = {key: schema for key, schema in fields.items() if key != self.key}
 
     def _keys(self) -> dict[str, str]:
-        """The JSON key of each field of a pydantic model."""
-        fields = (
-            self.kind.model_fields
-            if isinstance(self.kind, type) and issubclass(self.kind, BaseModel)
-            else {}
-        )
-        return {
-            name: f.validation_alias if isinstance(f.validation_alias, str) else name
-            for name, f in fields.items()
-        }
+        """The JSON key of each field. A schema lists them in their order."""
+        names = getattr(self.kind, "model_fields", None) or self._json.get("properties", {})
+        return dict(zip(names, self._json.get("properties", {}), strict=False))
+
+    @property
+    def _attribute(self) -> str:
+        return next(name for name, key in self._keys().items() if key == self.key)
+
+    def steps_of(self, output: Any) -> Any:
+        """The list of one of these outputs. Anything else is left as it is."""
+        if isinstance(output, Mapping):
+            return output.get(self.key, output)
+        return getattr(output, self._attribute) if type(output) is self.kind else output
 
     @property
     def description(self) -> str:
-        parts = [
-            self._json.get("description"),
-            self._json["properties"][self.key].get("description"),
-        ]
+        about = self._json["properties"][self.key].get("description")
+        if is_typeddict(self.kind):  # LangChain's form: Annotated[type, default, description].
+            hint = get_type_hints(self.kind, include_extras=True)[self.key]
+            about = about or next((a for a in get_args(hint)[2:] if isinstance(a, str)), None)
         limits = {key: self._list[key] for key in ("minItems", "maxItems") if key in self._list}
-        return " ".join(filter(None, [*parts, one_line(limits) if limits else None]))
+        parts = [self._json.get("description"), about, one_line(limits) if limits else None]
+        return " ".join(filter(None, parts))
 
     @property
     def step(self) -> Any:
@@ -69,9 +82,9 @@ class Output:
         if self._adapter is None:
             item = self._list.get("items", {})
             return str if item == {"type": "string"} else {**item, **self._definitions}
-        name = next((name for name, key in self._keys().items() if key == self.key), None)
+        fields = getattr(self.kind, "model_fields", None)
         field = (
-            self.kind.model_fields[name].annotation if name else get_type_hints(self.kind)[self.key]
+            fields[self._attribute].annotation if fields else get_type_hints(self.kind)[self.key]
         )
         members = get_args(field) if get_origin(field) in (Union, UnionType) else [field]
         listed = next(kind for kind in members if _array(TypeAdapter(kind).json_schema()))
@@ -108,17 +121,21 @@ class Output:
     def done(self, texts: tuple[str, ...]) -> bool | str:
         """What the schema holds against the list, whatever the other fields will be."""
         data = {self.key: [json.loads(text) for text in texts]}
-        if self._adapter is None:
-            return (
-                Schema({**self._list, **self._definitions}, "schema").fault(data[self.key]) or True
-            )
+        if self._adapter is None or self._list_reads_other_fields:
+            limits = {**self._list, **self._definitions}
+            return Schema(limits, "schema").fault(data[self.key]) or True
         try:
             self._adapter.validate_json(json.dumps(data))
         except ValidationError as error:
-            own = [
-                d
-                for d in error.errors()
-                if d["loc"][:1] == (self.key,) or not (d["loc"] or self._others)
-            ]
-            return "; ".join(detail["msg"] for detail in own) or True
+            where = [(self.key,)] if self._others else [(self.key,), ()]
+            return "; ".join(d["msg"] for d in error.errors() if d["loc"][:1] in where) or True
+        except LookupError:  # A validator counts on more steps than there are yet.
+            return bool(self._others)
         return True
+
+    @property
+    def _list_reads_other_fields(self) -> bool:
+        """A validator that takes `info` cannot be asked before those fields are written."""
+        decorators = getattr(self.kind, "__pydantic_decorators__", None)
+        validators = decorators.field_validators.values() if decorators and self._others else ()
+        return any(len(signature(validator.func).parameters) > 1 for validator in validators)

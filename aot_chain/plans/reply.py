@@ -19,7 +19,7 @@ _NOTHING_NEEDED = re.compile(
     r"|\b(are|is) (already|identical|the same)\b|\balready (match|meet)",
     re.IGNORECASE,
 )
-_REGRET = re.compile(r"\b(sorry|apolog\w+|cannot|can['’]t|unable|not)\b", re.IGNORECASE)
+REGRET = re.compile(r"\b(sorry|apolog\w+|cannot|can['’]t|unable|not)\b", re.IGNORECASE)
 _SECOND_THOUGHTS = re.compile(r"\b(wait|actually|instead|wrong|again|revis\w+|redo|back)\b", re.I)
 
 
@@ -40,7 +40,7 @@ class Reply:
         self.headings, self.loose, self.prose = [], [], []
 
     def _says(self, words: re.Pattern[str]) -> bool:
-        return any(map(words.search, self.prose)) and not any(map(_REGRET.search, self.prose))
+        return any(map(words.search, self.prose)) and not any(map(REGRET.search, self.prose))
 
     @property
     def says_done(self) -> bool:

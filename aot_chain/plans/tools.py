@@ -9,13 +9,14 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools import tool as as_tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
 
 from aot_chain import templates
 from aot_chain.plans.quoting import one_line
 from aot_chain.plans.rules import Accept, Malformed, Refuse
 from aot_chain.plans.schemas import Schema
-from aot_chain.plans.steps import Step, explain
+from aot_chain.plans.steps import Step
 
 _CALL_ONLY = ("id", "type")
 
@@ -29,23 +30,27 @@ class _Tool:
         self.runnable = given if isinstance(given, BaseTool) else None
         described = convert_to_openai_tool(given)["function"]
         self.name, self.description = described["name"], described.get("description", "")
+        # Its own `$ref`s would lead nowhere once it stands inside the schema of a step.
+        parameters = dereference_refs(described.get("parameters", {}))
+        parameters = {k: v for k, v in parameters.items() if k not in ("$defs", "definitions")}
         # Closed, so that the model cannot supply an injected argument.
         self.arguments = {
             "type": "object",
             "additionalProperties": False,
-            **described.get("parameters", {}),
+            **parameters,
         }
         self._schema = Schema(self.arguments, self.name)
 
     def fault(self, arguments: Any) -> str | None:
         model = self.runnable.args_schema if self.runnable else None
-        if (fault := self._schema.fault(arguments)) or self.injected or not isinstance(model, type):
+        if (fault := self._schema.fault(arguments)) or not isinstance(model, type):
             return fault
         try:
             if issubclass(model, BaseModel):
                 model.model_validate_json(json.dumps(arguments))
         except ValidationError as error:
-            return explain(error, arguments)
+            own = [d for d in error.errors() if not set(d["loc"][:1]) & self.injected.keys()]
+            return "; ".join(": ".join([*map(str, d["loc"]), d["msg"]]) for d in own) or None
         return None
 
     @property
@@ -67,7 +72,10 @@ class Tools:
         self._read_only = [name if isinstance(name, str) else _Tool(name).name for name in given]
         for name in self._read_only:
             self._check_runnable(name)
-        self.schema = {"anyOf": [self._call_schema(tool) for tool in listed]}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [self._call_schema(tool) for tool in self._tools.values()]}
 
     def _check_runnable(self, name: str) -> None:
         if name not in self._tools:
@@ -116,10 +124,10 @@ class Tools:
             return Accept(None)
         tool = self._tools[step["name"]].runnable
         assert tool
-        if getattr(tool, "coroutine", None) and not getattr(tool, "func", None):
-            return self._run_async(tool, step)
         try:
             return self._verdict(tool.invoke(self.as_call(step)))
+        except NotImplementedError:  # It is async only, as MCP's tools are.
+            return self._run_async(tool, step)
         except Exception as error:
             return self._refusal(error)
 

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from langchain_core.runnables import Runnable
+from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.calls.budget import Budget
@@ -13,16 +15,18 @@ from aot_chain.calls.effects import Emit, Program, Raised, Returned, advance
 from aot_chain.calls.prompt import Style
 from aot_chain.calls.session import Session
 from aot_chain.parsers.output import Unsolved
+from aot_chain.plans import whole
 from aot_chain.plans.machine import Case, Machine
 from aot_chain.plans.outputs import Output
 from aot_chain.plans.quoting import one_line
 from aot_chain.plans.rules import Refuse, Rules
+from aot_chain.plans.steps import Step, as_text
 from aot_chain.plans.stepwise.draws import json_form
 from aot_chain.plans.task import Check, Done, Examples, Objective, Task
 from aot_chain.result import Failure, Result
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.base import Driven, read_wording
-from aot_chain.runnables.inputs import Asked
+from aot_chain.runnables.inputs import Asked, Request
 from aot_chain.runnables.job import Job
 from aot_chain.runnables.settings import ModelLike, SearchSettings
 
@@ -47,9 +51,8 @@ class _OutputTask(Task):
         wording = templates.fill(
             "plan_output", field=output.key, name=output.name, description=output.description
         )
-        super().__init__(
-            instruction or wording, step=output.step, name="checked_output", **settings
-        )
+        given = f"{instruction} {output.description}" if instruction else wording
+        super().__init__(given, step=output.step, name="checked_output", **settings)
 
     def _machine(self, step: Any) -> Machine:
         return replace(super()._machine(step), limits=self.output)
@@ -81,7 +84,13 @@ class CheckedOutput(Driven[Any]):
         return self.budget.over(self.method.limits)
 
     def _read(self, given: Any) -> Asked:
+        if isinstance(given, Request):
+            given = replace(given, start_from=self._task.output.steps_of(given.start_from))
         return self.method._read(given)
+
+    def _with(self, kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        method, bound = self.method._with(kwargs)
+        return self.model_copy(update=_shared(method)), bound
 
     def _wants(self) -> tuple[str, bool | None]:
         return self.method._wants()
@@ -95,6 +104,10 @@ class CheckedOutput(Driven[Any]):
         parsed = None
         if result.status != "failed":
             parsed = yield from self._complete(job.session, problem, result.answer)
+        if parsed is not None and not isinstance(parsed, Failure):
+            parsed = (
+                yield from self._changed_for_the_worse(problem, result.answer, parsed)
+            ) or parsed
         if isinstance(parsed, Failure):
             result, parsed = result.model_copy(update={"status": "failed", "failure": parsed}), None
         result = result.model_copy(update={"text": text, **job.spent()})
@@ -124,9 +137,27 @@ class CheckedOutput(Driven[Any]):
             tried = [event for event in effect.events if event.kind == "tried"]
             for event in tried:
                 steps[event.index :] = [event.step]
-            partial = self._task.output.build(steps, {}) if tried and not self.include_raw else None
-            yield effect._replace(piece=None if isinstance(partial, Refuse) else partial)
+            yield effect._replace(piece=self._partial(steps) if tried else None)
         return effect.value, "".join(texts)
+
+    def _partial(self, steps: list[Any]) -> Any:
+        """None where the schema has no object for an unfinished list, whatever it raises."""
+        with suppress(Exception):
+            built = None if self.include_raw else self._task.output.build(steps, {})
+            return None if isinstance(built, Refuse) else built
+        return None
+
+    def _changed_for_the_worse(
+        self, case: Case, steps: list[Any], output: Any
+    ) -> Program[Failure | None]:
+        """A validator of the whole may sort or rewrite the list, which is then checked again."""
+        form, final = case.machine.form, list(self._task.output.steps_of(output))
+        read = [form.read(as_text(form, step)) for step in steps]
+        if final == [step.value for step in read if isinstance(step, Step)]:
+            return None
+        faults = yield from whole.faults(case, to_jsonable_python(final, by_alias=True))
+        message = f"the schema's validators changed the list: {' '.join(faults)}"
+        return Failure("wrong_answer", message) if faults else None
 
     def _complete(self, session: Session, case: Case, steps: list[Any]) -> Program[Any]:
         """The output with its other fields, or the Failure that stood in the way."""
@@ -153,6 +184,11 @@ class CheckedOutput(Driven[Any]):
             prompt = prompt.then(("assistant", reply.text)) if reply.text.strip() else prompt
             prompt = prompt.told(templates.fill("refine", reason=built.reason))
         return Failure("wrong_answer", built.reason)
+
+
+def _shared(method: AoTRunnable) -> dict[str, Any]:
+    names = ("llm", "budget", "wording", "name")
+    return {"method": method, **{name: getattr(method, name) for name in names}}
 
 
 def _object_in(text: str) -> dict[str, Any] | None:
@@ -213,6 +249,4 @@ def with_checked_output(
     for_task = {name: given.pop(name) for name in names if name in given}
     with templates.using(read_wording(given.get("wording"))):
         task = _OutputTask(Output(schema, steps), **for_task)
-    method = AoTRunnable(task, llm, **given)
-    shared = {name: getattr(method, name) for name in ("llm", "budget", "wording", "name")}
-    return CheckedOutput(method=method, include_raw=include_raw, **shared)
+    return CheckedOutput(include_raw=include_raw, **_shared(AoTRunnable(task, llm, **given)))

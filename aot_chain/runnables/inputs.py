@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage, convert_to_messages, convert_to_openai_messages
+from langchain_core.messages import (
+    BaseMessage,
+    ChatMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
 from langchain_core.messages.utils import MessageLikeRepresentation
 from langchain_core.prompt_values import PromptValue
+from pydantic_core import to_jsonable_python
 
 from aot_chain.errors import InvalidProblem
 from aot_chain.models.context import Context, attachments
@@ -52,22 +58,31 @@ class Asked(NamedTuple):
 def _is_message(item: Any) -> bool:
     if isinstance(item, dict):
         return "content" in item and ("role" in item or "type" in item)
-    return isinstance(item, BaseMessage) or (
-        isinstance(item, tuple) and len(item) == 2 and item[0] in _ROLES
-    )
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    return isinstance(item, BaseMessage) or (is_pair and item[0] in _ROLES)
+
+
+def _converted(given: Any) -> list[BaseMessage]:
+    messages = convert_to_messages([given] if isinstance(given, str | BaseMessage) else given)
+    return [
+        convert_to_messages([(m.role, m.content)])[0]
+        if isinstance(m, ChatMessage) and m.role in _ROLES
+        else m
+        for m in messages
+    ]
 
 
 def _messages_in(task: BaseTask[Any], given: Any) -> list[BaseMessage] | None:
-    if isinstance(given, PromptValue):
-        return given.to_messages()
-    if isinstance(given, BaseMessage):
-        return [given]
+    """Among messages, a bare string is the user's, as it is for a chat model."""
+    if isinstance(given, PromptValue | BaseMessage):
+        return _converted(given)
     is_state = isinstance(given, dict) and given.keys() == {"messages"}
     if is_state and "messages" not in abilities.data_layout(task).columns:
         given = given["messages"]
-    if isinstance(given, list) and given and all(map(_is_message, given)):
-        return convert_to_messages(given)
-    return None
+    if not isinstance(given, list | tuple):
+        return None
+    others = [item for item in given if not isinstance(item, str)]
+    return _converted(given) if others and all(map(_is_message, others)) else None
 
 
 def read(task: BaseTask[Any], given: Any) -> Asked:
@@ -92,7 +107,7 @@ def _read_request(task: BaseTask[Any], request: Request) -> Asked:
         if not isinstance(problem, Case):
             raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
         problem.start_from = steps_of(request.start_from, task.name)
-    earlier = [*convert_to_messages(request.messages), *context.earlier]
+    earlier = [*_converted(request.messages), *context.earlier]
     return Asked(problem, context._replace(earlier=earlier))
 
 
@@ -117,7 +132,10 @@ def _read_messages(task: BaseTask[Any], messages: list[BaseMessage]) -> Asked:
 def _as_data(value: Any) -> Any:
     """With each Document and message as JSON data. The same object, if it holds none."""
     if isinstance(value, Document):
-        return {"page_content": value.page_content, "metadata": value.metadata}
+        return {
+            "page_content": value.page_content,
+            "metadata": to_jsonable_python(value.metadata, fallback=str),
+        }
     if isinstance(value, BaseMessage):
         if attachments(value) and value.type == "human":
             raise InvalidProblem(

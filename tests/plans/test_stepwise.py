@@ -6,7 +6,7 @@ import re
 import pytest
 from langchain_anthropic import ChatAnthropic
 
-from aot_chain import Accept, AoTRunnable, Budget, StructuredRetryRunnable, Task
+from aot_chain import Accept, AoTRunnable, Budget, Request, StructuredRetryRunnable, Task
 from aot_chain.testing import ScriptedChatModel, record, replay
 from tests.samples import FAMILY, MENU, Dinner, dinners, menu, scripted
 from tests.server import Reply, error, text_of
@@ -166,6 +166,8 @@ def test_text_steps_and_observations_by_turns(server, run):
 def test_a_step_out_of_form_is_held_to_the_schema_next(server, run, llm):
     def reply(body):
         is_held = body.get("format") or body.get("response_format")
+        if is_held and server.owner == "llamacpp" and body["messages"][-1]["role"] == "assistant":
+            return error(400, "Failed to initialize samplers")
         return '{"dish": "soup"}' if is_held else " 7}"
 
     server.script(reply)
@@ -231,3 +233,20 @@ def test_structured_retry_passes_off_no_broken_plan(run, reply, code):
         StructuredRetryRunnable(dinners(done=None), ScriptedChatModel(reply), rounds=3), FAMILY
     )
     assert (result.status, result.failure.code) == ("failed", code)
+
+
+@pytest.mark.parametrize(
+    ("words", "code"), [("Impossible: no oven", "declined"), ("Sorry.", "out_of_queries")]
+)
+def test_neither_a_claim_nor_an_apology_ends_a_led_plan(run, words, code):
+    llm = ScriptedChatModel([" a\n", words + "\n"])
+    task = Task("Cook.", step=str, check=lambda steps, _: None if steps == ["a"] else "no")
+    result = run(AoTRunnable(task, llm, resume="steps", prefill=True), "go")
+    assert result.failure.code == code
+
+
+def test_a_led_model_sees_the_draft(run):
+    method = scripted(dinners(), ' "pie"}', ' "rice"}', resume="steps", prefill=True)
+    draft = [{"dish": dish} for dish in ("soup", "liver", "zebra")]
+    assert run(method, Request(FAMILY, start_from=draft)).status == "solved"
+    assert all("zebra" in messages[1].text for messages in method.llm.requests)

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import InjectedToolArg, StructuredTool, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from pydantic import AfterValidator, BaseModel
 
 from aot_chain import Budget, Request, Task
 from tests.samples import listed, scripted, told
@@ -146,3 +147,29 @@ def test_the_refund_agent_pays_once_across_a_restart(server, tmp_path, monkeypat
     assert "A-17" in server.said(1)
     assert agent(answer)[1] == ledger and len(server.requests) == (4 if ledger else 3)
     assert agent("--approve")[1] == ledger
+
+
+def test_validators_hold_beside_an_injected_argument(run):
+    class Payment(BaseModel):
+        amount: Annotated[int, AfterValidator(lambda n: n if n <= 100 else int("too much"))]
+        user: Annotated[str, InjectedToolArg]
+
+    pay = StructuredTool(name="pay", description="Pay.", args_schema=Payment, func=print)
+    method = scripted(
+        Task.from_tools("Pay.", [pay]),
+        listed(call("pay", amount=5000)),
+        listed(call("pay", amount=5)),
+    )
+    assert [step["args"] for step in run(method, "go").answer] == [{"amount": 5}]
+
+
+def test_a_tools_own_definitions_are_written_out(run):
+    schema = {
+        "type": "object",
+        "properties": {"a": {"$ref": "#/$defs/A"}},
+        "$defs": {"A": {"type": "integer"}},
+    }
+    method = scripted(
+        Task.from_tools("Go.", [{"name": "t", "inputSchema": schema}]), listed(call("t", a=1))
+    )
+    assert run(method, "go").answer and "$ref" not in method.llm.requests[0][0].text

@@ -2,13 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
 from langchain_core.runnables import RunnableLambda
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 from typing_extensions import TypedDict
 
-from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
+from aot_chain import AoTOutputParser, Budget, Request, Unsolved, with_checked_output
 from aot_chain.testing import ScriptedChatModel
 from tests.samples import MENU, Dinner, listed, menu, no_repeats
 
@@ -142,3 +143,53 @@ def test_the_raw_message_has_the_whole_bill_and_a_budget_is_exact():
 def test_the_list_must_be_plain_to_see(schema, steps, cause):
     with pytest.raises(ValueError, match=cause):
         with_checked_output("openai:m", schema, steps)
+
+
+class Sorted(BaseModel):
+    steps: list[str]
+
+    @field_validator("steps")
+    @classmethod
+    def in_order(cls, steps):
+        return sorted(steps)
+
+
+def test_a_list_that_a_validator_changes_is_checked_again():
+    def chain(first):
+        return with_checked_output(
+            ScriptedChatModel(listed("b", "a")),
+            Sorted,
+            check=lambda s, _: None if s[0] in first else "no",
+        )
+
+    assert chain("ab").invoke("go").steps == ["a", "b"]
+    with pytest.raises(Unsolved, match="changed the list"):
+        chain("b").invoke("go")
+
+
+def test_validators_may_count_on_the_whole_output():
+    class Limited(BaseModel):
+        limit: int = 1
+        steps: list[str] = Field(validation_alias=AliasChoices("plan", "steps"))
+
+        @field_validator("steps")
+        @classmethod
+        def within(cls, steps, info):
+            assert steps[1] and len(steps) <= info.data["limit"]
+            return steps
+
+    llm = ScriptedChatModel([listed("a", "b"), '{"limit": 2}'])
+    assert list(with_checked_output(llm, Limited).stream("go"))[-1].steps == ["a", "b"]
+
+
+def test_an_earlier_output_can_be_revised():
+    class Cooking(TypedDict):
+        status: str
+        steps: list[str]
+        shopping: Annotated[list[str], ..., "in French"]
+
+    earlier = {"status": "new", "steps": ["chop"], "shopping": ["oeuf"]}
+    llm = ScriptedChatModel(["2. sel", '{"status": "new", "steps": []}'])
+    chain = with_checked_output(llm, Cooking, "shopping", instruction="Shop.").bind(shots=0)
+    assert chain.invoke(Request("go", start_from=earlier))["shopping"] == ["oeuf", "sel"]
+    assert llm.requests[0][0].text.startswith("Shop. in French")

@@ -9,7 +9,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
 from langchain_core.globals import set_llm_cache
 from langchain_core.load import dumpd, load
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_ollama import ChatOllama
@@ -283,3 +283,26 @@ def test_any_wording_can_be_replaced(run, tmp_path):
 def test_bad_wording_names_the_cause(wording, cause):
     with pytest.raises(ValueError, match=cause):
         AoTRunnable("game24", wording=wording)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [SystemMessage("In French."), "Feed us."],
+        [["system", "In French."], ["human", "Feed us."]],
+        (SystemMessage("In French."), ChatMessage("Feed us.", role="user")),
+        Request(HumanMessage("Feed us."), SystemMessage("In French.")),
+    ],
+)
+def test_every_form_of_messages_that_a_chat_model_takes(run, given):
+    run(method := scripted(FREE, MENU), given)
+    system, request = method.llm.requests[0]
+    assert system.text.endswith("In French.") and "Feed us." in request.text
+
+
+def test_a_bound_stop_reaches_ollama(server):
+    server.script(MENU)
+    llm = ChatOllama(model="m", base_url=server.url)
+    with_checked_output(llm, Plan).bind(stop=["END"], temperature=0.3).invoke("go")
+    options = server.requests[0]["options"]
+    assert (options["stop"], options["temperature"]) == (["END"], 0.3)

@@ -1,6 +1,7 @@
 """The call that asks for one step, by prefill where the server continues one, or else by turns."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,11 +10,13 @@ from aot_chain.calls.call import Form
 from aot_chain.calls.prompt import Prompt
 from aot_chain.plans import notes
 from aot_chain.plans.machine import Position
+from aot_chain.plans.reply import REGRET
 from aot_chain.plans.steps import as_text_of, in_field, written
 from aot_chain.plans.stepwise.shapes import JsonShape, Shape
 from aot_chain.search.transcript import Transcript
 
 _FIELD = "step"
+_ANOTHER_STEP = re.compile(r"[\W_]{0,4}(?i:step )?\d|[-*] |[{\[]")
 
 
 def standing(position: Position) -> Transcript:
@@ -69,12 +72,15 @@ class Ending(NamedTuple):
         return standing(position).after(opening)
 
     def form(self, max_tokens: int) -> Form:
-        return Form(max_tokens=max_tokens, is_whole=lambda reply: len(reply.strip()) > 5)
+        def is_whole(reply: str) -> bool:
+            text = reply.lstrip()
+            return "\n" in text or len(text) > 200 or bool(_ANOTHER_STEP.match(text))
+
+        return Form(max_tokens=max_tokens, is_whole=is_whole)
 
     def step(self, reply: str) -> str | None:
-        """None for the end, and an empty step where there is more to come."""
-        goes_on = any(char.isdigit() for char in reply.strip()[:6])
-        return "" if goes_on else None
+        """None for the end, and an empty step where there is more to come. An apology is no end."""
+        return "" if _ANOTHER_STEP.match(reply.lstrip()) or REGRET.search(reply) else None
 
 
 def json_form(schema: dict[str, Any] | None, max_tokens: int | None = None) -> Form:

@@ -18,7 +18,7 @@ from aot_chain.plans.stepwise import draws
 from aot_chain.plans.stepwise.frontier import Frontier
 from aot_chain.plans.stepwise.places import Place, next_place
 from aot_chain.plans.stepwise.shapes import shape_of
-from aot_chain.search.checker import Ruling, keep
+from aot_chain.search.checker import Ruling, claim_in, keep
 from aot_chain.search.resuming import SAMPLING, Ask, ByPrefill
 from aot_chain.search.state import Search, State
 
@@ -62,18 +62,20 @@ class Stepwise(ByPrefill):
         session = search.session
         if not self._guiding and search.state in (State.REFUSED, State.CUT_SHORT):
             self._guiding = self._stumbles(search, (yield from session.find_traits()))
-        if not self._guiding or self.checker.has_answer:  # A better plan is asked for in words.
+        # A better plan, and a second look at an impossible one, are asked for in words.
+        if not self._guiding or self.checker.has_answer or search.state is State.DECLINED:
             self._draw = None
             ask = yield from super().ask(search)
             return ask._replace(idle_tokens=_IDLE_TOKENS) if session.traits.local else ask
         traits = yield from session.find_traits()
         place = self._place = self._choose_place()
         note, temperature = place.note(), search.temperature
-        draw = self._choose_draw(place, note, traits.prefill and "prefill" not in session.rejected)
+        draw = self._choose_draw(place, note, traits, "prefill" not in session.rejected)
         if not self._fork and place.tries and not isinstance(draw, draws.Ending):
             temperature = _LOCAL_SAMPLING if traits.local else SAMPLING
         self._draw = draw
-        prompt = draw.prompt(search.prompt, place.position, note)
+        opening = search.prompt.told(self.checker.draft) if self.checker.draft else search.prompt
+        prompt = draw.prompt(opening, place.position, note)
         return Ask(prompt, temperature, draw.form(self._step_tokens))
 
     def _stumbles(self, search: Search, traits: Traits) -> bool:
@@ -98,15 +100,19 @@ class Stepwise(ByPrefill):
         current = self._place or self._place_of(self.checker.trail.longest)
         return next_place(current, list(self._places.values()), fmean(self._whole_steps or [1]))
 
-    def _choose_draw(self, place: Place, note: str | None, prefill: bool) -> draws.Draw:
+    def _choose_draw(
+        self, place: Place, note: str | None, traits: Traits, may_prefill: bool
+    ) -> draws.Draw:
         self._fork = None
-        if not prefill:
+        if not (traits.prefill and may_prefill):
             return draws.ByTurn(self._schema, place.may_end)
         if place.may_end and place.position.observation is None:
             return draws.Ending()
         if place.may_end:
             return draws.ByTurn(self._schema, may_end=True)
         if place.was_malformed and self._schema is not None:
+            if traits.grammar_covers_prefill:
+                return draws.ByTurn(self._schema, may_end=False)
             return draws.ByPrefill(self._shape, "", self._schema)
         frontier = place.frontier(note, self._shape)
         if taken := frontier.take(self._refused_starts):
@@ -127,6 +133,8 @@ class Stepwise(ByPrefill):
         reply = (
             call.text if isinstance(draw, draws.ByPrefill) else "\n".join(visible_lines(call.text))
         )
+        if not isinstance(draw, draws.ByPrefill) and (claim := claim_in(reply.strip())):
+            return Ruling("decline", reason=claim)
         step = draw.step(reply)
         if step is None:
             ruling = yield from self.checker.end_at(place.position)
@@ -158,7 +166,7 @@ class Stepwise(ByPrefill):
         checker, reach = self.checker, self.checker.reach
         item = checker.read_step(place.position, text)
         verdict = yield from checker.verdict_on(place.position, item)
-        was_held = isinstance(draw, draws.ByPrefill) and draw.schema is not None
+        was_held = not isinstance(draw, draws.ByPrefill) or draw.schema is not None
         place.was_malformed = isinstance(verdict, Malformed) and not was_held
         if isinstance(verdict, Refuse) and self._fork and self._fork.logprob:
             self._refused_starts[self._fork.start] += 1
