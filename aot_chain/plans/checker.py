@@ -12,6 +12,7 @@ from typing import Any
 from aot_chain import templates
 from aot_chain.calls.effects import Program
 from aot_chain.plans import notes
+from aot_chain.plans.ending import Best, LooseEnds
 from aot_chain.plans.machine import Case, Position
 from aot_chain.plans.notation import Heading, Item, Loose, Prose, Written
 from aot_chain.plans.reply import Reply
@@ -25,7 +26,6 @@ from aot_chain.search.verdict import NO_ANSWER, Verdict, failed
 from aot_chain.text import clip
 from aot_chain.tree import ROOT, PlanStep
 
-_IDLE_ROUNDS = 2
 _AFTER_THE_END = "it follows a complete plan, and is left out"
 
 
@@ -43,13 +43,7 @@ class PlanChecker(Checker):
         self._given = list(case.start_from) if case.goes_on else []
         self.formless_replies = 0
         """Replies in a row with no step in the task's form."""
-        self._best: Position | None = None
-        """The complete plan that is the answer so far."""
-        self._improved, self._idle_rounds = False, 0
-        self._unmended: int | None = None
-        """The number of a refused step that no reply has replaced."""
-        self._reached = 0
-        """The step that the model had got to when we broke off its reply."""
+        self._best, self._loose_ends = Best(), LooseEnds()
         self._observed: set[Position] = set()
         self._earlier_prose: set[str] = set()
         self._kept_prose: set[str] = set()
@@ -65,7 +59,7 @@ class PlanChecker(Checker):
         while self._given and ruling.action == "keep":
             number = self.trail.position.length + 1
             text = self.case.in_notation([self._given.pop(0)], number)
-            item = self.read_step(self.trail.position, text.removeprefix(f"{number}."))
+            item = self.machine.read_step(number, text.removeprefix(f"{number}."))
             ruling = yield from self._step(item)
             lines += ruling.lines
         if ruling.action == "finish" and self._given:
@@ -73,7 +67,7 @@ class PlanChecker(Checker):
                 Repair(clip(self.case.in_notation(self._given, number + 1), 2000), _AFTER_THE_END)
             )
         elif ruling.action == "drop":
-            self._reached = number + len(self._given)
+            self._loose_ends.reached = number + len(self._given)
             rest, self._given = self.case.in_notation(self._given, number + 1), []
             self.draft = templates.fill("plan_draft", plan=rest) if rest else ""
             return Ruling("refuse", lines, f"{ruling.reason}\n{self.draft}".strip())
@@ -173,8 +167,7 @@ class PlanChecker(Checker):
         assert position.step
         is_echo = not reply.has_new_step and trail.is_in_text(position)
         reply.refusal, reply.has_step, reply.has_new_step = None, True, not is_echo
-        if not trail.has_seen(position) or position.length >= (self._unmended or 0):
-            self._unmended = None
+        self._loose_ends.accepted(position, is_new=not trail.has_seen(position))
         trail.enter(position, item.lines)
         lines = [] if is_echo else item.lines
         if lines:
@@ -201,18 +194,13 @@ class PlanChecker(Checker):
     ) -> Ruling:
         """Hold a step against the rest of the reply, until one with its number replaces it."""
         refusal = self._reply.refusal = Refusal(number, "\n".join(lines).strip(), reason)
-        self._unmended, self._reached = number, 0
+        self._loose_ends.refused(number)
         self.trail.refusals[self.trail.position].append(refusal)
         self._mark(refusal.text, reason, step)
         return Ruling("drop", reason=self._note(refusal))
 
-    def _no_step_reason(self) -> str:
-        return templates.text(
-            "plan_no_text" if self.machine.form.schema is None else "plan_no_json"
-        )
-
     def _builds_on(self, item: Written, refusal: Refusal) -> Ruling:
-        self._reached = item.number
+        self._loose_ends.reached = item.number
         reason = templates.fill("plan_builds_on", number=refusal.number, reason=refusal.reason)
         self._mark("\n".join(item.lines).strip(), reason)
         return Ruling("refuse", reason=self._note(refusal))
@@ -232,23 +220,17 @@ class PlanChecker(Checker):
 
     def _completed(self, position: Position, lines: Sequence[str]) -> Program[Ruling]:
         cost = yield from self.case.cost(position)
-        if cost is None:
-            self._best = position
-            return finish(*lines, *self.trail.text_up_to(position))
-        if not self._best or self._best.cost is None or cost < self._best.cost:
-            self._best, self._improved = position, True
-        return keep(*lines)
+        self._best.consider(position)
+        return finish(*lines, *self.trail.text_up_to(position)) if cost is None else keep(*lines)
 
     def _end_of_round(self, ruling: Ruling) -> Ruling:
         """With an objective and a complete plan, each reply is one round of asking for better."""
-        if not self._best or not self.machine.objective:
+        if not (best := self._best.plan) or not self.machine.objective:
             return ruling
-        self._idle_rounds = 0 if self._improved else self._idle_rounds + 1
-        self._improved = False
-        if self._idle_rounds >= _IDLE_ROUNDS:
-            return finish(*ruling.lines, *self.trail.text_up_to(self._best))
+        if self._best.close_round():
+            return finish(*ruling.lines, *self.trail.text_up_to(best))
         refused = ruling.reason if self._reply.refusal else ""
-        return Ruling("show", ruling.lines, f"{refused}\n{notes.improve(self._best)}".strip())
+        return Ruling("show", ruling.lines, f"{refused}\n{notes.improve(best)}".strip())
 
     # The end of a reply
 
@@ -263,7 +245,7 @@ class PlanChecker(Checker):
 
     def settle(self) -> Program[None]:
         yield from self.end()
-        best, last = self._best, self.trail.position
+        best, last = self._best.plan, self.trail.position
         if best and last.length > best.length and last.back_to(best.length) is best:
             extra = [written(n, step.text) for n, step in enumerate(last.steps, 1)][best.length :]
             self.repairs.append(Repair(clip("\n".join(extra), 2000), _AFTER_THE_END))
@@ -281,7 +263,7 @@ class PlanChecker(Checker):
         if not position.length and not self.trail.refusals:
             may_be_empty = not self.machine.judges_empty and not reply.says_nothing_is_needed
             return Ruling("refuse", reason=notes.no_step(position, may_be_empty))
-        if self._unmended and (here := self.trail.refusals.get(position)):
+        if self._loose_ends.unmended and (here := self.trail.refusals.get(position)):
             return Ruling("refuse", reason=self._note(here[-1]))
         if self.machine.open_ended and position.complete:
             return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
@@ -292,7 +274,7 @@ class PlanChecker(Checker):
         reply, position = self._reply, self.trail.position
         below = coming.number if coming else math.inf
         if headings := [h for h in reply.steplike_headings() if h.number < below]:
-            self._refuse(headings[0].number, [headings[0].line], self._no_step_reason())
+            self._refuse(headings[0].number, [headings[0].line], self.machine.no_step_reason())
         elif reply.loose and below > position.length:
             data = self.case.data_of(coming.text) if coming and not coming.fault else None
             schema, plan = self.machine.form.schema, self.trail.answer(position)
@@ -305,32 +287,15 @@ class PlanChecker(Checker):
         """Whether the end of this reply is the end of the plan. An apology is not."""
         reply, position = self._reply, self.trail.position
         if not position.length:
-            may_ask = reply.says_nothing_is_needed and not self.trail.refusals and not self._best
+            may_ask = (
+                reply.says_nothing_is_needed and not self.trail.refusals and not self.has_answer
+            )
             return may_ask and (yield from self.case.needs_no_step())
         if not self.machine.open_ended or not position.complete:
             return False
-        if self._best:  # A better plan was asked for, and this may be one that it gave up.
-            return reply.ends_in_its_step and not self._unmended
-        if reply.says_done:
-            return True
-        if self._unmended:
-            return False
-        if position.length < self._reached:  # It may have mended one step, and left out the rest.
-            self._reached = 0
-            return False
-        return reply.has_step
+        return self._loose_ends.let_end(reply, position, self.has_answer)
 
     # One step a call
-
-    def read_step(self, before: Position, text: str) -> Written:
-        """`text` is what a model wrote after the next number and its full stop."""
-        number, reader = before.length + 1, self.machine.reader()
-        lines = f"{number}.{text if text[:1].isspace() else ' ' + text}".rstrip().split("\n")
-        items = [item for line in lines for item in reader.feed(line)] + reader.flush()
-        found = next((item for item in items if isinstance(item, Written)), None)
-        if found:
-            return found._replace(number=number)
-        return Written(number, text, lines, self._no_step_reason())
 
     def offer(self, before: Position, item: Written) -> Program[Ruling]:
         """Judge a step that follows any plan that this search has seen."""
@@ -379,7 +344,7 @@ class PlanChecker(Checker):
         trail.refusals[position.parent].append(Refusal(position.length, "\n".join(lines), reason))
         trail.return_to(position.parent)
         self._reply.has_new_step = True  # If it writes that step again, that is no echo.
-        self._unmended = max(self._unmended or 0, position.length)
+        self._loose_ends.taken_back(position.length)
         return Retreat(templates.fill("plan_taken_back", number=position.length), undone=lines[0])
 
     def restart(self) -> None:
@@ -389,7 +354,7 @@ class PlanChecker(Checker):
         trail.return_to(trail.root)
         trail.text_ends_in(trail.root)
         self._reply = Reply(self.machine.reader())
-        self._reached = 0
+        self._loose_ends.reached = 0
         trail.refusals.clear()
         self._observed, self._earlier_prose, self._kept_prose = set(), set(), set()
 
@@ -397,7 +362,7 @@ class PlanChecker(Checker):
 
     @property
     def has_answer(self) -> bool:
-        return self._best is not None
+        return self._best.plan is not None
 
     @property
     def reach(self) -> int:
@@ -407,7 +372,7 @@ class PlanChecker(Checker):
         """The answer or, failing that, the furthest that a checked search got."""
         trail = self.trail
         is_behind = self.strict and trail.position.length < trail.longest.length
-        return self._best or (trail.longest if is_behind else trail.position)
+        return self._best.plan or (trail.longest if is_behind else trail.position)
 
     @property
     def leaf(self) -> int:
@@ -419,7 +384,7 @@ class PlanChecker(Checker):
         position = self._outcome()
         answer = self.trail.answer(position)
         parts: dict[str, Any] = {"observations": self.trail.observations}
-        if self._best:
+        if self.has_answer:
             status: Status = "solved" if self.machine.proves else "unverified"
             parts["objective"] = position.cost
             return Verdict(status, answer, None, parts, ends_with_reply=self.machine.open_ended)

@@ -14,7 +14,7 @@ from aot_chain import templates
 from aot_chain.calls.effects import OutOfTime, Program
 from aot_chain.plans import quoting
 from aot_chain.plans.json_reader import JsonReader
-from aot_chain.plans.notation import Reader
+from aot_chain.plans.notation import Reader, Written
 from aot_chain.plans.rules import Accept, AcceptMove, Refuse, Rules
 from aot_chain.plans.steps import Step, StepForm, as_text_of, is_object, numbered, written
 from aot_chain.plans.text_reader import LineReader, TextReader
@@ -47,6 +47,18 @@ class Machine:
         if schema is None:
             return LineReader() if self.restates else TextReader()
         return JsonReader(is_object(schema, schema))
+
+    def read_step(self, number: int, text: str) -> Written:
+        """`text` is what was written after a step's number and its full stop."""
+        reader = self.reader()
+        lines = f"{number}.{text if text[:1].isspace() else ' ' + text}".rstrip().split("\n")
+        items = [item for line in lines for item in reader.feed(line)] + reader.flush()
+        if found := next((item for item in items if isinstance(item, Written)), None):
+            return found._replace(number=number)
+        return Written(number, text, lines, self.no_step_reason())
+
+    def no_step_reason(self) -> str:
+        return templates.text("plan_no_text" if self.form.schema is None else "plan_no_json")
 
 
 @dataclass(eq=False)

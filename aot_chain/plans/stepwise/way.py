@@ -164,7 +164,7 @@ class Stepwise(ByPrefill):
     def _offer(self, place: Place, draw: draws.Draw, text: str) -> Program[Ruling]:
         """Put a step to the checker, unless it has been tried at this place."""
         checker, reach = self.checker, self.checker.reach
-        item = checker.read_step(place.position, text)
+        item = checker.machine.read_step(place.position.length + 1, text)
         verdict = yield from checker.verdict_on(place.position, item)
         was_held = not isinstance(draw, draws.ByPrefill) or draw.schema is not None
         place.was_malformed = isinstance(verdict, Malformed) and not was_held
