@@ -5,24 +5,24 @@ import re
 from pathlib import Path
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
-
 from aot_chain.errors import InvalidProblem
 
 MAX_PROBLEM_BYTES = 1_000_000
 MAX_DATA_BYTES = 200_000_000
 MAX_NESTING = 50
 
-# Without ASCII in the list, the library weighs clean UTF-8 against Windows-1252, and `€` may lose.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def decode(data: bytes, source: str) -> str:
     """UTF-8, UTF-16 or Windows-1252."""
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1, enable_fallback=False).best()
-    if match is None:
-        raise InvalidProblem(f"{source} is not text: save it as UTF-8")
-    return str(match)
+    from chardet import detect
+
+    found = detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    try:
+        return data.decode(found["encoding"] or "utf-8")
+    except UnicodeError:
+        raise InvalidProblem(f"{source} is not text: save it as UTF-8") from None
 
 
 def tidy(text: str) -> str:

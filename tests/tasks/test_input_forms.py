@@ -110,6 +110,12 @@ def test_a_file_of_many_symbols_and_of_any_length(tmp_path, text, end, encoding)
     assert read("qa", tmp_path / "q.txt") == text + end
 
 
+@pytest.mark.parametrize("text", ["What is ½ of £8?", "龘靐齉是什么意思?", "Ça va?", "x ≥ 3 → ?"])
+def test_a_short_utf_8_file_is_never_taken_for_another_encoding(tmp_path, text):
+    (tmp_path / "q.txt").write_text(text, encoding="utf-8")
+    assert read("qa", tmp_path / "q.txt") == text
+
+
 def test_a_file_that_is_no_text(tmp_path):
     (tmp_path / "q.png").write_bytes(b"\x89PNG\r\n\x1a\n" + Random(0).randbytes(999))
     with pytest.raises(InvalidProblem, match="is not text"):
