@@ -11,13 +11,16 @@ from aot_chain import AoTOutputParser
 from tests.server import Server
 
 ROOT = Path(__file__).parent.parent
+_CLIENTS = ("AWS_", "AZURE_", "DEEPSEEK_", "GEMINI_", "GOOGLE_", "GROQ_", "OPENROUTER_")
 
 
 @pytest.fixture(autouse=True)
 def no_ambient_models(monkeypatch):
     """No test may reach a model, or a tracer, that the environment happens to name."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "AOT_MODEL")):
+        if name.startswith(
+            ("OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "AOT_MODEL", *_CLIENTS)
+        ):
             monkeypatch.delenv(name)
 
 

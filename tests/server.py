@@ -1,12 +1,13 @@
-"""A scripted server on loopback that speaks the OpenAI, Anthropic and Ollama protocols."""
+"""A scripted server on loopback that speaks each provider's protocol."""
 
 import json
-import re
 import select
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.protocols import pieces, protocol_of
 
 
 @dataclass
@@ -14,7 +15,15 @@ class Reply:
     text: str = ""
     finish: str = "stop"
     then: str = "finish"
-    """finish, stall (until the client hangs up), endless, drop, or vanish (with no finish)."""
+    """finish, stall (until the client hangs up), endless, drop, vanish (with no finish),
+    fail (with the protocol's error event for `code`), or garble (an event that is no JSON)."""
+    code: str = "server_error"
+    reasoning: int = 0
+    """Hidden tokens, as far as the request's limit allows."""
+    cached: tuple = (0, 0)
+    """Of the 100 tokens of the prompt, those read from the cache and those written to it."""
+    body: dict | None = None
+    """An error's, in place of the protocol's usual one."""
     filler: dict = field(default_factory=lambda: {"content": "and so on\n"})
     status: int = 200
     headers: dict = field(default_factory=dict)
@@ -87,6 +96,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if body.get("_debug_render_only") or self.path == "/apply-template":
             return self.render(body)
+        protocol = protocol_of(self.path)
         with server.lock:
             reply = server.replies[min(len(server.requests), len(server.replies) - 1)]
             server.requests.append(body)
@@ -96,13 +106,14 @@ class Handler(BaseHTTPRequestHandler):
         reply = Reply(reply) if isinstance(reply, str) else reply
         time.sleep(reply.delay)
         if reply.status != 200:
-            return self.whole(reply, {"error": {"message": reply.text, "type": "error"}})
-        if not body.get("stream"):
-            message = {"role": "assistant", "content": reply.text}
-            choice = {"index": 0, "message": message, "finish_reason": reply.finish}
-            return self.whole(reply, {"choices": [choice], "usage": usage(reply), "model": "m"})
+            data, headers = protocol.error(reply)
+            return self.whole(replace(reply, headers=reply.headers | headers), reply.body or data)
+        if (limit := protocol.limit(body)) and reply.reasoning >= limit:
+            reply = replace(reply, text="", reasoning=limit, finish="length")
+        if not (body.get("stream") or protocol.always_streams):
+            return self.whole(reply, protocol.whole(reply))
         try:
-            self.stream(reply, body)
+            self.stream(protocol, reply, body)
         except OSError:
             hung_up.set()
             self.close_connection = True
@@ -121,16 +132,14 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
 
-    def send(self, *texts):
-        self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(t.encode()), t.encode()) for t in texts))
+    def send(self, *events):
+        parts = [event.encode() if isinstance(event, str) else event for event in events]
+        self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in parts))
 
-    def stream(self, reply, body):
-        protocol = {"messages": Anthropic, "chat": Ollama}.get(
-            self.path.split("?")[0].split("/")[-1], OpenAI
-        )
+    def stream(self, protocol, reply, body):
         self.begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         self.send(
-            *protocol.opening(), *(protocol.delta({"content": p}) for p in pieces(reply.text))
+            *protocol.opening(reply), *(protocol.delta({"content": p}) for p in pieces(reply.text))
         )
         for token, others in reply.tokens:
             listed = [{"token": token, "logprob": -0.1, "top_logprobs": others}]
@@ -142,107 +151,9 @@ class Handler(BaseHTTPRequestHandler):
             for _ in range(20_000):
                 self.send(protocol.delta(reply.filler))
                 time.sleep(0.0005)
-        if reply.then in ("finish", "vanish"):
+        elif reply.then in ("fail", "garble"):
+            self.send(protocol.failure(reply.code) if reply.then == "fail" else protocol.garbled)
+        if reply.then in ("finish", "vanish", "fail", "garble"):
             self.send(*(protocol.closing(reply, body) if reply.then == "finish" else ()), "")
         else:
             self.close_connection = True
-
-
-def pieces(text):
-    return re.findall(r"\d+|[A-Za-z]+| ?[^\sA-Za-z\d]|\s", text)
-
-
-def usage(reply):
-    count = len(pieces(reply.text))
-    return {"prompt_tokens": 100, "completion_tokens": count, "total_tokens": 100 + count}
-
-
-class OpenAI:
-    @staticmethod
-    def event(**data):
-        chunk = {"id": "c", "object": "chat.completion.chunk", "model": "m", **data}
-        return f"data: {json.dumps(chunk)}\n\n"
-
-    @classmethod
-    def opening(cls):
-        return [cls.delta({"role": "assistant", "content": ""})]
-
-    @classmethod
-    def delta(cls, delta, finish=None):
-        return cls.event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
-
-    @classmethod
-    def token(cls, text, listed):
-        choice = {
-            "index": 0,
-            "delta": {"content": text},
-            "logprobs": listed and {"content": listed},
-        }
-        return cls.event(choices=[choice])
-
-    @classmethod
-    def closing(cls, reply, body):
-        if reply.finish == "refusal":
-            events = [cls.delta({"refusal": "I can't help."}), cls.delta({}, "stop")]
-        else:
-            events = [cls.delta({}, reply.finish)]
-        if body.get("stream_options"):
-            events.append(cls.event(choices=[], usage=usage(reply)))
-        return [*events, "data: [DONE]\n\n"]
-
-
-class Anthropic:
-    @staticmethod
-    def event(kind, **data):
-        return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
-
-    @classmethod
-    def opening(cls):
-        message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": []}
-        return [
-            cls.event(
-                "message_start",
-                message=message | {"usage": {"input_tokens": 100, "output_tokens": 1}},
-            ),
-            cls.event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-        ]
-
-    @classmethod
-    def delta(cls, delta):
-        return cls.event(
-            "content_block_delta", index=0, delta={"type": "text_delta", "text": delta["content"]}
-        )
-
-    @classmethod
-    def closing(cls, reply, body):
-        reason = {"stop": "end_turn", "length": "max_tokens"}.get(reply.finish, reply.finish)
-        counts = {"input_tokens": 100, "output_tokens": len(pieces(reply.text))}
-        return [
-            cls.event("content_block_stop", index=0),
-            cls.event("message_delta", delta={"stop_reason": reason}, usage=counts),
-            cls.event("message_stop"),
-        ]
-
-
-class Ollama:
-    @staticmethod
-    def opening():
-        return []
-
-    @staticmethod
-    def delta(delta, **more):
-        return (
-            json.dumps(
-                {"model": "m", "message": {"role": "assistant", **delta}, "done": False, **more}
-            )
-            + "\n"
-        )
-
-    @classmethod
-    def token(cls, text, listed):
-        return cls.delta({"content": text}, logprobs=listed)
-
-    @classmethod
-    def closing(cls, reply, body):
-        counts = {"prompt_eval_count": 100, "eval_count": len(pieces(reply.text))}
-        return [cls.delta({"content": ""}, done=True, done_reason=reply.finish, **counts)]

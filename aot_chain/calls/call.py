@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.thinking import Visible
+from aot_chain.calls.thinking import Visible, visible_lines
 from aot_chain.text import estimate_tokens, scrub
 
 Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
@@ -49,9 +49,15 @@ class Request:
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a call broke. A `feature` is something we asked for and can do without."""
+    """Why a call broke.
 
-    kind: Literal["transient", "feature", "overflow", "fatal"]
+    transient: it may well work again.
+    limited: the same, after waiting out a rate limit.
+    feature: the server turned down something that we can do without.
+    filtered, overflow: it turned down the prompt's content, or its length.
+    """
+
+    kind: Literal["transient", "limited", "feature", "filtered", "overflow", "fatal"]
     error: BaseException
     feature: str = ""
     retry_after: float | None = None
@@ -62,6 +68,17 @@ class Tokens(NamedTuple):
     output: int
     cached: int = 0
     estimated: bool = False
+    cache_written: int = 0
+    unseen: bool = False
+    """Reasoning went uncounted. `output` is then the call's limit, for the budget alone."""
+
+    def plus(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input,
+            self.output + other.output,
+            self.cached + other.cached,
+            cache_written=self.cache_written + other.cache_written,
+        )
 
 
 class Call:
@@ -78,6 +95,9 @@ class Call:
         self.ending: Ending | None = None
         self.fault: Fault | None = None
         self.reported: Tokens | None = None
+        self.so_far: Tokens | None = None
+        """What the provider has reported mid-stream."""
+        self.hides_reasoning = self.has_reasoned = self.was_turned_away = False
         self.is_free = False
         """Whether a cache answered it. It then counts against the budget, but is not billed."""
         self.choices: list[Choice] = []
@@ -91,9 +111,26 @@ class Call:
         self._line_length = 0
         self._behind = 0  # Tokens in whole lines and in hidden reasoning.
         self._visible = Visible()
+        self._patience: int | None = None  # Tokens that we still let pass after leaving.
+
+    def leave(self, patience: int) -> None:
+        """The program has read enough. So many more tokens may pass, for the sake of the usage."""
+        self._patience = patience
+
+    @property
+    def is_left(self) -> bool:
+        return self._patience is not None
+
+    def _let_pass(self, tokens: int) -> bool:
+        assert self._patience is not None
+        self._behind += tokens
+        self._patience -= tokens
+        return self._patience < 0
 
     def feed(self, text: str, hidden_tokens: int = 0) -> bool:
         """Take the next piece of the reply. True means that the program should run now."""
+        if self._patience is not None:
+            return self._let_pass(hidden_tokens + estimate_tokens(text))
         text = scrub(text)
         self._behind += hidden_tokens
         if "\n" in text:
@@ -120,7 +157,7 @@ class Call:
 
     def end(self, ending: Ending, fault: Fault | None = None) -> None:
         """Record the first reason why the reply is over."""
-        if self.ending is None:
+        if self.ending is None and not self.is_left:
             self.fault, self.ending = fault, ending
 
     def last_line(self) -> str:
@@ -131,6 +168,10 @@ class Call:
     def text(self) -> str:
         """The reply as it was sent, thinking included."""
         return "".join(self._pieces)
+
+    @property
+    def visible_text(self) -> str:
+        return "\n".join(visible_lines(self.text))
 
     @property
     def brought_nothing(self) -> bool:
@@ -144,7 +185,12 @@ class Call:
         output = self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
         if self.chunks is not None:
             output = self.chunks
-        if self.fault and not self._pieces:  # Turned away at the door.
+        if (self.fault and not self._pieces) or self.was_turned_away:
             return Tokens(0, 0)
+        output = max(output, self.counted)
+        if self.so_far and self.so_far.output > 1:  # It holds the reasoning, which comes first.
+            return self.so_far._replace(output=max(self.so_far.output, output), estimated=True)
         read = self.request.prompt.estimated_tokens() + self.request.context_tokens
-        return Tokens(read, max(output, self.counted), estimated=True)
+        if self.hides_reasoning and "<think>" not in self.text:
+            return Tokens(read, max(output, self.request.max_tokens), estimated=True, unseen=True)
+        return Tokens(read, output, estimated=True)

@@ -20,7 +20,10 @@ class Read(NamedTuple):
 
 
 class Close(NamedTuple):
+    """Hang up, after waiting so many seconds at most for the stream to end by itself."""
+
     call: Call
+    seconds: float = 0
 
 
 class Emit(NamedTuple):

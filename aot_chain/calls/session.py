@@ -5,45 +5,42 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from aot_chain.calls import sizes
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Call, Form, Request, Tokens
 from aot_chain.calls.effects import Close, Program, Read, Run, Sleep, Together
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.thinking import visible_lines
+from aot_chain.calls.traits import Traits
 from aot_chain.result import Failure
 
-_MAX_REPLY_TOKENS = 16_000
 _MAX_FAULTS_IN_A_ROW = 6
+_LONGEST_BACKOFF = 20
+_MOMENT_SECONDS, _MOMENT_TOKENS = 1.0, 256
+"""How long we wait for the usage of a reply that we need no more of."""
 CUT_SHORT = {
     "length": Failure("out_of_tokens", "the reply reached its limit of output tokens"),
     "refusal": Failure("refusal", "the model refused to answer"),
     "content_filter": Failure("content_filter", "the provider's content filter stopped the reply"),
+    "fault": Failure("server_error", "the server broke the reply off"),
 }
-
-
-class Traits(NamedTuple):
-    """What a method needs to know of its model."""
-
-    prefill: bool = False
-    tuned: bool = False
-    """Trained on our traces: it needs no examples, and cannot read a note."""
-    schema: bool = False
-    """Whether a reply can be held to a JSON Schema."""
-    grammar_covers_prefill: bool = False
-    """Whether a prefill would have to meet that schema too, so that the two do not go together."""
-    local: bool = False
-    """Whether it runs on the user's own server, where a call costs only its new tokens."""
-    certain: bool = True
-    """False while the server has yet to be asked what it can do."""
 
 
 class Reply(NamedTuple):
     text: str
     failure: Failure | None = None
     """Why the reply is missing or cut short, if it is."""
+
+
+@dataclass
+class Faults:
+    """How many have come in a row."""
+
+    failures: int = 0
+    waits: int = 0
 
 
 class Session:
@@ -71,8 +68,11 @@ class Session:
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
+        self.reply_size = sizes.REPLY
+        self._ceiling = math.inf
+        self._open: set[Call] = set()
         self._numbered = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @property
     def seconds_left(self) -> float:
@@ -80,7 +80,8 @@ class Session:
 
     def find_traits(self) -> Program[Traits]:
         if not self.traits.certain and self._look:
-            self.traits = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
+            found = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
+            self.traits = found._replace(reasons=found.reasons or self.traits.reasons)
         return self.traits
 
     def exhausted(self) -> Failure | None:
@@ -112,50 +113,118 @@ class Session:
         share: float = 1,
         number: int | None = None,
         form: Form | None = None,
+        size: int | None = None,
     ) -> Call | Failure:
-        """`share` is the part of the remaining tokens that the reply may take."""
+        """`share` is the part of the remaining tokens that the reply may take.
+
+        `size` is what its kind of call needs, if that is not a whole reply.
+        """
         with self._lock:
             if failure := self.exhausted():
                 return failure
             self.queries_left -= 1
-            limit = min(math.ceil(share * self.tokens_left), _MAX_REPLY_TOKENS)
-        if form and form.max_tokens:
-            limit = min(limit, form.max_tokens)
-        request = Request(prompt, limit, temperature, self.rejected, form, self.context_tokens)
-        return Call(request, number or self._numbered + 1, by_line, self._spend)
+            limit = min(math.ceil(share * self.tokens_left), self._limit(form, size))
+            request = Request(prompt, limit, temperature, self.rejected, form, self.context_tokens)
+            call = Call(request, number or self._numbered + 1, by_line, self._spend)
+            self._open.add(call)
+        return call
+
+    def _limit(self, form: Form | None, size: int | None) -> int:
+        step = form.max_tokens if form else None
+        has_no_quota = self.traits.local or self.traits.counts_as_it_goes
+        whole = sizes.LONG_REPLY if has_no_quota else self.reply_size
+        return int(min(sizes.limit(self.traits, step or size or whole, bool(step)), self._ceiling))
+
+    @property
+    def _is_promised(self) -> bool:
+        """Whether the open calls could spend all that is left, on reasoning that we cannot see."""
+        if not (self.traits.reasons or self.traits.may_reason) or not self._open:
+            return False
+        promised = sum(call.request.max_tokens - call.counted for call in self._open)
+        return promised >= self.tokens_left and not self.exhausted()
 
     def _spend(self, tokens: int) -> bool:
         with self._lock:
             self.tokens_left -= tokens
             return self.tokens_left >= 0
 
-    def close(self, call: Call) -> Program[None]:
-        """Hang up and settle. A request turned down for a feature is not counted."""
-        yield Close(call)
-        tokens = call.tokens()
+    def close(self, call: Call, is_last: bool = False) -> Program[None]:
+        """Hang up and settle. `is_last` says that the reply has given all that was wanted."""
+        yield Close(call, self._wait_for_usage(call, is_last))
+        tokens, fault = call.tokens(), call.fault
         with self._lock:
+            self._open.discard(call)
             self.tokens_left -= tokens.output - call.counted
+            self._learn_from(call)
             if not call.brought_nothing:
                 self._numbered = max(self._numbered, call.number)
-            if call.fault and call.fault.kind == "feature":
-                self.rejected |= {call.fault.feature}
+            if fault and fault.kind in ("feature", "limited") and not call.text:
                 self.queries_left += 1
+                self.tokens_left += tokens.output
             else:
                 self.calls += 1
                 self.spent += [] if call.is_free else [tokens]
 
-    def recover(self, call: Call, attempt: int) -> Program[Failure | None]:
+    def _wait_for_usage(self, call: Call, is_last: bool) -> float:
+        """Leave the call. Returns the seconds to wait for its usage, which comes at the end."""
+        traits, seconds, tokens = self.traits, _MOMENT_SECONDS, _MOMENT_TOKENS
+        is_step = bool(call.request.form and call.request.form.max_tokens)
+        if (
+            call.ending in ("timeout", "fault")
+            or traits.counts_as_it_goes
+            or (traits.local and is_step)
+        ):
+            seconds = 0
+        elif traits.reasons and call.ending != "length":
+            seconds = self.seconds_left
+            tokens = max(tokens, min(self.tokens_left, call.request.max_tokens - call.counted))
+        elif (call.ending == "length" and not traits.reasons) or not (
+            is_last or call.ending or traits.reasons or traits.may_reason
+        ):
+            seconds = 0
+        if seconds:
+            call.leave(tokens)
+        return min(seconds, self.seconds_left)
+
+    def _learn_from(self, call: Call) -> None:
+        if call.reported and self.traits.may_reason:
+            reasons = self.traits.reasons or call.has_reasoned
+            self.traits = self.traits._replace(reasons=reasons, may_reason=False)
+        if self._is_outgrown(call):
+            self.reply_size = sizes.LONG_REPLY
+        if call.fault and call.fault.feature in ("size", "room"):
+            self._ceiling = min(self._ceiling, call.request.max_tokens // 2)
+        elif call.fault and call.fault.feature:
+            self.rejected |= {call.fault.feature}
+
+    @staticmethod
+    def _is_outgrown(call: Call) -> bool:
+        limit = call.request.max_tokens
+        is_full = call.ending == "length" and call.tokens().output > limit // 2
+        return is_full and sizes.REPLY <= limit < sizes.LONG_REPLY
+
+    def recover(self, call: Call, faults: Faults) -> Program[Failure | None]:
         """Get ready to try again after a fault, or say why not. Raises what no retry mends."""
         fault = call.fault
         assert fault
         if fault.kind == "feature":
             return None
-        if fault.kind != "transient":
+        if fault.kind == "limited":  # Only the clock bounds this, so the pauses must grow.
+            faults.waits += 1
+            first = 0.5 if fault.retry_after is None else 0.01
+            backoff = min(first * 2 ** min(faults.waits, 12), _LONGEST_BACKOFF)
+            pause = max(fault.retry_after or 0, backoff * random.uniform(0.5, 1))
+        elif fault.kind == "transient":
+            faults.failures += 1
+            backoff = 0.125 * 2**faults.failures * random.uniform(0.5, 1)
+            pause = backoff if fault.retry_after is None else fault.retry_after
+        else:
             raise fault.error
-        pause = fault.retry_after
-        if pause is None:
-            pause = 0.25 * 2**attempt * random.uniform(0.5, 1)
-        if self.exhausted() or pause >= self.seconds_left or attempt + 1 >= _MAX_FAULTS_IN_A_ROW:
+        if (
+            self.exhausted()
+            or pause >= self.seconds_left
+            or faults.failures >= _MAX_FAULTS_IN_A_ROW
+        ):
             with self._lock:
                 self.lost += 1
             return self.cut_short(call)
@@ -175,26 +244,41 @@ class Session:
         share: float = 1,
         number: int | None = None,
         form: Form | None = None,
+        size: int | None = None,
     ) -> Program[Reply]:
         """One whole reply, without its thinking."""
-        attempt = 0
-        while isinstance(call := self.begin(prompt, temperature, False, share, number, form), Call):
+        faults = Faults()
+        while True:
+            with self._lock:
+                call = (
+                    None
+                    if self._is_promised
+                    else self.begin(prompt, temperature, False, share, number, form, size)
+                )
+            if isinstance(call, Failure):
+                return Reply("", call)
+            if call is None:
+                yield Sleep(0.02)
+                continue
             yield Read(call)
             yield from self.close(call)
-            if not call.fault:
-                return Reply("\n".join(visible_lines(call.text)), self.cut_short(call))
-            if failure := (yield from self.recover(call, attempt)):
-                return Reply("", failure)
-            attempt += 1
-        return Reply("", call)
+            if call.fault:
+                if failure := (yield from self.recover(call, faults)):
+                    return Reply("", failure)
+            elif not (self._is_outgrown(call) and self._has_more_room(call, share, form, size)):
+                return Reply(call.visible_text, self.cut_short(call))
+
+    def _has_more_room(self, call: Call, share: float, form: Form | None, size: int | None) -> bool:
+        room = min(share * self.tokens_left, self._limit(form, size))
+        return room > call.request.max_tokens and not self.exhausted()
 
     def ask_all(
-        self, prompts: Sequence[Prompt], temperature: float | None = None
+        self, prompts: Sequence[Prompt], temperature: float | None = None, size: int | None = None
     ) -> Program[list[Reply]]:
         """Numbered in advance, so that a recording does not depend on which call is quickest."""
         numbered = enumerate(prompts, self._numbered + 1)
         self._numbered += len(prompts)
         replies: list[Reply] = yield Together(
-            [self.ask(prompt, temperature, number=number) for number, prompt in numbered]
+            [self.ask(prompt, temperature, number=number, size=size) for number, prompt in numbered]
         )
         return replies

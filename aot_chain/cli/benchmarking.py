@@ -78,22 +78,26 @@ def bench(
         )
     if out is None:
         raise ValueError("name a folder for the run with --out")
-    found = compare(
-        definition,
-        chosen,
-        model,
-        data=data,
-        columns=columns,
-        metrics=metrics,
-        limit=limit,
-        samples=samples,
-        budget=budget,
-        judge=judge,
-        out=out,
-        concurrency=concurrency,
-        max_cost=max_cost,
-        max_tokens=max_tokens,
-    )
+    try:
+        found = compare(
+            definition,
+            chosen,
+            model,
+            data=data,
+            columns=columns,
+            metrics=metrics,
+            limit=limit,
+            samples=samples,
+            budget=budget,
+            judge=judge,
+            out=out,
+            concurrency=concurrency,
+            max_cost=max_cost,
+            max_tokens=max_tokens,
+        )
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        raise Exit(common.INTERRUPTED) from None
     _publish(found, out)
     if found.errors:
         print(f"The errors are recorded in {out / 'results.jsonl'}.", file=sys.stderr)

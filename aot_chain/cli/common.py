@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from aot_chain.tasks.base import BaseTask
 
 FAILED, BAD_INPUT, MODEL_FAILED = 1, 2, 3
+INTERRUPTED = 130
 
 TaskName = Annotated[
     str,

@@ -135,7 +135,7 @@ def prompt(
     as_json: AsJson = False,
 ) -> None:
     """Print the messages that would be sent, without a call. With --json, one line a stage."""
-    from aot_chain.calls.session import Traits
+    from aot_chain.calls.traits import Traits
     from aot_chain.runnables.catalog import opening_prompts
     from aot_chain.tuning.lessons import chat_row
     from aot_chain.views.parts import inert

@@ -12,7 +12,6 @@ from langchain_core.runnables import Runnable
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from aot_chain.calls.call import Tokens
 from aot_chain.calls.waiting import complete
 from aot_chain.models import prices
 from aot_chain.parsers.message import stored_result
@@ -39,8 +38,7 @@ class _Meter(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, **settings: Any) -> None:
         message = getattr(response.generations[0][0], "message", None)
         if message and (usage := getattr(message, "usage_metadata", None)):
-            cached = usage.get("input_token_details", {}).get("cache_read") or 0
-            tokens = Tokens(usage["input_tokens"], usage["output_tokens"], cached)
+            tokens = prices.tokens_of(usage)
             about = message.response_metadata
             cost = prices.cost(about.get("model_provider"), about.get("model_name", ""), [tokens])
             self._reported.append(
@@ -66,7 +64,9 @@ def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem
         stored = stored_result(output)
         output = Result.model_validate(stored) if stored else str(output.text)
     spent: dict[str, Any] = {"queries": meter.calls or None, "usage": meter.usage()}
-    if isinstance(output, Result):  # One of our methods, which hangs up before usage is reported.
+    if isinstance(
+        output, Result
+    ):  # One of our methods, which may hang up before usage is reported.
         if output.queries == meter.calls:
             spent["usage"] = output.usage
         cut = output.failure if output.status == "failed" else None

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable
 
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Tokens
-from aot_chain.calls.session import Traits
+from aot_chain.calls.traits import Traits
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import datasets
 from aot_chain.evaluation.columns import Choice

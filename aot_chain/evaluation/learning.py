@@ -1,5 +1,6 @@
 """Examples for a user's task, from the model's own checked searches."""
 
+import math
 import sys
 import tempfile
 import warnings
@@ -117,7 +118,8 @@ def _solved(records: Sequence[dict[str, Any]]) -> list[Result]:
 
 
 def _score(records: Sequence[dict[str, Any]]) -> tuple[float, float]:
-    tokens = fmean(record["result"]["usage"]["output_tokens"] for record in records)
+    counts = [record["result"]["usage"]["output_tokens"] for record in records]
+    tokens = fmean(math.inf if count is None else count for count in counts)
     return fmean(min(record["scores"].values()) for record in records), -tokens
 
 

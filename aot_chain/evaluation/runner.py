@@ -26,6 +26,7 @@ from aot_chain.models.resolve import resolve
 from aot_chain.parsers.output import AoTOutputParser
 from aot_chain.result import Failure, Result
 from aot_chain.runnables.inputs import Parsed
+from aot_chain.runnables.interrupts import Interruption
 from aot_chain.runnables.method import Method
 from aot_chain.tasks import abilities
 
@@ -117,6 +118,8 @@ class _Run:
         self.experiment, self.log = experiment, log
         self.max_cost, self.max_tokens = max_cost, max_tokens
         self.cost, self.tokens = 0.0, 0
+        self.is_uncounted = False
+        """Whether a problem's spending is unknown, in a unit that is capped."""
         self.done: set[Key] = set()
         log.begin(experiment.settings())
         log.write("data", {"columns": experiment.columns})
@@ -127,18 +130,20 @@ class _Run:
 
     def _count(self, record: dict[str, Any]) -> None:
         for usage in (record[part]["usage"] for part in ("result", "judge") if record.get(part)):
+            caps = ((usage["cost"], self.max_cost), (usage["output_tokens"], self.max_tokens))
+            self.is_uncounted |= any(spent is None and cap is not None for spent, cap in caps)
             self.cost += usage["cost"] or 0
             self.tokens += (usage["input_tokens"] or 0) + (usage["output_tokens"] or 0)
 
     def _capped(self) -> bool:
         caps = ((self.cost, self.max_cost), (self.tokens, self.max_tokens))
-        return any(cap is not None and spent >= cap for spent, cap in caps)
+        return self.is_uncounted or any(cap is not None and spent >= cap for spent, cap in caps)
 
     def finish(self, concurrency: int, show: bool) -> None:
         experiment, running = self.experiment, set[Future[dict[str, Any]]]()
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         bar = Progress(*columns, console=Console(stderr=True), disable=not show, transient=True)
-        with bar, ThreadPoolExecutor(concurrency) as pool:
+        with bar, ThreadPoolExecutor(concurrency) as pool, Interruption() as interruption:
             task = bar.add_task(
                 experiment.task.name, total=experiment.size, completed=len(self.done)
             )
@@ -155,8 +160,14 @@ class _Run:
                 if self._capped():
                     break
                 if key not in self.done:
-                    running.add(pool.submit(self._solve, key))
+                    running.add(pool.submit(interruption.run, self._solve, key))
             drain(0)
+        if self.is_uncounted:
+            raise ValueError(
+                "the cap on cost or tokens cannot be kept: what a problem spent is unknown, as "
+                "when a model's reasoning goes unreported. Go on with no cap, and limit the "
+                "problems and their budget instead"
+            )
         if self.log.read("controls") is None:
             self.log.write(
                 "controls", controls.run(experiment.task, [i.problem for i in experiment.items])

@@ -29,7 +29,7 @@ class Entry(NamedTuple):
         """
         messages = [message.model_copy(update={"id": None}) for message in prepared.messages]
         request = call.request
-        settings = {k: v for k, v in prepared.kwargs.items() if k != "timeout"}
+        settings = {k: v for k, v in prepared.kwargs.items() if not k.startswith("timeout")}
         about = [call.number, call.by_line, request.max_tokens, request.temperature, settings]
         ours = json.dumps(about, sort_keys=True, default=str)
         return cls(cache, dumps(messages), f"aot-chain {ours} {model.identity}")

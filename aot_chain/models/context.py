@@ -30,7 +30,7 @@ class Context(NamedTuple):
         return sum(estimate_tokens(str(message.text)) + 4 for message in self.earlier)
 
 
-def _blocks(message: BaseMessage) -> list[Any]:
+def blocks_of(message: BaseMessage) -> list[Any]:
     parts = [message.content] if isinstance(message.content, str) else message.content
     return [
         {"type": "text", "text": part} if isinstance(part, str) else part for part in parts if part
@@ -38,13 +38,13 @@ def _blocks(message: BaseMessage) -> list[Any]:
 
 
 def attachments(message: BaseMessage) -> list[Any]:
-    return [block for block in _blocks(message) if block.get("type") != "text"]
+    return [block for block in blocks_of(message) if block.get("type") != "text"]
 
 
 def _merged(systems: Sequence[BaseMessage]) -> BaseMessage:
     if all(isinstance(message.content, str) for message in systems):
         return SystemMessage("\n\n".join(str(message.content) for message in systems))
-    return SystemMessage([block for message in systems for block in _blocks(message)])
+    return SystemMessage([block for message in systems for block in blocks_of(message)])
 
 
 def _request(text: str, last: BaseMessage | None) -> BaseMessage:
@@ -54,28 +54,21 @@ def _request(text: str, last: BaseMessage | None) -> BaseMessage:
         more = text[len(own) :]
         if isinstance(last.content, str) or not more:
             return last.model_copy(update={"content": text}) if more else last
-        return last.model_copy(update={"content": [*_blocks(last), {"type": "text", "text": more}]})
+        return last.model_copy(
+            update={"content": [*blocks_of(last), {"type": "text", "text": more}]}
+        )
     others = attachments(last)
     return last.model_copy(
         update={"content": [*others, {"type": "text", "text": text}] if others else text}
     )
 
 
-def to_messages(
-    prompt: Prompt,
-    context: Context,
-    one_system: bool = True,
-    cache_mark: tuple[int, dict[str, Any]] | None = None,
-) -> list[BaseMessage]:
+def to_messages(prompt: Prompt, context: Context, one_system: bool = True) -> list[BaseMessage]:
     """Our prefix, the user's messages, the request, and what follows it.
 
     With `one_system`, the user's system messages join ours.
-    `cache_mark` is for a turn of the prefix.
     """
     prefix = [_MESSAGES[role](text) for role, text in prompt.prefix]
-    if cache_mark:
-        at, mark = cache_mark
-        prefix[at].content = [{"type": "text", "text": prefix[at].content, **mark}]
     opening = [*prefix, *context.earlier]
     systems = [message for message in opening if message.type == "system"]
     if one_system and systems and any(message.type == "system" for message in context.earlier):

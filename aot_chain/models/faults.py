@@ -2,49 +2,83 @@
 
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 from langchain_core import exceptions as lc
 
 from aot_chain.calls.call import Fault
+from aot_chain.models import wire
 from aot_chain.text import clip
 
-_TRANSPORT = {"TransportError", "ConnectionError", "TimeoutError", "APIConnectionError"}
 _FEATURES = {
-    "schema": r"schema|response_format|output_config|grammar|\bformat\b",
+    "reasoning": r"signature|thinking.{0,30}block|type 'reasoning'|item with id|encrypted.content",
+    "schema": r"schema|response_format|output_?config|grammar|\bformat\b",
     "alternatives": r"logprobs",
     "temperature": r"temperature",
+    "limit_name": r"max_completion_tokens",
     "max_tokens": r"max_(completion_|output_)?tokens",
     "stream_usage": r"stream_options",
     "stream": r"\bstream(ing)?\b",
     "prefill": r"prefill|continue_final_message|(end with|last|final)\b.{0,40}\buser",
-    "cache": r"cache_control|prompt_cache",
+    "cache": r"cache_control|prompt_cache|prompt caching|cachePoint",
 }
-_OVERFLOW = re.compile(r"context[ _](length|window|size)|prompt is too long|too many tokens", re.I)
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens", re.I
+)
+_LIMIT_TOO_HIGH = re.compile(
+    r"max_?(completion_|output_?)?tokens.{0,40}(too large|less than|at most|range|>)"
+    r"|range of max_tokens|maximum tokens you requested",
+    re.I,
+)
+_NO_ROOM = re.compile(
+    r"in the (completion|output)|fewer max_tokens|request too large.{0,200}tokens per min"
+    r"|max_(completion_|new_)?tokens.{0,80}context (length|limit)",
+    re.I,
+)
+"""The prompt and the limit together pass the context, the minute's quota or the credit."""
+_LEAST_LIMIT = 256
+_SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)", re.I)
+_FILTERED = re.compile(r"content_filter|ResponsibleAIPolicyViolation|content_policy_violation")
 _KEY = re.compile(r"\b(sk|key|hf|gsk)[-_][\w*.-]{6,}|\bAIza[\w-]{10,}|Bearer \S+")
 _CAUSES: dict[int, tuple[type[lc.ModelError], str]] = {
     401: (lc.ModelAuthenticationError, "the API key was rejected"),
+    402: (lc.ModelRateLimitError, "the account's quota is used up"),
     403: (lc.ModelPermissionDeniedError, "the API key has no access"),
     404: (lc.ModelNotFoundError, "the server knows no such model"),
-    429: (lc.ModelRateLimitError, "the account's quota is used up"),
 }
 
 
-def classify(
-    error: Exception, model: str, used: Collection[str], secrets: Collection[str]
-) -> Fault:
-    """`used` names the optional features of the request. No message holds a key."""
-    response = getattr(error, "response", None)
-    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
-    status = status if isinstance(status, int) and status >= 400 else None
-    names = {kind.__name__ for kind in type(error).__mro__}
-    if not (
-        status
-        or isinstance(error, lc.ModelError)
-        or names & {*_TRANSPORT, "APIError", "ResponseError"}
-    ):
+class Sent(NamedTuple):
+    """The request that met with an error."""
+
+    features: Collection[str]
+    max_tokens: int
+    over_http: bool
+    has_begun: bool
+    """Whether its reply had begun."""
+
+
+def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
+    """`size` and `room` ask for a lower limit of tokens: for good, and for this problem."""
+    if "max_tokens" in sent.features and sent.max_tokens > _LEAST_LIMIT:
+        if status in (400, 402, 413, 422, 429) and _NO_ROOM.search(text):
+            return "room"
+        if status in (400, 422) and _LIMIT_TOO_HIGH.search(text):
+            return "size"
+    if status not in (400, 422) or _NO_ROOM.search(text):
+        return None
+    used = (feature for feature in _FEATURES if feature in sent.features)
+    return next((name for name in used if re.search(_FEATURES[name], text, re.IGNORECASE)), None)
+
+
+def classify(error: Exception, model: str, sent: Sent, secrets: Collection[str]) -> Fault:
+    """No message holds a key."""
+    status, text = wire.status_of(error), str(error) or type(error).__name__
+    is_garbled = sent.over_http and wire.is_garbled(error, sent.has_begun)
+    if not (status or is_garbled or wire.is_of_a_client(error)):
         return Fault("fatal", error)  # Not the provider's: it surfaces as it is.
 
-    detail = str(error) or type(error).__name__
+    detail = text
     for secret in secrets:
         detail = detail.replace(secret, "***")
     detail = clip(_KEY.sub("***", detail), 500)
@@ -52,21 +86,24 @@ def classify(
     def told(kind: type[lc.ModelError], cause: str) -> lc.ModelError:
         return kind(f"{model}: {cause} ({detail})")
 
-    if status in (400, 422) or (status is None and isinstance(error, lc.ModelInvalidRequestError)):
-        for feature, pattern in _FEATURES.items():
-            if feature in used and re.search(pattern, detail, re.IGNORECASE):
-                return Fault("feature", told(lc.ModelInvalidRequestError, feature), feature)
-    if isinstance(error, lc.ContextOverflowError) or (status != 429 and _OVERFLOW.search(detail)):
+    if status in (400, None) and _FILTERED.search(f"{text} {getattr(error, 'code', '')}"):
+        return Fault("filtered", told(lc.ModelInvalidRequestError, "the prompt was filtered"))
+    if feature := _to_leave_out(text, status, sent):
+        return Fault("feature", told(lc.ModelInvalidRequestError, feature), feature)
+    if _SPENT.search(f"{text} {getattr(error, 'code', '')}"):
+        return Fault("fatal", told(*_CAUSES[402]))
+    if status == 429 and not _NO_ROOM.search(text):
+        limited = told(lc.ModelAPIError, "the rate limit was reached")
+        return Fault("limited", limited, retry_after=wire.pause_of(error))
+    if isinstance(error, lc.ContextOverflowError) or status in (413, 429) or _OVERFLOW.search(text):
         return Fault("overflow", told(lc.ContextOverflowError, "the prompt is too long"))
-    if status in _CAUSES and (status != 429 or "insufficient_quota" in detail):
+    if status in _CAUSES:
         return Fault("fatal", told(*_CAUSES[status]))
     if status is None and isinstance(error, lc.ModelError):
         transient = error.is_retryable
     else:
-        transient = status is None or status in (408, 409, 429) or status >= 500
+        transient = status is None or status in (408, 409, 424) or status >= 500
     if not transient:
         return Fault("fatal", told(lc.ModelInvalidRequestError, "the request was rejected"))
-    pause = str(getattr(response, "headers", {}).get("retry-after", ""))
-    retry_after = float(pause) if re.fullmatch(r"\d+(\.\d+)?", pause) else None
-    cause = "the server failed" if status else "the connection failed"
-    return Fault("transient", told(lc.ModelAPIError, cause), retry_after=retry_after)
+    cause = "the server failed" if status or is_garbled else "the connection failed"
+    return Fault("transient", told(lc.ModelAPIError, cause), retry_after=wire.pause_of(error))

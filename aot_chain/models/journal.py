@@ -16,7 +16,7 @@ from typing import Any
 
 from aot_chain import formats
 from aot_chain.calls.call import Call, Choice, Tokens
-from aot_chain.calls.session import Traits
+from aot_chain.calls.traits import Traits
 
 Record = dict[str, Any]
 
@@ -34,6 +34,7 @@ def record_of(call: Call) -> Record:
         "reply": call.text,
         "ending": None if call.fault else call.ending,
         "tokens": call.tokens()._asdict(),
+        "has_reasoned": call.has_reasoned,
         "choices": json.loads(json.dumps(call.choices)),
     }
 
@@ -41,6 +42,7 @@ def record_of(call: Call) -> Record:
 def play(call: Call, record: Record) -> None:
     call.choices = [Choice(*choice) for choice in record.get("choices", ())]
     call.reported = Tokens(**record["tokens"])
+    call.has_reasoned = record.get("has_reasoned", False)
     call.end(record["ending"] or "length")  # We hung up, and will at the same line again.
     call.feed(record["reply"])
 

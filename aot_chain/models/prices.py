@@ -1,4 +1,4 @@
-"""What calls cost, where the genai-prices library knows the model."""
+"""What calls used, and what that costs where the genai-prices library knows the model."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,13 +6,27 @@ from typing import Any
 
 from aot_chain.calls.call import Tokens
 
+_IDS = {"google_genai": "google", "bedrock": "aws", "bedrock_converse": "aws"}
+"""LangChain's names of providers, where genai-prices has another."""
+
+
+def tokens_of(usage: Any) -> Tokens:
+    """From LangChain's `usage_metadata`. Cache writes are given in all, or by their lifetime."""
+    details = usage.get("input_token_details") or {}
+    read = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
+    by_lifetime = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral"))
+    written = details.get("cache_creation") or by_lifetime
+    return Tokens(usage["input_tokens"], usage["output_tokens"], read, cache_written=written)
+
 
 @lru_cache(maxsize=64)
 def _listing(provider: str | None, name: str) -> Any:
     from genai_prices import Usage, calc_price
 
     try:
-        return calc_price(Usage(input_tokens=1), name, provider_id=provider)
+        return calc_price(
+            Usage(input_tokens=1), name, provider_id=_IDS.get(provider or "", provider)
+        )
     except LookupError:
         return None
 
@@ -24,7 +38,12 @@ def cost(provider: str | None, name: str, calls: Sequence[Tokens]) -> float | No
     from genai_prices import Usage
 
     usages = (
-        Usage(input_tokens=c.input, output_tokens=c.output, cache_read_tokens=c.cached)
+        Usage(
+            input_tokens=c.input,
+            output_tokens=c.output,
+            cache_read_tokens=c.cached,
+            cache_write_tokens=c.cache_written,
+        )
         for c in calls
     )
     return float(sum(listing.model_price.calc_price(usage)["total_price"] for usage in usages))

@@ -2,21 +2,25 @@
 
 import asyncio
 import os
+import re
 import threading
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
-from aot_chain.calls.session import Traits
+from aot_chain.calls.traits import Traits
 from aot_chain.errors import MissingExtra
 from aot_chain.models.journal import Journaled
 from aot_chain.models.model import Model
+from aot_chain.models.providers import FROM_A_STRING
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
 EMBEDDED_TASK = "game24"
 _FORMS = "openai:NAME, PROVIDER:NAME, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
+_OF_A_CLIENT = re.compile(r"^AWS_|_(KEY|URL|BASE|HOST|ENDPOINT|VERSION)$")
+"""The environment variables that a client reads when it is built."""
 _building = threading.Lock()
 
 
@@ -50,23 +54,24 @@ def resolve(
     prefill: bool | None = None,
     loop: object = None,
     bound: dict[str, Any] | None = None,
+    config: RunnableConfig | None = None,
 ) -> Model:
     """`loop` is the event loop that will use the model: an async HTTP client serves only one."""
     if isinstance(llm, Journaled):
-        model = _replay(llm) if llm.replay_only else resolve(llm.llm, task, prefill, loop, bound)
+        model = (
+            _replay(llm, config)
+            if llm.replay_only
+            else resolve(llm.llm, task, prefill, loop, bound, config)
+        )
         model.journal = llm.journal
         return model
     llm = default_model(task) if llm is None else llm
     if not isinstance(llm, str):
-        model = Model(llm, prefill=prefill, bound=bound)
+        model = Model(llm, False, prefill, bound, config)
     else:
-        keys = tuple(
-            sorted(
-                i for i in os.environ.items() if i[0].endswith(("_KEY", "_URL", "_BASE", "_HOST"))
-            )
-        )
+        keys = tuple(sorted(item for item in os.environ.items() if _OF_A_CLIENT.search(item[0])))
         with _building:
-            model = Model(_build(llm, keys, loop), greedy=True, prefill=prefill, bound=bound)
+            model = Model(_build(llm, keys, loop), True, prefill, bound, config)
     if model.trained_for == EMBEDDED_TASK != task:
         raise ValueError(
             f"this model was trained on {EMBEDDED_TASK} alone: choose another for {task}"
@@ -74,27 +79,31 @@ def resolve(
     return model
 
 
-async def aresolve(llm: Any, task: str, prefill: bool | None, bound: dict[str, Any]) -> Model:
+async def aresolve(
+    llm: Any, task: str, prefill: bool | None, bound: dict[str, Any], config: RunnableConfig
+) -> Model:
     """Building a model may import a library or load weights, so it stays off the event loop."""
     if isinstance(llm, Runnable):
-        return resolve(llm, task, prefill, bound=bound)
-    return await asyncio.to_thread(resolve, llm, task, prefill, asyncio.get_running_loop(), bound)
+        return resolve(llm, task, prefill, None, bound, config)
+    return await asyncio.to_thread(
+        resolve, llm, task, prefill, asyncio.get_running_loop(), bound, config
+    )
 
 
-def _replay(source: Journaled) -> Model:
+def _replay(source: Journaled, config: RunnableConfig | None) -> Model:
     def missing(_: object) -> None:
         raise LookupError(f"{source.journal.path} holds no reply to this call: record it again")
 
     return _Replayed(
-        RunnableLambda(missing), [Traits(**r["traits"]) for r in source.journal.records]
+        RunnableLambda(missing), [Traits(**r["traits"]) for r in source.journal.records], config
     )
 
 
 class _Replayed(Model):
     """It has the traits that the recorded model had, so a search takes the same turns."""
 
-    def __init__(self, llm: Any, recorded: list[Traits]) -> None:
-        super().__init__(llm)
+    def __init__(self, llm: Any, recorded: list[Traits], config: RunnableConfig | None) -> None:
+        super().__init__(llm, config=config)
         self.traits = recorded[0]
         self._found = next((traits for traits in recorded if traits.certain), recorded[0])
 
@@ -123,9 +132,8 @@ def _build(string: str, environment: object, loop: object) -> Any:
         from langchain.chat_models import init_chat_model
     except ImportError:
         raise MissingExtra.needed(f"The model {string!r}", "providers") from None
-    own_retries: dict[str, Any] = {"max_retries": 0} if provider == "anthropic" else {}
     try:
-        return init_chat_model(name, model_provider=provider, **own_retries)
+        return init_chat_model(name, model_provider=provider, **FROM_A_STRING.get(provider, {}))
     except ValueError as error:
         raise ValueError(f"cannot use the model {string!r}: {error}") from None
 

@@ -1,12 +1,11 @@
-"""Each provider's arguments for a reply that is held to a schema, or lists its alternatives."""
+"""The arguments for a reply that is held to a schema, or lists its alternatives."""
 
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-ALTERNATIVES = 20
+ALTERNATIVES = {"logprobs": True, "top_logprobs": 20}
 """The most that Ollama and vLLM list for a token."""
-HOLD_A_SCHEMA = ("openai", "anthropic", "google", "ollama")
 
 
 def _objects(node: Any) -> Iterator[dict[str, Any]]:
@@ -35,28 +34,20 @@ def _can_be_strict(schema: dict[str, Any]) -> bool:
     )
 
 
-def schema_arguments(
-    provider: str | None, schema: dict[str, Any], responses: bool
-) -> dict[str, Any]:
-    """`responses` is for OpenAI's Responses API."""
+def named(schema: dict[str, Any]) -> dict[str, Any]:
     schema = closed(schema)
-    if provider == "openai":
-        form = {"name": "reply", "schema": schema, "strict": _can_be_strict(schema)}
-        if responses:
-            return {"text": {"format": {"type": "json_schema", **form}}}
-        # As an argument of its own, it would make the client raise for a reply that is cut off.
-        return {"extra_body": {"response_format": {"type": "json_schema", "json_schema": form}}}
-    if provider == "anthropic":
-        from anthropic import transform_schema
+    return {"name": "reply", "schema": schema, "strict": _can_be_strict(schema)}
 
-        try:
-            return {
-                "output_config": {
-                    "format": {"type": "json_schema", "schema": transform_schema(schema)}
-                }
-            }
-        except ValueError:  # Beyond what it takes. The prompt still shows the schema.
-            return {}
-    if provider == "google":
-        return {"response_mime_type": "application/json", "response_json_schema": schema}
-    return {"format": schema}
+
+def response_format(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": named(schema)}
+
+
+def for_claude(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """None for a schema beyond what it takes. The prompt still shows that."""
+    from anthropic import transform_schema
+
+    try:
+        return {"type": "json_schema", "schema": transform_schema(closed(schema))}
+    except ValueError:
+        return None

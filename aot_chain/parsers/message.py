@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 
 from aot_chain.result import Result
 
@@ -10,15 +10,17 @@ KEY = "aot_chain"
 
 
 def message_fields(result: Result) -> dict[str, Any]:
-    read, written = result.usage.input_tokens or 0, result.usage.output_tokens or 0
-    return {
-        "response_metadata": {KEY: result.model_dump(mode="json", exclude={"text"})},
-        "usage_metadata": {
-            "input_tokens": read,
-            "output_tokens": written,
-            "total_tokens": read + written,
-        },
+    """A message has no `usage_metadata` where the usage is unknown."""
+    fields: dict[str, Any] = {
+        "response_metadata": {KEY: result.model_dump(mode="json", exclude={"text"})}
     }
+    read, written = result.usage.input_tokens, result.usage.output_tokens
+    if read is not None and written is not None:
+        total = read + written
+        fields["usage_metadata"] = UsageMetadata(
+            input_tokens=read, output_tokens=written, total_tokens=total
+        )
+    return fields
 
 
 def stored_result(message: BaseMessage) -> dict[str, Any] | None:

@@ -140,11 +140,12 @@ class PlanChecker(Checker):
             self._refuse_strays(item)
         reply.forget_asides()
         if reply.refusal and number > reply.refusal.number:
-            return self._builds_on(item, reply.refusal)
+            return (yield from self._builds_on(item, reply.refusal))
         if not 0 < number <= trail.position.length + 1:
             missing = trail.position.length + 1
             reason = templates.fill("plan_gap" if number else "plan_zero", number=missing)
-            return self._refuse(number, item.lines, reason)._replace(action="refuse")
+            ruling = self._refuse(number, item.lines, reason)
+            return ruling if self.reads_on else ruling._replace(action="refuse")
         before = trail.position.back_to(number - 1)
         reached = yield from self.verdict_on(before, item)
         reply.has_form |= not isinstance(reached, Malformed)
@@ -194,16 +195,28 @@ class PlanChecker(Checker):
     ) -> Ruling:
         """Hold a step against the rest of the reply, until one with its number replaces it."""
         refusal = self._reply.refusal = Refusal(number, "\n".join(lines).strip(), reason)
+        self._reply.beyond, self._reply.later_faults = None, {}
         self._loose_ends.refused(number)
         self.trail.refusals[self.trail.position].append(refusal)
         self._mark(refusal.text, reason, step)
         return Ruling("drop", reason=self._note(refusal))
 
-    def _builds_on(self, item: Written, refusal: Refusal) -> Ruling:
+    def _builds_on(self, item: Written, refusal: Refusal) -> Program[Ruling]:
         self._loose_ends.reached = item.number
         reason = templates.fill("plan_builds_on", number=refusal.number, reason=refusal.reason)
         self._mark("\n".join(item.lines).strip(), reason)
-        return Ruling("refuse", reason=self._note(refusal))
+        if self.reads_on:
+            yield from self._look_beyond(item)
+        return Ruling("drop" if self.reads_on else "refuse", reason=self._note(refusal))
+
+    def _look_beyond(self, item: Written) -> Program[None]:
+        """Check a step as if the refused ones were not there, only to tell the model."""
+        reply = self._reply
+        reached = yield from self.verdict_on(reply.beyond or self.trail.position, item)
+        if isinstance(reached, Position):
+            reply.beyond = reached
+        else:
+            reply.later_faults.setdefault(reached.reason, item.number)
 
     def _mark(self, text: str, reason: str, step: PlanStep | None = None) -> None:
         node, label = self.trail.node(self.trail.position), clip(" ".join(text.split("\n")))
@@ -257,7 +270,8 @@ class PlanChecker(Checker):
         if not reply.refusal and not self.claim:
             self._refuse_strays()
         if reply.refusal:
-            return Ruling("refuse", reason=self._note(reply.refusal))
+            told = [self._note(reply.refusal), *notes.later_faults(reply.later_faults)]
+            return Ruling("refuse", reason="\n".join(told))
         if not self.claim and (yield from self._model_ends_here()):
             return (yield from self._completed(position, []))
         if not position.length and not self.trail.refusals:

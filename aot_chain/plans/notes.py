@@ -1,6 +1,6 @@
 """What a model is told about its plan. Each note is true of what the model can see."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aot_chain import templates
 from aot_chain.plans.machine import Position
@@ -9,6 +9,7 @@ from aot_chain.plans.steps import numbered
 from aot_chain.plans.trail import Refusal
 from aot_chain.text import clip
 
+_MOST_LATER = 8
 _MOST_EARLIER = 8
 
 
@@ -21,6 +22,14 @@ def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
         for other in others[-_MOST_EARLIER:]
     ]
     return "\n".join([note, *earlier])
+
+
+def later_faults(numbers: Mapping[str, int]) -> list[str]:
+    """`numbers` has the first step that met with each reason."""
+    return [
+        templates.fill("plan_later_fault", number=number, reason=clip(reason, 1000))
+        for reason, number in numbers.items()
+    ][:_MOST_LATER]
 
 
 def standing(position: Position, state: str | None, open_ended: bool) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from aot_chain.plans.machine import Position
 from aot_chain.plans.notation import Heading, Loose, Reader
 from aot_chain.plans.quoting import one_line
 from aot_chain.plans.trail import Refusal
@@ -28,6 +29,9 @@ class Reply:
     reader: Reader
     refusal: Refusal | None = None
     """That of a step which it has not replaced."""
+    beyond: Position | None = None
+    """Where the steps after that one lead without it, if the reply is read on."""
+    later_faults: dict[str, int] = field(default_factory=dict)
     has_form: bool = False
     has_step: bool = False
     has_new_step: bool = False

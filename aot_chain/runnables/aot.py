@@ -20,7 +20,7 @@ from aot_chain.runnables.settings import (
 from aot_chain.search import state
 from aot_chain.search.checker import Checker
 from aot_chain.search.engine import Engine
-from aot_chain.search.resuming import ByPrefill, BySampling, Way
+from aot_chain.search.resuming import ByConversation, ByPrefill, BySampling, Way
 from aot_chain.search.unchecked import unchecked_search
 from aot_chain.tasks.abilities import GoesStepwise
 
@@ -78,6 +78,8 @@ class AoTRunnable(Method):
         task = self.definition
         if session.traits.tuned:
             return BySampling()
+        if session.traits.reasons and not session.traits.local and self.resume != "steps":
+            return ByConversation()
         if self.resume != "notes" and isinstance(task, GoesStepwise):
             return task.way(checker, self.resume)
         return ByPrefill()

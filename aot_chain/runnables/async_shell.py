@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from contextvars import copy_context
 from typing import Any
 
@@ -42,6 +42,13 @@ class _Pump:
         if self.job.session.seconds_left <= 0.001:  # A timer may fire a clock tick early.
             self.call.end("timeout")
 
+    async def drain(self, seconds: float) -> None:
+        """Let the stream of a call that has been left run on to its end."""
+        if seconds > 0 and not self._task.done():
+            self._go.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ready.wait(), seconds)
+
     async def stop(self) -> None:
         self._timer.cancel()
         if not self._task.done():
@@ -53,10 +60,12 @@ class _Pump:
         job, features, unheeded = self.job, set[str](), 0
         receiver = Receiver(self.call, job.model)
         try:
-            llm, messages, kwargs, features = job.prepare(self.call)
+            llm, messages, kwargs, features, limiter = job.prepare(self.call)
+            if limiter:
+                await limiter.aacquire()
             if "stream" not in features:
                 receiver.take(await llm.ainvoke(messages, job.model_config, **kwargs))
-                return
+                return receiver.finish()
             stream: Any = llm.astream(messages, job.model_config, **kwargs)
             async with aclosing(stream):
                 async for chunk in stream:
@@ -72,7 +81,7 @@ class _Pump:
                 receiver.finish()
         except Exception as error:
             if not self._stopped:
-                self.call.end("fault", job.model.fault(error, features))
+                receiver.fail(error, features)
         finally:
             self._ready.set()
 
@@ -126,8 +135,10 @@ class AsyncShell:
                         return None
                     self._pumps[call] = _Pump(self.job, call)
                 await self._pumps[call].advance()
-            case effects.Close(call):
-                if pump := self._pumps.pop(call, None):
+            case effects.Close(call, seconds):
+                if pump := self._pumps.get(call):
+                    await pump.drain(seconds)
+                    del self._pumps[call]
                     await pump.stop()
                     self.job.record(call)
                     if entry := self.job.cache_entry(call):

@@ -4,7 +4,7 @@ import tomllib
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -13,8 +13,10 @@ from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from pydantic import ConfigDict, field_validator
 
 from aot_chain import templates
+from aot_chain.calls import sizes
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Emit, Program
+from aot_chain.calls.traits import Traits
 from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, validate
@@ -26,6 +28,8 @@ from aot_chain.tasks import reading
 
 Output = TypeVar("Output")
 _SPARE_QUERIES = 192
+_SPARE_REASONING_CALLS = 2
+_TIMES_AS_SLOW_WITH_REASONING = 3
 
 
 def read_wording(given: Mapping[str, str] | str | Path | None) -> templates.Wording:
@@ -78,8 +82,22 @@ class Driven(RunnableSerializable[Any, Output]):
         """The budget in force: yours, with the method's defaults where you set none."""
         return self.budget.over(self.default_budget)
 
-    def _limits_for(self, problem: Any) -> Budget:
-        return self.limits
+    def typical_queries(self) -> int:
+        """For default budgets, and a dry run's estimate."""
+        return 1
+
+    def _tokens_needed(self, problem: Any) -> int:
+        """What a problem that is large of its kind needs."""
+        return 0
+
+    def _limits_for(self, problem: Any, traits: Traits) -> Budget:
+        """The method's defaults grow to fit the problem and the model."""
+        default = self.limits
+        assert default.output_tokens and default.seconds
+        tokens = max(default.output_tokens, self._tokens_needed(problem), traits.own_limit or 0)
+        tokens += sizes.reasoning_room(traits) * (self.typical_queries() + _SPARE_REASONING_CALLS)
+        seconds = default.seconds * (_TIMES_AS_SLOW_WITH_REASONING if traits.reasons else 1)
+        return self.budget.over(replace(default, output_tokens=tokens, seconds=seconds))
 
     @abstractmethod
     def _read(self, given: Any) -> Asked:
@@ -115,7 +133,10 @@ class Driven(RunnableSerializable[Any, Output]):
     def _job(self, model: Model, asked: Asked, config: RunnableConfig) -> Job:
         problem, context = asked
         spare_queries = _SPARE_QUERIES if self.budget.queries is None else 0
-        job = Job(model, self._limits_for(problem), spare_queries, config)
+        job = Job(model, self._limits_for(problem, model.traits), spare_queries, config)
+        own_share = (self.budget.output_tokens or 0) // self.typical_queries()
+        wanted = max(sizes.REPLY, self._tokens_needed(problem), own_share)
+        job.session.reply_size = min(wanted, sizes.LONG_REPLY)
         job.context, job.wording = context, tuple((self.wording or {}).items())
         job.session.context_tokens = context.estimated_tokens()
         if model.journal:
@@ -134,7 +155,9 @@ class Driven(RunnableSerializable[Any, Output]):
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> Iterator[Output]:
         asked = self._read(given)
-        job = self._job(resolve(self.llm, *self._wants(), bound=bound), asked, config)
+        job = self._job(
+            resolve(self.llm, *self._wants(), bound=bound, config=config), asked, config
+        )
         shell, texts = SyncShell(job), []
         with closing(shell.run()) as emitted:
             for emit in emitted:
@@ -153,7 +176,7 @@ class Driven(RunnableSerializable[Any, Output]):
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> AsyncIterator[Output]:
         asked = self._read(given)
-        job = self._job(await aresolve(self.llm, *self._wants(), bound), asked, config)
+        job = self._job(await aresolve(self.llm, *self._wants(), bound, config), asked, config)
         shell, texts = AsyncShell(job), []
         async with aclosing(shell.run()) as emitted:
             async for emit in emitted:

@@ -5,7 +5,8 @@ from typing import Any
 
 from aot_chain.calls.effects import Program, Read, Returned, Run, Together, Wait, advance
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session, Traits
+from aot_chain.calls.session import Session
+from aot_chain.calls.traits import Traits
 from aot_chain.calls.waiting import perform
 from aot_chain.runnables import baselines
 from aot_chain.runnables.aot import AoTRunnable

@@ -83,6 +83,9 @@ class CheckedOutput(Driven[Any]):
     def limits(self) -> Budget:
         return self.budget.over(self.method.limits)
 
+    def typical_queries(self) -> int:
+        return self.method.typical_queries()
+
     def _read(self, given: Any) -> Asked:
         if isinstance(given, Request):
             given = replace(given, start_from=self._task.output.steps_of(given.start_from))

@@ -59,8 +59,8 @@ class Job:
         self.concurrency = config.get("max_concurrency") or _CONCURRENCY
         # `nostream` keeps the model's raw tokens, refused lines too, out of LangGraph's messages.
         self.model_config: RunnableConfig = {
-            **config,
-            "tags": [*config.get("tags", []), "nostream"],
+            **model.config,
+            "tags": [*model.config.get("tags", []), "nostream"],
         }
 
     def prepare(self, call: Call) -> Prepared:
@@ -88,4 +88,5 @@ class Job:
             cost=self.model.cost(calls),
             estimated=any(call.estimated for call in calls),
         )
-        return {"queries": len(calls), "usage": usage}
+        is_known = not any(call.unseen for call in calls)
+        return {"queries": len(calls), "usage": usage if is_known else Usage()}

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 from aot_chain import templates
+from aot_chain.calls import sizes
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Program
 from aot_chain.calls.prompt import Prompt
@@ -69,6 +70,9 @@ class CoherenceJudge(Driven[Coherence]):
             raise InvalidProblem("there is no passage to judge")
         return Asked(passage)
 
+    def typical_queries(self) -> int:
+        return _RATINGS
+
     def _wants(self) -> tuple[str, bool | None]:
         return "the judge", None
 
@@ -77,7 +81,9 @@ class CoherenceJudge(Driven[Coherence]):
 
     def _program(self, job: Job, problem: str) -> Program[Coherence]:
         prompt = Prompt(templates.text("writing_judge"), problem)
-        replies = yield from job.session.ask_all([prompt] * _RATINGS, temperature=0.7)
+        replies = yield from job.session.ask_all(
+            [prompt] * _RATINGS, temperature=0.7, size=sizes.THOUGHT
+        )
         ratings = [int(found[-1]) for reply in replies if (found := _RATING.findall(reply.text))]
         failure = next((reply.failure for reply in replies if reply.failure), None)
         return Coherence(

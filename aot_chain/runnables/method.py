@@ -1,14 +1,12 @@
 """What AoT and the baselines share: a problem in, an `AIMessage` out."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable
 from pydantic import Field, WithJsonSchema
 
-from aot_chain.calls.budget import Budget
 from aot_chain.calls.effects import Emit, OutOfTime, Program
 from aot_chain.calls.prompt import Style
 from aot_chain.calls.session import Session
@@ -55,10 +53,6 @@ class Method(Driven[AIMessage]):
     def solve(self, session: Session, problem: Any) -> Program[Result]:
         """The method itself. It emits the text that it keeps."""
 
-    def typical_queries(self) -> int:
-        """For a dry run's estimate."""
-        return 1
-
     def _shots(self, session: Session) -> int:
         if self.shots is not None:
             return self.shots
@@ -81,12 +75,9 @@ class Method(Driven[AIMessage]):
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, None
 
-    def _limits_for(self, problem: Any) -> Budget:
-        task, limits = self.definition, self.limits
-        if self.budget.output_tokens or not isinstance(task, abilities.NeedsRoom):
-            return limits
-        needed = task.output_tokens(problem)
-        return replace(limits, output_tokens=max(limits.output_tokens or 0, needed))
+    def _tokens_needed(self, problem: Any) -> int:
+        task = self.definition
+        return task.output_tokens(problem) if isinstance(task, abilities.NeedsRoom) else 0
 
     def _subject(self, problem: Any) -> Any:
         task = self.definition

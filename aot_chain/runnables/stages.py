@@ -76,8 +76,8 @@ class AlgorithmicSearch(AoTRunnable):
         puzzle, context = super()._read(given)
         return Asked((puzzle.model_copy(update={"words": puzzle.words or {}}), proposal), context)
 
-    def _limits_for(self, problem: tuple[Puzzle, Proposal | None]) -> Budget:
-        return super()._limits_for(problem[0])
+    def _tokens_needed(self, problem: tuple[Puzzle, Proposal | None]) -> int:
+        return super()._tokens_needed(problem[0])
 
     def _subject(self, problem: tuple[Puzzle, Proposal | None]) -> Any:
         return super()._subject(problem[0])

@@ -15,6 +15,7 @@ from aot_chain.calls.effects import Emit, Program, Returned
 from aot_chain.calls.waiting import perform
 from aot_chain.models import caching
 from aot_chain.models.receiver import Receiver
+from aot_chain.runnables import interrupts
 from aot_chain.runnables.job import EarlyStop, Job
 
 
@@ -28,7 +29,7 @@ class _Pump:
         self.job, self.call = job, call
         self._ready = SimpleQueue[None]()
         self._go = SimpleQueue[None]()
-        self._stopped = self._reading = False
+        self._stopped = self._reading = self._has_ended = False
         self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
 
     def advance(self) -> None:
@@ -45,6 +46,15 @@ class _Pump:
         if self._stopped or self.job.session.seconds_left <= 0:
             self.call.end("timeout")
 
+    def drain(self, seconds: float) -> None:
+        """Let the stream of a call that has been left run on to its end."""
+        if seconds > 0 and not self._has_ended:
+            self._reading = True
+            self._go.put(None)
+            with suppress(Empty):
+                self._ready.get(timeout=seconds)
+                self._reading = False
+
     def stop(self) -> None:
         self._stopped = True
         self._go.put(None)
@@ -56,7 +66,11 @@ class _Pump:
         job, features = self.job, set[str]()
         receiver = Receiver(self.call, job.model)
         try:
-            llm, messages, kwargs, features = job.prepare(self.call)
+            llm, messages, kwargs, features, limiter = job.prepare(self.call)
+            if limiter:
+                limiter.acquire()
+            if self._stopped:
+                return None
             if "stream" in features:
                 stream = llm.stream(messages, job.model_config, **kwargs)
             else:
@@ -69,8 +83,9 @@ class _Pump:
                     return _hang_up(stream)
             receiver.finish()
         except Exception as error:
-            self.call.end("fault", job.model.fault(error, features))
+            receiver.fail(error, features)
         finally:
+            self._has_ended = True
             self._ready.put(None)
 
 
@@ -90,8 +105,9 @@ class SyncShell:
     def run(self) -> Generator[Emit, None, None]:
         """Yields what the program emits, and leaves its result in `value`."""
         try:
-            while isinstance(step := self._advance(self.job.program), Emit):
-                yield step
+            with interrupts.stopping(self._close):
+                while isinstance(step := self._advance(self.job.program), Emit):
+                    yield step
             self.value = step.value
         finally:
             self._close()
@@ -125,8 +141,10 @@ class SyncShell:
                         return None
                     self._pumps[call] = _Pump(self.job, call)
                 self._pumps[call].advance()
-            case effects.Close(call):
-                if pump := self._pumps.pop(call, None):
+            case effects.Close(call, seconds):
+                if pump := self._pumps.get(call):
+                    pump.drain(seconds)
+                    del self._pumps[call]
                     pump.stop()
                     self.job.record(call)
                     if entry := self.job.cache_entry(call):

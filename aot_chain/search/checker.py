@@ -81,6 +81,8 @@ class Checker(ABC):
         self.strict = strict
         self.tree = Tree(clip(label))
         self.repairs: list[Repair] = []
+        self.reads_on = False
+        """Whether the reply is read to its end, whatever is refused in it."""
         self.claim: str | None = None
         """Why the model holds the problem impossible, if that is its last word in this reply."""
 

@@ -23,6 +23,7 @@ from dataclasses import replace
 
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import OutOfTime, Program
+from aot_chain.calls.session import Faults
 from aot_chain.result import Failure
 from aot_chain.search.checker import Ruling
 from aot_chain.search.resuming import Ask, Way
@@ -40,7 +41,7 @@ _STATE_AFTER = {
 class Engine:
     def __init__(self, search: Search, way: Way) -> None:
         self.search, self.way = search, way
-        self._faults_in_a_row = 0
+        self._faults = Faults()
         self._has_declined = False
 
     def run(self) -> Program[Failure | None]:
@@ -99,12 +100,13 @@ class Engine:
         except OutOfTime:
             yield from self.search.session.close(call)
             raise
-        yield from self.search.session.close(call)
+        is_last = ruling is not None and ruling.action == "finish"
+        yield from self.search.session.close(call, is_last)
         return ruling
 
     def _after_reply(self, ruling: Ruling | None, moved: bool) -> Program[Failure | None]:
         search, session = self.search, self.search.session
-        self._faults_in_a_row = 0
+        self._faults = Faults()
         search.stalls = 0 if moved else search.stalls + 1
         if ruling is None:
             self._cut_short()
@@ -132,11 +134,10 @@ class Engine:
             yield from search.start_over()
             return None
         if moved:
-            self._faults_in_a_row = 0
+            self._faults = Faults()
             self._cut_short()
-        if failure := (yield from session.recover(call, self._faults_in_a_row)):
+        if failure := (yield from session.recover(call, self._faults)):
             return failure
-        self._faults_in_a_row += 1
         if not call.brought_nothing:
             search.checker.interrupted()
         return None

@@ -1,4 +1,8 @@
-"""Following one reply of a checked search, line by line, up to the ruling that ends it."""
+"""Following one reply of a checked search, line by line, up to the ruling that ends it.
+
+A model that reasons has spent most of a call before its first line. Its reply is therefore read
+past a refusal: a later line may mend it, and otherwise the next call hears of all that was wrong.
+"""
 
 from aot_chain import templates
 from aot_chain.calls.call import Call
@@ -9,6 +13,7 @@ from aot_chain.search.state import Search, State
 from aot_chain.text import estimate_tokens
 
 _MAX_DROPS_IN_A_ROW = 8
+_MAX_NOTES = 8
 
 
 class Follower:
@@ -20,6 +25,8 @@ class Follower:
         given = search.transcript.lines if may_echo and self._filters else ()
         # To say again that it is impossible is an answer to our question, and no echo.
         self._echo = EchoFilter([line for line in given if not claim_in(line)])
+        self._reads_on = search.checker.reads_on = search.session.traits.reasons
+        self._notes: list[str] = []
         self._drops = 0
         self._progress = search.checker.progress
 
@@ -59,6 +66,9 @@ class Follower:
                 if self._filters and ruling.lines[0] != line:
                     search.corrections[line] = ruling.lines[0]
             return None
+        if self._reads_on and ruling.action in ("drop", "refuse"):
+            self._notes += [ruling.reason] if self._filters else []
+            return None
         self._drops += 1
         if ruling.action == "drop" and self._drops <= _MAX_DROPS_IN_A_ROW:
             return None
@@ -66,7 +76,7 @@ class Follower:
         return None if search.session.exhausted() else ruling
 
     def _is_rambling(self, ruling: Ruling) -> bool:
-        if self._patience is None:
+        if self._patience is None or self._reads_on:
             return False
         progress, self._progress = self._progress, self.search.checker.progress
         written = sum(map(estimate_tokens, ruling.lines))
@@ -79,4 +89,7 @@ class Follower:
         yield from self.search.keep(ruling.lines)
         if checker.claim and ruling.action in ("drop", "refuse", "ask"):
             return Ruling("decline", reason=checker.claim)
+        if self._notes and ruling.action in ("drop", "refuse"):
+            notes = [*dict.fromkeys(self._notes)][:_MAX_NOTES]
+            return ruling._replace(reason="\n".join(dict.fromkeys([*notes, ruling.reason])))
         return ruling

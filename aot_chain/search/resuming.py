@@ -48,18 +48,23 @@ class Way:
             yield from search.start_over()
 
     def _prompt(self, search: Search) -> Program[Prompt]:
-        transcript, note = search.transcript, search.note
+        transcript = search.transcript
         if search.state in (State.OPENING, State.SHOWN):
             return transcript.after(search.prompt)
-        if search.state is State.DECLINED:
-            note = templates.fill("declined", claim=note)
-        elif search.state is not State.ASKED:
-            briefing = yield from search.checker.briefing()
-            go_on = "" if transcript.is_empty else templates.text("continue")
-            note = "\n".join(filter(None, [note, briefing, go_on]))
+        note = yield from self._note(search)
         if note and transcript.is_empty:  # It joins the request, and must not pass for part of it.
             note = f"{templates.text('note_mark')} {note}"
         return transcript.after(search.prompt, note)
+
+    @staticmethod
+    def _note(search: Search) -> Program[str]:
+        if search.state is State.DECLINED:
+            return templates.fill("declined", claim=search.note)
+        if search.state is State.ASKED:
+            return search.note
+        briefing = yield from search.checker.briefing()
+        go_on = "" if search.transcript.is_empty else templates.text("continue")
+        return "\n".join(filter(None, [search.note, briefing, go_on]))
 
     def _step_back(self, search: Search) -> Program[None]:
         retreat = search.checker.retreat()
@@ -92,6 +97,29 @@ class ByPrefill(Way):
         if words:
             return prompt.then(("assistant", "".join(line + "\n" for line in words)))
         return prompt
+
+
+class ByConversation(Way):
+    """For a model that reasons. Each reply stays as it was written, so that it need not think it
+    all again, and because a provider takes reasoning back only with the reply that it led to."""
+
+    def __init__(self) -> None:
+        self._latest: Call | None = None
+
+    def read(self, search: Search, call: Call, ask: Ask) -> Program[Ruling | None]:
+        self._latest = call
+        return super().read(search, call, ask)
+
+    def _prompt(self, search: Search) -> Program[Prompt]:
+        call = self._latest
+        if call is None or search.state is State.OPENING:
+            return (yield from super()._prompt(search))
+        prompt, reply = call.request.prompt, call.visible_text
+        if not reply.strip() or call.brought_nothing:
+            return prompt
+        shown = search.transcript.last_shown if search.state is State.SHOWN else ""
+        note = yield from self._note(search)
+        return prompt.then(("assistant", reply), ("user", f"{shown}\n{note}".strip()))
 
 
 class BySampling(Way):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from aot_chain.calls import sizes
 from aot_chain.calls.effects import Program
 from aot_chain.calls.prompt import Prompt
 from aot_chain.calls.session import Reply, Session
@@ -48,8 +49,8 @@ class Run:
     """The latest reason why a call brought nothing back."""
     values: dict[Prompt, float] = field(default_factory=dict)
 
-    def ask(self, prompts: Sequence[Prompt]) -> Program[list[str]]:
-        replies: list[Reply] = yield from self.session.ask_all(prompts, self.temperature)
+    def ask(self, prompts: Sequence[Prompt], size: int = sizes.THOUGHT) -> Program[list[str]]:
+        replies: list[Reply] = yield from self.session.ask_all(prompts, self.temperature, size)
         for reply in replies:
             if reply.failure and not reply.text.strip():
                 self.failure = reply.failure
@@ -58,7 +59,9 @@ class Run:
     def evaluate(self, prompts: Sequence[Prompt], votes: int) -> Program[list[float]]:
         """Each prompt's summed votes. No prompt is asked twice in one search."""
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self.values]
-        replies = yield from self.ask([prompt for prompt in new for _ in range(votes)])
+        replies = yield from self.ask(
+            [prompt for prompt in new for _ in range(votes)], sizes.VERDICT
+        )
         for n, prompt in enumerate(new):
             self.values[prompt] = sum(map(value_of, replies[n * votes : (n + 1) * votes]))
         return [self.values[prompt] for prompt in prompts]

@@ -29,6 +29,10 @@ class Transcript:
     def is_empty(self) -> bool:
         return not any(entry.text.strip() for entry in self._entries)
 
+    @property
+    def last_shown(self) -> str:
+        return next((entry.text for entry in reversed(self._entries) if entry.role == "user"), "")
+
     def keep(self, lines: Sequence[str]) -> None:
         self._entries += [_Entry("assistant", line) for line in lines]
 

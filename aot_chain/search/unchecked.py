@@ -1,9 +1,10 @@
 """The paper's protocol: one reply, passed on as written."""
 
+from aot_chain.calls import sizes
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program, Read
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session
+from aot_chain.calls.session import Faults, Session
 from aot_chain.result import Failure
 from aot_chain.search.checker import Checker
 from aot_chain.search.state import emit
@@ -13,8 +14,9 @@ def unchecked_search(
     session: Session, prompt: Prompt, checker: Checker, temperature: float | None
 ) -> Program[Failure | None]:
     """Returns why the reply was cut short, if it was."""
-    attempt, started = 0, False
-    while isinstance(call := session.begin(prompt, temperature, by_line=True), Call):
+    faults, started = Faults(), False
+    size = max(session.reply_size, 2 * sizes.REPLY)  # It gets no second reply.
+    while isinstance(call := session.begin(prompt, temperature, by_line=True, size=size), Call):
         while call.ending is None:
             yield Read(call)
             while call.lines:
@@ -22,10 +24,9 @@ def unchecked_search(
                 yield from checker.judge(line)
                 yield from emit(session, checker, line + "\n")
         yield from session.close(call)
-        if call.fault and not (started and call.fault.kind == "transient"):
-            if failure := (yield from session.recover(call, attempt)):
+        if call.fault and not (started and call.fault.kind in ("transient", "limited")):
+            if failure := (yield from session.recover(call, faults)):
                 return failure
-            attempt += 1
             continue
         yield from checker.judge(line := call.last_line())
         yield from checker.settle()

@@ -142,3 +142,9 @@ def test_only_openai_models_that_need_it_get_a_cache_breakpoint(server, name, ma
     server.script(WIN)
     AoTRunnable("game24", f"openai:{name}").invoke(GAME)
     assert ("prompt_cache_breakpoint" in str(server.requests[0]["messages"][-3])) == marked
+
+
+def test_claude_resumes_on_a_new_line_though_its_prefill_ends_in_none(clients, run):
+    clients.script(Reply(DEAD, then="drop"), "\n" + WIN)
+    result = run(AoTRunnable("game24", "anthropic:claude-sonnet-4-5"), GAME)
+    assert clients.said(1) == DEAD.rstrip() and result.text.startswith(DEAD + WIN)

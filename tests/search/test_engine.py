@@ -5,7 +5,8 @@ import pytest
 from aot_chain import AoTRunnable, Budget
 from aot_chain.calls.effects import Emit, Read, Returned, Together, advance
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session, Traits
+from aot_chain.calls.session import Session
+from aot_chain.calls.traits import Traits
 from aot_chain.lookup import get_task
 from aot_chain.search.engine import Engine
 from aot_chain.search.resuming import Way

@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program, Read, at_once
-from aot_chain.calls.session import Traits
-from aot_chain.calls.thinking import visible_lines
+from aot_chain.calls.traits import Traits
 from aot_chain.plans.checker import PlanChecker
 from aot_chain.plans.machine import Position
 from aot_chain.plans.rules import Malformed, Refuse
@@ -85,7 +84,8 @@ class Stepwise(ByPrefill):
             return False
         if traits.local:
             return search.stalls > 0
-        return traits.schema and self.checker.formless_replies >= _FORMLESS_REPLIES
+        is_formless = self.checker.formless_replies >= _FORMLESS_REPLIES
+        return traits.schema and is_formless and not traits.reasons
 
     def _place_of(self, position: Position) -> Place:
         if position not in self._places:
@@ -130,9 +130,7 @@ class Stepwise(ByPrefill):
         if call.ending == "length":  # A step that is cut off is never repaired.
             self._step_tokens *= 2
             return self._count(place, call, keep())
-        reply = (
-            call.text if isinstance(draw, draws.ByPrefill) else "\n".join(visible_lines(call.text))
-        )
+        reply = call.text if isinstance(draw, draws.ByPrefill) else call.visible_text
         if not isinstance(draw, draws.ByPrefill) and (claim := claim_in(reply.strip())):
             return Ruling("decline", reason=claim)
         step = draw.step(reply)

@@ -1,0 +1,106 @@
+"""Models that think before they write: a true bill, and few, full calls."""
+
+import pytest
+from langchain.chat_models import init_chat_model
+
+from aot_chain import AoTRunnable, Budget, compare
+from aot_chain.runnables.catalog import METHODS, build
+from tests import protocols
+from tests.samples import ANSWER, DEAD, FAMILY, GAME, MENU, WIN, dinners, menu
+from tests.server import Reply, error
+
+HIDDEN = 12_000
+WRONG = DEAD + "2. 7 + 7: (14, 9, 4)\nanswer: 7 + 7 = 24"
+
+
+def billed(server, text):
+    """Every reply is this one. Returns the list of the tokens that each is billed."""
+    bill = []
+
+    def reply(body):
+        thought = Reply(text, reasoning=HIDDEN)
+        limit = protocols.OpenAI.limit(body)
+        bill.append(limit if limit <= HIDDEN else protocols.written(thought))
+        return thought
+
+    server.script(reply)
+    return bill
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("model", ["openai:o3", "openai:an-unknown-name"])
+@pytest.mark.parametrize("text", [WIN + ANSWER + "\nThat is all.", WRONG], ids=["right", "wrong"])
+@pytest.mark.parametrize("tokens", [16_000, 100_000])
+def test_every_method_reports_the_servers_total_within_its_budget(
+    server, run, method, model, text, tokens
+):
+    bill = billed(server, text)
+    task, problem = (dinners(), FAMILY) if method == "structured-retry" else ("game24", GAME)
+    result = run(build(method, task, model, budget=Budget(output_tokens=tokens)), problem)
+    assert result.usage.output_tokens == sum(bill) <= tokens + max(bill)
+    assert (result.queries, result.usage.estimated) == (len(bill), False)
+
+
+def test_the_default_budget_has_room_to_think(server):
+    server.script(*[Reply(WRONG, reasoning=20_000)] * 2, Reply(WIN, reasoning=20_000))
+    assert AoTRunnable("game24", "openai:o3").invoke(GAME).text.endswith(ANSWER)
+
+
+def test_a_later_step_mends_the_plan_at_no_further_call(server, run):
+    server.script(Reply(menu("soup", "liver", "rice") + menu("pie", "rice", start=2), reasoning=9))
+    result = run(AoTRunnable(dinners(), "openai:o3"), FAMILY)
+    assert ([step["dish"] for step in result.answer], result.queries) == (["soup", "pie", "rice"], 1)
+
+
+def test_a_resume_tells_all_that_is_wrong(server, run):
+    first = menu("soup", "liver", "soup")
+    server.script(Reply(first, reasoning=9), MENU)
+    assert run(AoTRunnable(dinners(), "openai:o3"), FAMILY).status == "solved"
+    assert server.said(1, -2).strip() == first.strip()
+    assert "nobody likes liver" in server.said(1) and "soup was served already" in server.said(1)
+
+
+def test_a_step_beyond_a_refused_one_never_enters_the_answer(server, run):
+    server.script(Reply(menu("soup", "liver", "pie", "rice"), reasoning=9))
+    result = run(AoTRunnable(dinners(), "openai:o3", budget=Budget(queries=1)), FAMILY)
+    assert (result.status, result.answer) == ("failed", [{"dish": "soup"}])
+
+
+def test_thinking_that_is_turned_off_is_no_thinking(clients):
+    clients.script(Reply(DEAD, then="drop"), WIN)
+    llm = init_chat_model("anthropic:claude-sonnet-4-5", thinking={"type": "disabled"})
+    message = AoTRunnable("game24", llm, temperature=0.5).invoke(GAME)
+    resumed = clients.requests[1]
+    assert (resumed["temperature"], resumed["max_tokens"]) == (0.5, 4096)
+    assert resumed["messages"][-1]["role"] == "assistant" and message.usage_metadata
+
+
+def test_a_limit_is_never_within_claudes_thinking_budget(clients):
+    clients.script(WIN)
+    thinking = {"type": "enabled", "budget_tokens": 30_000}
+    llm = init_chat_model("anthropic:claude-sonnet-4-5", thinking=thinking)
+    AoTRunnable("game24", llm, budget=Budget(output_tokens=16_000)).invoke(GAME)
+    assert clients.requests[0]["max_tokens"] > 30_000
+
+
+def test_an_azure_deployment_gets_its_limit_under_the_name_that_it_takes(clients, run):
+    refusal = error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'.")
+    clients.script(lambda body: refusal if "max_tokens" in body else WIN)
+    assert run(AoTRunnable("game24", "azure_openai:our-deployment"), GAME).status == "solved"
+    assert [request["max_completion_tokens"] > HIDDEN for request in clients.requests] == [True]
+
+
+def test_a_responses_model_that_rejects_streaming_is_called_whole(clients, run):
+    refusal = error(400, "Your organization must be verified to stream this model.")
+    clients.script(lambda body: refusal if body.get("stream") else Reply(WIN, reasoning=HIDDEN))
+    result = run(AoTRunnable("game24", "openai:gpt-5.6-sol"), GAME)
+    assert (result.status, result.queries) == ("solved", 1) and result.usage.output_tokens > HIDDEN
+
+
+@pytest.mark.parametrize("cap", [{"max_cost": 100}, {"max_tokens": 10**9}])
+def test_a_cap_that_cannot_be_kept_stops_the_run(server, tmp_path, cap):
+    server.script(Reply(WIN, reasoning=HIDDEN, then="drop"))
+    games = [GAME, "1 2 3 4", "4 4 6 8"]
+    with pytest.raises(ValueError, match="cannot be kept"):
+        compare("game24", ["aot"], "openai:o3", data=games, out=tmp_path, concurrency=1, **cap)
+    assert len(server.requests) == 1
