@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, replace
 class Budget:
     """Limits for one problem, over all of its calls, enforced in the client.
 
-    An unset field means the method's own finite default. A retry counts as a query.
+    An unset field means the method's own finite default. A retry counts as a query, but waiting
+    out a rate limit does not.
 
     Args:
         queries: Calls to the model.

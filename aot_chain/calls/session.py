@@ -1,26 +1,21 @@
 """One problem's calls: the budget, the retries and the sum of what was spent."""
 
 import math
-import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from aot_chain.calls import sizes
+from aot_chain.calls import lingering, sizes
 from aot_chain.calls.budget import Budget
 from aot_chain.calls.call import Call, Form, Request, Tokens
 from aot_chain.calls.effects import Close, Program, Read, Run, Sleep, Together
 from aot_chain.calls.prompt import Prompt
+from aot_chain.calls.retries import Faults
 from aot_chain.calls.traits import Traits
 from aot_chain.result import Failure
 
-_MAX_FAULTS_IN_A_ROW = 6
-_LONGEST_BACKOFF = 20
-_MOMENT_SECONDS, _MOMENT_TOKENS = 1.0, 256
-"""How long we wait for the usage of a reply that we need no more of."""
 CUT_SHORT = {
     "length": Failure("out_of_tokens", "the reply reached its limit of output tokens"),
     "refusal": Failure("refusal", "the model refused to answer"),
@@ -33,14 +28,6 @@ class Reply(NamedTuple):
     text: str
     failure: Failure | None = None
     """Why the reply is missing or cut short, if it is."""
-
-
-@dataclass
-class Faults:
-    """How many have come in a row."""
-
-    failures: int = 0
-    waits: int = 0
 
 
 class Session:
@@ -167,24 +154,11 @@ class Session:
 
     def _wait_for_usage(self, call: Call, is_last: bool) -> float:
         """Leave the call. Returns the seconds to wait for its usage, which comes at the end."""
-        traits, seconds, tokens = self.traits, _MOMENT_SECONDS, _MOMENT_TOKENS
-        is_step = bool(call.request.form and call.request.form.max_tokens)
-        if (
-            call.ending in ("timeout", "fault")
-            or traits.counts_as_it_goes
-            or (traits.local and is_step)
-        ):
-            seconds = 0
-        elif traits.reasons and call.ending != "length":
-            seconds = self.seconds_left
-            tokens = max(tokens, min(self.tokens_left, call.request.max_tokens - call.counted))
-        elif (call.ending == "length" and not traits.reasons) or not (
-            is_last or call.ending or traits.reasons or traits.may_reason
-        ):
-            seconds = 0
-        if seconds:
-            call.leave(tokens)
-        return min(seconds, self.seconds_left)
+        patience = lingering.patience(call, self.traits, is_last, self.tokens_left)
+        if patience is None:
+            return 0
+        call.leave(patience.tokens)
+        return min(patience.seconds, self.seconds_left)
 
     def _learn_from(self, call: Call) -> None:
         if call.reported and self.traits.may_reason:
@@ -209,22 +183,8 @@ class Session:
         assert fault
         if fault.kind == "feature":
             return None
-        if fault.kind == "limited":  # Only the clock bounds this, so the pauses must grow.
-            faults.waits += 1
-            first = 0.5 if fault.retry_after is None else 0.01
-            backoff = min(first * 2 ** min(faults.waits, 12), _LONGEST_BACKOFF)
-            pause = max(fault.retry_after or 0, backoff * random.uniform(0.5, 1))
-        elif fault.kind == "transient":
-            faults.failures += 1
-            backoff = 0.125 * 2**faults.failures * random.uniform(0.5, 1)
-            pause = backoff if fault.retry_after is None else fault.retry_after
-        else:
-            raise fault.error
-        if (
-            self.exhausted()
-            or pause >= self.seconds_left
-            or faults.failures >= _MAX_FAULTS_IN_A_ROW
-        ):
+        pause = faults.pause_after(fault)
+        if self.exhausted() or pause >= self.seconds_left or faults.are_too_many:
             with self._lock:
                 self.lost += 1
             return self.cut_short(call)

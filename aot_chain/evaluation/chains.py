@@ -64,9 +64,7 @@ def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem
         stored = stored_result(output)
         output = Result.model_validate(stored) if stored else str(output.text)
     spent: dict[str, Any] = {"queries": meter.calls or None, "usage": meter.usage()}
-    if isinstance(
-        output, Result
-    ):  # One of our methods, which may hang up before usage is reported.
+    if isinstance(output, Result):  # Our methods may hang up before the usage is reported.
         if output.queries == meter.calls:
             spent["usage"] = output.usage
         cut = output.failure if output.status == "failed" else None

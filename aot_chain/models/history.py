@@ -38,8 +38,9 @@ class History:
                 features.add("reasoning")
         if "cache" not in without:
             ends = [self._end_of_prefix(prompt), self._end_of_search(messages, prompt)]
-            if any([self._mark(messages, at) for at in ends if at is not None]):  # noqa: C419
-                features.add("cache")
+            for at in ends:
+                if at is not None and self._mark(messages, at):
+                    features.add("cache")
         return features
 
     def _end_of_prefix(self, prompt: Prompt) -> int | None:

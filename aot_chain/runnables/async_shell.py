@@ -14,6 +14,7 @@ from aot_chain.calls.effects import Emit, OutOfTime, Program, Raised, Returned
 from aot_chain.models import caching
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables.job import EarlyStop, Job
+from aot_chain.runnables.severing import collect_soon
 
 _MAX_UNHEEDED = 50
 
@@ -55,6 +56,8 @@ class _Pump:
             self._stopped = True
             self._task.cancel(EarlyStop())
             await asyncio.wait([self._task], timeout=1)
+            if self.job.model.provider.leaves_streams_open:
+                collect_soon()
 
     async def _run(self) -> None:
         job, features, unheeded = self.job, set[str](), 0

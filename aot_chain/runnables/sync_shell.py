@@ -17,6 +17,7 @@ from aot_chain.models import caching
 from aot_chain.models.receiver import Receiver
 from aot_chain.runnables import interrupts
 from aot_chain.runnables.job import EarlyStop, Job
+from aot_chain.runnables.severing import collect_soon, sever_soon
 
 
 class _Pump:
@@ -61,6 +62,8 @@ class _Pump:
         self._ready.put(None)
         if not self._reading:
             self._thread.join(1)
+        elif self._thread.is_alive() and self.job.model.provider.listed:
+            sever_soon(self._thread)
 
     def _run(self) -> None:
         job, features = self.job, set[str]()
@@ -80,10 +83,14 @@ class _Pump:
                     self._ready.put(None)
                     self._go.get()
                 if self._stopped:
+                    if job.model.provider.leaves_streams_open:
+                        collect_soon()
                     return _hang_up(stream)
-            receiver.finish()
+            if not self._stopped:
+                receiver.finish()
         except Exception as error:
-            receiver.fail(error, features)
+            if not self._stopped:
+                receiver.fail(error, features)
         finally:
             self._has_ended = True
             self._ready.put(None)

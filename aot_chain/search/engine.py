@@ -23,7 +23,7 @@ from dataclasses import replace
 
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import OutOfTime, Program
-from aot_chain.calls.session import Faults
+from aot_chain.calls.retries import Faults
 from aot_chain.result import Failure
 from aot_chain.search.checker import Ruling
 from aot_chain.search.resuming import Ask, Way

@@ -4,7 +4,8 @@ from aot_chain.calls import sizes
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program, Read
 from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Faults, Session
+from aot_chain.calls.retries import Faults
+from aot_chain.calls.session import Session
 from aot_chain.result import Failure
 from aot_chain.search.checker import Checker
 from aot_chain.search.state import emit

@@ -79,6 +79,16 @@ def test_a_win_has_the_servers_own_usage_and_a_price(clients, run, case):
     assert (usage.cost is None) if case is CASES["ollama"] else (usage.cost > 0)
 
 
+@but("responses", "gemini")
+@pytest.mark.parametrize("then", ["endless", "stall"])
+def test_a_stream_that_does_not_end_after_a_win_is_hung_up_on(clients, run, case, then):
+    if (case.protocol, then) == (protocols.Bedrock, "stall"):
+        pytest.skip("under ainvoke, its client reads in a thread that we do not hold")
+    clients.script(Reply(WIN, then=then))
+    result = run(AoTRunnable("game24", case.plain), GAME)
+    assert result.status == "solved" and clients.hung_up.wait(5)
+
+
 @every
 def test_reasoning_is_billed_across_a_resume(clients, run, case):
     replies = [Reply(SLIP + "More.\n", reasoning=12_000), Reply(WIN, reasoning=12_000)]

@@ -143,5 +143,5 @@ def test_ctrl_c_stops_a_bench_on_a_stalled_stream_and_it_resumes(server, cli, tm
 
 def test_a_server_that_only_garbles_is_exit_3(server, cli):
     server.script(Reply(then="garble"))
-    done = cli("solve", "game24", GAME, "--model", "openai:m", "--max-queries", 2)
+    done = cli("solve", "game24", GAME, "--model", "openai:m", "--queries", 2)
     assert (done.returncode, len(server.requests)) == (3, 2)

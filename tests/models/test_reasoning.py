@@ -41,15 +41,18 @@ def test_every_method_reports_the_servers_total_within_its_budget(
     assert (result.queries, result.usage.estimated) == (len(bill), False)
 
 
-def test_the_default_budget_has_room_to_think(server):
+def test_the_default_budget_has_room_to_think(server, run):
     server.script(*[Reply(WRONG, reasoning=20_000)] * 2, Reply(WIN, reasoning=20_000))
-    assert AoTRunnable("game24", "openai:o3").invoke(GAME).text.endswith(ANSWER)
+    assert run(AoTRunnable("game24", "openai:o3"), GAME).status == "solved"
 
 
 def test_a_later_step_mends_the_plan_at_no_further_call(server, run):
     server.script(Reply(menu("soup", "liver", "rice") + menu("pie", "rice", start=2), reasoning=9))
     result = run(AoTRunnable(dinners(), "openai:o3"), FAMILY)
-    assert ([step["dish"] for step in result.answer], result.queries) == (["soup", "pie", "rice"], 1)
+    assert ([step["dish"] for step in result.answer], result.queries) == (
+        ["soup", "pie", "rice"],
+        1,
+    )
 
 
 def test_a_resume_tells_all_that_is_wrong(server, run):

@@ -56,8 +56,9 @@ def test_a_switched_model_is_asked_and_priced_as_itself(clients, build, choice, 
     direct = AoTRunnable("game24", init_chat_model(chosen)).invoke(GAME)
     first, second = clients.requests
     assert first == second
-    assert switched.response_metadata["aot_chain"]["usage"] == (
-        direct.response_metadata["aot_chain"]["usage"]
+    assert (
+        switched.response_metadata["aot_chain"]["usage"]
+        == (direct.response_metadata["aot_chain"]["usage"])
     )
 
 

@@ -25,7 +25,7 @@ def game(**settings):
 def test_passing_faults_are_retried(server, run, method, fault):
     server.script(fault, WIN + ANSWER)
     result = run(method(), GAME)
-    assert (result.status, result.queries) == ("solved", 2)
+    assert (result.status, result.queries) == ("solved", 1 if fault.status == 429 else 2)
 
 
 def test_retries_stay_inside_the_budget(server, run):
@@ -147,7 +147,7 @@ def test_tracers_see_an_early_stop_as_a_cancellation(server, run):
         def on_chain_error(self, error, **_):
             seen.append(error)
 
-    server.script(Reply(WIN, then="stall"))
+    server.script(Reply(WIN, then="endless"))
     run(game(), GAME, {"callbacks": [Watcher()]})
     assert [stop.ls_run_status for stop in seen] == ["cancelled"]
 

@@ -73,6 +73,7 @@ def fault(game: Game, expression: str) -> str | None:
 
 
 def respell(expression: str) -> str:
-    """A valid expression with even spacing and every product written out."""
+    """A valid expression with even spacing, no leading zeros and every product written out."""
     tight = re.sub(r"(?<=[\d)])\(", "*(", "".join(expression.split()))
+    tight = re.sub(r"(?<![\d.])0+(?=\d)", "", tight)
     return re.sub(r"[-+*/]", r" \g<0> ", tight)

@@ -45,6 +45,8 @@ class Provider:
     token_a_chunk: ClassVar[bool] = False
     keeps_reasoning: ClassVar[bool] = False
     """Whether an earlier reply can be sent back with its reasoning."""
+    leaves_streams_open: ClassVar[bool] = False
+    """Whether the connection of a stream that we left may stay open until it is collected."""
 
     def __init__(self, llm: Any, bound: Arguments, from_string: bool) -> None:
         self.llm, self.bound, self.from_string = llm, bound, from_string

@@ -73,6 +73,7 @@ class Bedrock(_ServesClaude):
     """The older InvokeModel client, whose arguments differ from model to model."""
 
     priced_as = "aws"
+    leaves_streams_open = True
 
 
 class Converse(Bedrock):
@@ -142,6 +143,7 @@ class _ChatCompletions(Provider):
 
 class Groq(_ChatCompletions):
     priced_as = "groq"
+    leaves_streams_open = True
 
     def call(self, wanted: Wanted) -> tuple[Any, Arguments]:
         timeout = self.timeout(wanted, "request_timeout")
