@@ -4,6 +4,7 @@ Run from the repository's root: python -m benchmarks.speed [stream batch memory 
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import multiprocessing
@@ -49,6 +50,7 @@ def serve(pipe):
 
 
 def cpu(function):
+    gc.collect()  # Or else a full collection would land on one side of a pair.
     started = time.process_time()
     function()
     return time.process_time() - started

@@ -12,6 +12,7 @@ from aot_chain.models.model import Model
 from aot_chain.models.prices import tokens_of
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_ENDING_KEYS = frozenset({*_REASON_KEYS, "normalized_finish_reason", "prompt_feedback"})
 _ENDINGS: dict[str, Ending] = {
     "length": "length",
     "max_tokens": "length",
@@ -34,6 +35,8 @@ def ending_of(message: BaseMessage) -> Ending | None:
     about = message.response_metadata
     if message.additional_kwargs.get("refusal"):
         return "refusal"
+    if _ENDING_KEYS.isdisjoint(about):
+        return None
     if (about.get("prompt_feedback") or {}).get("block_reason"):
         return "content_filter"
     reason = about.get("normalized_finish_reason")
@@ -146,8 +149,7 @@ class Receiver:
             self.model.history.add(self.call, self._chunks)
 
     def fail(self, error: Exception, features: Collection[str]) -> None:
-        provider = self.model.provider
-        over_http = provider.listed and not provider.in_process
+        over_http = self.model.provider.over_http
         sent = Sent(features, self.call.request.max_tokens, over_http, self._started)
         fault = self.model.fault(error, sent)
         if fault.kind == "filtered":

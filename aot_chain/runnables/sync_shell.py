@@ -1,11 +1,9 @@
 """Carrying out a program's effects with blocking calls."""
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from contextvars import copy_context
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from aot_chain import templates
@@ -14,99 +12,16 @@ from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Emit, Program, Returned
 from aot_chain.calls.waiting import perform
 from aot_chain.models import caching
-from aot_chain.models.receiver import Receiver
 from aot_chain.runnables import interrupts
-from aot_chain.runnables.job import EarlyStop, Job
-from aot_chain.runnables.severing import collect_soon, sever_soon
-
-
-class _Pump:
-    """Reads one stream in a thread, so that a stalled one cannot hold the caller past its budget.
-
-    It waits after each line until it is told to go on, so that a stop closes the stream at once.
-    """
-
-    def __init__(self, job: Job, call: Call) -> None:
-        self.job, self.call = job, call
-        self._ready = SimpleQueue[None]()
-        self._go = SimpleQueue[None]()
-        self._stopped = self._reading = self._has_ended = False
-        self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
-
-    def advance(self) -> None:
-        self._reading = True
-        if self._thread.ident is None:
-            self._thread.start()
-        else:
-            self._go.put(None)
-        try:
-            self._ready.get(timeout=max(self.job.session.seconds_left, 0))
-            self._reading = False
-        except Empty:
-            self._stopped = True
-        if self._stopped or self.job.session.seconds_left <= 0:
-            self.call.end("timeout")
-
-    def drain(self, seconds: float) -> None:
-        """Let the stream of a call that has been left run on to its end."""
-        if seconds > 0 and not self._has_ended:
-            self._reading = True
-            self._go.put(None)
-            with suppress(Empty):
-                self._ready.get(timeout=seconds)
-                self._reading = False
-
-    def stop(self) -> None:
-        self._stopped = True
-        self._go.put(None)
-        self._ready.put(None)
-        if not self._reading:
-            self._thread.join(1)
-        elif self._thread.is_alive() and self.job.model.provider.listed:
-            sever_soon(self._thread)
-
-    def _run(self) -> None:
-        job, features = self.job, set[str]()
-        receiver = Receiver(self.call, job.model)
-        try:
-            llm, messages, kwargs, features, limiter = job.prepare(self.call)
-            if limiter:
-                limiter.acquire()
-            if self._stopped:
-                return None
-            if "stream" in features:
-                stream = llm.stream(messages, job.model_config, **kwargs)
-            else:
-                stream = iter([llm.invoke(messages, job.model_config, **kwargs)])
-            for chunk in stream:
-                if not self._stopped and receiver.take(chunk) and receiver.streaming:
-                    self._ready.put(None)
-                    self._go.get()
-                if self._stopped:
-                    if job.model.provider.leaves_streams_open:
-                        collect_soon()
-                    return _hang_up(stream)
-            if not self._stopped:
-                receiver.finish()
-        except Exception as error:
-            if not self._stopped:
-                receiver.fail(error, features)
-        finally:
-            self._has_ended = True
-            self._ready.put(None)
-
-
-def _hang_up(stream: Iterator[Any]) -> None:
-    if isinstance(stream, Generator):
-        with closing(stream), suppress(EarlyStop, StopIteration):
-            stream.throw(EarlyStop())
+from aot_chain.runnables.job import Job
+from aot_chain.runnables.pump import Pump
 
 
 class SyncShell:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.value: Any = None
-        self._pumps: dict[Call, _Pump] = {}
+        self._pumps: dict[Call, Pump] = {}
         self._closed = threading.Event()
 
     def run(self) -> Generator[Emit, None, None]:
@@ -146,7 +61,7 @@ class SyncShell:
                 if call not in self._pumps:
                     if self.job.replay(call) or self._from_cache(call):
                         return None
-                    self._pumps[call] = _Pump(self.job, call)
+                    self._pumps[call] = Pump(self.job, call)
                 self._pumps[call].advance()
             case effects.Close(call, seconds):
                 if pump := self._pumps.get(call):

@@ -8,7 +8,7 @@ from langchain_core import exceptions as lc
 from langchain_core.callbacks import BaseCallbackHandler
 
 from aot_chain import AoTRunnable, Budget, CoTRunnable, ToTRunnable
-from tests.samples import ANSWER, CLUES, DEAD, GAME, GRID, WIN
+from tests.samples import ANSWER, CLUES, DEAD, GAME, GRID, WIN, dinners, menu
 from tests.server import Reply, error, pieces
 
 
@@ -92,6 +92,16 @@ def test_an_endless_stream_ends_with_the_budget(server, run, filler, checked):
     assert (result.failure.code, result.queries) == ("out_of_tokens", 1)
     assert result.text.startswith(DEAD) and 150 < result.usage.output_tokens < 260
     assert server.hung_up.wait(5)
+
+
+@pytest.mark.parametrize("then", ["finish", "stall", "endless", "drop"])
+def test_a_long_burst_is_ruled_on_line_by_line(server, run, then):
+    dishes = [f"dish {n}" for n in range(60)]
+    first = menu(*dishes[:40], "liver", "never kept", "nor this")
+    server.script(Reply(first, then=then), menu(*dishes[40:], start=41))
+    result = run(AoTRunnable(dinners(), "openai:m"), {"name": "Ash", "days": 60})
+    assert ([step["dish"] for step in result.answer], result.queries) == (dishes, 2)
+    assert then in ("finish", "drop") or server.hung_up.wait(5)
 
 
 def test_concurrent_calls_share_one_budget(server, run):

@@ -87,6 +87,10 @@ class Provider:
     # The server
 
     @property
+    def over_http(self) -> bool:
+        return self.listed and not self.in_process
+
+    @property
     def address(self) -> str | None:
         """That of a server which may be the user's own, and can be asked what it is."""
         return None
