@@ -1,6 +1,6 @@
 """What checking costs, against a scripted server in another process.
 
-Run from the repository's root: python -m benchmarks.speed [stream batch memory start warm_start]
+Run from the repository's root: python -m benchmarks.speed [stream batch embedded memory start ...]
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from langchain_openai import ChatOpenAI
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords
 from aot_chain.builtin.crossword.puzzle import slots_of
 from aot_chain.calls.prompt import Style
+from aot_chain.evaluation import datasets
 from aot_chain.lookup import get_task
 from aot_chain.models.context import Context, to_messages
 from aot_chain.testing import ScriptedChatModel
@@ -94,6 +95,19 @@ async def batch():
     print(
         f"ours: {ours:.1f} s, {ours / bare:.2f} times that, {right} of 1000 with their own answer"
     )
+
+
+def embedded():
+    games = [item.problem.numbers for item in datasets.load(GAME24, "validation").items]
+    method = AoTRunnable("game24", "embedded", checked=False)
+    method.invoke(games[0])
+    started = time.monotonic()
+    for game in games:
+        method.invoke(game)
+    alone = time.monotonic() - started
+    method.batch(games)
+    together = time.monotonic() - started - alone
+    print(f"{len(games)} games: {alone:.1f} s one by one, {together:.1f} s as a batch")
 
 
 def measured(*arguments):
@@ -179,7 +193,8 @@ if __name__ == "__main__":
     multiprocessing.Process(target=serve, args=[there], daemon=True).start()
     os.environ["OPENAI_BASE_URL"] = f"{here.recv()}/v1"
     parts = {
-        part.__name__: part for part in (stream, batch, memory, start, warm_start, unique_steps)
+        part.__name__: part
+        for part in (stream, batch, embedded, memory, start, warm_start, unique_steps)
     }
     for name in sys.argv[1:] or parts:
         if running := parts[name]():

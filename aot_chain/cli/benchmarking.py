@@ -50,6 +50,9 @@ def bench(
     examples: ExamplesFile = None,
     limit: Annotated[int | None, Option(min=1, help="Only the first N problems.")] = None,
     samples: Annotated[int, Option(min=1, help="Runs of each problem.")] = 1,
+    seed: Annotated[
+        int | None, Option(help="Makes sampling repeat, on an embedded or hf: model.")
+    ] = None,
     concurrency: Annotated[int, Option(min=1, help="Problems under way at once.")] = 4,
     judge: Annotated[str | None, Option(help="The model that rates passages.")] = None,
     queries: Queries = None,
@@ -88,6 +91,7 @@ def bench(
             metrics=metrics,
             limit=limit,
             samples=samples,
+            seed=seed,
             budget=budget,
             judge=judge,
             out=out,

@@ -74,11 +74,12 @@ class Experiment:
         judge: Any,
         columns: Choice | None = None,
         metrics: Metrics | None = None,
+        seed: int | None = None,
     ) -> None:
         if samples < 1 or (limit is not None and limit < 1):
             raise ValueError("samples and limit must be at least 1")
         self.task, self.samples, self.budget = get_task(task), samples, budget
-        self.metrics = dict(metrics or {})
+        self.metrics, self.seed = dict(metrics or {}), seed
         named = _by_name(methods)
         self._own = [name for name, method in named.items() if name != method]
         needs_model = any(isinstance(method, str) for method in named.values())
@@ -118,6 +119,10 @@ class Experiment:
             for sample in range(self.samples):
                 yield from (Key(method, problem, sample) for method in self.methods)
 
+    def arguments(self, key: Key) -> dict[str, int]:
+        """For one run of one of our methods: a seed of its own, if the experiment has one."""
+        return {} if self.seed is None else {"seed": int(_digest([self.seed, *key]), 16)}
+
     @property
     def size(self) -> int:
         return len(self.items) * self.samples * len(self.methods)
@@ -141,6 +146,7 @@ class Experiment:
             "prompts_digest": _digest([p.turns for p in stage] for stage in prompts),
             "checks_digest": _digest(map(_source, functions)),
             "samples": self.samples,
+            "seed": self.seed,
             "budget": asdict(self.budget),
             "metrics": {name: _digest([_source(f)]) for name, f in self.metrics.items()} or None,
             "own_methods": {name: self._describe(name) for name in self._own} or None,

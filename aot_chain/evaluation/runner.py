@@ -48,6 +48,7 @@ def compare(
     metrics: Metrics | None = None,
     limit: int | None = None,
     samples: int = 1,
+    seed: int | None = None,
     budget: Budget = Budget(),
     judge: Any = None,
     out: str | Path | None = None,
@@ -71,6 +72,7 @@ def compare(
             is that of the data's row, or None.
         limit: Only the first so many problems.
         samples: Runs of each problem.
+        seed: Makes our methods' sampling repeat, on an `embedded` or `hf:` model.
         budget: The limits for one problem, under each of our methods.
         judge: The model that rates passages.
         out: A folder for the run. With it, a second call resumes.
@@ -79,12 +81,14 @@ def compare(
         progress: Show progress on stderr.
     """
     experiment = Experiment(
-        task, methods, llm, data, limit, samples, budget, judge, columns, metrics
+        task, methods, llm, data, limit, samples, budget, judge, columns, metrics, seed
     )
     for llm in filter(None, [*(method.llm for method in experiment.ours.values()), judge]):
         model = resolve(llm, experiment.task.name)
         if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
             raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
+        if seed is not None and llm is not judge and not model.provider.in_process:
+            raise ValueError(f"{model.name} takes no seed from us: only embedded and hf: models do")
     if progress and experiment.columns:
         print(f"The data's columns are read as {experiment.columns}.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
@@ -190,7 +194,8 @@ class _Run:
         journal = self.log.journal(key, "method")
         if isinstance(method := experiment.methods[key.method], Method):
             method = method.model_copy(update={"llm": Journaled(method.llm, journal)})
-            result = AoTOutputParser(strict=False).invoke(method.invoke(Parsed(problem)))
+            message = method.invoke(Parsed(problem), None, **experiment.arguments(key))
+            result = AoTOutputParser(strict=False).invoke(message)
         else:
             result = run_chain(key.method, method, task, problem)
         record.update(

@@ -1,8 +1,6 @@
 """The embedded model, and any other that `aot-chain train` made from scratch. No torch."""
 
-import os
 import re
-import threading
 from collections.abc import Generator
 from contextlib import closing
 from functools import lru_cache
@@ -17,18 +15,20 @@ WEIGHTS = str(Path(__file__).parent / "weights")
 CONTEXT = 4096
 LARGEST = 20
 _REQUEST = re.compile(r"([A-Za-z ]+: )?([-\d/]+(?:,? [-\d/]+)*)(\nTarget: \d+)?")
-_loading = threading.Lock()
 
 
 @lru_cache(maxsize=4)
-def _load(folder: Path, modified: float) -> tuple[Any, Any]:
+def _load(folder: Path, modified: float) -> tuple[Any, frozenset[int]]:
+    """The tokenizer, and its tokens that end a line."""
     try:
         from ctranslate2 import Generator
         from tokenizers import Tokenizer
     except ImportError:
         raise MissingExtra.needed("The embedded model", "local") from None
-    generator = Generator(str(folder), inter_threads=min(os.cpu_count() or 1, 4), intra_threads=1)
-    return generator, Tokenizer.from_file(str(folder / "tokenizer.json"))
+    Generator(str(folder), intra_threads=1)  # A damaged model fails here, and not in a search.
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokens = range(tokenizer.get_vocab_size())
+    return tokenizer, frozenset(token for token in tokens if "\n" in tokenizer.decode([token]))
 
 
 def _within_range(turns: Turns) -> Turns:
@@ -55,6 +55,8 @@ def _within_range(turns: Turns) -> Turns:
 class EmbeddedChatModel(LocalChatModel):
     """A tiny model that has learnt to search the Game of 24.
 
+    A call takes `seed=`, which makes its sampling repeat.
+
     Args:
         model: A folder that `aot-chain train` wrote, in place of the shipped weights.
         temperature: 0 is greedy.
@@ -67,14 +69,13 @@ class EmbeddedChatModel(LocalChatModel):
     def _llm_type(self) -> str:
         return "aot-chain-embedded"
 
-    def load(self) -> tuple[Any, Any]:
+    def load(self) -> tuple[Any, frozenset[int]]:
         folder = Path(self.model) / tuned.RUNTIME
         if not (folder / "model.bin").is_file():
             raise ValueError(
                 f"{self.model} holds no model that `aot-chain train` made from scratch"
             )
-        with _loading:
-            return _load(folder, (folder / "model.bin").stat().st_mtime)
+        return _load(folder, (folder / "model.bin").stat().st_mtime)
 
     def admit(self, request: str) -> None:
         if self.model == WEIGHTS:
@@ -82,23 +83,18 @@ class EmbeddedChatModel(LocalChatModel):
 
     def _encode(self, turns: Turns) -> tuple[list[int], int]:
         text = tuned.render(_within_range(turns) if self.model == WEIGHTS else turns)
-        return self.load()[1].encode(text).ids, CONTEXT
+        return self.load()[0].encode(text).ids, CONTEXT
 
     def _continue(
         self, prompt: list[int], limit: int, sampling: Sampling
     ) -> Generator[Token, None, None]:
         from tokenizers.decoders import DecodeStream
 
-        generator, tokenizer = self.load()
-        steps = generator.generate_tokens(
-            [tokenizer.id_to_token(token) for token in prompt],
-            max_length=limit,
-            sampling_topk=0 if sampling.temperature else 1,
-            sampling_temperature=sampling.temperature or 1,
-            end_token=tuned.END,
-        )
+        from aot_chain.models.generation import Generation
+
+        tokenizer, line_ends = self.load()
+        generation = Generation(Path(self.model) / tuned.RUNTIME, sampling, line_ends)
         decoder = DecodeStream(skip_special_tokens=True)
-        with closing(steps):
-            for step in steps:
-                if step.token != tuned.END:
-                    yield Token(decoder.step(tokenizer, step.token_id) or "")
+        with closing(generation.pieces(list(map(tokenizer.id_to_token, prompt)), limit)) as pieces:
+            for piece in pieces:
+                yield Token(decoder.step(tokenizer, piece) or "", length=len(piece))

@@ -110,6 +110,8 @@ class HuggingFaceChatModel(LocalChatModel):
         ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         decoder, temperature = DecodeStream(skip_special_tokens=True), sampling.temperature
         matcher = None if sampling.schema is None else _matcher(self.model, sampling.schema)
+        seed = sampling.seed
+        random = None if seed is None else torch.Generator(model.device).manual_seed(seed)
         seen, cache = _take_context(self.model, prompt)
         new = prompt[len(seen) :]
         with suppress(GeneratorExit):  # After any other error, the cache may be half written.
@@ -120,7 +122,7 @@ class HuggingFaceChatModel(LocalChatModel):
                 logits, cache, seen = output.logits[0, -1].float(), output.cache, seen + new
                 logits = _allowed_only(logits, matcher) if matcher else logits
                 drawn = (
-                    (logits / temperature).softmax(-1).multinomial(1)
+                    (logits / temperature).softmax(-1).multinomial(1, generator=random)
                     if temperature
                     else logits.argmax()
                 )

@@ -26,12 +26,17 @@ class Sampling(NamedTuple):
     temperature: float
     schema: dict[str, Any] | None = None
     alternatives: int = 0
+    seed: int | None = None
+    by_line: bool = False
+    """Whether a line's tokens may come together, which costs far less than a chunk for each."""
 
 
 class Token(NamedTuple):
     text: str
     logprobs: dict[str, Any] | None = None
     """With its alternatives, in Ollama's form."""
+    length: int = 1
+    """How many tokens it joins."""
 
 
 class LocalChatModel(BaseChatModel):
@@ -90,12 +95,17 @@ class LocalChatModel(BaseChatModel):
         limit = min(kwargs.get("max_tokens", self.max_tokens), context - len(prompt))
         count = 0
         yield _chunk("", len(prompt), 0)
-        temperature = kwargs.get("temperature", self.temperature)
-        sampling = Sampling(temperature, kwargs.get("format"), kwargs.get("top_logprobs", 0))
+        sampling = Sampling(
+            temperature=kwargs.get("temperature", self.temperature),
+            schema=kwargs.get("format"),
+            alternatives=kwargs.get("top_logprobs", 0),
+            seed=kwargs.get("seed"),
+            by_line=kwargs.get("by_line", False),
+        )
         with closing(self._continue(prompt, limit, sampling)) as tokens:
-            for text, logprobs in tokens:
-                count += 1
-                yield _chunk(text, 0, 1, **({"logprobs": [logprobs]} if logprobs else {}))
+            for text, logprobs, length in tokens:
+                count += length
+                yield _chunk(text, 0, length, **({"logprobs": [logprobs]} if logprobs else {}))
         yield _chunk("", 0, 0, finish_reason="length" if count >= limit else "stop")
 
     def _generate(

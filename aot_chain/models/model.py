@@ -11,7 +11,7 @@ from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import SecretStr
 
-from aot_chain.calls.call import Fault, Form, Request, Tokens
+from aot_chain.calls.call import Call, Fault, Form, Request, Tokens
 from aot_chain.calls.traits import Traits
 from aot_chain.models import faults, prices, servers
 from aot_chain.models.context import Context, to_messages
@@ -107,7 +107,8 @@ class Model:
         thinking = self.provider.thinking_budget
         return request.max_tokens if request.max_tokens > thinking else thinking + _ABOVE_THINKING
 
-    def prepare(self, request: Request, seconds: float, context: Context) -> Prepared:
+    def prepare(self, call: Call, seconds: float, context: Context) -> Prepared:
+        request = call.request
         provider, form = self.provider, request.form or Form()
         without = request.without | provider.memory.rejected
         if provider.in_process and not provider.is_local:  # The embedded model reads no context.
@@ -116,6 +117,7 @@ class Model:
         features = self.history.restore(messages, request.prompt, without)
         wanted = Wanted(
             request,
+            call.number,
             seconds,
             temperature=None if "temperature" in without else self._temperature(request),
             max_tokens=None if "max_tokens" in without else self._limit(request),

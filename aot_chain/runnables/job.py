@@ -64,7 +64,7 @@ class Job:
         }
 
     def prepare(self, call: Call) -> Prepared:
-        return self.model.prepare(call.request, self.session.seconds_left, self.context)
+        return self.model.prepare(call, self.session.seconds_left, self.context)
 
     def cache_entry(self, call: Call) -> caching.Entry | None:
         """A call that broke is not kept, and neither is one that our deadline cut."""

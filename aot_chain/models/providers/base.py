@@ -25,6 +25,8 @@ class Wanted:
     """The settings of one call, in no provider's terms. None leaves the model's own."""
 
     request: Request
+    number: int
+    """The call's place among those of its problem."""
     seconds: float
     temperature: float | None
     max_tokens: int | None

@@ -1,6 +1,7 @@
 """Models on the user's own machine: under Ollama, or in this process."""
 
 import warnings
+from random import Random
 from typing import Any
 
 from aot_chain.models import servers, steering
@@ -107,5 +108,7 @@ class InProcess(Provider):
         return False
 
     def call(self, wanted: Wanted) -> tuple[Any, Arguments]:
-        settings = given(temperature=wanted.temperature, max_tokens=wanted.max_tokens)
+        settings = given(temperature=wanted.temperature, max_tokens=wanted.max_tokens, by_line=True)
+        if (seed := self.bound.get("seed")) is not None:  # The samples of one prompt must differ.
+            settings["seed"] = Random(f"{seed} {wanted.number}").getrandbits(31)
         return self.llm, self.bound | settings | _steering(wanted)

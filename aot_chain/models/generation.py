@@ -1,0 +1,83 @@
+"""One reply from CTranslate2.
+
+Each reply gets a generator of its own, which loads in about a millisecond. Its threads end with it,
+so none is missing after a fork, none outlives the interpreter, and its random numbers start afresh.
+"""
+
+import os
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import ctranslate2
+
+from aot_chain.models import tuned
+from aot_chain.models.local import Sampling
+
+_UNSEEDED = 2**32 - 1
+_seeding: dict[int, threading.Lock] = {}
+"""By process, because a fork copies a lock that is held."""
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """CTranslate2 has one seed for all its threads, so seeded replies take turns."""
+    with _seeding.setdefault(os.getpid(), threading.Lock()):
+        ctranslate2.set_random_seed(seed % _UNSEEDED)
+        try:
+            yield
+        finally:
+            ctranslate2.set_random_seed(_UNSEEDED)
+
+
+class Generation:
+    def __init__(self, folder: Path, sampling: Sampling, line_ends: frozenset[int]) -> None:
+        self._folder, self._sampling, self._line_ends = folder, sampling, line_ends
+        self._pieces = SimpleQueue[list[int] | Exception | None]()
+        self._piece: list[int] = []
+        self._is_left = False
+
+    def pieces(self, prompt: list[str], limit: int) -> Generator[list[int], None, None]:
+        """The new tokens, one or a line at a time."""
+        # No daemon: one that is cut off inside CTranslate2 aborts the process.
+        thread = threading.Thread(target=self._run, args=[prompt, limit], daemon=False)
+        thread.start()
+        try:
+            while (piece := self._pieces.get()) is not None:
+                if isinstance(piece, Exception):
+                    raise piece
+                yield piece
+        finally:
+            self._is_left = True
+
+    def _run(self, prompt: list[str], limit: int) -> None:
+        temperature, seed = self._sampling.temperature, self._sampling.seed
+        try:
+            with _seeded(seed) if temperature and seed is not None else nullcontext():
+                ctranslate2.Generator(str(self._folder), intra_threads=1).generate_batch(
+                    [prompt],
+                    max_length=limit,
+                    sampling_topk=0 if temperature else 1,
+                    sampling_temperature=temperature or 1,
+                    end_token=tuned.END,
+                    include_prompt_in_result=False,
+                    callback=self._take,
+                )
+            if self._piece:
+                self._pieces.put(self._piece)
+        except Exception as error:
+            self._pieces.put(error)
+        finally:
+            self._pieces.put(None)
+
+    def _take(self, step: Any) -> bool:
+        """True ends the reply."""
+        if step.token != tuned.END:
+            self._piece.append(token := step.token_id)
+            if token in self._line_ends or not self._sampling.by_line:
+                self._pieces.put(self._piece)
+                self._piece = []
+        return self._is_left
