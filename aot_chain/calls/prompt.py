@@ -21,6 +21,8 @@ class Style:
     length: Length = "standard"
     tuned: bool = False
     """For a model trained on our traces, whose request must keep the form that it learnt."""
+    checked: bool = False
+    """For a checked search, whose notation may go beyond the paper's."""
 
     def dead_ends(self, example: int) -> int:
         """How many dead ends the example at this place shows."""

@@ -101,7 +101,8 @@ class AoTRunnable(Method):
         problem, failure = yield from task.prepare(session, problem)
         checker = task.checker(problem, strict=self.checked)
         if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
-            style = Style(self._shots(session), self.search, self.length, session.traits.tuned)
+            shots, tuned = self._shots(session), session.traits.tuned
+            style = Style(shots, self.search, self.length, tuned, self.checked)
             prompt = yield Run(partial(task.prompt, problem, style))  # It may run a user's code.
             if self.checked:
                 search = state.Search(session, prompt, checker, self.temperature)

@@ -1,6 +1,7 @@
 """Generated examples hold no slips, and keep clear of the problem and of the test games."""
 
 import csv
+import re
 from random import Random
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from aot_chain import (
     AoTOutputParser,
     AoTRunnable,
+    Budget,
     CoTRunnable,
     IORunnable,
 )
@@ -18,7 +20,8 @@ from tests.samples import CASES, GAME
 
 def prompt(task, problem, kind=AoTRunnable, **style):
     llm = ScriptedChatModel("nothing")
-    kind(task, llm, **style, **{"checked": False} if kind is AoTRunnable else {}).invoke(problem)
+    settings = {"checked": False} if kind is AoTRunnable else {}
+    kind(task, llm, budget=Budget(queries=1), **settings | style).invoke(problem)
     return [message.text for message in llm.requests[-1]]
 
 
@@ -37,8 +40,10 @@ def assert_clean(task, problem, reply):
 
 
 @pytest.mark.parametrize("length", ["short", "standard", "long"])
-@pytest.mark.parametrize("search", ["dfs", "bfs", "random"])
-def test_every_game_example_passes_the_checker(search, length):
+@pytest.mark.parametrize(
+    ("search", "checked"), [("dfs", False), ("dfs", True), ("bfs", False), ("random", False)]
+)
+def test_every_game_example_passes_the_checker(search, checked, length):
     rng = Random(search + length)
     for size, target in [
         (4, 24),
@@ -50,7 +55,8 @@ def test_every_game_example_passes_the_checker(search, length):
     ]:
         problem = {"numbers": [rng.randint(1, 13) for _ in range(size)], "target": target}
         shots = 12 if size < 5 else 2
-        shown = examples("game24", problem, search=search, length=length, shots=shots)
+        style = {"search": search, "length": length, "shots": shots, "checked": checked}
+        shown = examples("game24", problem, **style)
         assert len(shown) == shots
         for request, reply in shown:
             assert_clean("game24", request, reply)
@@ -64,10 +70,33 @@ def test_length_sets_the_number_of_dead_ends():
     assert counts[0] < counts[1] < counts[2]
 
 
-def test_the_default_prompt_is_small_and_its_prefix_is_fixed():
-    texts = prompt("game24", GAME)
+def test_checked_examples_skip_come_back_and_use_a_fraction():
+    checked, papers = ("\n".join(prompt("game24", GAME, checked=c)) for c in (True, False))
+    for part in (") skip\n", "Taking a second look:", "24 = 5 * (24/5) -> found it!"):
+        assert part in checked and part not in papers
+    assert "14 5 5 2" not in prompt("game24", "2 5 5 14", checked=True)[:-1]
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_an_example_first_searches_a_move_that_does_more_than_lose_numbers(checked):
+    for _, reply in examples("game24", GAME, checked=checked):
+        a, op, b = re.search(r"(?m)^\d+\. (\d+) (.) (\d+): \(.*\)$", reply).groups()
+        assert not (a == b and op in "-/") and not (b == "1" and op in "*/")
+
+
+@pytest.mark.parametrize(("target", "big"), [(24, 300), (50, 600)])
+def test_the_prompt_says_what_big_is(target, big):
+    instruction, *texts = prompt("game24", {"numbers": [4, 9, 10, 13], "target": target}, shots=20)
+    assert f'"big" if it is above {big}.' in instruction
+    products = re.findall(r"(\d+) \* (\d+): (big)?", "\n".join(texts))
+    assert products and all((int(a) * int(b) > big) == bool(word) for a, b, word in products)
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_the_default_prompt_is_small_and_its_prefix_is_fixed(checked):
+    texts = prompt("game24", GAME, checked=checked)
     assert sum(estimate_tokens(text) + 4 for text in texts) <= 2700
-    assert texts[:-1] == prompt("game24", "1 1 11 11")[:-1]
+    assert texts[:-1] == prompt("game24", "1 1 11 11", checked=checked)[:-1]
     assert len(prompt("game24", GAME, shots=0)) == 2
 
 

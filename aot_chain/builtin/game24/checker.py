@@ -70,7 +70,11 @@ class Game24Checker(Checker):
         return Retreat(heading=(notation.ANOTHER,) if self.root.children else ())
 
     def briefing(self) -> Program[str]:
-        tried = "; ".join(map(str, self.root.children))
+        tried = "; ".join(
+            str(move)
+            for move, branch in self.root.children.items()
+            if branch.depth_of_work != _DISMISSED
+        )
         return at_once(templates.fill("game24_tried", moves=tried) if tried else "")
 
     @property
@@ -180,11 +184,14 @@ class Game24Checker(Checker):
         if last or "found it" in written.tail.lower():
             return self.refuse(line, parent.node, self._unproven())
 
-        slip = self._slip(move, left, written)
-        if slip and len(left) == 2 and rules.winning_move(left, target):
+        # A skip is the model's judgement: only the numbers before it are checked.
+        if is_skipped := lines.skips(written.tail):
+            written = written._replace(tail="")
+        slip = self._slip(move, left, written) if written.left or not is_skipped else None
+        if slip and not is_skipped and len(left) == 2 and rules.winning_move(left, target):
             return self.refuse(line, parent.node, templates.text("game24_redo"))
         stated = written.left or written.value is not None
-        work = _DISMISSED if not stated else _EXPLORED if written.tail else _LISTED
+        work = _DISMISSED if is_skipped or not stated else _EXPLORED if written.tail else _LISTED
         if written.value is None and (ruling := self._repeat(line, parsed, parent, move, work)):
             return ruling
         followed = (
@@ -196,6 +203,8 @@ class Game24Checker(Checker):
         fixed = f"{move}: ({notation.listed(left)})"
         if written.value is not None:
             fixed = notation.equation(parent.state, move)
+        elif is_skipped:
+            fixed = notation.skipped(parent.state, move)
         elif len(left) == 2 and written.tail:
             fixed += f" {notation.results(left, target)}"
         return self.correct(line, parsed.marker + fixed, slip)

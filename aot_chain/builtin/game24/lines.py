@@ -26,6 +26,7 @@ _TIMES = re.compile(r"(?<=[\d)]) ?[xX] ?(?=[\d(])")
 _BRACKETS = str.maketrans("[]{}", "()()")
 
 _LABEL = re.compile(r"\b(?:answer|solution)\b[*_ ]{0,3}(?::|is\b:?|$)", re.IGNORECASE)
+_SKIP = re.compile(r"[-,:>( ]*(?:skip(?:ped)?|unlikely|unpromising)\b", re.IGNORECASE)
 _GIVING_UP = re.compile(r"\b(none|no (\w+ )?solution|not possible|impossible|cannot)\b", re.I)
 _ARITHMETIC = re.compile(r"(?:[-+] ?)?[\d(][\d ()+*/=.-]*", re.ASCII)
 _FORBIDDEN = re.compile(r"[\^√²³]|% ?[\d(]|[a-z]\(|[\d)]! ?[-+*/=)]|\bsqrt|\bmod\b")
@@ -103,6 +104,11 @@ def claimed_move(tail: str, target: int) -> Move | None:
     claims = [(m[1], m[2], m[3], m[4]) for m in _REVERSED.finditer(tail)]
     claims += [(m[4], m[1], m[2], m[3]) for m in _FORWARD.finditer(tail)]
     return next((_move(*move) for value, *move in claims if number(value) == target), None)
+
+
+def skips(tail: str) -> bool:
+    """Whether the line passes its move over as a poor one."""
+    return bool(_SKIP.match(tail))
 
 
 def means(written: Number, value: Number) -> bool:

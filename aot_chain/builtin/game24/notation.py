@@ -6,6 +6,9 @@ from aot_chain.builtin.game24.rules import Game, Move, State, after, dismissal, 
 
 FIRST = "Trying a promising first operation:"
 ANOTHER = "Trying another promising first operation:"
+FRACTIONS = "Trying fractions:"
+SECOND_LOOK = "Taking a second look:"
+SKIP = "skip"
 GIVE_UP = "answer: none"
 
 
@@ -33,12 +36,25 @@ def found(move: Move) -> str:
     return f"{move.value} = {move} -> found it!"
 
 
+def followed(state: State, move: Move) -> str:
+    return f"{move}: ({listed(after(state, move))})"
+
+
+def skipped(state: State, move: Move) -> str:
+    """A move that is judged a poor one. It may be taken up later."""
+    return f"{followed(state, move)} {SKIP}"
+
+
+def won(state: State, move: Move, last: Move) -> str:
+    return f"{followed(state, move)} {found(last)}"
+
+
 def outcome(state: State, move: Move, target: int) -> str:
     """A move, the numbers it leaves and, if they are two, what those make."""
     if word := dismissal(move.value, target):
         return f"{move}: {word}"
     left = after(state, move)
-    return f"{move}: ({listed(left)})" + (f" {results(left, target)}" if len(left) == 2 else "")
+    return followed(state, move) + (f" {results(left, target)}" if len(left) == 2 else "")
 
 
 def equation(state: State, move: Move) -> str:

@@ -6,7 +6,7 @@ from itertools import islice
 from random import Random
 
 from aot_chain import templates
-from aot_chain.builtin.game24 import notation, tracer
+from aot_chain.builtin.game24 import notation, pruning, rules, tracer
 from aot_chain.builtin.game24.rules import Game, after, descending, solutions, solvable, whole_moves
 from aot_chain.builtin.game24.splits import held_out
 from aot_chain.calls.prompt import Prompt, Style
@@ -19,6 +19,11 @@ CUES = {
     "propose": "Next moves from: ",
     "value": "Judge: ",
 }
+
+# Only a fraction wins these. They are no hands of cards, so they give no ranked game away.
+_FRACTION_GAMES = (Game((14, 5, 5, 2)), Game((16, 2, 1, 1)))
+_COMES_BACK, _NEEDS_FRACTION = 2, 4
+"""The places of the checked examples that show these."""
 
 
 def instruction(name: str) -> str:
@@ -39,7 +44,16 @@ def draw(size: int, target: int, rng: Random) -> Iterator[Game]:
             target = 24
 
 
-def worked(game: Game, style: Style, dead_ends: int) -> str:
+def _prunes(game: Game, style: Style) -> bool:
+    return style.checked and style.search == "dfs" and len(game.numbers) == 4
+
+
+@lru_cache(maxsize=256)
+def _worked(game: Game, style: Style, place: int) -> str:
+    dead_ends = style.dead_ends(place)
+    if _prunes(game, style):
+        plan = pruning.by_promise(game, dead_ends, comes_back=place == _COMES_BACK)
+        return "\n".join(pruning.search(game, plan, with_results=True))
     if style.search == "bfs":
         return "\n".join(tracer.breadth_first(game, dead_ends))
     if style.search == "random":
@@ -61,16 +75,23 @@ def _example_games(game: Game, shots: int) -> list[Game]:
     return [spare if other.numbers == game.numbers else other for other in games]
 
 
-_worked = lru_cache(maxsize=256)(worked)
-
-
 def search(game: Game, style: Style) -> Prompt:
+    games = _example_games(game, style.shots)
+    if _prunes(game, style) and game.target == 24 and len(games) > _NEEDS_FRACTION:
+        games[_NEEDS_FRACTION] = next(other for other in _FRACTION_GAMES if other != game)
     examples = tuple(
-        (notation.request(other), _worked(other, style, style.dead_ends(n)))
-        for n, other in enumerate(_example_games(game, style.shots))
+        (notation.request(other), _worked(other, style, place)) for place, other in enumerate(games)
     )
-    name = "random" if style.search == "random" else "tree"
-    return Prompt(instruction(name), notation.request(game), examples)
+    return Prompt(_search_instruction(game, style), notation.request(game), examples)
+
+
+def _search_instruction(game: Game, style: Style) -> str:
+    if style.search == "random":
+        return instruction("random")
+    text = templates.fill(
+        "game24_tree", rules=templates.text("game24_rules"), big=rules.big(game.target)
+    )
+    return f"{text}\n\n{templates.text('game24_skipping')}" if style.checked else text
 
 
 def proposals(game: Game) -> str:

@@ -70,17 +70,37 @@ def winning_move(pair: State, target: int) -> Move | None:
     return next((move for move in moves(pair) if move.value == target), None)
 
 
+def big(target: int) -> int:
+    """A written search follows no value above this."""
+    return max(300, 12 * target)
+
+
 def dismissal(value: Number | None, target: int) -> str | None:
     """The word with which a written search passes over a value, if it does."""
     if value is None:
         return "undefined"
     if value.denominator != 1:
         return "fractional"
-    return "big" if value > max(300, 12 * target) else None
+    return "big" if value > big(target) else None
 
 
 def whole_moves(state: State, target: int) -> list[Move]:
     return [move for move in moves(state) if not dismissal(move.value, target)]
+
+
+def fractional_moves(state: State) -> list[Move]:
+    """Each division, either way round, whose result is not whole."""
+    pairs = dict.fromkeys(combinations(state, 2))
+    divisions = (Move(x, "/", y) for a, b in pairs for x, y in ((a, b), (b, a)))
+    return [move for move in divisions if move.b and move.a % move.b]
+
+
+def cancelling(state: State, target: int) -> tuple[Move, Move] | None:
+    """Two moves that make the target from three numbers, fractions allowed. For examples."""
+    for move in moves(state):
+        if move.value is not None and (last := winning_move(after(state, move), target)):
+            return move, last
+    return None
 
 
 @lru_cache(maxsize=200_000)

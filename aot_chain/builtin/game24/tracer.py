@@ -20,22 +20,18 @@ _BREADTH = 4
 
 
 def promising(state: State, target: int) -> list[Move]:
-    """Whole moves, those first that leave factors of the target and small numbers."""
+    """Whole moves, those first that leave factors of the target and small numbers.
 
-    def rank(move: Move) -> tuple[int, float]:
+    Last come those that only lose numbers (they make 0 or 1, or use up a 1) or that overshoot far.
+    """
+
+    def rank(move: Move) -> tuple[bool, int, float]:
         left = after(state, move)
-        return -len({n for n in left if n > 1 and target % n == 0}), float(sum(left))
+        factors = {n for n in left if n > 1 and target % n == 0}
+        is_poor = move.value in (0, 1, move.a) or left[0] > max(2 * target, state[0])
+        return is_poor, -len(factors), float(sum(left))
 
     return sorted(whole_moves(state, target), key=rank)
-
-
-def sweep(game: Game) -> list[Move]:
-    """Every first move in one fixed order: differences, sums, products, quotients.
-
-    The order needs no knowledge of the solution, so a small model can learn it and never
-    comes back to a move that it has tried.
-    """
-    return sorted(whole_moves(game.numbers, game.target), key=lambda move: "-+*/".index(move.op))
 
 
 def detour(state: State, target: int, dead_ends: int) -> list[Move]:
