@@ -45,6 +45,9 @@ def test_the_numbers_before_a_skip_are_put_right_whether_they_win_or_not(move, l
     [
         [f"{FIRST} skip", FIRST, WIN],
         [f"{FIRST} skip", "2. 13 + 10: (23, 9, 4)", "Taking a second look:", FIRST, WIN],
+        [f"{FIRST} skip", "Taking a second look:", WIN],
+        [f"{FIRST} unlikely, but worth a try", WIN],
+        [FIRST, "- 13 - 9: (6, 4) skip", "2. 13 + 10: (23, 9, 4)", FIRST, WIN],
         [FIRST, "- 13 - 9: (6, 4) skip", "- 13 + 9: (22, 6) skip", WIN],
     ],
 )

@@ -36,6 +36,7 @@ class Branch:
     """False below a slip, whose numbers a lenient reading follows as the model did."""
     depth_of_work: int = _DISMISSED
     marker: str = ""
+    is_skipped: bool = False
     children: dict[Move, "Branch"] = field(default_factory=dict)
 
     def upward(self) -> Iterator["Branch"]:
@@ -73,7 +74,7 @@ class Game24Checker(Checker):
         tried = "; ".join(
             str(move)
             for move, branch in self.root.children.items()
-            if branch.depth_of_work != _DISMISSED
+            if branch.depth_of_work != _DISMISSED or branch.children
         )
         return at_once(templates.fill("game24_tried", moves=tried) if tried else "")
 
@@ -197,7 +198,11 @@ class Game24Checker(Checker):
         followed = (
             rules.descending(written.left) if slip and written.left and not self.strict else left
         )
-        self._enter(parent, move, followed, parsed, work, slip).sound &= followed == left
+        branch = self._enter(parent, move, followed, parsed, work, slip)
+        branch.sound &= followed == left
+        branch.is_skipped = is_skipped
+        if is_skipped and written.left and len(left) > 2:
+            self.cursor = branch  # The model may search it after all, in the lines below.
         if not slip:
             return keep(line)
         fixed = f"{move}: ({notation.listed(left)})"
@@ -266,6 +271,8 @@ class Game24Checker(Checker):
         is_leaf = len(earlier.state) == 2 or work == _DISMISSED
         if not is_leaf and not earlier.children and earlier is not self.cursor:
             return None  # Listed before, and only now explored.
+        if not is_leaf and any(child.is_skipped for child in earlier.children.values()):
+            return None  # Back for a move that it skipped below.
         # The heading of the branch in hand, said again after a break, needs no new query.
         restated = parsed.marker == earlier.marker and earlier in self.cursor.upward()
         self._before_repeat = None if is_leaf or restated else self._before_repeat or self.cursor

@@ -26,7 +26,7 @@ _TIMES = re.compile(r"(?<=[\d)]) ?[xX] ?(?=[\d(])")
 _BRACKETS = str.maketrans("[]{}", "()()")
 
 _LABEL = re.compile(r"\b(?:answer|solution)\b[*_ ]{0,3}(?::|is\b:?|$)", re.IGNORECASE)
-_SKIP = re.compile(r"[-,:>( ]*(?:skip(?:ped)?|unlikely|unpromising)\b", re.IGNORECASE)
+_SKIP = re.compile(r"[-,:>( ]*(?:skip(?:ped)?|unlikely|unpromising)[.!) ]*", re.IGNORECASE)
 _GIVING_UP = re.compile(r"\b(none|no (\w+ )?solution|not possible|impossible|cannot)\b", re.I)
 _ARITHMETIC = re.compile(r"(?:[-+] ?)?[\d(][\d ()+*/=.-]*", re.ASCII)
 _FORBIDDEN = re.compile(r"[\^√²³]|% ?[\d(]|[a-z]\(|[\d)]! ?[-+*/=)]|\bsqrt|\bmod\b")
@@ -108,7 +108,7 @@ def claimed_move(tail: str, target: int) -> Move | None:
 
 def skips(tail: str) -> bool:
     """Whether the line passes its move over as a poor one."""
-    return bool(_SKIP.match(tail))
+    return bool(_SKIP.fullmatch(tail))
 
 
 def means(written: Number, value: Number) -> bool:
