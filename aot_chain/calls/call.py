@@ -1,5 +1,6 @@
 """One call to a model: the request, and the reply as it arrives."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -90,6 +91,7 @@ class Call:
         self.number = number
         """Its place among the problem's calls. A retry of one that brought nothing shares it."""
         self.request = request
+        self.began = time.monotonic()
         self.by_line = by_line
         self.lines: deque[str] = deque()
         self.ending: Ending | None = None
@@ -178,16 +180,19 @@ class Call:
         """Whether it broke before it gave the program anything to read."""
         return self.fault is not None and not (self.by_line and "\n" in self.text)
 
+    @property
+    def tokens_seen(self) -> int:
+        if self.chunks is not None:
+            return self.chunks
+        return self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
+
     def tokens(self) -> Tokens:
         """What the provider reported or, as after an early stop, an estimate."""
         if self.reported:
             return self.reported
-        output = self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
-        if self.chunks is not None:
-            output = self.chunks
-        if (self.fault and not self._pieces) or self.was_turned_away:
+        if self.was_turned_away or (self.fault and not (self._pieces or self.hides_reasoning)):
             return Tokens(0, 0)
-        output = max(output, self.counted)
+        output = max(self.tokens_seen, self.counted)
         if self.so_far and self.so_far.output > 1:  # It holds the reasoning, which comes first.
             return self.so_far._replace(output=max(self.so_far.output, output), estimated=True)
         read = self.request.prompt.estimated_tokens() + self.request.context_tokens

@@ -1,6 +1,7 @@
 """How long to let a reply run on that we need no more of: its usage comes at its end."""
 
 import math
+import time
 from typing import NamedTuple
 
 from aot_chain.calls.call import Call
@@ -23,7 +24,9 @@ def patience(call: Call, traits: Traits, is_last: bool, tokens_left: int) -> Pat
         return None
     if call.ending == "length":
         return _A_MOMENT if traits.reasons else None
+    rest = max(min(tokens_left, call.request.max_tokens - call.counted), _A_MOMENT.tokens)
     if traits.reasons:
-        rest = min(tokens_left, call.request.max_tokens - call.counted)
-        return Patience(math.inf, max(rest, _A_MOMENT.tokens))
-    return _A_MOMENT if is_last or call.ending or traits.may_reason else None
+        return Patience(math.inf, rest)
+    if traits.may_reason:  # The longer it took to get here, the likelier it is that it thought.
+        return Patience(max(3 * (time.monotonic() - call.began), _A_MOMENT.seconds), rest)
+    return _A_MOMENT if is_last or call.ending else None

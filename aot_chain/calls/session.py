@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -56,7 +57,9 @@ class Session:
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
         self.reply_size = sizes.REPLY
-        self._ceiling = math.inf
+        self.tokens_to_think = 0
+        """What a default budget gains if the model turns out to reason."""
+        self._floor, self._ceiling = 0, math.inf
         self._open: set[Call] = set()
         self._numbered = 0
         self._lock = threading.RLock()
@@ -120,7 +123,8 @@ class Session:
         step = form.max_tokens if form else None
         has_no_quota = self.traits.local or self.traits.counts_as_it_goes
         whole = sizes.LONG_REPLY if has_no_quota else self.reply_size
-        return int(min(sizes.limit(self.traits, step or size or whole, bool(step)), self._ceiling))
+        wanted = sizes.limit(self.traits, step or size or whole, bool(step), self._floor)
+        return int(min(wanted, self._ceiling))
 
     @property
     def _is_promised(self) -> bool:
@@ -161,15 +165,33 @@ class Session:
         return min(patience.seconds, self.seconds_left)
 
     def _learn_from(self, call: Call) -> None:
-        if call.reported and self.traits.may_reason:
-            reasons = self.traits.reasons or call.has_reasoned
-            self.traits = self.traits._replace(reasons=reasons, may_reason=False)
-        if self._is_outgrown(call):
+        if call.has_reasoned and not self.traits.reasons:
+            self._find_that_it_reasons()
+        if call.reported:
+            self.traits = self.traits._replace(may_reason=False)
+        if self._is_starved(call):
+            self._floor = max(self._floor, 2 * call.request.max_tokens)
+        elif self._is_outgrown(call):
             self.reply_size = sizes.LONG_REPLY
         if call.fault and call.fault.feature in ("size", "room"):
             self._ceiling = min(self._ceiling, call.request.max_tokens // 2)
         elif call.fault and call.fault.feature:
             self.rejected |= {call.fault.feature}
+        elif call.fault and call.fault.kind == "overflow":  # A shorter prompt will leave room.
+            self._ceiling = math.inf
+
+    def _find_that_it_reasons(self) -> None:
+        """What we estimated of its earlier replies then lacks their reasoning."""
+        self.traits = self.traits._replace(reasons=True)
+        self.spent = [call._replace(unseen=call.unseen or call.estimated) for call in self.spent]
+        assert self.budget.output_tokens
+        more = self.budget.output_tokens + self.tokens_to_think
+        self.budget = replace(self.budget, output_tokens=more)
+        self.tokens_left += self.tokens_to_think
+
+    def _is_starved(self, call: Call) -> bool:
+        """Whether reasoning took the whole limit."""
+        return self.traits.reasons and call.ending == "length" and not call.visible_text.strip()
 
     @staticmethod
     def _is_outgrown(call: Call) -> bool:
@@ -225,12 +247,16 @@ class Session:
             if call.fault:
                 if failure := (yield from self.recover(call, faults)):
                     return Reply("", failure)
-            elif not (self._is_outgrown(call) and self._has_more_room(call, share, form, size)):
+            elif not self._needs_more_room(call, share, form, size):
                 return Reply(call.visible_text, self.cut_short(call))
 
-    def _has_more_room(self, call: Call, share: float, form: Form | None, size: int | None) -> bool:
+    def _needs_more_room(
+        self, call: Call, share: float, form: Form | None, size: int | None
+    ) -> bool:
+        """Whether the reply filled its limit, and another could have a larger one."""
+        is_full = self._is_outgrown(call) or self._is_starved(call)
         room = min(share * self.tokens_left, self._limit(form, size))
-        return room > call.request.max_tokens and not self.exhausted()
+        return is_full and room > call.request.max_tokens and not self.exhausted()
 
     def ask_all(
         self, prompts: Sequence[Prompt], temperature: float | None = None, size: int | None = None

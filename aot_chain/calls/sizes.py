@@ -20,9 +20,9 @@ def reasoning_room(traits: Traits) -> int:
     return max(REASONING, traits.thinking_budget) if traits.reasons else 0
 
 
-def limit(traits: Traits, size: int, is_one_step: bool) -> int:
+def limit(traits: Traits, size: int, is_one_step: bool, least: int) -> int:
     """The owner's limit stands, whether it is higher or lower, but not for a single step."""
-    ours = size + reasoning_room(traits)
+    ours = max(size + reasoning_room(traits), least)
     if traits.own_limit:
         ours = min(ours, traits.own_limit) if is_one_step else traits.own_limit
     return min(ours, traits.most_tokens or ours)

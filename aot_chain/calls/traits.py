@@ -23,6 +23,8 @@ class Traits(NamedTuple):
     """Whether its usage is exact wherever we leave it."""
     own_limit: int | None = None
     """The limit of output tokens that its owner set."""
+    doubtful_limit: int | None = None
+    """A limit that its owner may have set, or its client have filled in."""
     most_tokens: int | None = None
     """The highest limit that it takes."""
     thinking_budget: int = 0

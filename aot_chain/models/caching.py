@@ -11,6 +11,7 @@ from langchain_core.outputs import ChatGeneration, Generation
 
 from aot_chain.calls.call import Call
 from aot_chain.models import journal
+from aot_chain.models.context import Context, to_messages
 from aot_chain.models.model import Model, Prepared
 
 
@@ -22,13 +23,17 @@ class Entry(NamedTuple):
     llm_string: str
 
     @classmethod
-    def of(cls, cache: BaseCache, model: Model, prepared: Prepared, call: Call) -> "Entry":
+    def of(
+        cls, cache: BaseCache, model: Model, prepared: Prepared, call: Call, context: Context
+    ) -> "Entry":
         """The call's number is part of the key, so that the samples of one prompt stay apart.
 
         So is our name: a reply that we broke off must never answer the user's own call.
+        Reasoning that is handed back is not, because a reply from the cache has none.
         """
-        messages = [message.model_copy(update={"id": None}) for message in prepared.messages]
         request = call.request
+        plain = to_messages(request.prompt, context, model.provider.one_system)
+        messages = [message.model_copy(update={"id": None}) for message in plain]
         settings = {k: v for k, v in prepared.kwargs.items() if not k.startswith("timeout")}
         about = [call.number, call.by_line, request.max_tokens, request.temperature, settings]
         ours = json.dumps(about, sort_keys=True, default=str)

@@ -23,7 +23,9 @@ _FEATURES = {
     "cache": r"cache_control|prompt_cache|prompt caching|cachePoint",
 }
 _OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens", re.I
+    r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens"
+    r"|input token count|at least 1, got -",
+    re.I,
 )
 _LIMIT_TOO_HIGH = re.compile(
     r"max_?(completion_|output_?)?tokens.{0,40}(too large|less than|at most|range|>)"
@@ -31,14 +33,17 @@ _LIMIT_TOO_HIGH = re.compile(
     re.I,
 )
 _NO_ROOM = re.compile(
-    r"in the (completion|output)|fewer max_tokens|request too large.{0,200}tokens per min"
+    r"(in|for) the (completion|output)|messages or completion|requested \d+ output tokens"
+    r"|fewer max_tokens|request too large.{0,200}tokens per min|tokens \+ .max_new_tokens"
     r"|max_(completion_|new_)?tokens.{0,80}context (length|limit)",
     re.I,
 )
 """The prompt and the limit together pass the context, the minute's quota or the credit."""
 _LEAST_LIMIT = 256
-_SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)", re.I)
-_FILTERED = re.compile(r"content_filter|ResponsibleAIPolicyViolation|content_policy_violation")
+_SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)|PerDay", re.I)
+_FILTERED = re.compile(
+    r"content[ _]filter|ResponsibleAIPolicyViolation|content_policy_violation|was flagged"
+)
 _KEY = re.compile(r"\b(sk|key|hf|gsk)[-_][\w*.-]{6,}|\bAIza[\w-]{10,}|Bearer \S+")
 _CAUSES: dict[int, tuple[type[lc.ModelError], str]] = {
     401: (lc.ModelAuthenticationError, "the API key was rejected"),
@@ -65,7 +70,7 @@ def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
             return "room"
         if status in (400, 422) and _LIMIT_TOO_HIGH.search(text):
             return "size"
-    if status not in (400, 422) or _NO_ROOM.search(text):
+    if status not in (400, 422) or _NO_ROOM.search(text) or _OVERFLOW.search(text):
         return None
     used = (feature for feature in _FEATURES if feature in sent.features)
     return next((name for name in used if re.search(_FEATURES[name], text, re.IGNORECASE)), None)
@@ -86,7 +91,7 @@ def classify(error: Exception, model: str, sent: Sent, secrets: Collection[str])
     def told(kind: type[lc.ModelError], cause: str) -> lc.ModelError:
         return kind(f"{model}: {cause} ({detail})")
 
-    if status in (400, None) and _FILTERED.search(f"{text} {getattr(error, 'code', '')}"):
+    if status in (400, 403, None) and _FILTERED.search(f"{text} {getattr(error, 'code', '')}"):
         return Fault("filtered", told(lc.ModelInvalidRequestError, "the prompt was filtered"))
     if feature := _to_leave_out(text, status, sent):
         return Fault("feature", told(lc.ModelInvalidRequestError, feature), feature)

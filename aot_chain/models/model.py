@@ -75,6 +75,7 @@ class Model:
             may_reason=reasons is None and provider.listed and not local,
             counts_as_it_goes=provider.in_process,
             own_limit=provider.own_limit,
+            doubtful_limit=provider.doubtful_limit,
             most_tokens=min(filter(None, most), default=None),
             thinking_budget=provider.thinking_budget,
         )

@@ -7,6 +7,7 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, BaseMessageChunk
 
 from aot_chain.calls.call import Call, Choice, Ending, Fault
+from aot_chain.models import wire
 from aot_chain.models.faults import Sent
 from aot_chain.models.model import Model
 from aot_chain.models.prices import tokens_of
@@ -18,12 +19,15 @@ _ENDINGS: dict[str, Ending] = {
     "max_tokens": "length",
     "incomplete": "length",
     "context_exceeded": "length",
+    "model_length": "length",
     "refusal": "refusal",
     "content_filter": "content_filter",
     "error": "fault",
     "other": "fault",
     "abort": "fault",
     "failed": "fault",
+    "cancelled": "fault",
+    "pause_turn": "fault",
     "insufficient_system_resource": "fault",
     "malformed_response": "fault",
     "malformed_model_output": "fault",
@@ -82,6 +86,7 @@ class Receiver:
         """True means that the program should run now."""
         call = self.call
         if isinstance(chunk, str):  # A model that is no chat model.
+            self._ending = "stop"
             return call.feed(chunk)
         text = chunk.content if type(chunk.content) is str else str(chunk.text)
         if usage := getattr(chunk, "usage_metadata", None):
@@ -130,7 +135,10 @@ class Receiver:
         call, provider = self.call, self.model.provider
         is_whole = self._ending or not provider.listed
         if is_whole and call.so_far and (call.so_far.input or call.so_far.output):
-            call.reported, call.has_reasoned = call.so_far, self._reasoning_is_billed
+            # A gateway may bill reasoning without naming it.
+            is_far_more = call.so_far.output > 4 * call.tokens_seen + 256
+            call.has_reasoned = self._reasoning_is_billed or (self.streaming and is_far_more)
+            call.reported = call.so_far
             provider.memory.reasons = provider.memory.reasons or call.has_reasoned
         if is_whole and self._ending != "fault":
             call.end(self._ending or "stop")
@@ -152,8 +160,8 @@ class Receiver:
         over_http = self.model.provider.over_http
         sent = Sent(features, self.call.request.max_tokens, over_http, self._started)
         fault = self.model.fault(error, sent)
+        self.call.was_turned_away = not self._started and wire.was_turned_away(error)
         if fault.kind == "filtered":
-            self.call.was_turned_away = not self._started
             self.call.end("content_filter")
         else:
             self.call.end("fault", fault)

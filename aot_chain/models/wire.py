@@ -13,6 +13,10 @@ _OF_A_CLIENT = {
     *("TransportError", "ConnectionError", "TimeoutError", "ProtocolError", "HTTPClientError"),
     *("ClientConnectionError", "ClientPayloadError", "EventStreamError"),
 }
+_UNCONNECTED = {
+    *("ConnectError", "ConnectTimeout", "ConnectionRefusedError", "ClientConnectorError"),
+    *("EndpointConnectionError", "ConnectTimeoutError"),
+}
 _GARBLED = {"JSONDecodeError", "UnknownApiResponseError", "ParserError", "UnicodeDecodeError"}
 _STATUS_OF_CODE = {
     "rate_limit_exceeded": 429,
@@ -41,6 +45,12 @@ def _kinds(error: Exception) -> set[str]:
 
 def is_of_a_client(error: Exception) -> bool:
     return isinstance(error, lc.ModelError) or bool(_kinds(error) & _OF_A_CLIENT)
+
+
+def was_turned_away(error: Exception) -> bool:
+    """Whether the request never reached a model: it met an error status, or no connection."""
+    kinds = {kind for cause in _with_causes(error) for kind in _kinds(cause)}
+    return status_of(error) is not None or bool(kinds & _UNCONNECTED)
 
 
 def is_garbled(error: Exception, has_begun: bool) -> bool:

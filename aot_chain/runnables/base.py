@@ -133,7 +133,13 @@ class Driven(RunnableSerializable[Any, Output]):
     def _job(self, model: Model, asked: Asked, config: RunnableConfig) -> Job:
         problem, context = asked
         spare_queries = _SPARE_QUERIES if self.budget.queries is None else 0
-        job = Job(model, self._limits_for(problem, model.traits), spare_queries, config)
+        limit = model.traits.doubtful_limit
+        if limit and (self.budget.output_tokens or 0) >= limit:  # So it is meant.
+            model.traits = model.traits._replace(own_limit=limit)
+        budget = self._limits_for(problem, model.traits)
+        job = Job(model, budget, spare_queries, config)
+        roomy = self._limits_for(problem, model.traits._replace(reasons=True))
+        job.session.tokens_to_think = (roomy.output_tokens or 0) - (budget.output_tokens or 0)
         own_share = (self.budget.output_tokens or 0) // self.typical_queries()
         wanted = max(sizes.REPLY, self._tokens_needed(problem), own_share)
         job.session.reply_size = min(wanted, sizes.LONG_REPLY)

@@ -70,7 +70,7 @@ class Job:
         """A call that broke is not kept, and neither is one that our deadline cut."""
         if (cache := self.model.cache) is None or call.fault or call.ending == "timeout":
             return None
-        return caching.Entry.of(cache, self.model, self.prepare(call), call)
+        return caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
 
     def replay(self, call: Call) -> bool:
         return bool(self.playback and self.playback.replay(call))

@@ -1,5 +1,6 @@
 """What AoT and the baselines share: a problem in, an `AIMessage` out."""
 
+import warnings
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -89,6 +90,8 @@ class Method(Driven[AIMessage]):
 
     def _program(self, job: Job, problem: Any) -> Program[Result]:
         session, task = job.session, self.definition
+        if self.temperature and not job.model.provider.takes_temperature:
+            warnings.warn(f"{job.model.name} keeps its own temperature", stacklevel=2)
         if session.traits.tuned:
             job.model.admit(task.prompt(problem, Style(shots=0, tuned=True)).request)
         try:

@@ -237,7 +237,13 @@ FILTERED = {"error": {"code": "content_filter", "message": "The prompt met a pol
 
 @pytest.mark.parametrize(
     ("name", "reply"),
-    [("azure", Reply(status=400, body=FILTERED)), ("gemini", Reply(finish="blocked"))],
+    [
+        ("azure", Reply(status=400, body=FILTERED)),
+        ("gemini", Reply(finish="blocked")),
+        ("openai", error(400, "Invalid prompt: your prompt was flagged")),
+        ("anthropic", error(400, "Output blocked by content filtering policy")),
+        ("openrouter", error(403, 'It requires moderation. Your input was flagged for "x"')),
+    ],
 )
 def test_a_filtered_prompt_is_a_result(clients, run, name, reply):
     clients.script(reply)
@@ -249,6 +255,9 @@ def test_a_filtered_prompt_is_a_result(clients, run, name, reply):
     ("name", "status", "message"),
     [
         ("openai", 400, "maximum context length is 4096 tokens (4096 in the completion)"),
+        ("openai", 400, "context length is 4096. However, you requested 4096 output tokens"),
+        ("openai", 400, "context length of 4096 tokens: 4096 tokens for the completion"),
+        ("openai", 422, "`inputs` tokens + `max_new_tokens` must be <= 4096"),
         ("openai", 400, "max_tokens is too large: 4096"),
         ("bedrock", 400, "The maximum tokens you requested exceeds the model limit of 1024"),
         ("groq", 400, "`max_tokens` must be less than or equal to `1024`"),

@@ -10,6 +10,7 @@ import time
 
 import pytest
 from langchain.chat_models import init_chat_model
+from langchain_core.exceptions import ContextOverflowError, ModelRateLimitError
 from langchain_core.rate_limiters import BaseRateLimiter
 
 from aot_chain import AoTRunnable, Budget, CoTRunnable, Request, ToTRunnable, compare
@@ -76,6 +77,39 @@ def test_what_a_model_rejects_is_not_sent_to_it_again(server, message):
         AoTRunnable("game24", f"openai:{model}").invoke(GAME)
     rejected, mended, again, other = server.requests
     assert rejected != mended == again and other == rejected | {"model": "other"}
+
+
+def test_an_overlong_prompt_leaves_later_limits_as_they_were(server, run):
+    server.script(error(400, "max_tokens must be at least 1, got -53."), WIN)
+    with pytest.raises(ContextOverflowError):
+        run(AoTRunnable("game24", "openai:m"), GAME)
+    run(AoTRunnable("game24", "openai:m"), GAME)
+    no_room = error(400, "maximum context length is 8192 tokens (4096 in the completion)")
+    limits = [server.requests[-1]["max_completion_tokens"]]
+    server.script(DEAD, *[no_room] * 5, WIN)
+    assert run(AoTRunnable("game24", "openai:m"), GAME).status == "solved"
+    assert [*limits, server.requests[-1]["max_completion_tokens"]] == [4096, 4096]
+
+
+def test_an_owners_limit_that_is_claudes_maximum_stands(clients):
+    clients.script(WIN)
+    llm = init_chat_model("anthropic:claude-haiku-4-5", max_tokens=64_000)
+    AoTRunnable("game24", llm, budget=Budget(output_tokens=200_000)).invoke(GAME)
+    AoTRunnable("game24", llm.bind(max_tokens=64_000)).invoke(GAME)
+    assert [request["max_tokens"] for request in clients.requests] == [64_000] * 2
+
+
+def test_a_days_quota_is_not_waited_for(clients, run):
+    clients.script(error(429, "Quota exceeded: GenerateRequestsPerDayPerProjectPerModel"))
+    method = AoTRunnable("game24", "google_genai:gemini-2.5-flash", budget=Budget(seconds=5))
+    with pytest.raises(ModelRateLimitError, match="used up"):
+        run(method, GAME)
+
+
+def test_a_temperature_that_is_not_sent_is_warned_of(clients):
+    clients.script(WIN)
+    with pytest.warns(UserWarning, match="keeps its own temperature"):
+        AoTRunnable("game24", "google_genai:gemini-2.5-flash", temperature=0.2).invoke(GAME)
 
 
 class Gate(BaseRateLimiter):

@@ -2,8 +2,9 @@
 
 import pytest
 from langchain.chat_models import init_chat_model
+from langchain_core.caches import InMemoryCache
 
-from aot_chain import AoTRunnable, Budget, compare
+from aot_chain import AoTRunnable, Budget, CoTRunnable, compare
 from aot_chain.runnables.catalog import METHODS, build
 from tests import protocols
 from tests.samples import ANSWER, DEAD, FAMILY, GAME, MENU, WIN, dinners, menu
@@ -39,6 +40,56 @@ def test_every_method_reports_the_servers_total_within_its_budget(
     result = run(build(method, task, model, budget=Budget(output_tokens=tokens)), problem)
     assert result.usage.output_tokens == sum(bill) <= tokens + max(bill)
     assert (result.queries, result.usage.estimated) == (len(bill), False)
+
+
+def built(name, **settings):
+    return init_chat_model(f"openai:{name}", **settings)
+
+
+DISGUISED = {
+    "unknown and built": lambda: built("an-unknown-name"),
+    "bound": lambda: built("gpt-4o").bind(model="o3"),
+    "fallbacks": lambda: built("o3", stream_usage=True).with_fallbacks([built("gpt-4o")]),
+    "by a gateway": lambda: built("claude-sonnet-4-5", extra_body={"thinking": {"type": "on"}}),
+    "by its name": lambda: "openrouter:anthropic/claude-3.7-sonnet:thinking",
+    "not streaming": lambda: built("o3", streaming=False),
+}
+
+
+@pytest.mark.parametrize("llm", DISGUISED.values(), ids=DISGUISED)
+def test_reasoning_is_billed_however_the_model_is_reached(clients, run, llm):
+    replies = Reply(WRONG + "\nand so on" * 300, reasoning=1000), Reply(WIN, reasoning=1000)
+    clients.script(*replies)
+    result = run(AoTRunnable("game24", llm()), GAME)
+    assert result.usage.output_tokens == sum(map(protocols.written, replies))
+
+
+@pytest.mark.parametrize("kind", [AoTRunnable, CoTRunnable])
+@pytest.mark.parametrize(("model", "hidden"), [("an-unknown-name", 15_000), ("o3", 40_000)])
+def test_a_limit_that_reasoning_fills_is_raised(server, run, kind, model, hidden):
+    server.script(Reply(ANSWER, reasoning=hidden))
+    result = run(kind("game24", f"openai:{model}"), GAME)
+    assert (result.status, result.queries) == ("solved", 2)
+
+
+def test_an_estimate_becomes_unknown_when_the_model_turns_out_to_reason(server, run):
+    server.script(Reply(DEAD, reasoning=1000, then="drop"), Reply(WIN, reasoning=1000))
+    assert run(AoTRunnable("game24", "openai:an-unknown-name"), GAME).usage.output_tokens is None
+
+
+@pytest.mark.parametrize(
+    ("first", "is_known"), [(Reply(WIN, delay=3), False), (error(500, "it failed"), True)]
+)
+def test_only_a_request_that_was_turned_away_is_free(clients, run, first, is_known):
+    clients.script(first, Reply(WIN, reasoning=HIDDEN))
+    result = run(AoTRunnable("game24", built("o3", timeout=1, max_retries=0)), GAME)
+    assert result.status == "solved" and (result.usage.cost is not None) == is_known
+
+
+def test_a_cached_repeat_is_free_though_reasoning_was_handed_back(clients, run):
+    clients.script(Reply(WRONG, reasoning=9), Reply(WIN, reasoning=9))
+    method = AoTRunnable("game24", built("gpt-5.6-sol", cache=InMemoryCache()))
+    assert [run(method, GAME).queries for _ in range(2)] == [2, 0]
 
 
 def test_the_default_budget_has_room_to_think(server, run):

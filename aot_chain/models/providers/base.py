@@ -37,7 +37,7 @@ class Wanted:
 
 
 class Provider:
-    listed: ClassVar[bool] = False
+    listed = False
     """Whether we know its client. A stream of its that ends with no finish reason was cut off."""
     priced_as: ClassVar[str | None] = None
     """Its id in genai-prices."""
@@ -66,7 +66,9 @@ class Provider:
 
     @property
     def profile(self) -> dict[str, Any]:
-        return self.setting("profile") or {}
+        """It is not that of another model, whose name is bound."""
+        own = vars(self.llm).get("model_name") or vars(self.llm).get("model")
+        return (self.setting("profile") or {}) if self.bound.get("model", own) == own else {}
 
     @property
     def description(self) -> str:
@@ -136,10 +138,15 @@ class Provider:
         if self.memory.reasons or self.reasoning_setting is not None:
             return self.memory.reasons or self.reasoning_setting
         if "claude" in self.name:
-            return not _CLAUDE_ON_REQUEST.search(self.name)
+            return self.always_thinks
         if (known := self.profile.get("reasoning_output")) is not None:
             return bool(known)
         return True if _REASONING_NAME.search(self.name) else self.memory.reasons
+
+    @property
+    def always_thinks(self) -> bool:
+        """Of a Claude: whether it thinks without being asked to."""
+        return "thinking" in self.name or not _CLAUDE_ON_REQUEST.search(self.name)
 
     @property
     def may_hide_reasoning(self) -> bool:
@@ -155,6 +162,10 @@ class Provider:
     def own_limit(self) -> int | None:
         limit = self.setting(*_TOKEN_LIMITS)
         return limit if isinstance(limit, int) and limit > 0 else None
+
+    @property
+    def doubtful_limit(self) -> int | None:
+        return None
 
     @property
     def takes_temperature(self) -> bool:

@@ -34,7 +34,7 @@ class _ServesClaude(Provider):
 
     @property
     def takes_temperature(self) -> bool:
-        thinks = "claude" in self.name and self.reasons
+        thinks = "claude" in self.name and (self.reasons if self._thinking else self.always_thinks)
         return not thinks and self.profile.get("temperature") is not False
 
 
@@ -51,9 +51,15 @@ class Anthropic(_ServesClaude):
 
     @property
     def own_limit(self) -> int | None:
-        """Where its owner sets none, the client fills in the model's maximum."""
+        """Where its owner sets none, the client fills in the model's maximum, or else 4,096."""
         limit = super().own_limit
-        return None if limit == self.profile.get("max_output_tokens", 4096) else limit
+        filled_in = (self.setting("profile") or {}).get("max_output_tokens", 4096)
+        return limit if limit != filled_in or "max_tokens" in self.bound else None
+
+    @property
+    def doubtful_limit(self) -> int | None:
+        is_doubtful = not self.from_string and self.own_limit is None
+        return self.profile.get("max_output_tokens") if is_doubtful else None
 
     def cache_mark(self, role: str) -> Arguments | None:
         return _EPHEMERAL
@@ -110,6 +116,10 @@ class Gemini(Provider):
         return super().reasoning_setting if budget is None else budget != 0
 
     @property
+    def thinking_budget(self) -> int:
+        return max(int(self.setting("thinking_budget") or 0), 0)  # -1 leaves it to the model.
+
+    @property
     def takes_temperature(self) -> bool:
         """Google warns that Gemini 3 may loop below its default, which samples well enough."""
         return not _GEMINI_AT_ITS_DEFAULT.search(self.name) and super().takes_temperature
@@ -159,6 +169,10 @@ class OpenRouter(_ChatCompletions):
         if reasoning := self.setting("reasoning"):
             return reasoning.get("effort") != "none" and reasoning.get("enabled") is not False
         return None
+
+    @property
+    def thinking_budget(self) -> int:
+        return int((self.setting("reasoning") or {}).get("max_tokens") or 0)
 
     def cache_mark(self, role: str) -> Arguments | None:
         return _EPHEMERAL if self.name.startswith("anthropic/") else None

@@ -42,6 +42,8 @@ class OpenAI(Provider):
     def reasoning_setting(self) -> bool | None:
         if reasoning := self.setting("reasoning"):
             return bool(reasoning.get("effort") != "none")
+        if thinking := (self.setting("extra_body") or {}).get("thinking"):
+            return bool(thinking.get("type") != "disabled")
         return super().reasoning_setting
 
     def cache_mark(self, role: str) -> Arguments | None:
@@ -51,8 +53,9 @@ class OpenAI(Provider):
 
     def features(self, wanted: Wanted) -> set[str]:
         features = {"limit_name"} if wanted.max_tokens and not self._responses else set()
-        wants_usage = self.from_string or (self.reasons and self.setting("stream_usage") is None)
-        return features | {"stream_usage"} if wants_usage and not self._responses else features
+        streams = not (self._responses or self.llm._streaming_disabled(**self.bound))
+        wants_usage = self.from_string or self.setting("stream_usage") is None
+        return features | {"stream_usage"} if wants_usage and streams else features
 
     def call(self, wanted: Wanted) -> tuple[Any, Arguments]:
         arguments = self.bound | given(
@@ -103,6 +106,5 @@ class DeepSeek(OpenAI):
 
     @property
     def reasoning_setting(self) -> bool | None:
-        if thinking := (self.setting("extra_body") or {}).get("thinking"):
-            return bool(thinking.get("type") != "disabled")
-        return False if self.name == "deepseek-chat" else super().reasoning_setting
+        setting = super().reasoning_setting
+        return False if setting is None and self.name == "deepseek-chat" else setting
