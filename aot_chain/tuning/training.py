@@ -13,7 +13,7 @@ import transformers
 
 from aot_chain import formats
 from aot_chain.models import tuned
-from aot_chain.tuning import packing, runtime
+from aot_chain.tuning import packing, precision, runtime
 from aot_chain.tuning.batches import Encoded, Feed, encode
 from aot_chain.tuning.lessons import Curriculum
 from aot_chain.tuning.tokenizer import train_tokenizer
@@ -143,7 +143,7 @@ class Trainer:
         total = 0.0
         rows = map(packing.alone, batch) if self.recipe.base else [packing.pack(batch)]
         for inputs, labels in rows:
-            with torch.autocast(self.device.type, torch.bfloat16):
+            with precision.for_model(self.device):
                 on_device = {name: value.to(self.device) for name, value in inputs.items()}
                 logits = self.model(**on_device, use_cache=False).logits
             loss = torch.nn.functional.cross_entropy(
@@ -163,7 +163,8 @@ class Trainer:
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = rate
-            optimizer.step()
+            with precision.for_optimizer(self.device):
+                optimizer.step()
             optimizer.zero_grad()
         progress.step += 1
         progress.loss += (loss - progress.loss) / min(progress.step, 50)
