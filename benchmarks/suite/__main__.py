@@ -44,7 +44,10 @@ def build(method: str, name: str, options: argparse.Namespace, ours: Row | None)
         file = options.results.with_suffix(f".{name}.json")
         if not file.exists():
             data = requests(name, "train", 4)
-            learn_examples(task, options.model, data, candidates=2, save=file, concurrency=1)
+            runs = Path("runs", file.stem)
+            learn_examples(
+                task, options.model, data, candidates=2, save=file, out=runs, concurrency=1
+            )
         return AoTRunnable(task.with_examples(file), options.model)
     assert ours
     budget = Budget(output_tokens=max(ours["output_tokens"], LEAST_TOKENS))
