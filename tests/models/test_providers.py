@@ -58,9 +58,16 @@ def test_a_model_that_cannot_be_used_names_the_cause(llm, cause):
 def test_a_model_that_the_user_built_keeps_its_settings(server, run, wrap):
     server.script(ANSWER)
     llm = wrap(own(server, temperature=0.3, max_tokens=77))
-    assert run(AoTRunnable("game24", llm), GAME).usage.estimated
+    assert run(AoTRunnable("game24", llm), GAME).status == "solved"
     SelfConsistencyRunnable("game24", llm, samples=2).invoke(GAME)
     assert {(r["temperature"], r["max_completion_tokens"]) for r in server.requests} == {(0.3, 77)}
+
+
+@pytest.mark.parametrize("stream_usage", [None, False])
+def test_usage_is_asked_for_unless_the_user_turned_it_off(server, run, stream_usage):
+    server.script(ANSWER)
+    result = run(AoTRunnable("game24", own(server, stream_usage=stream_usage)), GAME)
+    assert result.usage.estimated == (stream_usage is False)
 
 
 @pytest.mark.parametrize(
