@@ -19,6 +19,8 @@ except ImportError:
     raise MissingExtra.needed("An hf: model", "hf") from None
 
 _loading = threading.Lock()
+_TOP_K = 50
+"""As in transformers' own sampling. One draw from the long tail sends a small model into noise."""
 
 
 @lru_cache(maxsize=2)
@@ -72,6 +74,14 @@ def _allowed_only(logits: torch.Tensor, matcher: Any) -> torch.Tensor:
     return logits.masked_fill(allowed.to(logits.device) == 0, -torch.inf)
 
 
+def _draw(logits: torch.Tensor, temperature: float, random: torch.Generator | None) -> int:
+    if not temperature:
+        return int(logits.argmax())
+    likeliest = logits.topk(min(_TOP_K, len(logits)))
+    place = (likeliest.values / temperature).softmax(-1).multinomial(1, generator=random)
+    return int(likeliest.indices[place])
+
+
 def _alternatives(logits: torch.Tensor, token: int, count: int, tokenizer: Any) -> dict[str, Any]:
     logprobs = logits.log_softmax(-1)
 
@@ -121,12 +131,7 @@ class HuggingFaceChatModel(LocalChatModel):
                     output = model(inputs, cache=cache, use_cache=True, logits_to_keep=1)
                 logits, cache, seen = output.logits[0, -1].float(), output.cache, seen + new
                 logits = _allowed_only(logits, matcher) if matcher else logits
-                drawn = (
-                    (logits / temperature).softmax(-1).multinomial(1, generator=random)
-                    if temperature
-                    else logits.argmax()
-                )
-                if (token := int(drawn)) in ends:
+                if (token := _draw(logits, temperature, random)) in ends:
                     break
                 if matcher:
                     matcher.consume_token(token)

@@ -174,6 +174,16 @@ def test_a_step_out_of_form_is_held_to_the_schema_next(server, run, llm):
     assert run(AoTRunnable(dinners(), llm, resume="steps"), FAMILY | {"days": 1}).queries == 2
 
 
+def test_a_hot_draw_that_runs_into_noise_is_cooled_and_gets_no_more_room(server, run, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    noise = Reply('{"dish": "so so so', finish="length")
+    server.script(" 7}", noise, noise, '{"dish": "soup"}')
+    result = run(AoTRunnable(dinners(), "ollama:noisy", resume="steps"), FAMILY | {"days": 1})
+    assert result.status == "solved"
+    asked = [(r["options"]["temperature"], r["options"]["num_predict"]) for r in server.requests]
+    assert asked[1:] == [(1.3, 128), (1.0, 128), (1.0, 256)]
+
+
 def test_a_rejected_schema_is_left_out(server, run):
     server.script(
         lambda body: (

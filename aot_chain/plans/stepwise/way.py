@@ -53,6 +53,7 @@ class Stepwise(ByPrefill):
         self._fork: _Fork | None = None
         self._refused_starts = Counter[str]()
         self._step_tokens = _STEP_TOKENS
+        self._has_run_wild = False
         self._idle_tries = 0
         self._whole_steps: list[int] = []
         """What the first try at each place cost."""
@@ -71,7 +72,7 @@ class Stepwise(ByPrefill):
         note, temperature = place.note(), search.temperature
         draw = self._choose_draw(place, note, traits, "prefill" not in session.rejected)
         if not self._fork and place.tries and not isinstance(draw, draws.Ending):
-            temperature = _LOCAL_SAMPLING if traits.local else SAMPLING
+            temperature = _LOCAL_SAMPLING if traits.local and not self._has_run_wild else SAMPLING
         self._draw = draw
         opening = search.prompt.told(self.checker.draft) if self.checker.draft else search.prompt
         prompt = draw.prompt(opening, place.position, note)
@@ -128,7 +129,10 @@ class Stepwise(ByPrefill):
         if call.ending not in ("stop", "length"):
             return None
         if call.ending == "length":  # A step that is cut off is never repaired.
-            self._step_tokens *= 2
+            if ask.temperature == _LOCAL_SAMPLING and not self._has_run_wild:
+                self._has_run_wild = True  # More room would only buy more noise.
+            else:
+                self._step_tokens *= 2
             return self._count(place, call, keep())
         reply = call.text if isinstance(draw, draws.ByPrefill) else call.visible_text
         if not isinstance(draw, draws.ByPrefill) and (claim := claim_in(reply.strip())):
