@@ -17,6 +17,7 @@ import ctranslate2
 from aot_chain.models import tuned
 from aot_chain.models.local import Sampling
 
+_THREAD = "aot-chain-generation"
 _UNSEEDED = 2**32 - 1
 _seeding: dict[int, threading.Lock] = {}
 """By process, because a fork copies a lock that is held."""
@@ -33,6 +34,12 @@ def _seeded(seed: int) -> Iterator[None]:
             ctranslate2.set_random_seed(_UNSEEDED)
 
 
+def _only_we_are_left() -> bool:
+    """Whether the process would exit, but for replies that nobody will read."""
+    waited_for = (thread for thread in threading.enumerate() if not thread.daemon)
+    return not any(thread.is_alive() for thread in waited_for if thread.name != _THREAD)
+
+
 class Generation:
     def __init__(self, folder: Path, sampling: Sampling, line_ends: frozenset[int]) -> None:
         self._folder, self._sampling, self._line_ends = folder, sampling, line_ends
@@ -43,7 +50,9 @@ class Generation:
     def pieces(self, prompt: list[str], limit: int) -> Generator[list[int], None, None]:
         """The new tokens, one or a line at a time."""
         # No daemon: one that is cut off inside CTranslate2 aborts the process.
-        thread = threading.Thread(target=self._run, args=[prompt, limit], daemon=False)
+        thread = threading.Thread(
+            target=self._run, name=_THREAD, args=[prompt, limit], daemon=False
+        )
         thread.start()
         try:
             while (piece := self._pieces.get()) is not None:
@@ -80,4 +89,4 @@ class Generation:
             if token in self._line_ends or not self._sampling.by_line:
                 self._pieces.put(self._piece)
                 self._piece = []
-        return self._is_left
+        return self._is_left or _only_we_are_left()

@@ -31,9 +31,21 @@ streams = [EmbeddedChatModel().stream("1 1 1 1"), AoTRunnable("game24").stream("
 for stream in streams:
     next(stream), next(stream)
 """
+OUTLIVE = """
+import os, threading
+from aot_chain import EmbeddedChatModel
+
+def ask():
+    threading.main_thread().join()
+    os._exit(EmbeddedChatModel().invoke("2 3 3 9").text != first)
+
+first = EmbeddedChatModel().invoke("2 3 3 9").text
+threading.Thread(target=ask).start()
+raise SystemExit(1)
+"""
 
 
-@pytest.mark.parametrize("script", [FORK, LEAVE], ids=["fork", "exit"])
+@pytest.mark.parametrize("script", [FORK, LEAVE, OUTLIVE], ids=["fork", "exit", "outlive"])
 def test_a_process_forks_and_exits_with_replies_under_way(script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr.decode()
