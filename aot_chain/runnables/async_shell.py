@@ -78,6 +78,7 @@ class _Pump:
                         # `wait_for` swallows a cancellation while chunks are at hand, and a stream
                         # that never waits gives it nowhere to land.
                         if (unheeded := unheeded + 1) > _MAX_UNHEEDED:
+                            await stream.athrow(asyncio.CancelledError(EarlyStop()))
                             break
                         self._task.cancel(EarlyStop())
             if not self._stopped:
