@@ -8,7 +8,7 @@ demo: $(VENV)/.local
 	$(VENV)/bin/aot-chain solve game24 3 8 9 12 --model embedded
 
 test: $(VENV)/.test
-	$(VENV)/bin/python -m pytest $(TESTS)
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -27,6 +27,8 @@ TEMPLATES = {
     "open": TURNS + LAST_ROLE + '{{ if ne $last "assistant" }}' + NEW_TURN + "{{ end }}",
     "closed": TURNS + NEW_TURN,
 }
+MODELFILE = 'FROM ./weights\nPARAMETER num_thread 1\nTEMPLATE """{}"""\n'
+"""One thread: several wait for each other, and crawl, while other tests hold a core."""
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,7 @@ def host(tmp_path_factory):
         try:
             assert any(not ollama("list").returncode or time.sleep(0.5) for _ in range(60))
             for name, template in TEMPLATES.items():
-                (home / "Modelfile").write_text(f'FROM ./weights\nTEMPLATE """{template}"""\n')
+                (home / "Modelfile").write_text(MODELFILE.format(template))
                 created = ollama("create", name)
                 assert not created.returncode, created.stderr[-2000:]
             yield address
