@@ -164,7 +164,10 @@ def test_ctrl_c_stops_a_bench_on_a_stalled_stream_and_it_resumes(server, cli, tm
     stalled = threading.Event()
     server.script(WIN, lambda _: stalled.set() or Reply(DEAD, then="stall"))
     with subprocess.Popen(
-        [sys.executable, "-m", "aot_chain", *command], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "aot_chain", *command],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A job may ignore it.
     ) as bench:
         assert stalled.wait(60)
         bench.send_signal(signal.SIGINT)
