@@ -37,6 +37,7 @@ def run(request):
     """Invokes a Runnable in one of the two ways, and parses its message.
 
     The event loop outlives the call: its end would close connections that we left open.
+    `wait` waits for an event while the loop runs on, as an application's does.
     """
     runner = asyncio.Runner()
 
@@ -46,6 +47,7 @@ def run(request):
             return chain.invoke(problem, config)
         return runner.run(chain.ainvoke(problem, config))
 
+    invoke.wait = lambda event: runner.run(asyncio.to_thread(event.wait, 10))
     with runner:
         yield invoke
 

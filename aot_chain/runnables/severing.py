@@ -4,6 +4,7 @@ import gc
 import socket
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 
@@ -11,11 +12,20 @@ _GRACE_SECONDS = 1.5
 """A stream that is merely slow is left at its next chunk, which tracers show as a cancellation."""
 _NOT_OURS = ("langchain_core.callbacks.manager", "httpcore._sync.http2", "httpcore2._sync.http2")
 """Under these, the socket is a callback's, or is shared with other requests."""
+_collection_due = 0.0
 
 
 def collect_soon() -> None:
-    """Close a stream that only a cycle of references still holds."""
-    timer = threading.Timer(0.1, gc.collect)
+    """Close a stream that only a cycle of references still holds.
+
+    A collection pauses the whole process, so streams share them, at one a second at most.
+    """
+    global _collection_due
+    now = time.monotonic()
+    if _collection_due >= now + 0.1:
+        return
+    _collection_due = max(now + 0.1, _collection_due + 1)
+    timer = threading.Timer(_collection_due - now, gc.collect)
     timer.daemon = True
     timer.start()
 

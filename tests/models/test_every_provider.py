@@ -1,12 +1,13 @@
 """One suite of cases, through each provider's real client, on its own wire format."""
 
+import asyncio
 import json
 from typing import NamedTuple
 
 import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core import exceptions as lc
-from langchain_core.callbacks import get_usage_metadata_callback
+from langchain_core.callbacks import AsyncCallbackHandler, get_usage_metadata_callback
 
 from aot_chain import AoTRunnable, Budget, SelfConsistencyRunnable, StructuredRetryRunnable
 from tests import protocols
@@ -86,7 +87,21 @@ def test_a_stream_that_does_not_end_after_a_win_is_hung_up_on(clients, run, case
         pytest.skip("under ainvoke, its client reads in a thread that we do not hold")
     clients.script(Reply(WIN, then=then))
     result = run(AoTRunnable("game24", case.plain), GAME)
-    assert result.status == "solved" and clients.hung_up.wait(5)
+    assert result.status == "solved" and run.wait(clients.hung_up)
+
+
+@but("responses", "gemini")
+def test_a_stream_that_is_left_during_a_callback_is_hung_up_on(clients, case):
+    class Slow(AsyncCallbackHandler):
+        async def on_llm_new_token(self, *_, **__):
+            await asyncio.sleep(0.01)
+
+    async def search():
+        await AoTRunnable("game24", case.plain).ainvoke(GAME, {"callbacks": [Slow()]})
+        return await asyncio.to_thread(clients.hung_up.wait, 5)
+
+    clients.script(Reply(WIN, then="endless"))
+    assert asyncio.run(search())
 
 
 @every

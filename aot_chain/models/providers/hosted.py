@@ -40,6 +40,7 @@ class _ServesClaude(Provider):
 
 class Anthropic(_ServesClaude):
     priced_as = "anthropic"
+    leaves_streams_open = True
 
     @property
     def continues(self) -> bool:
