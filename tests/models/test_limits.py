@@ -32,6 +32,8 @@ class Quota:
         wanted = protocols.OpenAI.limit(body) + len(str(body["messages"])) // 4
         with self.lock:
             now = time.monotonic()
+            if not self.refusals:  # The first minute waits for a slow machine to use it up.
+                self.taken = [(now + self.MINUTE, tokens) for _, tokens in self.taken]
             self.taken = [(end, tokens) for end, tokens in self.taken if end > now]
             if wanted + sum(tokens for _, tokens in self.taken) > self.SIZE:
                 self.refusals += 1
