@@ -1,4 +1,4 @@
-"""bfloat16 where the hardware has it. Where it is emulated, a step takes three times as long."""
+"""bfloat16 where the hardware has it. Where it is emulated, a step takes over twice as long."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
