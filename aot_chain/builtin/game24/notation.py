@@ -1,6 +1,7 @@
 """Writing the lines of a search, in the paper's notation."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from aot_chain.builtin.game24.rules import Game, Move, State, after, dismissal, moves
 
@@ -10,6 +11,15 @@ FRACTIONS = "Trying fractions:"
 SECOND_LOOK = "Taking a second look:"
 SKIP = "skip"
 GIVE_UP = "answer: none"
+
+
+class Wording(NamedTuple):
+    before_steps: str
+    before_sum: str
+
+
+WRITE_UP = Wording("The winning moves:", "Put together:")
+PAPERS_WRITE_UP = Wording("Backtracking the solution:", "Considering these steps:")
 
 
 def request(game: Game, cue: str = "") -> str:
@@ -82,16 +92,11 @@ def answer(path: Sequence[Move]) -> str:
     return f"answer: {expansions(path)[-1]} = {path[-1].value}"
 
 
-def ending(path: Sequence[Move]) -> list[str]:
+def ending(path: Sequence[Move], wording: Wording = WRITE_UP) -> list[str]:
     """What follows a find: the steps, put together, and the answer."""
     steps = [f"Step {n}: {move} = {move.value}" for n, move in enumerate(path, 1)]
     joined = " = ".join([str(path[-1].value), *expansions(path)])
-    return [
-        "Backtracking the solution:",
-        *steps,
-        f"Considering these steps: {joined}",
-        answer(path),
-    ]
+    return [wording.before_steps, *steps, f"{wording.before_sum} {joined}", answer(path)]
 
 
 def chain(state: State, path: Sequence[Move]) -> list[str]:

@@ -65,7 +65,7 @@ def depth_first(game: Game, firsts: Iterable[Move], dead_ends: int = 0) -> list[
     for n, first in enumerate(firsts, 1):
         lines.append(notation.FIRST if n == 1 else notation.ANOTHER)
         if path := visit(game.numbers, first, f"{n}.", 0):
-            return lines + notation.ending(path)
+            return lines + notation.ending(path, notation.PAPERS_WRITE_UP)
     return [*lines, notation.GIVE_UP]
 
 
@@ -89,7 +89,7 @@ def breadth_first(game: Game, dead_ends: int) -> list[str]:
                 lines.append(f"{'-' if path else f'{k}.'} {notation.outcome(state, move, target)}")
                 left = after(state, move)
                 if len(left) == 2 and (last := winning_move(left, target)):
-                    return lines + notation.ending([*path, move, last])
+                    return lines + notation.ending([*path, move, last], notation.PAPERS_WRITE_UP)
                 deeper.append((left, (*path, move)))
         level = list(dict(deeper).items())
 
