@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-Format = Literal["result", "proposal", "task file", "examples", "run", "recording", "trained model"]
+Format = Literal[
+    "result", "proposal", "task file", "examples", "run", "recording", "trained model", "checkpoint"
+]
 
 VERSIONS: dict[Format, int] = {
     "result": 2,
@@ -15,6 +17,7 @@ VERSIONS: dict[Format, int] = {
     "run": 2,
     "recording": 2,
     "trained model": 1,
+    "checkpoint": 2,
 }
 """What this release writes. It reads these and all earlier ones."""
 

@@ -1,6 +1,7 @@
 """The training loop: from scratch or from a Hugging Face model, resumable."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from aot_chain.tuning.tokenizer import train_tokenizer
 CONTEXT = 4096
 _CHECKPOINT = "checkpoint.pt"
 _SAVE_SECONDS = 60
+_MOST_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,19 @@ class Trainer:
             torch.set_num_threads(threads)
         torch.manual_seed(recipe.seed)
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.tokenizer, self.model = self._create()
+        self.on_gpu = self.device.type == "cuda"
+        self.tokenizer, self.model = self._create(resuming=bool(saved))
         self.optimizers = self._optimizers()
         self.limit = min(CONTEXT, getattr(self.model.config, "max_position_embeddings", CONTEXT))
-        self.feed = Feed(curriculum, self.tokenizer, self.limit, recipe.seed)
+        # A GPU learns lessons faster than one core writes them.
+        workers = min((os.cpu_count() or 1) // 3, _MOST_WORKERS) if self.on_gpu else 0
+        self.feed = Feed(curriculum, self.tokenizer, self.limit, recipe.seed, workers)
         self.progress = Progress()
         if saved:
-            self.model.load_state_dict(saved["model"])
+            self._load_weights(saved["model"])
             for optimizer, state in zip(self.optimizers, saved["optimizers"], strict=True):
                 optimizer.load_state_dict(state)
             self.progress = Progress(**saved["progress"])
-            self.feed.rng.setstate(saved["rng"])
             self.feed.tokens, self.feed.lessons = saved["tokens"], saved["lessons"]
 
     def run(self, report: Callable[[Progress], None]) -> Progress:
@@ -98,7 +102,7 @@ class Trainer:
             report(progress)
         return progress
 
-    def _create(self) -> tuple[Any, Any]:
+    def _create(self, resuming: bool) -> tuple[Any, Any]:
         recipe = self.recipe
         if recipe.base:
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(recipe.base)
@@ -108,7 +112,11 @@ class Trainer:
                 recipe.base, dtype=torch.float32
             )
             return tokenizer, model.to(self.device).train()
-        tokenizer = train_tokenizer(self.curriculum.sample(5000, recipe.seed))
+        # Another release's lessons would give another tokenizer than the one that was learnt.
+        if resuming and (self.out / "tokenizer.json").exists():
+            tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(self.out)
+        else:
+            tokenizer = train_tokenizer(self.curriculum.sample(5000, recipe.seed))
         config = transformers.AutoConfig.for_model(
             "llama",
             vocab_size=len(tokenizer),
@@ -120,9 +128,9 @@ class Trainer:
             bos_token_id=tokenizer.eos_token_id,
             eos_token_id=tokenizer.eos_token_id,
         )
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation=packing.ATTENTION
-        )
+        # transformers' own attention also keeps lessons apart, with one mask over the whole row.
+        attention = "sdpa" if self.on_gpu else packing.ATTENTION
+        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
         return tokenizer, model.to(self.device)
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
@@ -207,7 +215,7 @@ class Trainer:
                 raise ValueError(f"{self.out} already holds a model: choose another --out")
             return None
         saved: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        formats.readable("trained model", saved["version"], path)
+        formats.readable("checkpoint", saved["version"], path)
         if changed := [k for k, v in self.settings.items() if saved["settings"].get(k) != v]:
             raise ValueError(
                 f"{self.out} was started with other settings ({', '.join(changed)}): "
@@ -215,16 +223,26 @@ class Trainer:
             )
         return saved
 
+    def _load_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        try:
+            self.model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise ValueError(
+                f"{self.out} was started with another tokenizer or base model than today's: "
+                "choose another --out"
+            ) from error
+
     def _write_checkpoint(self) -> None:
         self.out.mkdir(parents=True, exist_ok=True)
+        if not (self.out / "tokenizer.json").exists():
+            self.tokenizer.save_pretrained(self.out)
         partial = self.out / f"{_CHECKPOINT}.part"
         state = {
-            "version": formats.VERSIONS["trained model"],
+            "version": formats.VERSIONS["checkpoint"],
             "settings": self.settings,
             "model": self.model.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "progress": asdict(self.progress),
-            "rng": self.feed.rng.getstate(),
             "tokens": self.feed.tokens,
             "lessons": self.feed.lessons,
         }

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ from aot_chain import AoTOutputParser, AoTRunnable, Budget
 from tests.samples import GAME
 
 TINY = ["--layers", "1", "--width", "16", "--tokens-per-step", "64", "--threads", "1"]
+STORED = Path(__file__).parents[1] / "project" / "stored"
 
 
 def traces(cli, *arguments):
@@ -74,6 +77,42 @@ def test_a_killed_training_resumes_to_the_same_weights(cli, tmp_path):
             "game24", f"{kind}:{tmp_path / 'cut'}", checked=False, budget=Budget(output_tokens=30)
         )
         assert method.invoke(GAME).usage_metadata["input_tokens"] < 20
+
+
+def rewound(sample, out):
+    """The command that ends a stored training, as if it lacked two steps and its lessons had
+    since changed."""
+    import torch
+
+    shutil.copytree(STORED / sample, out)
+    saved = torch.load(out / "checkpoint.pt")
+    saved["progress"]["step"] -= 2
+    saved["settings"] |= {"task": "game24", "shares": {"io": 0.1}}
+    saved["tokens"], saved["lessons"] = {"io": 0}, {"io": 0}
+    saved["progress"]["history"] = []
+    torch.save(saved, out / "checkpoint.pt")
+    flags = ("layers", "width", "tokens_per_step", "steps", "validations")
+    recipe = [f"--{flag.replace('_', '-')}={saved['settings'][flag]}" for flag in flags]
+    return ["train", "game24", "--methods", "io", *recipe, "--out", out]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", ["1/program/trained", "2/training"])
+def test_a_stored_training_resumes_on_other_lessons(cli, tmp_path, sample):
+    out = tmp_path / "model"
+    done = cli(*rewound(sample, out))
+    assert done.returncode == 0 and "validation" in done.stderr, done.stderr
+    before, after = (json.loads((f / "tokenizer.json").read_text()) for f in (STORED / sample, out))
+    assert before["model"] == after["model"]
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_lost_its_tokenizer_says_so(cli, tmp_path):
+    out = tmp_path / "model"
+    command = rewound("2/training", out)
+    (out / "tokenizer.json").unlink()
+    done = cli(*command)
+    assert done.returncode == 2 and "another tokenizer" in done.stderr
 
 
 @pytest.mark.slow
