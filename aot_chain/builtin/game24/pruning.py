@@ -10,7 +10,7 @@ from aot_chain.builtin.game24.rules import Game, Move, State, after
 Judge = Callable[[State], bool]
 """Whether three numbers look worth a search."""
 
-_OVERLOOKED, _OVERRATED = 0.07, 0.08
+_OVERLOOKED, _OVERRATED = 0.07, 0.04
 
 
 class First(NamedTuple):
