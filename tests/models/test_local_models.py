@@ -21,6 +21,11 @@ def test_with_no_key_the_embedded_model_solves_games(run, checked):
     assert not any(result.usage.estimated for result in results)
 
 
+def test_it_skips_hopeless_moves_and_turns_to_fractions():
+    result = AoTOutputParser().invoke(AoTRunnable("game24", checked=False).invoke("3 3 8 8"))
+    assert result.status == "solved" and result.usage.output_tokens < 400
+
+
 def test_it_is_a_streaming_chat_model_with_true_counts():
     llm = EmbeddedChatModel()
     chunks, whole = list(llm.stream("2 3 3 9")), asyncio.run(llm.ainvoke("9 3 3 2"))
@@ -33,7 +38,7 @@ def test_it_is_a_streaming_chat_model_with_true_counts():
         "length",
     )
     start = "".join(whole.text.splitlines(True)[:2])
-    assert llm.invoke([("user", "9 3 3 2"), ("assistant", start)]).text.startswith("- ")
+    assert start + llm.invoke([("user", "9 3 3 2"), ("assistant", start)]).text == whole.text
 
 
 @pytest.mark.parametrize("game", ["1 2 3 40", "1 2 3", "1 2 3 4 5", "0 2 3 4", "1 2 3 4 -> 10"])
