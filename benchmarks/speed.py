@@ -99,15 +99,16 @@ async def batch():
 
 def embedded():
     games = [item.problem.numbers for item in datasets.load(GAME24, "validation").items]
-    method = AoTRunnable("game24", "embedded", checked=False)
-    method.invoke(games[0])
-    started = time.monotonic()
-    for game in games:
-        method.invoke(game)
-    alone = time.monotonic() - started
-    method.batch(games)
-    together = time.monotonic() - started - alone
-    print(f"{len(games)} games: {alone:.1f} s one by one, {together:.1f} s as a batch")
+    for checked in (False, True):
+        method = AoTRunnable("game24", "embedded", checked=checked)
+        method.invoke(games[0])
+        started = time.monotonic()
+        for game in games:
+            method.invoke(game)
+        alone = time.monotonic() - started
+        method.batch(games)
+        together = time.monotonic() - started - alone
+        print(f"{len(games)} games, {checked=}: {alone:.1f} s one by one, {together:.1f} s batched")
 
 
 def measured(*arguments):

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -18,6 +19,7 @@ from aot_chain.models import tuned
 from aot_chain.models.local import Sampling
 
 _THREAD = "aot-chain-generation"
+_SHORT = 384  # Tokens: about a tenth of a second.
 _UNSEEDED = 2**32 - 1
 _seeding: dict[int, threading.Lock] = {}
 """By process, because a fork copies a lock that is held."""
@@ -38,6 +40,10 @@ def _only_we_are_left() -> bool:
     """Whether the process would exit, but for replies that nobody will read."""
     waited_for = (thread for thread in threading.enumerate() if not thread.daemon)
     return not any(thread.is_alive() for thread in waited_for if thread.name != _THREAD)
+
+
+def _others_are_writing() -> bool:
+    return sum(thread.name == _THREAD for thread in threading.enumerate()) > 1
 
 
 class Generation:
@@ -66,15 +72,7 @@ class Generation:
         temperature, seed = self._sampling.temperature, self._sampling.seed
         try:
             with _seeded(seed) if temperature and seed is not None else nullcontext():
-                ctranslate2.Generator(str(self._folder), intra_threads=1).generate_batch(
-                    [prompt],
-                    max_length=limit,
-                    sampling_topk=0 if temperature else 1,
-                    sampling_temperature=temperature or 1,
-                    end_token=tuned.END,
-                    include_prompt_in_result=False,
-                    callback=self._take,
-                )
+                self._write(prompt, limit)
             if self._piece:
                 self._pieces.put(self._piece)
         except Exception as error:
@@ -82,11 +80,35 @@ class Generation:
         finally:
             self._pieces.put(None)
 
+    def _write(self, prompt: list[str], limit: int) -> None:
+        """A callback takes the interpreter's lock for each token, so replies that run together
+        stall each other. Among others, a greedy reply is first tried without one. If it proves
+        long, it is written again, to the same tokens, in a way that can be stopped."""
+        temperature = self._sampling.temperature
+        generate = partial(
+            ctranslate2.Generator(str(self._folder), intra_threads=1).generate_batch,
+            [prompt],
+            sampling_topk=0 if temperature else 1,
+            sampling_temperature=temperature or 1,
+            end_token=tuned.END,
+            include_prompt_in_result=False,
+        )
+        if self._sampling.by_line and not temperature and _others_are_writing():
+            tokens = generate(max_length=min(limit, _SHORT))[0].sequences_ids[0]
+            if len(tokens) < _SHORT:
+                for token in tokens:
+                    self._add(token)
+                return
+        generate(max_length=limit, callback=self._take)
+
     def _take(self, step: Any) -> bool:
         """True ends the reply."""
         if step.token != tuned.END:
-            self._piece.append(token := step.token_id)
-            if token in self._line_ends or not self._sampling.by_line:
-                self._pieces.put(self._piece)
-                self._piece = []
+            self._add(step.token_id)
         return self._is_left or _only_we_are_left()
+
+    def _add(self, token: int) -> None:
+        self._piece.append(token)
+        if token in self._line_ends or not self._sampling.by_line:
+            self._pieces.put(self._piece)
+            self._piece = []

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from aot_chain import EmbeddedChatModel, SelfConsistencyRunnable, compare
+from aot_chain import AoTRunnable, Budget, EmbeddedChatModel, SelfConsistencyRunnable, compare
 from aot_chain.testing import record
 
 GAMES = ["1 5 9 11", "2 2 3 11", "3 3 6 11"]  # From the validation split.
@@ -49,6 +49,16 @@ raise SystemExit(1)
 def test_a_process_forks_and_exits_with_replies_under_way(script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.mark.parametrize("tokens", [20, 600])
+def test_a_batch_writes_what_single_calls_do(tokens):
+    games = [*GAMES, "1 1 2 3", "1 2 2 3"]  # The last two have no solution, so replies are long.
+    method = AoTRunnable("game24", "embedded", checked=False, budget=Budget(output_tokens=tokens))
+    alone = [method.invoke(game) for game in games]
+    assert alone[-1].usage_metadata["output_tokens"] == tokens
+    for one, together in zip(alone, method.batch(games), strict=True):
+        assert (together.text, together.usage_metadata) == (one.text, one.usage_metadata)
 
 
 def test_a_seed_repeats_a_call():
