@@ -14,6 +14,7 @@ from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 WEIGHTS = str(Path(__file__).parent / "weights")
 CONTEXT = 4096
 LARGEST = 20
+_WRITE_UP = "The\u0120winning\u0120moves:"  # One token of the shipped model.
 _REQUEST = re.compile(r"([A-Za-z ]+: )?([-\d/]+(?:,? [-\d/]+)*)(\nTarget: \d+)?")
 
 
@@ -93,8 +94,16 @@ class EmbeddedChatModel(LocalChatModel):
         from aot_chain.models.generation import Generation
 
         tokenizer, line_ends = self.load()
-        generation = Generation(Path(self.model) / tuned.RUNTIME, sampling, line_ends)
-        decoder = DecodeStream(skip_special_tokens=True)
-        with closing(generation.pieces(list(map(tokenizer.id_to_token, prompt)), limit)) as pieces:
-            for piece in pieces:
-                yield Token(decoder.step(tokenizer, piece) or "", length=len(piece))
+        folder, decoder = Path(self.model) / tuned.RUNTIME, DecodeStream(skip_special_tokens=True)
+        # A checked search leaves before the write-up, so that is written only once it is asked for.
+        pauses = self.model == WEIGHTS and sampling.by_line and not sampling.temperature
+        tokens = list(map(tokenizer.id_to_token, prompt))
+        for until in (_WRITE_UP if pauses else None, None):
+            generation = Generation(folder, sampling, line_ends, until)
+            with closing(generation.pieces(tokens[:], limit)) as pieces:
+                for piece in pieces:
+                    tokens += map(tokenizer.id_to_token, piece)
+                    limit -= len(piece)
+                    yield Token(decoder.step(tokenizer, piece) or "", length=len(piece))
+            if tokens[-1] != until or not limit:
+                return

@@ -47,8 +47,12 @@ def _others_are_writing() -> bool:
 
 
 class Generation:
-    def __init__(self, folder: Path, sampling: Sampling, line_ends: frozenset[int]) -> None:
+    def __init__(
+        self, folder: Path, sampling: Sampling, line_ends: frozenset[int], until: str | None = None
+    ) -> None:
+        """`until` is a token after which to stop."""
         self._folder, self._sampling, self._line_ends = folder, sampling, line_ends
+        self._ends = [tuned.END, until] if until else [tuned.END]
         self._pieces = SimpleQueue[list[int] | Exception | None]()
         self._piece: list[int] = []
         self._is_left = False
@@ -90,24 +94,26 @@ class Generation:
             [prompt],
             sampling_topk=0 if temperature else 1,
             sampling_temperature=temperature or 1,
-            end_token=tuned.END,
+            end_token=self._ends,
+            return_end_token=True,
             include_prompt_in_result=False,
         )
         if self._sampling.by_line and not temperature and _others_are_writing():
-            tokens = generate(max_length=min(limit, _SHORT))[0].sequences_ids[0]
-            if len(tokens) < _SHORT:
-                for token in tokens:
-                    self._add(token)
+            (reply,) = generate(max_length=min(limit, _SHORT))
+            if len(reply.sequences[0]) < _SHORT:
+                for token, text in zip(reply.sequences_ids[0], reply.sequences[0], strict=True):
+                    self._add(token, text)
                 return
         generate(max_length=limit, callback=self._take)
 
     def _take(self, step: Any) -> bool:
         """True ends the reply."""
-        if step.token != tuned.END:
-            self._add(step.token_id)
+        self._add(step.token_id, step.token)
         return self._is_left or _only_we_are_left()
 
-    def _add(self, token: int) -> None:
+    def _add(self, token: int, text: str) -> None:
+        if text == tuned.END:
+            return
         self._piece.append(token)
         if token in self._line_ends or not self._sampling.by_line:
             self._pieces.put(self._piece)
