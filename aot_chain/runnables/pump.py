@@ -64,9 +64,9 @@ class Pump:
             self._changed.notify_all()
         if not self._thread.is_alive():
             return
-        if not is_reading:
-            self._thread.join(1)
-        elif self.job.model.provider.over_http:
+        # Tracers should hear of the stop before the run ends, but a read may have stalled.
+        self._thread.join(_MOMENT if is_reading else 1)
+        if is_reading and self.job.model.provider.over_http:
             sever_soon(self._thread)
 
     def _wait(self, seconds: float) -> bool:

@@ -1,6 +1,7 @@
 """Budgets, broken servers and cancellation."""
 
 import asyncio
+import threading
 import traceback
 
 import pytest
@@ -148,17 +149,19 @@ def test_the_server_sees_a_sync_caller_leave(server):
 
 
 def test_tracers_see_an_early_stop_as_a_cancellation(server, run):
-    seen = []
+    seen, heard = [], threading.Event()
 
     class Watcher(BaseCallbackHandler):
         def on_llm_error(self, error, **_):
             seen.append(error.args[0] if isinstance(error, asyncio.CancelledError) else error)
+            heard.set()
 
         def on_chain_error(self, error, **_):
             seen.append(error)
 
     server.script(Reply(WIN, then="endless"))
     run(game(), GAME, {"callbacks": [Watcher()]})
+    assert run.wait(heard)  # A stream that is between chunks is left at the next.
     assert [stop.ls_run_status for stop in seen] == ["cancelled"]
 
 
