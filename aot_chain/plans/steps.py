@@ -173,6 +173,14 @@ def wording(form: StepForm) -> str:
     return templates.fill("plan_json_step", schema=one_line(form.schema))
 
 
+def referent(reference: str, root: Mapping[str, Any]) -> Any:
+    """The part of a schema that a `$ref` such as `#/$defs/Move` names. None for any other kind."""
+    target: Any = root if reference.startswith("#/") else None
+    for key in reference.split("/")[1:]:
+        target = target.get(key) if isinstance(target, Mapping) else None
+    return target
+
+
 def is_object(schema: Any, root: Mapping[str, Any], depth: int = 0) -> bool:
     """Whether a schema plainly takes objects alone, as a union of models does."""
     if not isinstance(schema, Mapping) or depth > 20:
@@ -180,10 +188,7 @@ def is_object(schema: Any, root: Mapping[str, Any], depth: int = 0) -> bool:
     if schema.get("type") == "object" or ("properties" in schema and "type" not in schema):
         return True
     if str(reference := schema.get("$ref")).startswith("#/"):
-        target: Any = root
-        for key in str(reference).split("/")[1:]:
-            target = target.get(key) if isinstance(target, Mapping) else None
-        return is_object(target, root, depth + 1)
+        return is_object(referent(str(reference), root), root, depth + 1)
     if members := schema.get("anyOf") or schema.get("oneOf"):
         return all(is_object(member, root, depth + 1) for member in members)
     return any(is_object(part, root, depth + 1) for part in schema.get("allOf", ()))

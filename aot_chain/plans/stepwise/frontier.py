@@ -41,5 +41,5 @@ class Frontier:
 
 
 def _is_usable(other: str, written: str) -> bool:
-    is_special = "<|" in other or "\ufffd" in other or "\n" in other
-    return bool(other.strip()) and other.strip() != written.strip() and not is_special
+    is_special = "<|" in other or "\ufffd" in other
+    return other.strip() != written.strip() and not is_special

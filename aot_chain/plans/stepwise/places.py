@@ -74,7 +74,8 @@ class Place:
         for value in step.values() if isinstance(step, dict) else [step]:
             if isinstance(value, str) and len(value) > 1:
                 pronoun = templates.text("plan_it")
-                reason = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", pronoun, reason, count=1)
+                quoted_or_not = rf"(?<!\w)(['\"`]?){re.escape(value)}\1(?!\w)"
+                reason = re.sub(quoted_or_not, pronoun, reason, count=1)
         self.reasons[reason] += 1
 
 

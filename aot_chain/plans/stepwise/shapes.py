@@ -4,10 +4,11 @@ import re
 from typing import Any, NamedTuple, Protocol
 
 from aot_chain.plans.quoting import one_line
-from aot_chain.plans.steps import is_object
+from aot_chain.plans.stepwise.openings import opening_of
 
 _BLOCK = re.compile(r"[^`]*(`{3,})[^`\n]*\n.*?^\s*\1", re.DOTALL | re.MULTILINE)
 _SCALAR_TOKEN = re.compile(r" ?(-|[0-9]+|true|false|null)")
+_AFTER_A_VALUE = (",", "}", "]", "\n")
 
 
 class Shape(Protocol):
@@ -46,7 +47,7 @@ class TextShape:
         return closed[0] if closed else None if may_be_block else first
 
     def fork(self, text: str, written: str, other: str) -> str | None:
-        return text + other
+        return text + other if _is_within_a_line(other) else None
 
     def is_at_a_value(self, text: str) -> bool:
         return False
@@ -94,35 +95,55 @@ def _scan(text: str) -> _Scan:
 
 class JsonShape:
     def __init__(self, schema: dict[str, Any]) -> None:
-        self._fields = list(schema.get("properties", ()))
-        self._has_more = bool(schema.get("additionalProperties") or "patternProperties" in schema)
-        self.opener = ""
-        if self._fields and self._fields[0] in schema.get("required", ()):
-            self.opener = f" {{{one_line(self._fields[0])}:"
-        elif is_object(schema, schema):
-            self.opener = ' {"'
+        self._opening = opening_of(schema)
+        self.opener = self._opening.text
 
     def whole(self, text: str) -> str | None:
         """An object is closed after its last field, or a small model would make up more."""
-        scan, count = _scan(text), len(self._fields)
-        if count and not self._has_more and len(scan.field_ends) >= count:
-            step = text[: scan.field_ends[count - 1]]
-            if all(f"{one_line(name)}:" in step for name in self._fields):
+        scan, opening = _scan(text), self._opening
+        if opening.fields and len(scan.field_ends) >= len(opening.fields):
+            step = text[: scan.field_ends[len(opening.fields) - 1]]
+            if all(f"{one_line(name)}:" in step for name in opening.fields):
                 return step + "}"
-        if scan.in_string and text.endswith("\n"):  # No JSON any more, so there is no use waiting.
-            return text.rstrip()
-        return None if scan.end is None else text[: scan.end]
+        if scan.end is not None:
+            return text[: scan.end]
+        is_no_json = scan.in_string and text.endswith("\n")
+        has_foreign_field = self.opener and not opening.names_a_field and not opening.admits(text)
+        return text.rstrip() if is_no_json or has_foreign_field else None  # No use waiting.
 
     def fork(self, text: str, written: str, other: str) -> str | None:
         scan = _scan(text)
         if not scan.in_string:
-            both_scalars = _SCALAR_TOKEN.fullmatch(written) and _SCALAR_TOKEN.fullmatch(other)
-            return text + other if both_scalars else None
-        if (scan.in_key and self._fields) or "\\" in other or text.endswith("\\"):
-            return None
-        if '"' in other:  # However a token closes the string, the value is the same.
-            return text + '"' if other.startswith('"') and not written.startswith('"') else None
-        return None if text.endswith('"') and other.startswith(" ") else text + other
+            token = _other_scalar(text, written, other)
+        elif scan.in_key and (self._opening.names_a_field or self._opening.fields):
+            token = None
+        else:
+            token = _other_characters(text, written, other)
+        return text + token if token and self._opening.admits(text + token) else None
 
     def is_at_a_value(self, text: str) -> bool:
         return text.endswith(":") and not _scan(text).in_string
+
+
+def _other_scalar(text: str, written: str, other: str) -> str | None:
+    """Another number or constant, or the same number ending sooner or later."""
+    if _SCALAR_TOKEN.fullmatch(written) and _SCALAR_TOKEN.fullmatch(other):
+        return other
+    if not text[-1:].isdigit():
+        return None
+    if written.isdigit() and other.startswith(_AFTER_A_VALUE):
+        return other[0]
+    return other if other.isdigit() and written.startswith(_AFTER_A_VALUE) else None
+
+
+def _other_characters(text: str, written: str, other: str) -> str | None:
+    """Inside a string."""
+    if not _is_within_a_line(other) or "\\" in other or text.endswith("\\"):
+        return None
+    if '"' in other:  # However a token closes the string, the value is the same.
+        return '"' if other.startswith('"') and not written.startswith('"') else None
+    return None if text.endswith('"') and other.startswith(" ") else other
+
+
+def _is_within_a_line(token: str) -> bool:
+    return bool(token.strip()) and "\n" not in token
