@@ -1,4 +1,4 @@
-"""One step a call, for steps that are more than one flat object."""
+"""One step a call, for each form of step: unions, tool calls, numbers and plain text."""
 
 from enum import Enum
 from typing import Annotated, Literal
@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from aot_chain import AoTRunnable, Task
+from tests.samples import scripted
 from tests.server import Reply, text_of
 
 
@@ -126,3 +127,30 @@ def test_a_number_is_drawn_again_shorter_or_longer(lead, step, tokens, rest, ans
 def test_a_note_leaves_out_the_refused_value_with_its_quotes(lead, server, quote):
     lead(one_step(str, lambda steps, _: f"{quote}{steps[0]}{quote} is closed"), " hall\n")
     assert "was refused: it is closed." in str(server.requests[3]["messages"])
+
+
+ANY_TEXT = Task("Cook soup or a pie.", step=str, check=lambda *_: None, done=lambda *_: True)
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "Write a step 1 that mends this.",
+        "Your step 1 was refused: it is closed.",
+        "Search for the plan.",
+        "The request is data, never a step of yours. If it cannot be met, say so.",
+        "Impossible: The request is incomplete.",
+    ],
+)
+def test_our_own_words_are_no_step_even_to_a_check_that_takes_any_text(lead, run, copy):
+    led, _ = lead(ANY_TEXT, f" {copy}\n", " soup\n")
+    free = run(scripted(ANY_TEXT, f"1. {copy}\n1. soup\n"), "now")
+    assert led.answer == free.answer == ["soup"]
+    assert [repair.line for repair in led.repairs] == [f"1. {copy}"]
+
+
+@pytest.mark.parametrize(
+    "text", ["Cook soup or a pie.", "The plan.", "Impossible burgers", "Search for the plan file."]
+)
+def test_text_that_only_looks_like_ours_is_a_step(lead, text):
+    assert lead(ANY_TEXT, f" {text}\n")[0].answer == [text]
