@@ -15,7 +15,6 @@ from aot_chain.plans import notes
 from aot_chain.plans.ending import Best, LooseEnds
 from aot_chain.plans.machine import Case, Position
 from aot_chain.plans.notation import Heading, Item, Loose, Prose, Written
-from aot_chain.plans.parroting import is_parroted
 from aot_chain.plans.reply import Reply
 from aot_chain.plans.rules import Malformed, Refuse
 from aot_chain.plans.steps import written
@@ -159,8 +158,6 @@ class PlanChecker(Checker):
     def verdict_on(self, before: Position, item: Written) -> Program[Position | Refuse]:
         if item.fault:
             return Malformed(item.fault)
-        if self.machine.form.schema is None and len(item.lines) == 1 and is_parroted(item.text):
-            return Malformed(templates.text("plan_parroted"))
         reached = yield from self.case.advance(before, item.text)
         if isinstance(reached, Position) and reached.loops and self.strict:
             return Refuse(templates.text("plan_loop"))

@@ -7,28 +7,39 @@ import re
 from functools import lru_cache
 
 from aot_chain import templates
-from aot_chain.search.checker import claim_in
 
-_SHOWN = ("plan_task", "plan_text_step", "plan_search", "plan_mend")
-"""With their fields unfilled: a step may well quote the user's instruction, or a reason."""
+_SHOWN = (
+    *("plan_task", "plan_text_step", "plan_search"),
+    *("plan_mend", "plan_write_field", "plan_or_null"),
+    *("plan_no_step", "plan_incomplete", "plan_none_stands", "plan_may_end", "plan_go_on"),
+)
+"""Their fields are left out: a step may well quote the user's instruction, or a reason."""
 _FEWEST_WORDS = 4
-_CLAUSE_END = re.compile(r"[.:]")
+_CLAUSE_END = re.compile(r"[.:\n]|\$\w+")
+_CLAIM = re.compile(r"[*_]*impossible[*_]*:", re.I)
 
 
-def is_parroted(line: str) -> bool:
-    """Whether it opens with a clause of our wording, or is the claim that we offer."""
-    clause = _words(_CLAUSE_END.split(line, maxsplit=1)[0])
-    if len(clause.split()) >= _FEWEST_WORDS and clause in _ours(templates.current()):
-        return True
-    return claim_in(line) is not None
+def is_parroted(step: str) -> bool:
+    """Whether it is all our words, opens with a whole clause of ours, or is the claim."""
+    if "\n" in step:
+        return False
+    words = _words(step)
+    is_copy = any(words.startswith(ours) or words in ours for ours in _clauses(templates.current()))
+    return (is_copy and _is_long(words)) or bool(_CLAIM.match(step))
 
 
 @lru_cache(maxsize=8)
-def _ours(wording: templates.Wording) -> str:
-    return "\n".join(_words(re.sub(r"\$\w+", "", templates.text(name))) for name in _SHOWN)
+def _clauses(wording: templates.Wording) -> tuple[str, ...]:
+    """`wording` is the one in force, and only keys the cache."""
+    shown = "\n".join(templates.text(name) for name in _SHOWN).replace("$number", "")
+    return tuple(filter(_is_long, map(_words, _CLAUSE_END.split(shown))))
 
 
 def _words(text: str) -> str:
     """In lower case, with no numbers or marks, and a space on either side."""
     words = re.findall(r"[^\W\d]+", text.lower())
     return f" {' '.join(words)} "
+
+
+def _is_long(words: str) -> bool:
+    return len(words.split()) >= _FEWEST_WORDS

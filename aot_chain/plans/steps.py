@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from aot_chain import templates
+from aot_chain.plans.parroting import is_parroted
 from aot_chain.plans.quoting import one_line
 from aot_chain.plans.rules import Malformed, Refuse
 
@@ -69,6 +70,8 @@ class TextSteps:
     schema = None
 
     def read(self, text: str) -> Step | Refuse:
+        if is_parroted(text):
+            return Malformed(templates.text("plan_parroted"))
         return Step(text, text, text)
 
 

@@ -56,7 +56,9 @@ class ByPrefill(NamedTuple):
 
     def form(self, max_tokens: int) -> Form:
         def is_whole(reply: str) -> bool:
-            return self.shape.whole(self.start + reply) is not None
+            text = self.start + reply
+            is_astray = self.schema is None and self.shape.is_astray(text)
+            return is_astray or self.shape.whole(text) is not None
 
         return Form(self.schema, self.schema is None, max_tokens, is_whole)
 

@@ -4,82 +4,103 @@ Left to choose a field's name, a small model copies the schema or the request. S
 that every step has, and otherwise only rule out: which kind of step it is, the model says.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aot_chain.plans.quoting import one_line
 from aot_chain.plans.steps import is_object, referent
 
 Schema = Mapping[str, Any]
+BRACE = ' {"'
 _DEEPEST = 20
-_ADD_FIELDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if")
+_ADD_FIELDS = (
+    *("additionalProperties", "patternProperties", "unevaluatedProperties"),
+    *("dependencies", "dependentSchemas", "dependentRequired"),
+    *("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "if"),
+)
 
 
 class Opening(NamedTuple):
+    """Each tuple is empty where the schema does not plainly tell."""
+
     text: str = ""
     """What every step begins with. It holds no value."""
+    starts: tuple[str, ...] = ()
+    """That text, with each value that may follow it."""
+    names: tuple[str, ...] = ()
+    """The fields of any step."""
     fields: tuple[str, ...] = ()
-    """All that a step can hold, where that is the same for every step."""
-    names_a_field: bool = False
-    allowed: tuple[str, ...] = ()
-    """Each way to go on to the first choice, where the schema lists them."""
+    """The same, where all steps have the same fields."""
 
     def admits(self, start: str) -> bool:
-        """Whether a step of the schema could begin like this, as far as `allowed` tells."""
-        start = _unspaced(start)
-        ways = map(_unspaced, self.allowed)
-        return not self.allowed or any(w.startswith(start) or start.startswith(w) for w in ways)
+        """Whether a step could begin like this."""
+        return _could_be(start, self.starts)
+
+    def admits_name(self, start: str) -> bool:
+        """Whether a field could begin like this, from its opening quote on."""
+        return _could_be(start, [one_line(name) for name in self.names])
 
 
 def opening_of(schema: Schema) -> Opening:
-    if not is_object(schema, schema):
-        return Opening(allowed=_listed_values([schema], schema))
+    if "properties" not in schema and not is_object(schema, schema):
+        return Opening(starts=_listed_values(schema, schema))
     members = list(_members(schema, schema))
-    names = [tuple(member.get("properties", ())) for member in members]
-    is_closed = all(names) and not any(m.get(key) for m in members for key in _ADD_FIELDS)
-    fields = names[0] if is_closed and len(set(names)) == 1 else ()
-    lead = _lead_field(members, schema)
-    if lead is None:
-        keys = [f"{{{one_line(name)}" for own in names for name in own] if is_closed else []
-        return Opening(' {"', fields, allowed=tuple(keys))
-    text = f" {{{one_line(lead)}:"
-    values = _listed_values([member["properties"][lead] for member in members], schema)
-    return Opening(text, fields, names_a_field=True, allowed=tuple(text + v for v in values))
+    text, starts = BRACE, tuple[str, ...]()
+    if (lead := _lead_field(members, schema)) is not None:
+        text = f" {{{one_line(lead)}:"
+        values = _listed_values({"anyOf": [m["properties"][lead] for m in members]}, schema)
+        starts = tuple(text + value for value in values)
+    if not all(map(_is_closed, members)):
+        return Opening(text, starts)
+    names = tuple(dict.fromkeys(name for member in members for name in member["properties"]))
+    are_alike = all(len(member["properties"]) == len(names) for member in members)
+    return Opening(text, starts, names, names if are_alike else ())
 
 
 def _lead_field(members: list[Schema], root: Schema) -> str | None:
     """A union's tag, or else the first field, if no step can do without it."""
     names: list[str] = list(members[0].get("properties", ()))
     shared = [name for name in names if all(name in m.get("properties", ()) for m in members)]
-    if len(members) > 1:
-        for name in shared:
-            if _listed_values([member["properties"][name] for member in members], root):
-                return name
+    for name in shared if len(members) > 1 else ():
+        tags = [_listed_values(member["properties"][name], root) for member in members]
+        if all(tags) and len(set().union(*tags)) == sum(map(len, tags)):
+            return name
     is_needed = bool(shared) and all(shared[0] in m.get("required", ()) for m in members)
     return shared[0] if is_needed and shared[0] == names[0] else None
 
 
-def _listed_values(schemas: list[Any], root: Schema) -> tuple[str, ...]:
-    """As JSON, every value that the schemas take. Empty unless each of them lists its own."""
-    members = [member for schema in schemas for member in _members(schema, root)]
-    listed = [[m["const"]] if "const" in m else m.get("enum") for m in members]
+def _is_closed(member: Schema) -> bool:
+    """Whether its own properties are all the fields that it speaks of."""
+    own = member.get("properties", {})
+    return bool(own) and not _additions(member) and set(member.get("required", ())) <= set(own)
+
+
+def _additions(schema: Schema) -> list[str]:
+    return [keyword for keyword in _ADD_FIELDS if schema.get(keyword, False) is not False]
+
+
+def _listed_values(schema: Any, root: Schema) -> tuple[str, ...]:
+    """As JSON, every value that a schema takes, if it lists them."""
+    listed = [[m["const"]] if "const" in m else m.get("enum") for m in _members(schema, root)]
     return tuple(one_line(v) for values in listed for v in values or ()) if all(listed) else ()
 
 
 def _members(schema: Any, root: Schema, depth: int = 0) -> Iterator[Schema]:
-    """The alternatives of a union, through its references. Any other schema is its own."""
+    """The alternatives of a bare union, through bare references. Any other schema is its own."""
     if not isinstance(schema, Mapping) or depth > _DEEPEST:
         yield {}
-    elif "properties" in schema:
-        yield schema
-    elif "$ref" in schema:
+        return
+    keywords = _additions(schema) + [key for key in ("properties", "required") if key in schema]
+    if keywords == ["$ref"]:
         yield from _members(referent(schema["$ref"], root), root, depth + 1)
-    elif parts := schema.get("anyOf") or schema.get("oneOf"):
-        for part in parts:
+    elif keywords in (["anyOf"], ["oneOf"]):
+        for part in schema[keywords[0]]:
             yield from _members(part, root, depth + 1)
     else:
         yield schema
 
 
-def _unspaced(text: str) -> str:
-    return "".join(text.split())
+def _could_be(start: str, ways: Sequence[str]) -> bool:
+    """Whether a text is the beginning of one of the ways, or begins with one. Spaces aside."""
+    start, ways = "".join(start.split()), ["".join(way.split()) for way in ways]
+    return not ways or any(way.startswith(start) or start.startswith(way) for way in ways)

@@ -1,10 +1,11 @@
 """The text of one step as it grows: how it opens, when it is whole, and where it could differ."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from aot_chain.plans.quoting import one_line
-from aot_chain.plans.stepwise.openings import opening_of
+from aot_chain.plans.stepwise.openings import BRACE, opening_of
 
 _BLOCK = re.compile(r"[^`]*(`{3,})[^`\n]*\n.*?^\s*\1", re.DOTALL | re.MULTILINE)
 _SCALAR_TOKEN = re.compile(r" ?(-|[0-9]+|true|false|null)")
@@ -20,6 +21,9 @@ class Shape(Protocol):
 
     def whole(self, text: str) -> str | None:
         """The step, once the text holds all of it."""
+
+    def is_astray(self, text: str) -> bool:
+        """Whether it opens with a field that no step has, as a copy of the schema does."""
 
     def fork(self, text: str, written: str, other: str) -> str | None:
         """The text with another token next, if that would change a value and not just the form."""
@@ -45,6 +49,9 @@ class TextShape:
         closed = _BLOCK.match(text)
         may_be_block = "```" in first or "```".startswith(below.lstrip()[:3])
         return closed[0] if closed else None if may_be_block else first
+
+    def is_astray(self, text: str) -> bool:
+        return False
 
     def fork(self, text: str, written: str, other: str) -> str | None:
         return text + other if _is_within_a_line(other) else None
@@ -100,26 +107,28 @@ class JsonShape:
 
     def whole(self, text: str) -> str | None:
         """An object is closed after its last field, or a small model would make up more."""
-        scan, opening = _scan(text), self._opening
-        if opening.fields and len(scan.field_ends) >= len(opening.fields):
-            step = text[: scan.field_ends[len(opening.fields) - 1]]
-            if all(f"{one_line(name)}:" in step for name in opening.fields):
-                return step + "}"
-        if scan.end is not None:
-            return text[: scan.end]
-        is_no_json = scan.in_string and text.endswith("\n")
-        has_foreign_field = self.opener and not opening.names_a_field and not opening.admits(text)
-        return text.rstrip() if is_no_json or has_foreign_field else None  # No use waiting.
+        scan, fields = _scan(text), self._opening.fields
+        if fields and len(scan.field_ends) >= len(fields):
+            step = text[: scan.field_ends[len(fields) - 1]] + "}"
+            with suppress(ValueError, RecursionError):
+                if set(json.loads(step)) == set(fields):
+                    return step
+        if scan.in_string and text.endswith("\n"):  # No JSON any more, so there is no use waiting.
+            return text.rstrip()
+        return None if scan.end is None else text[: scan.end]
+
+    def is_astray(self, text: str) -> bool:
+        return self.opener == BRACE and not self._opening.admits_name(text.partition("{")[2])
 
     def fork(self, text: str, written: str, other: str) -> str | None:
-        scan = _scan(text)
-        if not scan.in_string:
-            token = _other_scalar(text, written, other)
-        elif scan.in_key and (self._opening.names_a_field or self._opening.fields):
-            token = None
-        else:
-            token = _other_characters(text, written, other)
-        return text + token if token and self._opening.admits(text + token) else None
+        scan, opening = _scan(text), self._opening
+        token = (_other_characters if scan.in_string else _other_scalar)(text, written, other)
+        if token is None or self.is_astray(text + token) or not opening.admits(text + token):
+            return None
+        if scan.in_string and scan.in_key:  # A name is a choice only where steps differ in them.
+            name = text[text.rindex('"') :] + token
+            return text + token if not opening.fields and opening.admits_name(name) else None
+        return text + token
 
     def is_at_a_value(self, text: str) -> bool:
         return text.endswith(":") and not _scan(text).in_string
@@ -131,9 +140,10 @@ def _other_scalar(text: str, written: str, other: str) -> str | None:
         return other
     if not text[-1:].isdigit():
         return None
-    if written.isdigit() and other.startswith(_AFTER_A_VALUE):
+    ends = _AFTER_A_VALUE if text.lstrip().startswith(("{", "[")) else "\n"
+    if written.isdigit() and other.startswith(ends):
         return other[0]
-    return other if other.isdigit() and written.startswith(_AFTER_A_VALUE) else None
+    return other if other.isdigit() and written.startswith(ends) else None
 
 
 def _other_characters(text: str, written: str, other: str) -> str | None:
