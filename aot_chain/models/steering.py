@@ -29,7 +29,8 @@ def _can_be_strict(schema: dict[str, Any]) -> bool:
     """OpenAI's strict mode takes only closed objects whose every field is required."""
     return all(
         part.get("additionalProperties") is False
-        and set(part.get("required", ())) == set(part.get("properties", ()))
+        and isinstance(required := part.get("required", []), list)
+        and set(required) == set(part.get("properties", ()))
         for part in _objects(schema)
     )
 

@@ -25,6 +25,8 @@ _KEYWORDS = [
     *"title description default examples deprecated readOnly writeOnly then else".split(),
     *"minContains maxContains definitions dependencies additionalItems".split(),
 ]
+_ONCE_FLAGS = ("required", "exclusiveMinimum", "exclusiveMaximum")
+"""In the oldest drafts these are true or false, and another keyword reads them."""
 
 
 def identity(data: Any) -> Hashable:
@@ -50,7 +52,7 @@ def _validator(text: str) -> Validator:
     schema.pop("$schema", None)  # A `$ref` to the root would bring the plain draft back.
     latest = Draft202012Validator.VALIDATORS
     keywords = {
-        **latest,
+        **{name: check for name, check in latest.items() if name not in _ONCE_FLAGS},
         "dependencies": Draft7Validator.VALIDATORS["dependencies"],
         **draft.VALIDATORS,
         "contains": latest["contains"],

@@ -7,9 +7,11 @@ from random import Random
 import pytest
 from jsonschema import Draft202012Validator
 
-from aot_chain import AoTOutputParser, Budget, Task
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, Task
 from tests.samples import listed, scripted, told
 
+DRAFT_3 = "http://json-schema.org/draft-03/schema#"
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
@@ -42,6 +44,9 @@ def plan_of(steps):
         ({"multipleOf": 0.01}, 19.99, 19.995),
         ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),
         ({"dependencies": {"a": {"required": ["b"]}}}, {"b": 2}, {"a": 1}),
+        ({"$schema": DRAFT_4, "minimum": 0, "exclusiveMinimum": True}, 0.5, 0),
+        ({"$schema": DRAFT_4, "maximum": 3, "exclusiveMaximum": True}, 2, 3),
+        ({"$schema": DRAFT_4, "minimum": 0, "exclusiveMinimum": False}, 0, -1),
         ({"$schema": DRAFT_7, "dependentRequired": {"a": ["b"]}}, {"b": 2}, {"a": 1}),
         ({"$schema": DRAFT_7, "items": {"$ref": "#"}, "multipleOf": 0.01}, [19.99], [0.001]),
     ],
@@ -141,3 +146,15 @@ def test_random_plan_schemas_agree_with_jsonschema(task_file):
                 valid += 1
                 assert (result.status, result.answer) == ("solved", plan), rule
     assert 200 < valid < 700
+
+
+@pytest.mark.parametrize("llm", ["ollama:draft3", "openai:draft3"])
+def test_draft_3_says_required_of_each_field(server, run, monkeypatch, llm):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    at = {"type": "object", "required": True, "properties": {"x": {"required": True}}}
+    schema = {"$schema": DRAFT_3, "type": "object", "required": True, "properties": {"at": at}}
+    task = Task("Pick.", step=schema, done=lambda steps, _: True)
+    server.continues = False
+    server.script("{}", '{"at": {}}', '{"at": {"x": 1}}')
+    result = run(AoTRunnable(task, llm, resume="steps"), "go")
+    assert (result.answer, result.queries) == ([{"at": {"x": 1}}], 3)

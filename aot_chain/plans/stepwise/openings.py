@@ -65,14 +65,20 @@ def _lead_field(members: list[Schema], root: Schema) -> str | None:
         tags = [_listed_values(member["properties"][name], root) for member in members]
         if all(tags) and len(set().union(*tags)) == sum(map(len, tags)):
             return name
-    is_needed = bool(shared) and all(shared[0] in m.get("required", ()) for m in members)
+    is_needed = bool(shared) and all(shared[0] in _required(m) for m in members)
     return shared[0] if is_needed and shared[0] == names[0] else None
 
 
 def _is_closed(member: Schema) -> bool:
     """Whether its own properties are all the fields that it speaks of."""
     own = member.get("properties", {})
-    return bool(own) and not _additions(member) and set(member.get("required", ())) <= set(own)
+    return bool(own) and not _additions(member) and set(_required(member)) <= set(own)
+
+
+def _required(member: Schema) -> list[str]:
+    """In draft 3 the keyword is true or false, and names no field."""
+    names = member.get("required")
+    return names if isinstance(names, list) else []
 
 
 def _additions(schema: Schema) -> list[str]:
