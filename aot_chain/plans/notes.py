@@ -47,6 +47,13 @@ def standing(position: Position, state: str | None, open_ended: bool) -> str:
     return "\n".join(lines)
 
 
+def mend(number: int, reason: str, state: str | None) -> str:
+    """For a model that is asked for one step a call."""
+    lines = [] if state is None else [templates.fill("plan_state", state=state)]
+    lines.append(templates.fill("plan_mend", number=number, reason=reason.rstrip(".")))
+    return "\n".join(lines)
+
+
 def no_step(root: Position, may_be_empty: bool) -> str:
     hint = templates.text("plan_none_needed") if may_be_empty else root.lacking
     return f"{templates.text('plan_no_step')} {hint}".strip()

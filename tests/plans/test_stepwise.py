@@ -6,7 +6,7 @@ import re
 import pytest
 from langchain_anthropic import ChatAnthropic
 
-from aot_chain import Accept, AoTRunnable, Budget, Request, StructuredRetryRunnable, Task
+from aot_chain import Accept, AoTRunnable, Budget, Refuse, Request, StructuredRetryRunnable, Task
 from aot_chain.testing import ScriptedChatModel, record, replay
 from tests.samples import FAMILY, MENU, Dinner, dinners, menu, scripted
 from tests.server import Reply, error, text_of
@@ -89,6 +89,29 @@ def test_it_goes_back_a_step_and_keeps_the_longest_plan(server, run, llm):
     assert menu("soup").strip() in [repair.line for repair in result.repairs]
     noted = [text_of(m) for r in server.requests for m in r["messages"] if "refused" in text_of(m)]
     assert "Your step 2 was refused: nothing follows" in noted[0] and "{" not in noted[0]
+
+
+def test_a_note_restates_the_state_that_the_rules_show(server, run, llm):
+    class Larder:
+        def start(self, request):
+            return ()
+
+        def apply(self, served, step):
+            return Accept((*served, step.dish)) if step.dish == "e" else Refuse("out of stock")
+
+        def done(self, served):
+            return len(served) == 2
+
+        def show(self, served):
+            return f"{len(served)} served"
+
+    server.script(favourites(server, list("abcde")))
+    task = Task("Cook.", step=Dinner, rules=Larder())
+    assert run(AoTRunnable(task, llm, resume="steps"), "go").status == "solved"
+    prompts = ["".join(map(text_of, request["messages"])) for request in server.requests]
+    assert "served" not in prompts[0]
+    assert "State: 0 served\nYour step 1 was refused: out of stock." in prompts[3]
+    assert "State: 1 served\nYour step 2" in prompts[-1] and "0 served" not in prompts[-1]
 
 
 def test_a_model_with_no_good_step_scores_nothing_and_the_search_ends(server, run, llm):

@@ -30,10 +30,6 @@ def standing(position: Position) -> Transcript:
     return transcript
 
 
-def _mend(number: int, reason: str | None) -> str:
-    return templates.fill("plan_mend", number=number, reason=reason.rstrip(".")) if reason else ""
-
-
 def _begun(prompt: Prompt, text: str) -> Prompt:
     if prompt.follow_up and prompt.follow_up[-1][0] == "assistant":
         *earlier, (_, plan) = prompt.follow_up
@@ -49,9 +45,9 @@ class ByPrefill(NamedTuple):
     schema: dict[str, Any] | None = None
     """To hold the step to. A grammar begins at the reply, so `start` must then be empty."""
 
-    def prompt(self, opening: Prompt, position: Position, reason: str | None) -> Prompt:
+    def prompt(self, opening: Prompt, position: Position, note: str) -> Prompt:
         number = position.length + 1
-        prompt = standing(position).after(opening, _mend(number, reason))
+        prompt = standing(position).after(opening, note)
         return _begun(prompt, f"{number}.{self.start}")
 
     def form(self, max_tokens: int) -> Form:
@@ -70,7 +66,7 @@ class ByPrefill(NamedTuple):
 class Ending(NamedTuple):
     """The plan alone is prefilled. If no number follows, the model has ended it."""
 
-    def prompt(self, opening: Prompt, position: Position, reason: str | None) -> Prompt:
+    def prompt(self, opening: Prompt, position: Position, note: str) -> Prompt:
         return standing(position).after(opening)
 
     def form(self, max_tokens: int) -> Form:
@@ -106,10 +102,10 @@ class ByTurn(NamedTuple):
         """Providers hold a reply only to an object, so anything else goes in a field."""
         return self.schema is not None and self.schema.get("type") == "object" and not self.may_end
 
-    def prompt(self, opening: Prompt, position: Position, reason: str | None) -> Prompt:
+    def prompt(self, opening: Prompt, position: Position, note: str) -> Prompt:
         number = position.length + 1
         wording = "plan_write_step" if self._is_bare else "plan_write_field"
-        parts = [_mend(number, reason), templates.fill(wording, number=number, field=_FIELD)]
+        parts = [note, templates.fill(wording, number=number, field=_FIELD)]
         parts.append(templates.text("plan_or_null") if self.may_end else "")
         return standing(position).after(opening, " ".join(filter(None, parts)))
 

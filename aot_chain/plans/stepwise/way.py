@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from aot_chain.calls.call import Call
 from aot_chain.calls.effects import Program, Read, at_once
 from aot_chain.calls.traits import Traits
+from aot_chain.plans import notes
 from aot_chain.plans.checker import PlanChecker
 from aot_chain.plans.machine import Position
 from aot_chain.plans.rules import Malformed, Refuse
@@ -75,8 +76,13 @@ class Stepwise(ByPrefill):
             temperature = _LOCAL_SAMPLING if traits.local and not self._has_run_wild else SAMPLING
         self._draw = draw
         opening = search.prompt.told(self.checker.draft) if self.checker.draft else search.prompt
-        prompt = draw.prompt(opening, place.position, note)
+        told = (yield from self._mending(place.position, note)) if note else ""
+        prompt = draw.prompt(opening, place.position, told)
         return Ask(prompt, temperature, draw.form(self._step_tokens))
+
+    def _mending(self, position: Position, reason: str) -> Program[str]:
+        state = yield from self.checker.case.show(position)
+        return notes.mend(position.length + 1, reason, state)
 
     def _stumbles(self, search: Search, traits: Traits) -> bool:
         """A call a step is dear at a provider, so there it is only a remedy for bad form."""
