@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from aot_chain import AoTOutputParser
+from aot_chain.models.memory import memory_of
 from tests.server import Server
 
 ROOT = Path(__file__).parent.parent
@@ -22,6 +23,12 @@ def no_ambient_models(monkeypatch):
             ("OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "AOT_MODEL", *_CLIENTS)
         ):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def nothing_learnt():
+    """A client that takes its address from the environment is the same model in every test."""
+    memory_of.cache_clear()
 
 
 @pytest.fixture

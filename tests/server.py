@@ -46,14 +46,27 @@ def text_of(message):
 class Server(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 512
+    _ports_used = set()
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        self._listen_on_an_unused_port()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
         self.owner, self.continues, self.renders = "someone", True, 0
         self.script("")
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def _listen_on_an_unused_port(self):
+        """A process keeps its clients, and what it has learnt of a model, by the address.
+
+        The system hands a port out again, and a test would then inherit those of an earlier one.
+        """
+        while True:
+            super().__init__(("127.0.0.1", 0), Handler)
+            if self.server_port not in self._ports_used:
+                break
+            self.server_close()
+        self._ports_used.add(self.server_port)
 
     def script(self, *replies):
         """Replies in turn, the last one repeating. Each may be a function of the request."""
