@@ -76,6 +76,7 @@ class Position:
     lacking: str = ""
     """Why it is not complete, if the rules said."""
     cost: float | None = None
+    shown: str | None = None
     after: "dict[str, Position | Refuse]" = field(default_factory=dict)
     """The verdict on each step that was tried here."""
 
@@ -228,8 +229,9 @@ class Case:
         return position.cost
 
     def show(self, position: Position) -> Program[str | None]:
-        show = getattr(self.machine.rules, "show", None)
-        return str((yield from self._call(position, show, position.state))) if show else None
+        if (show := getattr(self.machine.rules, "show", None)) and position.shown is None:
+            position.shown = str((yield from self._call(position, show, position.state)))
+        return position.shown
 
     def _call(
         self,

@@ -17,6 +17,7 @@ _SHOWN = (
 _FEWEST_WORDS = 4
 _CLAUSE_END = re.compile(r"[.:\n]|\$\w+")
 _CLAIM = re.compile(r"[*_]*impossible[*_]*:", re.I)
+"""Narrower than a claim in prose: "Impossible - a song" may well be a step."""
 
 
 def is_parroted(step: str) -> bool:

@@ -92,6 +92,8 @@ def test_it_goes_back_a_step_and_keeps_the_longest_plan(server, run, llm):
 
 
 def test_a_note_restates_the_state_that_the_rules_show(server, run, llm):
+    shown = []
+
     class Larder:
         def start(self, request):
             return ()
@@ -103,6 +105,7 @@ def test_a_note_restates_the_state_that_the_rules_show(server, run, llm):
             return len(served) == 2
 
         def show(self, served):
+            shown.append(served)
             return f"{len(served)} served"
 
     server.script(favourites(server, list("abcde")))
@@ -112,6 +115,7 @@ def test_a_note_restates_the_state_that_the_rules_show(server, run, llm):
     assert "served" not in prompts[0]
     assert "State: 0 served\nYour step 1 was refused: out of stock." in prompts[3]
     assert "State: 1 served\nYour step 2" in prompts[-1] and "0 served" not in prompts[-1]
+    assert shown == [(), ("e",)]
 
 
 def test_a_model_with_no_good_step_scores_nothing_and_the_search_ends(server, run, llm):
