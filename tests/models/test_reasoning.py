@@ -58,7 +58,9 @@ DISGUISED = {
 
 @pytest.mark.parametrize("llm", DISGUISED.values(), ids=DISGUISED)
 def test_reasoning_is_billed_however_the_model_is_reached(clients, run, llm):
-    replies = Reply(WRONG + "\nand so on" * 300, reasoning=1000), Reply(WIN, reasoning=1000)
+    # Many tokens, but one chunk: we wait for the usage of an unknown model only so long.
+    tail = "andsoon" * 600
+    replies = Reply(f"{WRONG}\n{tail}", reasoning=1000), Reply(WIN, reasoning=1000)
     clients.script(*replies)
     result = run(AoTRunnable("game24", llm()), GAME)
     assert result.usage.output_tokens == sum(map(protocols.written, replies))
