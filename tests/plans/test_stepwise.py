@@ -19,7 +19,7 @@ def llm(request, server, monkeypatch):
     """A model string for the user's own server, which needs no flag."""
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.owner = request.param
-    return f"{'ollama' if request.param == 'ollama' else 'openai'}:m{id(request)}"
+    return "ollama:m" if request.param == "ollama" else "openai:m"
 
 
 def favourites(server, dishes, first=CHATTER):
