@@ -1,0 +1,89 @@
+"""Which start of a step is tried next, and at which step: what the suite's figure rests on."""
+
+import math
+from collections import Counter
+from types import SimpleNamespace
+
+from aot_chain.calls.call import Choice
+from aot_chain.plans.stepwise.frontier import Frontier
+from aot_chain.plans.stepwise.places import Place, next_place
+from aot_chain.plans.stepwise.shapes import shape_of
+
+TEXT = shape_of(None)
+PAIR = shape_of({"properties": {"a": {}, "b": {}}, "required": ["a", "b"]})
+
+
+def drained(frontier, **refused):
+    return [start for start, _ in iter(lambda: frontier.take(Counter(refused)), None)]
+
+
+def grown(*choices, start="", logprob=0.0, shape=TEXT):
+    frontier = Frontier({})
+    frontier.grow(shape, start, logprob, [Choice(*choice) for choice in choices])
+    return frontier
+
+
+def test_a_fork_is_as_likely_as_all_of_its_tokens():
+    frontier = grown(("a", -2.0, [("b", -2.5)]), ("x", -0.1, [("y", -1.0)]))
+    assert [frontier.take(Counter()) for _ in range(3)] == [("b", -2.5), ("ay", -3.0), None]
+
+
+def test_a_fork_of_a_fork_keeps_its_parents_probability():
+    frontier = grown(("x", -0.1, [("y", -1.0)]), start="b", logprob=-2.5)
+    assert frontier.take(Counter()) == ("by", -3.5)
+
+
+def test_no_start_is_taken_twice():
+    frontier = grown(choice := ("a", -0.1, [("a", -0.1), (" a", -2), ("b", -1), ("<|end|>", -1)]))
+    assert drained(frontier) == ["b"]
+    frontier.grow(TEXT, "", 0.0, [Choice(*choice)])
+    assert drained(frontier) == []
+
+
+def test_a_start_that_was_refused_elsewhere_comes_later_but_is_never_banned():
+    starts = {"a": -0.5, "b": -1.0, "c": -2.0, "d": -3.0}
+    assert drained(Frontier(starts), a=1) == ["b", "a", "c", "d"]
+    assert drained(Frontier(starts), a=50) == ["b", "c", "a", "d"]
+
+
+def test_only_a_value_forks_and_only_up_to_the_end_of_the_step():
+    tokens = [" 1", ",", ' "', "b", '":', " 2", "}", " 3"]
+    choices = [(token, -0.1, [(" 9", -1.0), ("c", -1.0)]) for token in tokens]
+    starts = drained(grown(*choices, start=PAIR.opener, shape=PAIR))
+    assert starts == [' {"a": 9', ' {"a": 1, "b": 9']
+
+
+def place(length, tokens):
+    return Place(SimpleNamespace(length=length), tokens=tokens)
+
+
+def test_it_goes_back_once_the_tries_cost_nine_steps_more_than_those_before():
+    before = place(2, tokens=10)
+    for tokens, stays in [(70, True), (100, True), (101, False)]:
+        here = place(3, tokens)
+        assert (next_place(here, [before, here], step_tokens=10) is here) == stays
+
+
+def test_it_returns_to_the_longer_plan_only_when_that_is_clearly_better():
+    longer = place(3, tokens=110)
+    for tokens, stays in [(45, True), (60, True), (61, False)]:
+        here = place(2, tokens)
+        assert (next_place(here, [here, longer], step_tokens=10) is here) == stays
+
+
+def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without():
+    here, notes = place(0, 0), []
+    for reason, step in [("'Rye' is shut", "Rye"), ("Ely is shut", "Ely"), ("too far", "Oban")]:
+        here.add_reason(reason, step)
+    for here.tries in range(14):
+        notes.append(here.note())
+    assert notes == [None] * 3 + ["it is shut"] * 5 + [None] * 5 + ["it is shut"]
+
+
+def test_under_a_note_the_fields_that_the_model_was_sure_of_are_kept_first():
+    for first, start in [(0.9, ' {"a": 1, "b":'), (0.5, PAIR.opener)]:
+        here = place(0, 0)
+        tokens = [(" 1", math.log(first)), (', "b":', 0.0), (" 2", -2.0), ("}", 0.0)]
+        here.learn_sure_start(PAIR, [Choice(*token, []) for token in tokens])
+        assert drained(here.frontier("why", PAIR))[0] == start
+        assert drained(here.frontier(None, PAIR)) == [PAIR.opener]
