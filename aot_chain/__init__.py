@@ -4,22 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from aot_chain.calls.budget import Budget as Budget
+    from aot_chain.checks.rules import Accept as Accept
+    from aot_chain.checks.rules import Refuse as Refuse
+    from aot_chain.checks.rules import Rules as Rules
     from aot_chain.errors import InvalidProblem as InvalidProblem
     from aot_chain.evaluation.learning import learn_examples as learn_examples
     from aot_chain.evaluation.runner import compare as compare
     from aot_chain.models.embedded import EmbeddedChatModel as EmbeddedChatModel
-    from aot_chain.parsers.output import AoTOutputParser as AoTOutputParser
-    from aot_chain.parsers.output import CrosswordParser as CrosswordParser
-    from aot_chain.parsers.output import Game24Parser as Game24Parser
-    from aot_chain.parsers.output import Unsolved as Unsolved
-    from aot_chain.parsers.output import WritingParser as WritingParser
-    from aot_chain.plans.examples import Example as Example
-    from aot_chain.plans.rules import Accept as Accept
-    from aot_chain.plans.rules import Refuse as Refuse
-    from aot_chain.plans.rules import Rules as Rules
-    from aot_chain.plans.search_task import SearchTask as SearchTask
-    from aot_chain.plans.task import Task as Task
     from aot_chain.result import Result as Result
     from aot_chain.runnables.aot import AoTRunnable as AoTRunnable
     from aot_chain.runnables.baselines import BestOfNRunnable as BestOfNRunnable
@@ -31,17 +22,26 @@ if TYPE_CHECKING:
     from aot_chain.runnables.checked_output import with_checked_output as with_checked_output
     from aot_chain.runnables.inputs import Request as Request
     from aot_chain.runnables.judge import CoherenceJudge as CoherenceJudge
+    from aot_chain.runnables.parsers import AoTOutputParser as AoTOutputParser
+    from aot_chain.runnables.parsers import CrosswordParser as CrosswordParser
+    from aot_chain.runnables.parsers import Game24Parser as Game24Parser
+    from aot_chain.runnables.parsers import Unsolved as Unsolved
+    from aot_chain.runnables.parsers import WritingParser as WritingParser
     from aot_chain.runnables.stages import AlgorithmicSearch as AlgorithmicSearch
     from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
     from aot_chain.runnables.stages import ProposeWords as ProposeWords
     from aot_chain.runnables.structured import StructuredRetryRunnable as StructuredRetryRunnable
+    from aot_chain.search.budget import Budget as Budget
+    from aot_chain.tasks.examples import Example as Example
+    from aot_chain.tasks.search_task import SearchTask as SearchTask
+    from aot_chain.tasks.task import Task as Task
     from aot_chain.tree import SearchEvent as SearchEvent
 
 _HOMES = {
     "evaluation.learning": "learn_examples",
     "evaluation.runner": "compare",
     "models.embedded": "EmbeddedChatModel",
-    "parsers.output": "AoTOutputParser CrosswordParser Game24Parser Unsolved WritingParser",
+    "runnables.parsers": "AoTOutputParser CrosswordParser Game24Parser Unsolved WritingParser",
     "runnables.aot": "AoTRunnable",
     "runnables.baselines": (
         "BestOfNRunnable CoTRunnable IORunnable RefineRunnable SelfConsistencyRunnable ToTRunnable"
@@ -51,13 +51,13 @@ _HOMES = {
     "runnables.structured": "StructuredRetryRunnable",
     "runnables.judge": "CoherenceJudge",
     "runnables.stages": "AlgorithmicSearch PlanSelectWrite ProposeWords",
-    "calls.budget": "Budget",
+    "search.budget": "Budget",
     "errors": "InvalidProblem",
     "tree": "SearchEvent",
-    "plans.search_task": "SearchTask",
-    "plans.examples": "Example",
-    "plans.rules": "Accept Refuse Rules",
-    "plans.task": "Task",
+    "tasks.search_task": "SearchTask",
+    "tasks.examples": "Example",
+    "checks.rules": "Accept Refuse Rules",
+    "tasks.task": "Task",
     "result": "Result",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

@@ -22,7 +22,7 @@ FILE_SUFFIXES = (".toml", ".yaml", ".yml", ".json")
 
 @cache
 def _built_in(name: str) -> BaseTask[Any]:
-    task: BaseTask[Any] = import_module(f"aot_chain.builtin.{_MODULES[name]}").TASK
+    task: BaseTask[Any] = import_module(f"aot_chain.paper.{_MODULES[name]}").TASK
     return task
 
 
@@ -33,7 +33,7 @@ def get_task(task: object) -> BaseTask[Any]:
     if isinstance(task, str) and task in BUILT_IN:
         return _built_in(task)
     if isinstance(task, Path) or (isinstance(task, str) and task.lower().endswith(FILE_SUFFIXES)):
-        from aot_chain.plans.task_file import load_task
+        from aot_chain.tasks.task_file import load_task
 
         return load_task(task)
     close = get_close_matches(str(task).lower(), BUILT_IN, n=1)

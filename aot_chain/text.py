@@ -1,6 +1,8 @@
 """Text as models write it: Markdown, LaTeX and typographic symbols."""
 
+import json
 import re
+from typing import Any
 
 MAX_LINE = 20_000
 """A longer line is never read as a move or an answer."""
@@ -79,3 +81,8 @@ def clip(text: str, limit: int = 200) -> str:
 def scrub(text: str) -> str:
     """Text without half surrogate pairs, which would not survive JSON."""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def one_line(data: Any) -> str:
+    text = json.dumps(data, ensure_ascii=False)
+    return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")

@@ -67,8 +67,8 @@ def find_in_file(name: str) -> Any:
 def find_task(name: str, examples: Path | None = None) -> "BaseTask[Any]":
     """As `get_task`, or a Task that a Python file defines."""
     from aot_chain.lookup import get_task
-    from aot_chain.plans.task import Task
     from aot_chain.tasks.base import BaseTask
+    from aot_chain.tasks.task import Task
 
     located = name if ".py:" in name else f"{name}:task"
     task = find_in_file(located) if ".py:" in located else get_task(name)

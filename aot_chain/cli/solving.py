@@ -31,8 +31,8 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _problem(task: "BaseTask[Any]", words: list[str] | None, file: Path | None) -> Any:
+    from aot_chain import reading
     from aot_chain.errors import InvalidProblem
-    from aot_chain.tasks import reading
 
     if words and file:
         raise InvalidProblem("give the problem as INPUT or with --file, not both")
@@ -135,9 +135,9 @@ def prompt(
     as_json: AsJson = False,
 ) -> None:
     """Print the messages that would be sent, without a call. With --json, one line a stage."""
-    from aot_chain.calls.traits import Traits
     from aot_chain.runnables.catalog import opening_prompts
-    from aot_chain.tuning.lessons import chat_row
+    from aot_chain.search.call import Traits
+    from aot_chain.training.lessons import chat_row
     from aot_chain.views.parts import inert
 
     definition = common.find_task(task, examples)

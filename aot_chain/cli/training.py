@@ -28,7 +28,7 @@ def traces(
 ) -> None:
     """Export worked searches as chat-format JSONL. Generated ones use no held-out problem."""
     from aot_chain.evaluation.searches import solved_searches
-    from aot_chain.tuning import lessons
+    from aot_chain.training import lessons
 
     definition = common.find_task(task)
     if run:
@@ -68,7 +68,7 @@ def train(
     from rich.progress import Progress as Bar
 
     from aot_chain.errors import MissingExtra
-    from aot_chain.tuning import lessons
+    from aot_chain.training import lessons
 
     if width % 8:
         raise ValueError(f"--width must be a multiple of 8, not {width}")
@@ -77,7 +77,7 @@ def train(
     else:
         curriculum = lessons.from_task(common.find_task(source), methods.split(","))
     try:
-        from aot_chain.tuning.training import Progress, Recipe, Trainer
+        from aot_chain.training.training import Progress, Recipe, Trainer
     except ImportError as error:
         raise MissingExtra.needed("Training", "train") from error
 

@@ -12,13 +12,13 @@ from langchain_core.runnables import Runnable
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from aot_chain.calls.waiting import complete
+from aot_chain.checks.plans import PlanProblem
+from aot_chain.effects import complete
 from aot_chain.models import prices
-from aot_chain.parsers.message import stored_result
-from aot_chain.parsers.output import Unsolved
-from aot_chain.plans import whole
-from aot_chain.plans.machine import Case
 from aot_chain.result import Failure, Result, Usage
+from aot_chain.runnables.message import stored_result
+from aot_chain.runnables.parsers import Unsolved
+from aot_chain.tasks import whole
 from aot_chain.tasks.base import BaseTask
 from aot_chain.text import clip, scrub
 
@@ -68,21 +68,21 @@ def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem
         if output.queries == meter.calls:
             spent["usage"] = output.usage
         cut = output.failure if output.status == "failed" else None
-        is_plan = isinstance(problem, Case) and not cut
+        is_plan = isinstance(problem, PlanProblem) and not cut
         output = output.model_dump(mode="json")["answer"] if is_plan else output.text
     return _judged(task, copy(problem), output, cut).model_copy(update={"method": name, **spent})
 
 
 def _judged(task: BaseTask[Any], problem: Any, output: Any, cut: Failure | None) -> Result:
     steps = None
-    if isinstance(problem, Case) and not isinstance(output, str):
+    if isinstance(problem, PlanProblem) and not isinstance(output, str):
         steps = whole.steps_in(to_jsonable_python(output, by_alias=True))
         if steps is None and output is not None:
             raise TypeError(
                 "a chain returns text, a message, a list of steps, or an object with one list, "
                 f"not {clip(repr(output))}"
             )
-    elif isinstance(problem, Case) and output.lstrip("`json \n")[:1] in ("{", "["):
+    elif isinstance(problem, PlanProblem) and output.lstrip("`json \n")[:1] in ("{", "["):
         steps = found[0] if (found := whole.read(output)) and found[1] else None
     if steps is None:
         text = scrub("" if output is None else str(output))

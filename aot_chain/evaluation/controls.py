@@ -5,7 +5,7 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from aot_chain.calls.waiting import complete
+from aot_chain.effects import complete
 from aot_chain.tasks.abilities import ListsMoves
 from aot_chain.tasks.base import BaseTask
 

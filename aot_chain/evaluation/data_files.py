@@ -8,10 +8,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aot_chain import reading
 from aot_chain.errors import InvalidProblem, MissingExtra
 from aot_chain.evaluation import sheets
 from aot_chain.evaluation.columns import Columns, Row, key
-from aot_chain.tasks import abilities, reading
+from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
 
 _TEXT_TABLES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")

@@ -10,11 +10,11 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from aot_chain.builtin.writing import sentences
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import data_files
 from aot_chain.evaluation.columns import Choice, Columns
 from aot_chain.evaluation.data_files import Item
+from aot_chain.paper.writing import sentences
 from aot_chain.tasks.abilities import Teaches
 from aot_chain.tasks.base import BaseTask
 

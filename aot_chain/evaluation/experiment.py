@@ -12,9 +12,6 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.call import Tokens
-from aot_chain.calls.traits import Traits
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import datasets
 from aot_chain.evaluation.columns import Choice
@@ -27,6 +24,8 @@ from aot_chain.runnables import catalog
 from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.judge import CoherenceJudge
 from aot_chain.runnables.method import Method
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Tokens, Traits
 from aot_chain.tasks.abilities import RunsUserCode
 from aot_chain.text import estimate_tokens
 

@@ -4,9 +4,8 @@ from collections import Counter
 from typing import Any
 
 from aot_chain.evaluation.log import Key, Log
-from aot_chain.plans.quoting import one_line
 from aot_chain.result import Result
-from aot_chain.text import clip
+from aot_chain.text import clip, one_line
 from aot_chain.views import html
 
 _MOST_A_METHOD = 20

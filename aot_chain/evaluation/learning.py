@@ -10,8 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.waiting import complete
+from aot_chain.effects import complete
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import datasets
 from aot_chain.evaluation.data_files import Item
@@ -19,11 +18,12 @@ from aot_chain.evaluation.experiment import Experiment
 from aot_chain.evaluation.log import Log
 from aot_chain.evaluation.runner import run_experiment
 from aot_chain.lookup import get_task
-from aot_chain.plans import examples
-from aot_chain.plans.examples import Example
-from aot_chain.plans.task import Task
 from aot_chain.result import Result
 from aot_chain.runnables.settings import ModelLike
+from aot_chain.search.budget import Budget
+from aot_chain.tasks import examples
+from aot_chain.tasks.examples import Example
+from aot_chain.tasks.task import Task
 
 Step = TypeVar("Step")
 _DEAD_ENDS = 2
@@ -124,9 +124,9 @@ def _score(records: Sequence[dict[str, Any]]) -> tuple[float, float]:
 
 
 def _example(task: Task[Any], result: Result) -> Example:
-    case = copy(task.problem(result.problem))
+    problem = copy(task.problem(result.problem))
     return Example(
-        result.problem, result.answer, complete(examples.dead_ends(case, result, _DEAD_ENDS))
+        result.problem, result.answer, complete(examples.dead_ends(problem, result, _DEAD_ENDS))
     )
 
 

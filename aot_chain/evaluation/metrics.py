@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from aot_chain.calls.waiting import complete
+from aot_chain.effects import complete
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.lookup import get_task
 from aot_chain.result import Result

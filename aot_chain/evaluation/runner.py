@@ -13,8 +13,6 @@ from langchain_core import exceptions as lc
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.call import Tokens
 from aot_chain.evaluation import controls
 from aot_chain.evaluation.chains import run_chain
 from aot_chain.evaluation.columns import Choice
@@ -23,11 +21,13 @@ from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.report import Report
 from aot_chain.models.journal import Journaled
 from aot_chain.models.resolve import resolve
-from aot_chain.parsers.output import AoTOutputParser
+from aot_chain.models.sync_shell import Interruption
 from aot_chain.result import Failure, Result
 from aot_chain.runnables.inputs import Parsed
-from aot_chain.runnables.interrupts import Interruption
 from aot_chain.runnables.method import Method
+from aot_chain.runnables.parsers import AoTOutputParser
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Tokens
 from aot_chain.tasks import abilities
 
 _ENDS_THE_RUN = (

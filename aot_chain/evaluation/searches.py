@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from aot_chain.calls.prompt import Prompt, Style, Turn
+from aot_chain.checks.plans import PlanProblem
 from aot_chain.evaluation.log import Key, Log
-from aot_chain.plans import notes
-from aot_chain.plans.machine import Case
-from aot_chain.plans.steps import as_text_of, written
+from aot_chain.notations.numbered import as_text_of, written
 from aot_chain.result import Result
-from aot_chain.search.transcript import Transcript
+from aot_chain.search.plans import notes
+from aot_chain.search.prompt import Prompt, Style, Transcript, Turn
 from aot_chain.tasks.base import BaseTask
 
 
@@ -43,14 +42,16 @@ def _conversations(task: BaseTask[Any], result: Result) -> Iterator[list[Turn]]:
         yield prompt.then(("assistant", result.text.rstrip("\n"))).turns
 
 
-def _between_observations(case: Case, prompt: Prompt, result: Result) -> Iterator[list[Turn]]:
+def _between_observations(
+    problem: PlanProblem, prompt: Prompt, result: Result
+) -> Iterator[list[Turn]]:
     """Only a conversation's last turn is learnt, so each stretch of the plan gets its own."""
     seen = {
         o.index: o.value for o in result.observations if result.tree[o.node].outcome == "solution"
     }
     transcript = Transcript()
     for index, step in enumerate(result.answer):
-        transcript.keep([written(index + 1, as_text_of(case.machine.form.schema, step))])
+        transcript.keep([written(index + 1, as_text_of(problem.rule_set.form.schema, step))])
         if index in seen or index + 1 == len(result.answer):
             yield transcript.after(prompt).turns
         if index in seen:

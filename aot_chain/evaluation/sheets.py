@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aot_chain import reading
 from aot_chain.errors import InvalidProblem, MissingExtra
 from aot_chain.evaluation.columns import Columns, Row, key
-from aot_chain.tasks import reading
 
 _DELIMITERS = ",;\t|"
 _UNDIVIDED = "\x1f"  # In a table of one column, a comma is text.

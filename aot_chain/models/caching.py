@@ -9,10 +9,10 @@ from langchain_core.load import dumps
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, Generation
 
-from aot_chain.calls.call import Call
 from aot_chain.models import journal
 from aot_chain.models.context import Context, to_messages
 from aot_chain.models.model import Model, Prepared
+from aot_chain.search.call import Call
 
 
 class Entry(NamedTuple):

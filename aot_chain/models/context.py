@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
-from aot_chain.calls.prompt import Prompt
+from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
 
 _MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from langchain_core import exceptions as lc
 
-from aot_chain.calls.call import Fault
 from aot_chain.models import wire
+from aot_chain.search.call import Fault
 from aot_chain.text import clip
 
 _FEATURES = {

@@ -5,10 +5,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_to_message
 
-from aot_chain.calls.call import Call
-from aot_chain.calls.prompt import Prompt
 from aot_chain.models.context import blocks_of
 from aot_chain.models.providers.base import Provider
+from aot_chain.search.call import Call
+from aot_chain.search.prompt import Prompt
 
 
 class History:

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from aot_chain import formats
-from aot_chain.calls.call import Call, Choice, Tokens
-from aot_chain.calls.traits import Traits
+from aot_chain.search.call import Call, Choice, Tokens, Traits
 
 Record = dict[str, Any]
 

@@ -11,8 +11,6 @@ from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import SecretStr
 
-from aot_chain.calls.call import Call, Fault, Form, Request, Tokens
-from aot_chain.calls.traits import Traits
 from aot_chain.models import faults, prices, servers
 from aot_chain.models.context import Context, to_messages
 from aot_chain.models.history import History
@@ -20,6 +18,7 @@ from aot_chain.models.journal import Journal
 from aot_chain.models.providers import provider_of
 from aot_chain.models.providers.base import Wanted
 from aot_chain.models.unwrap import unwrap
+from aot_chain.search.call import Call, Fault, Form, Request, Tokens, Traits
 
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from aot_chain.calls.call import Tokens
+from aot_chain.search.call import Tokens
 
 _IDS = {"google_genai": "google", "bedrock": "aws", "bedrock_converse": "aws"}
 """LangChain's names of providers, where genai-prices has another."""

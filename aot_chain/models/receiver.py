@@ -6,11 +6,11 @@ from typing import Any
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, BaseMessageChunk
 
-from aot_chain.calls.call import Call, Choice, Ending, Fault
 from aot_chain.models import wire
 from aot_chain.models.faults import Sent
 from aot_chain.models.model import Model
 from aot_chain.models.prices import tokens_of
+from aot_chain.search.call import Call, Choice, Ending, Fault
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _ENDING_KEYS = frozenset({*_REASON_KEYS, "normalized_finish_reason", "prompt_feedback"})

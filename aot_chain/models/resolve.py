@@ -10,11 +10,11 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
-from aot_chain.calls.traits import Traits
 from aot_chain.errors import MissingExtra
 from aot_chain.models.journal import Journaled
 from aot_chain.models.model import Model
 from aot_chain.models.providers import FROM_A_STRING
+from aot_chain.search.call import Traits
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
 EMBEDDED_TASK = "game24"

@@ -3,11 +3,8 @@
 from functools import partial
 from typing import Any, ClassVar, Unpack
 
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Program, Run
-from aot_chain.calls.prompt import Length, Search, Style
-from aot_chain.calls.session import Session
-from aot_chain.plans.machine import Case
+from aot_chain.checks.plans import PlanProblem
+from aot_chain.effects import Program, Run
 from aot_chain.result import Result
 from aot_chain.runnables.inputs import Asked
 from aot_chain.runnables.method import Method
@@ -18,9 +15,12 @@ from aot_chain.runnables.settings import (
     TaskLike,
 )
 from aot_chain.search import state
+from aot_chain.search.budget import Budget
 from aot_chain.search.checker import Checker
 from aot_chain.search.engine import Engine
+from aot_chain.search.prompt import Length, SearchOrder, Style
 from aot_chain.search.resuming import ByConversation, ByPrefill, BySampling, Way
+from aot_chain.search.session import Session
 from aot_chain.search.unchecked import unchecked_search
 from aot_chain.tasks.abilities import GoesStepwise
 
@@ -53,7 +53,7 @@ class AoTRunnable(Method):
     default_budget: ClassVar[Budget] = Budget(queries=8, output_tokens=16_000, seconds=600)
 
     checked: bool = True
-    search: Search = "dfs"
+    search: SearchOrder = "dfs"
     length: Length = "standard"
     prefill: bool | None = None
     resume: Resume = "auto"
@@ -86,7 +86,7 @@ class AoTRunnable(Method):
 
     def _read(self, given: Any) -> Asked:
         asked = super()._read(given)
-        if isinstance(asked.problem, Case):
+        if isinstance(asked.problem, PlanProblem):
             asked.problem.goes_on = self.checked
         return asked
 

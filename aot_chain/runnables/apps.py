@@ -8,7 +8,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from aot_chain.errors import InvalidProblem
-from aot_chain.parsers.message import stored_result
+from aot_chain.runnables.message import stored_result
 from aot_chain.tasks.base import BaseTask
 
 

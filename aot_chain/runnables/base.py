@@ -12,19 +12,18 @@ from langchain_core.callbacks.manager import adispatch_custom_event, dispatch_cu
 from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from pydantic import ConfigDict, field_validator
 
-from aot_chain import templates
-from aot_chain.calls import sizes
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Emit, Program
-from aot_chain.calls.traits import Traits
+from aot_chain import reading, templates
+from aot_chain.effects import Emit, Program
+from aot_chain.models.async_shell import AsyncShell
+from aot_chain.models.job import EVENT_NAME, Job
 from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, validate
-from aot_chain.runnables.async_shell import AsyncShell
+from aot_chain.models.sync_shell import SyncShell
 from aot_chain.runnables.inputs import Asked
-from aot_chain.runnables.job import EVENT_NAME, Job
-from aot_chain.runnables.sync_shell import SyncShell
-from aot_chain.tasks import reading
+from aot_chain.search import sizes
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Traits
 
 Output = TypeVar("Output")
 _SPARE_QUERIES = 192
@@ -45,7 +44,7 @@ def read_wording(given: Mapping[str, str] | str | Path | None) -> templates.Word
     return tuple((given or {}).items())
 
 
-class Driven(RunnableSerializable[Any, Output]):
+class ProgramRunnable(RunnableSerializable[Any, Output]):
     """Holds settings only. Everything that changes during a call lives in its Job."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)

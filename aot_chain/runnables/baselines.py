@@ -6,12 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 from pydantic import Field
 
-from aot_chain import templates
-from aot_chain.calls import effects
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Emit, Program
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Reply, Session
+from aot_chain import effects, templates
+from aot_chain.effects import Emit, Program
 from aot_chain.result import Repair, Result
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.settings import (
@@ -19,9 +15,12 @@ from aot_chain.runnables.settings import (
     ModelLike,
     TaskLike,
 )
+from aot_chain.search.budget import Budget
 from aot_chain.search.checker import Checker
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Completion, Session
 from aot_chain.search.state import emit
-from aot_chain.search.thoughts import Run
+from aot_chain.search.thoughts import ThoughtSearch
 from aot_chain.tasks import abilities
 from aot_chain.text import clip
 from aot_chain.tree import Tree
@@ -32,7 +31,7 @@ _RANK = {"failed": 0, "partial": 1, "unverified": 2, "solved": 3}
 
 
 class Attempt(NamedTuple):
-    reply: Reply
+    reply: Completion
     checker: Checker
     result: Result
     feedback: str = ""
@@ -57,7 +56,7 @@ class Baseline(Method):
         prompt: Prompt = yield effects.Run(write)
         return prompt
 
-    def _assess(self, problem: Any, reply: Reply) -> Program[Attempt]:
+    def _assess(self, problem: Any, reply: Completion) -> Program[Attempt]:
         checker = yield from self.definition.assess(problem, reply.text)
         return Attempt(reply, checker, self.definition.result(problem, checker, reply.failure))
 
@@ -322,9 +321,11 @@ class ToTRunnable(Baseline):
         task = self.definition
         assert isinstance(task, abilities.HasThoughts)
         tree = Tree(task.checker(problem, False).tree.nodes[0].label)
-        run = Run(session, tree, self.breadth, self.votes, self.temperature, self.check_picks)
+        run = ThoughtSearch(
+            session, tree, self.breadth, self.votes, self.temperature, self.check_picks
+        )
         found = yield from task.thoughts(problem, self._shots(session)).search(run)
-        result = (yield from self._assess(problem, Reply(found.text))).result
+        result = (yield from self._assess(problem, Completion(found.text))).result
         tree.mark_path(found.node, "open" if result.status == "failed" else "solution")
         yield Emit(found.text, tree.take_events() if session.wants_events else ())
         failure = (run.failure or result.failure) if _RANK[result.status] < 2 else None

@@ -3,15 +3,14 @@
 from copy import copy
 from typing import Any
 
-from aot_chain.calls.effects import Program, Read, Returned, Run, Together, Wait, advance
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session
-from aot_chain.calls.traits import Traits
-from aot_chain.calls.waiting import perform
+from aot_chain.effects import Program, Returned, Run, Together, Wait, advance, perform
 from aot_chain.runnables import baselines
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.structured import StructuredRetryRunnable
+from aot_chain.search.call import Read, Traits
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Session
 
 METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "io": (baselines.IORunnable, {}),

@@ -10,25 +10,25 @@ from langchain_core.runnables import Runnable
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Emit, Program, Raised, Returned, advance
-from aot_chain.calls.prompt import Style
-from aot_chain.calls.session import Session
-from aot_chain.parsers.output import Unsolved
-from aot_chain.plans import whole
-from aot_chain.plans.machine import Case, Machine
-from aot_chain.plans.outputs import Output
-from aot_chain.plans.quoting import one_line
-from aot_chain.plans.rules import Refuse, Rules
-from aot_chain.plans.steps import Step, as_text
-from aot_chain.plans.stepwise.draws import json_form
-from aot_chain.plans.task import Check, Done, Examples, Objective, Task
+from aot_chain.checks.outputs import Output
+from aot_chain.checks.plans import PlanProblem, RuleSet
+from aot_chain.checks.rules import Refuse, Rules
+from aot_chain.checks.steps import Step, as_text
+from aot_chain.effects import Emit, Program, Raised, Returned, advance
+from aot_chain.models.job import Job
 from aot_chain.result import Failure, Result
 from aot_chain.runnables.aot import AoTRunnable
-from aot_chain.runnables.base import Driven, read_wording
+from aot_chain.runnables.base import ProgramRunnable, read_wording
 from aot_chain.runnables.inputs import Asked, Request
-from aot_chain.runnables.job import Job
+from aot_chain.runnables.parsers import Unsolved
 from aot_chain.runnables.settings import ModelLike, SearchSettings
+from aot_chain.search.budget import Budget
+from aot_chain.search.plans.draws import json_form
+from aot_chain.search.prompt import Style
+from aot_chain.search.session import Session
+from aot_chain.tasks import whole
+from aot_chain.tasks.task import Check, Done, Examples, Objective, Task
+from aot_chain.text import one_line
 
 T = TypeVar("T")
 _TRIES_AT_THE_REST = 3
@@ -54,11 +54,11 @@ class _OutputTask(Task):
         given = f"{instruction} {output.description}" if instruction else wording
         super().__init__(given, step=output.step, name="checked_output", **settings)
 
-    def _machine(self, step: Any) -> Machine:
-        return replace(super()._machine(step), limits=self.output)
+    def _rule_set(self, step: Any) -> RuleSet:
+        return replace(super()._rule_set(step), limits=self.output)
 
 
-class CheckedOutput(Driven[Any]):
+class CheckedOutput(ProgramRunnable[Any]):
     method: AoTRunnable
     include_raw: bool = False
 
@@ -101,7 +101,7 @@ class CheckedOutput(Driven[Any]):
     def _subject(self, problem: Any) -> Any:
         return self.method._subject(problem)
 
-    def _program(self, job: Job, problem: Case) -> Program[Any]:
+    def _program(self, job: Job, problem: PlanProblem) -> Program[Any]:
         job.session.wants_events = True
         result, text = yield from self._growing(self.method._program(job, problem))
         parsed = None
@@ -151,26 +151,26 @@ class CheckedOutput(Driven[Any]):
         return None
 
     def _changed_for_the_worse(
-        self, case: Case, steps: list[Any], output: Any
+        self, problem: PlanProblem, steps: list[Any], output: Any
     ) -> Program[Failure | None]:
         """A validator of the whole may sort or rewrite the list, which is then checked again."""
-        form, final = case.machine.form, list(self._task.output.steps_of(output))
+        form, final = problem.rule_set.form, list(self._task.output.steps_of(output))
         read = [form.read(as_text(form, step)) for step in steps]
         if final == [step.value for step in read if isinstance(step, Step)]:
             return None
-        faults = yield from whole.faults(case, to_jsonable_python(final, by_alias=True))
+        faults = yield from whole.faults(problem, to_jsonable_python(final, by_alias=True))
         message = f"the schema's validators changed the list: {' '.join(faults)}"
         return Failure("wrong_answer", message) if faults else None
 
-    def _complete(self, session: Session, case: Case, steps: list[Any]) -> Program[Any]:
+    def _complete(self, session: Session, problem: PlanProblem, steps: list[Any]) -> Program[Any]:
         """The output with its other fields, or the Failure that stood in the way."""
         output = self._task.output
         if (schema := output.other_fields) is None:
             built = output.build(steps, {})
             return Failure("wrong_answer", built.reason) if isinstance(built, Refuse) else built
-        plan = case.in_notation(steps) or templates.text("plan_none_so_far")
+        plan = problem.in_notation(steps) or templates.text("plan_none_so_far")
         asking = templates.fill("plan_other_fields", plan=plan, schema=one_line(schema))
-        prompt = self._task.prompt(case, Style(shots=0)).told(asking)
+        prompt = self._task.prompt(problem, Style(shots=0)).told(asking)
         for _ in range(_TRIES_AT_THE_REST):
             session.grant_query()
             reply = yield from session.ask(prompt, self.method.temperature, form=json_form(schema))

@@ -16,13 +16,14 @@ from langchain_core.messages.utils import MessageLikeRepresentation
 from langchain_core.prompt_values import PromptValue
 from pydantic_core import to_jsonable_python
 
+from aot_chain import reading
+from aot_chain.checks.plans import PlanProblem
 from aot_chain.errors import InvalidProblem
 from aot_chain.models.context import Context, attachments
-from aot_chain.plans.machine import Case
-from aot_chain.plans.whole import steps_of
 from aot_chain.result import Result
-from aot_chain.tasks import abilities, reading
+from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
+from aot_chain.tasks.whole import steps_of
 
 _ROLES = ("human", "user", "system", "developer", "ai", "assistant")
 
@@ -104,7 +105,7 @@ def read(task: BaseTask[Any], given: Any) -> Asked:
 def _read_request(task: BaseTask[Any], request: Request) -> Asked:
     problem, context = read(task, request.value)
     if request.start_from is not None:
-        if not isinstance(problem, Case):
+        if not isinstance(problem, PlanProblem):
             raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
         problem.start_from = steps_of(request.start_from, task.name)
     earlier = [*_converted(request.messages), *context.earlier]
@@ -123,7 +124,7 @@ def _read_messages(task: BaseTask[Any], messages: list[BaseMessage]) -> Asked:
     if task.free_text and (earlier or attachments(last)):
         whole = "\n\n".join(f"{message.type}: {message.text}" for message in messages)
         problem = task.problem(whole if earlier or not spoken[-1].strip() else spoken[-1])
-        if isinstance(problem, Case):
+        if isinstance(problem, PlanProblem):
             problem.verbatim = spoken[-1]
             return Asked(problem, context)
     return Asked(task.problem(spoken[-1]), context)

@@ -10,19 +10,19 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 from aot_chain import templates
-from aot_chain.calls import sizes
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Program
-from aot_chain.calls.prompt import Prompt
+from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
-from aot_chain.parsers.message import stored_result
+from aot_chain.models.job import Job
 from aot_chain.result import Failure, Result, Usage
-from aot_chain.runnables.base import Driven
+from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked
-from aot_chain.runnables.job import Job
+from aot_chain.runnables.message import stored_result
 from aot_chain.runnables.settings import (
     ModelLike,
 )
+from aot_chain.search import sizes
+from aot_chain.search.budget import Budget
+from aot_chain.search.prompt import Prompt
 
 _RATINGS = 5
 _RATING = re.compile(
@@ -39,7 +39,7 @@ class Coherence(BaseModel):
     usage: Usage
 
 
-class CoherenceJudge(Driven[Coherence]):
+class CoherenceJudge(ProgramRunnable[Coherence]):
     """Rates a passage, or a result's, five times from 1 to 10, with a model of its own.
 
     It returns the mean as `score`, with the `ratings`, `queries` and `usage`.

@@ -8,16 +8,16 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable
 from pydantic import Field, WithJsonSchema
 
-from aot_chain.calls.effects import Emit, OutOfTime, Program
-from aot_chain.calls.prompt import Style
-from aot_chain.calls.session import Session
+from aot_chain.checks.plans import PlanProblem
+from aot_chain.effects import Emit, OutOfTime, Program
 from aot_chain.lookup import get_task
-from aot_chain.parsers.message import message_fields
-from aot_chain.plans.machine import Case
+from aot_chain.models.job import Job
 from aot_chain.result import Result
-from aot_chain.runnables.base import Driven
+from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked, read
-from aot_chain.runnables.job import Job
+from aot_chain.runnables.message import message_fields
+from aot_chain.search.prompt import Style
+from aot_chain.search.session import Session
 from aot_chain.tasks import BUILT_IN, abilities
 from aot_chain.tasks.base import BaseTask
 from aot_chain.tree import SearchEvent
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 DEFAULT_SHOTS = 5
 
 
-class Method(Driven[AIMessage]):
+class Method(ProgramRunnable[AIMessage]):
     method: ClassVar[str]
 
     task: Any
@@ -85,7 +85,7 @@ class Method(Driven[AIMessage]):
         instruction = None if task.name in BUILT_IN else task.description
         settings = self.model_dump(exclude={"task", "llm", "budget", "name"}, exclude_defaults=True)
         subject = [task.name, instruction, self.method, settings, task.dump(problem)]
-        earlier = problem.start_from if isinstance(problem, Case) else None
+        earlier = problem.start_from if isinstance(problem, PlanProblem) else None
         return [*subject, earlier] if earlier else subject
 
     def _program(self, job: Job, problem: Any) -> Program[Result]:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from langchain_core.runnables import Runnable
 from typing_extensions import TypedDict
 
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.prompt import Length, Search
 from aot_chain.models.journal import Journaled
+from aot_chain.search.budget import Budget
+from aot_chain.search.prompt import Length, SearchOrder
 from aot_chain.tasks.base import BaseTask
 
 Resume = Literal["auto", "notes", "steps"]
@@ -29,7 +29,7 @@ class BaselineSettings(MethodSettings, total=False):
 
 
 class SearchSettings(MethodSettings, total=False):
-    search: Search
+    search: SearchOrder
     length: Length
     prefill: bool | None
     resume: Resume

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from aot_chain.builtin.crossword.puzzle import Puzzle
-from aot_chain.builtin.crossword.task import TASK, Proposal, proposal_in
-from aot_chain.calls.budget import Budget
-from aot_chain.calls.effects import Program
+from aot_chain.effects import Program
+from aot_chain.models.job import Job
+from aot_chain.paper.crossword.puzzle import Puzzle
+from aot_chain.paper.crossword.task import TASK, Proposal, proposal_in
 from aot_chain.result import Result
 from aot_chain.runnables.aot import AoTRunnable
-from aot_chain.runnables.base import Driven
+from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked, Request, read
-from aot_chain.runnables.job import Job
 from aot_chain.runnables.settings import (
     ModelLike,
     SearchSettings,
     TaskLike,
 )
+from aot_chain.search.budget import Budget
 
 
-class ProposeWords(Driven[Proposal]):
+class ProposeWords(ProgramRunnable[Proposal]):
     """A crossword's first stage: five candidates a clue, and a warm start picked in code.
 
     It returns a proposal, with `puzzle`, `candidates`, `words`, `queries` and `usage`.

@@ -6,15 +6,15 @@ from typing import Any, ClassVar, Unpack
 from pydantic import Field
 
 from aot_chain import templates
-from aot_chain.calls.effects import Program, Run
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Reply, Session
-from aot_chain.plans import whole
-from aot_chain.plans.plan import PlanTask
-from aot_chain.plans.stepwise.draws import json_form
+from aot_chain.effects import Program, Run
 from aot_chain.result import Failure
 from aot_chain.runnables.baselines import Attempt, UntilItPasses
 from aot_chain.runnables.settings import BaselineSettings, ModelLike, TaskLike
+from aot_chain.search.plans.draws import json_form
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Completion, Session
+from aot_chain.tasks import whole
+from aot_chain.tasks.plan import PlanTask
 
 
 class StructuredRetryRunnable(UntilItPasses):
@@ -65,9 +65,9 @@ class StructuredRetryRunnable(UntilItPasses):
         cut = reply.failure or (
             None if is_whole else Failure("no_answer", "the reply is no whole plan")
         )
-        may_be_empty = is_whole and not problem.machine.open_ended
+        may_be_empty = is_whole and not problem.rule_set.open_ended
         text = problem.in_notation(steps) or ("Done" if may_be_empty else "")
-        attempt = yield from self._assess(problem, Reply(text, cut))
+        attempt = yield from self._assess(problem, Completion(text, cut))
         faults = yield from whole.faults(problem, steps)
         if not is_whole:
             faults = [templates.text("plan_whole_unreadable"), *(faults if steps else ())]

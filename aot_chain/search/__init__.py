@@ -1,1 +1,1 @@
-"""The checked loop, its transcript and its ways to resume; Tree of Thoughts."""
+"""The checked loop and the calls that it makes. Nothing here does I/O."""

@@ -3,12 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from aot_chain import templates
-from aot_chain.calls.effects import Program, at_once
-from aot_chain.result import Repair
-from aot_chain.search.verdict import Verdict
+from aot_chain.effects import Program, at_once
+from aot_chain.result import Failure, FailureCode, Repair, Status
 from aot_chain.text import clip
 from aot_chain.tree import Tree
 
@@ -50,6 +50,21 @@ class Retreat(NamedTuple):
     """Lines for the result's text alone, so that it reads back to the same state."""
     undone: str | None = None
     """The model's line from which its work is undone."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    answer: Any = None
+    failure: Failure | None = None
+    parts: dict[str, Any] = field(default_factory=dict)
+    """The fields of the task's own kind of result."""
+    ends_with_reply: bool = False
+    """Whether only the end of the reply says that the answer is whole."""
+
+    @property
+    def complete(self) -> bool:
+        return self.status in ("solved", "unverified")
 
 
 def keep(*lines: str) -> Ruling:
@@ -166,3 +181,10 @@ class Checker(ABC):
         if self.strict:
             self.repairs.append(Repair(clip(line, 2000), reason, correction))
         return keep(correction)
+
+
+def failed(code: FailureCode, message: str, answer: Any = None, **parts: Any) -> Verdict:
+    return Verdict("failed", answer, Failure(code, message), parts)
+
+
+NO_ANSWER = Failure("no_answer", "the reply holds no answer")

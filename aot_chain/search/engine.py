@@ -21,12 +21,12 @@ was cheap, or that made the longest plan yet. Nothing here does I/O.
 
 from dataclasses import replace
 
-from aot_chain.calls.call import Call
-from aot_chain.calls.effects import OutOfTime, Program
-from aot_chain.calls.retries import Faults
+from aot_chain.effects import OutOfTime, Program
 from aot_chain.result import Failure
+from aot_chain.search.call import Call
 from aot_chain.search.checker import Ruling
 from aot_chain.search.resuming import Ask, Way
+from aot_chain.search.retries import Faults
 from aot_chain.search.state import Search, State
 
 _STATE_AFTER = {

@@ -5,8 +5,8 @@ past a refusal: a later line may mend it, and otherwise the next call hears of a
 """
 
 from aot_chain import templates
-from aot_chain.calls.call import Call
-from aot_chain.calls.effects import Program, Read
+from aot_chain.effects import Program
+from aot_chain.search.call import Call, Read
 from aot_chain.search.checker import Ruling, claim_in
 from aot_chain.search.echo import EchoFilter
 from aot_chain.search.state import Search, State

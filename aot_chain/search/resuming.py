@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from aot_chain import templates
-from aot_chain.calls.call import Call, Form
-from aot_chain.calls.effects import Program, at_once
-from aot_chain.calls.prompt import Prompt
+from aot_chain.effects import Program, at_once
+from aot_chain.search.call import Call, Form
 from aot_chain.search.checker import Ruling
 from aot_chain.search.following import Follower
+from aot_chain.search.prompt import Prompt
 from aot_chain.search.state import Search, State
 
 SAMPLING = 1.0

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from aot_chain.calls.effects import Emit, Program
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session
+from aot_chain.effects import Emit, Program
 from aot_chain.search.checker import RESTART, Checker
-from aot_chain.search.transcript import Transcript
+from aot_chain.search.prompt import Prompt, Transcript
+from aot_chain.search.session import Session
 
 
 class State(Enum):

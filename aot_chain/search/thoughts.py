@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from aot_chain.calls import sizes
-from aot_chain.calls.effects import Program
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Reply, Session
+from aot_chain.effects import Program
 from aot_chain.result import Failure
+from aot_chain.search import sizes
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Completion, Session
 from aot_chain.tree import ROOT, Tree
 
 S = TypeVar("S")
@@ -36,7 +36,7 @@ def choice_in(reply: str) -> int | None:
 
 
 @dataclass
-class Run:
+class ThoughtSearch:
     """One search's settings and state."""
 
     session: Session
@@ -50,7 +50,7 @@ class Run:
     values: dict[Prompt, float] = field(default_factory=dict)
 
     def ask(self, prompts: Sequence[Prompt], size: int = sizes.THOUGHT) -> Program[list[str]]:
-        replies: list[Reply] = yield from self.session.ask_all(prompts, self.temperature, size)
+        replies: list[Completion] = yield from self.session.ask_all(prompts, self.temperature, size)
         for reply in replies:
             if reply.failure and not reply.text.strip():
                 self.failure = reply.failure
@@ -76,7 +76,7 @@ class Found(NamedTuple):
 
 class Thoughts(ABC):
     @abstractmethod
-    def search(self, run: Run) -> Program[Found]: ...
+    def search(self, run: ThoughtSearch) -> Program[Found]: ...
 
 
 class StepThoughts(Thoughts, Generic[S]):
@@ -106,7 +106,7 @@ class BreadthThoughts(StepThoughts[S]):
     @abstractmethod
     def solves(self, state: S) -> bool: ...
 
-    def search(self, run: Run) -> Program[Found]:
+    def search(self, run: ThoughtSearch) -> Program[Found]:
         beam = [(ROOT, self.start)]
         for _ in range(self.depth):
             replies = yield from run.ask([self.propose(state) for _, state in beam])
@@ -139,7 +139,7 @@ class DepthThoughts(StepThoughts[S]):
     @abstractmethod
     def complete(self, state: S) -> bool: ...
 
-    def search(self, run: Run) -> Program[Found]:
+    def search(self, run: ThoughtSearch) -> Program[Found]:
         stack = [(ROOT, "", self.start, 0)]
         deepest, best = -1, Found("", ROOT)
         proposed: dict[Prompt, list[str]] = {}
@@ -179,7 +179,7 @@ class VoteThoughts(Thoughts):
     @abstractmethod
     def write(self, plan: str, answer: str) -> str: ...
 
-    def search(self, run: Run) -> Program[Found]:
+    def search(self, run: ThoughtSearch) -> Program[Found]:
         node, chosen = ROOT, list[str]()
         for _ in range(2):
             prompt = self.sample(chosen[0] if chosen else None)

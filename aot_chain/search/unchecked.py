@@ -1,13 +1,13 @@
 """The paper's protocol: one reply, passed on as written."""
 
-from aot_chain.calls import sizes
-from aot_chain.calls.call import Call
-from aot_chain.calls.effects import Program, Read
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.retries import Faults
-from aot_chain.calls.session import Session
+from aot_chain.effects import Program
 from aot_chain.result import Failure
+from aot_chain.search import sizes
+from aot_chain.search.call import Call, Read
 from aot_chain.search.checker import Checker
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.retries import Faults
+from aot_chain.search.session import Session
 from aot_chain.search.state import emit
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from aot_chain.calls.prompt import Prompt
 from aot_chain.result import Result
 from aot_chain.search.checker import Checker
+from aot_chain.search.prompt import Prompt
 from aot_chain.search.resuming import Way
 from aot_chain.search.thoughts import Thoughts
 

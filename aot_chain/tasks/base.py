@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from aot_chain.calls.effects import Program, at_once
-from aot_chain.calls.prompt import Prompt, Style
-from aot_chain.calls.session import Session
-from aot_chain.calls.thinking import visible_lines
+from aot_chain import reading
+from aot_chain.effects import Program, at_once
 from aot_chain.errors import InvalidProblem
+from aot_chain.notations.thinking import visible_lines
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
-from aot_chain.tasks import reading
+from aot_chain.search.prompt import Prompt, Style
+from aot_chain.search.session import Session
 
 P = TypeVar("P")
 

@@ -3,15 +3,14 @@
 import pytest
 
 from aot_chain import AoTRunnable, Budget
-from aot_chain.calls.effects import Emit, Read, Returned, Together, advance
-from aot_chain.calls.prompt import Prompt
-from aot_chain.calls.session import Session
-from aot_chain.calls.traits import Traits
+from aot_chain.effects import Emit, Returned, Together, advance
 from aot_chain.lookup import get_task
+from aot_chain.search.call import Read, Traits
 from aot_chain.search.engine import Engine
+from aot_chain.search.prompt import Prompt, Transcript
 from aot_chain.search.resuming import Way
+from aot_chain.search.session import Session
 from aot_chain.search.state import Search
-from aot_chain.search.transcript import Transcript
 from aot_chain.testing import ScriptedChatModel
 from tests.samples import DEAD, GAME, WIN
 

@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from types import SimpleNamespace
 
-from aot_chain.calls.call import Choice
-from aot_chain.plans.stepwise.frontier import Frontier
-from aot_chain.plans.stepwise.places import Place, next_place
-from aot_chain.plans.stepwise.shapes import shape_of
+from aot_chain.notations.shapes import shape_of
+from aot_chain.search.call import Choice
+from aot_chain.search.plans.frontier import Frontier, Place, next_place
 
 TEXT = shape_of(None)
 PAIR = shape_of({"properties": {"a": {}, "b": {}}, "required": ["a", "b"]})

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from aot_chain.calls.call import Request
 from aot_chain.models.memory import Memory, memory_of
 from aot_chain.models.servers import Server
+from aot_chain.search.call import Request
 
 Arguments = dict[str, Any]
 

@@ -1,1 +1,0 @@
-"""Calls to a model: budgets, effects, prompts as data, and one problem's spending."""

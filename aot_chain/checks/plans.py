@@ -1,0 +1,265 @@
+"""Running a task's rules on one request. Each step is applied once, whoever asks again."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from aot_chain import templates
+from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules
+from aot_chain.checks.steps import Step, StepForm, numbered
+from aot_chain.checks.user_code import call_user
+from aot_chain.effects import OutOfTime, Program
+from aot_chain.notations import quoting
+from aot_chain.notations.json_steps import JsonReader
+from aot_chain.notations.numbered import Reader, Written, as_text_of, written
+from aot_chain.notations.openings import is_object
+from aot_chain.notations.text_steps import LineReader, TextReader
+from aot_chain.text import scrub
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """A task's rules, and what we must know of them."""
+
+    form: StepForm
+    rules: Rules
+    proves: bool
+    """Whether a plan that passes is proved, or merely not refuted."""
+    open_ended: bool
+    """Whether the model says when the plan ends. `done`, if any, then says only that it may."""
+    objective: Callable[[list[Any], Any], Any] | None = None
+    judges_empty: bool = True
+    """False where `done` may count on a last step."""
+    restates: bool = False
+    """Whether the notation has lines that restate the state."""
+    limits: Rules | None = None
+    """Rules of ours that judge a whole `Step` before the user's do, and may withhold `done`."""
+    tools: Rules | None = None
+    """Rules with no state that act on a step once all others have accepted it."""
+
+    def reader(self) -> Reader:
+        schema = self.form.schema
+        if schema is None:
+            return LineReader() if self.restates else TextReader()
+        return JsonReader(is_object(schema, schema))
+
+    def read_step(self, number: int, text: str) -> Written:
+        """`text` is what was written after a step's number and its full stop."""
+        reader = self.reader()
+        lines = f"{number}.{text if text[:1].isspace() else ' ' + text}".rstrip().split("\n")
+        items = [item for line in lines for item in reader.feed(line)] + reader.flush()
+        if found := next((item for item in items if isinstance(item, Written)), None):
+            return found._replace(number=number)
+        return Written(number, text, lines, self.no_step_reason())
+
+    def no_step_reason(self) -> str:
+        return templates.text("plan_no_text" if self.form.schema is None else "plan_no_json")
+
+
+@dataclass(eq=False)
+class Prefix:
+    """A valid plan, as its last step and the prefix before that."""
+
+    state: Any
+    parent: "Prefix | None" = None
+    step: Step | None = None
+    length: int = 0
+    observation: Any = None
+    limits_state: Any = None
+    loops: bool = False
+    complete: bool = False
+    lacking: str = ""
+    """Why it is not complete, if the rules said."""
+    cost: float | None = None
+    shown: str | None = None
+    after: "dict[str, Prefix | Refuse]" = field(default_factory=dict)
+    """The verdict on each step that was tried here."""
+
+    def upward(self) -> Iterator["Prefix"]:
+        at: Prefix | None = self
+        while at:
+            yield at
+            at = at.parent
+
+    def back_to(self, length: int) -> "Prefix":
+        return next(at for at in self.upward() if at.length <= length)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [at.step for at in self.upward() if at.step][::-1]
+
+
+class PlanProblem:
+    """One request, and all that the rules have said of it. A copy knows nothing yet."""
+
+    def __init__(self, rule_set: RuleSet, request: Any, data: Any) -> None:
+        self.rule_set, self.request = rule_set, request
+        self.data = data
+        """The request as JSON."""
+        self.verbatim: str | None = None
+        """The user's own last message, to send as it is, where the request is a conversation."""
+        self.start_from: list[Any] = []
+        self.goes_on = False
+        """Whether the method goes on from those steps. If not, they are only a draft."""
+        self._root: Prefix | None = None
+
+    def request_text(self, compact: bool = False) -> str:
+        text = quoting.request(self.data, compact) if self.verbatim is None else self.verbatim
+        if self.start_from and not self.goes_on:
+            text += "\n\n" + templates.fill(
+                "plan_whole_draft", plan=self.in_notation(self.start_from)
+            )
+        return text
+
+    def in_notation(self, steps: Sequence[Any], first: int = 1) -> str:
+        """Steps that came as JSON data, as a model would write them."""
+        schema = self.rule_set.form.schema
+        texts = enumerate((as_text_of(schema, step) for step in steps), first)
+        return "\n".join(written(number, text, fenced=schema is None) for number, text in texts)
+
+    def __copy__(self) -> "PlanProblem":
+        return PlanProblem(self.rule_set, self.request, self.data)
+
+    def root(self) -> Program[Prefix]:
+        if self._root is None:
+            root = Prefix((yield from self._call(None, self.rule_set.rules.start, self.request)))
+            if self.rule_set.limits:
+                root.limits_state = self.rule_set.limits.start(None)
+            if self.rule_set.judges_empty:
+                yield from self._judge(root)
+            self._root = root
+        return self._root
+
+    def advance(self, prefix: Prefix, text: str) -> Program[Prefix | Refuse]:
+        """Where a step leads, or why it is refused."""
+        if text not in prefix.after:
+            step = yield from self._call(prefix, self.rule_set.form.read, text)
+            if isinstance(step, Step):
+                key = self._key(step)
+                if key not in prefix.after:
+                    prefix.after[key] = yield from self._apply(prefix, step)
+                step = prefix.after[key]
+            prefix.after[text] = step
+        return prefix.after[text]
+
+    def _key(self, step: Step) -> str:
+        """The same for two spellings of one step."""
+        is_text = self.rule_set.form.schema is None
+        return step.text if is_text else json.dumps(step.data, sort_keys=True)
+
+    def data_of(self, text: str) -> Any:
+        return text if self.rule_set.form.schema is None else json.loads(text)
+
+    def _apply(self, prefix: Prefix, step: Step) -> Program[Prefix | Refuse]:
+        rule_set = self.rule_set
+        limited: Accept | Refuse = Accept(None)
+        if rule_set.limits:
+            limited = yield from self._ask(rule_set.limits, prefix, prefix.limits_state, step, step)
+            if isinstance(limited, Refuse):
+                return limited
+        verdict = yield from self._ask(rule_set.rules, prefix, prefix.state, step.value, step)
+        if rule_set.tools and isinstance(verdict, Accept):
+            ran = yield from self._ask(rule_set.tools, prefix, None, step.value, step)
+            if isinstance(ran, Refuse) or ran.observation is not None:
+                verdict = ran if isinstance(ran, Refuse) else _with_output(verdict, ran.observation)
+        if isinstance(verdict, Refuse):
+            return verdict
+        assert isinstance(limited, Accept)
+        observation = _as_json(verdict.observation)
+        reached = Prefix(verdict.state, prefix, step, prefix.length + 1, observation, limited.state)
+        if isinstance(verdict, AcceptMove):
+            reached.step, reached.loops = Step(*[verdict.name] * 3), verdict.loops
+            if known := prefix.after.get(verdict.name):
+                return known
+            prefix.after[verdict.name] = reached
+        yield from self._judge(reached)
+        return reached
+
+    def _ask(
+        self, rules: Rules, prefix: Prefix, state: Any, value: Any, step: Step
+    ) -> Program[Accept | Refuse]:
+        verdict = yield from self._call(prefix, rules.apply, state, value, step=step)
+        if isinstance(verdict, Refuse):
+            return Refuse(scrub(verdict.reason.strip()) or templates.text("plan_no_reason"))
+        if not isinstance(verdict, Accept):
+            raise TypeError(f"apply must return Accept or Refuse, not {verdict!r}")
+        return verdict
+
+    def _judge(self, prefix: Prefix) -> Program[None]:
+        done = getattr(self.rule_set.rules, "done", None)
+        said = (yield from self._call(prefix, done, prefix.state)) if done else True
+        if isinstance(said, Refuse):
+            said = said.reason
+        if (
+            said
+            and not isinstance(said, str)
+            and (ours := getattr(self.rule_set.limits, "done", None))
+        ):
+            said = yield from self._call(prefix, ours, prefix.limits_state)
+        prefix.lacking = scrub(said.strip()) if isinstance(said, str) else ""
+        prefix.complete = not isinstance(said, str) and bool(said)
+
+    def needs_no_step(self) -> Program[bool]:
+        """Ask a `done` that may count on a last step. If it fails for lack of one, it is a no."""
+        root = yield from self.root()
+        try:
+            yield from self._judge(root)
+        except OutOfTime:
+            raise
+        except Exception:
+            return False
+        return root.complete
+
+    def cost(self, prefix: Prefix) -> Program[float | None]:
+        if (objective := self.rule_set.objective) and prefix.cost is None:
+            values = [step.value for step in prefix.steps]
+            cost = yield from self._call(prefix, objective, values, self.request)
+            if not isinstance(cost, Real | Decimal) or not math.isfinite(cost):
+                raise TypeError(f"objective must return a finite number, not {cost!r}")
+            prefix.cost = float(cost)
+        return prefix.cost
+
+    def show(self, prefix: Prefix) -> Program[str | None]:
+        if (show := getattr(self.rule_set.rules, "show", None)) and prefix.shown is None:
+            prefix.shown = str((yield from self._call(prefix, show, prefix.state)))
+        return prefix.shown
+
+    def _call(
+        self,
+        at: Prefix | None,
+        function: Callable[..., Any],
+        *arguments: Any,
+        step: Step | None = None,
+    ) -> Program[Any]:
+        """A user's exception goes on unchanged, with the plan so far as a note."""
+        try:
+            return (yield from call_user(function, *arguments))
+        except OutOfTime:
+            raise
+        except Exception as error:
+            steps = at.steps if at else []
+            note = f"The plan so far:\n{numbered(steps) or '(no steps)'}"
+            if step:
+                note += f"\nThe step being checked:\n{written(len(steps) + 1, step.text)}"
+            error.add_note(note)
+            raise
+
+
+def _with_output(verdict: Accept, output: Any) -> Accept:
+    seen = verdict.observation
+    return Accept(verdict.state, output if seen is None else [output, seen])
+
+
+def _as_json(observation: Any) -> Any:
+    try:
+        return to_jsonable_python(observation, fallback=str, inf_nan_mode="strings")
+    except UnicodeDecodeError:  # Bytes that are no text.
+        return to_jsonable_python(
+            observation, fallback=str, inf_nan_mode="strings", bytes_mode="hex"
+        )

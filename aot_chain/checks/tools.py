@@ -1,0 +1,155 @@
+"""A plan of tool calls: each step is held to its tool's schema, and look-ups are run."""
+
+import json
+from collections.abc import Awaitable, Collection, Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, InjectedToolCallId
+from langchain_core.tools import tool as as_tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.json_schema import dereference_refs
+from pydantic import BaseModel, ValidationError
+
+from aot_chain import templates
+from aot_chain.checks.rules import Accept, Malformed, Refuse
+from aot_chain.checks.schemas import Schema
+from aot_chain.checks.steps import Step
+from aot_chain.text import one_line
+
+_CALL_ONLY = ("id", "type")
+
+
+class _Tool:
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, Mapping) and "inputSchema" in given:  # As MCP lists a tool.
+            given = {**given, "parameters": given["inputSchema"]}
+        elif not isinstance(given, Mapping | BaseTool):
+            given = as_tool(given)
+        self.runnable = given if isinstance(given, BaseTool) else None
+        described = convert_to_openai_tool(given)["function"]
+        self.name, self.description = described["name"], described.get("description", "")
+        # Its own `$ref`s would lead nowhere once it stands inside the schema of a step.
+        parameters = dereference_refs(described.get("parameters", {}))
+        parameters = {k: v for k, v in parameters.items() if k not in ("$defs", "definitions")}
+        # Closed, so that the model cannot supply an injected argument.
+        self.arguments = {
+            "type": "object",
+            "additionalProperties": False,
+            **parameters,
+        }
+        self._schema = Schema(self.arguments, self.name)
+
+    def fault(self, arguments: Any) -> str | None:
+        model = self.runnable.args_schema if self.runnable else None
+        if (fault := self._schema.fault(arguments)) or not isinstance(model, type):
+            return fault
+        try:
+            if issubclass(model, BaseModel):
+                model.model_validate_json(json.dumps(arguments))
+        except ValidationError as error:
+            own = [d for d in error.errors() if not set(d["loc"][:1]) & self.injected.keys()]
+            return "; ".join(": ".join([*map(str, d["loc"]), d["msg"]]) for d in own) or None
+        return None
+
+    @property
+    def injected(self) -> dict[str, Any]:
+        """The fields of its input that the model is not shown."""
+        fields = getattr(getattr(self.runnable, "args_schema", None), "model_fields", {})
+        return {k: v for k, v in fields.items() if k not in self.arguments.get("properties", ())}
+
+
+class Tools:
+    """The form of a step, and the rules that run a read-only tool."""
+
+    def __init__(self, tools: Sequence[Any], read_only: Collection[Any], most_output: int) -> None:
+        listed = [_Tool(tool) for tool in tools]
+        self._tools, self._most_output = {tool.name: tool for tool in listed}, most_output
+        if not listed or len(self._tools) < len(listed):
+            raise ValueError("give at least one tool, and no two with the same name")
+        given = [read_only] if isinstance(read_only, str) else read_only
+        self._read_only = [name if isinstance(name, str) else _Tool(name).name for name in given]
+        for name in self._read_only:
+            self._check_runnable(name)
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [self._call_schema(tool) for tool in self._tools.values()]}
+
+    def _check_runnable(self, name: str) -> None:
+        if name not in self._tools:
+            raise ValueError(
+                f"read_only names {name!r}, but the tools are {', '.join(self._tools)}"
+            )
+        if (tool := self._tools[name]).runnable is None:
+            raise ValueError(f"{name} is only a schema, so it cannot be run as read_only")
+        for argument, field in tool.injected.items():
+            if field.is_required() and InjectedToolCallId not in field.metadata:
+                raise ValueError(
+                    f"{name} needs the injected argument {argument!r}, which a search does not "
+                    "have: bind it in a closure, or leave the tool out of read_only"
+                )
+
+    def _call_schema(self, tool: _Tool) -> dict[str, Any]:
+        reads = templates.text("plan_read_only") if tool.name in self._read_only else ""
+        return {
+            "type": "object",
+            "description": f"{tool.description} {reads}".strip(),
+            "properties": {"name": {"const": tool.name}, "args": tool.arguments},
+            "required": ["name", "args"],
+        }
+
+    def read(self, text: str) -> Step | Refuse:
+        data = json.loads(text)
+        if not isinstance(data, dict) or data.keys() - set(_CALL_ONLY) != {"name", "args"}:
+            return Malformed(templates.text("plan_no_call"))
+        if not isinstance(data["name"], str) or data["name"] not in self._tools:
+            return Malformed(templates.fill("plan_no_tool", tools=", ".join(self._tools)))
+        if fault := self._tools[data["name"]].fault(data["args"]):
+            return Malformed(fault)
+        call = {"name": data["name"], "args": data["args"]}
+        return Step(one_line(call), call, call)
+
+    def as_call(self, step: dict[str, Any]) -> dict[str, Any]:
+        return {**step, "id": f"call_{uuid4().hex[:24]}", "type": "tool_call"}
+
+    def start(self, request: Any) -> None:
+        return None
+
+    def apply(
+        self, state: None, step: dict[str, Any]
+    ) -> Accept[None] | Refuse | Awaitable[Accept[None] | Refuse]:
+        if step["name"] not in self._read_only:
+            return Accept(None)
+        tool = self._tools[step["name"]].runnable
+        assert tool
+        try:
+            return self._verdict(tool.invoke(self.as_call(step)))
+        except NotImplementedError:  # It is async only, as MCP's tools are.
+            return self._run_async(tool, step)
+        except Exception as error:
+            return self._refusal(error)
+
+    async def _run_async(self, tool: BaseTool, step: dict[str, Any]) -> Accept[None] | Refuse:
+        try:
+            return self._verdict(await tool.ainvoke(self.as_call(step)))
+        except Exception as error:
+            return self._refusal(error)
+
+    def _refusal(self, error: Exception) -> Refuse:
+        if any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__):
+            raise error  # LangGraph's interrupt, which is no failure of the tool's.
+        return Refuse(self._cut(f"{type(error).__name__}: {error}"))
+
+    def _verdict(self, output: Any) -> Accept[None] | Refuse:
+        if not isinstance(output, ToolMessage):
+            return Accept(None, self._cut(str(output)))
+        text = self._cut(str(output.text) or (one_line(output.content) if output.content else ""))
+        return Refuse(text) if output.status == "error" else Accept(None, text)
+
+    def _cut(self, text: str) -> str:
+        if len(text) <= self._most_output:
+            return text
+        note = templates.fill("plan_output_cut", kept=self._most_output, whole=len(text))
+        return f"{text[: self._most_output]} {note}"

@@ -1,0 +1,92 @@
+"""One invocation: what the sync and the async shell both work from."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.exceptions import ExpectedCancellation
+from langchain_core.runnables import RunnableConfig
+
+from aot_chain import templates
+from aot_chain.effects import Program
+from aot_chain.models import caching
+from aot_chain.models.context import Context
+from aot_chain.models.journal import Playback
+from aot_chain.models.model import Model, Prepared
+from aot_chain.result import Usage
+from aot_chain.search.budget import Budget
+from aot_chain.search.call import Call
+from aot_chain.search.session import Session
+
+EVENT_NAME = "aot_chain.search"
+_CONCURRENCY = 8
+
+
+class EarlyStop(ExpectedCancellation):
+    """Thrown into a stream that we leave on purpose. LangSmith shows it as cancelled."""
+
+    ls_run_status = "cancelled"
+
+    def __init__(self) -> None:
+        super().__init__("aot-chain stopped the stream")
+
+
+def _graph_writer() -> Callable[[Any], None] | None:
+    """LangGraph's custom stream, inside a graph."""
+    if "langgraph" not in sys.modules:
+        return None
+    from langgraph.config import get_stream_writer
+
+    try:
+        return get_stream_writer()
+    except (RuntimeError, KeyError):
+        return None
+
+
+class Job:
+    program: Program[Any]
+
+    def __init__(
+        self, model: Model, budget: Budget, spare_queries: int, config: RunnableConfig
+    ) -> None:
+        self.model = model
+        self.context, self.wording = Context(), templates.Wording()
+        self.playback: Playback | None = None
+        self.writer = _graph_writer()
+        self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
+        events = self.traced or bool(self.writer)
+        self.session = Session(budget, model.traits, events, spare_queries, model.find_traits)
+        self.concurrency = config.get("max_concurrency") or _CONCURRENCY
+        # `nostream` keeps the model's raw tokens, refused lines too, out of LangGraph's messages.
+        self.model_config: RunnableConfig = {
+            **model.config,
+            "tags": [*model.config.get("tags", []), "nostream"],
+        }
+
+    def prepare(self, call: Call) -> Prepared:
+        return self.model.prepare(call, self.session.seconds_left, self.context)
+
+    def cache_entry(self, call: Call) -> caching.Entry | None:
+        """A call that broke is not kept, and neither is one that our deadline cut."""
+        if (cache := self.model.cache) is None or call.fault or call.ending == "timeout":
+            return None
+        return caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
+
+    def replay(self, call: Call) -> bool:
+        return bool(self.playback and self.playback.replay(call))
+
+    def record(self, call: Call) -> None:
+        if self.playback:
+            self.playback.record(call, self.session.traits)
+
+    def spent(self) -> dict[str, Any]:
+        """The `queries` and `usage` of the calls so far."""
+        calls = self.session.spent
+        usage = Usage(
+            input_tokens=sum(call.input for call in calls),
+            output_tokens=sum(call.output for call in calls),
+            cost=self.model.cost(calls),
+            estimated=any(call.estimated for call in calls),
+        )
+        is_known = not any(call.unseen for call in calls)
+        return {"queries": len(calls), "usage": usage if is_known else Usage()}

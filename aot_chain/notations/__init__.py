@@ -1,0 +1,1 @@
+"""From text to values: JSON, numbered steps, and the thinking around them."""

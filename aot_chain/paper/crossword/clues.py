@@ -1,0 +1,211 @@
+"""Building a puzzle from clues and a grid."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from aot_chain import reading
+from aot_chain.errors import InvalidProblem
+from aot_chain.paper.crossword.puzzle import (
+    BLANK,
+    BLOCK,
+    BLOCK_SIGNS,
+    Board,
+    Puzzle,
+    letters,
+    read_slot,
+    slots_of,
+)
+from aot_chain.text import symbols
+
+MAX_SIDE = 50
+_WAYS = {"h": "across", "v": "down"}
+_AS_BLOCKS = str.maketrans(BLOCK_SIGNS, BLOCK * len(BLOCK_SIGNS), "\ufe0f")
+_END = r"(?:\s*[.:),;-]+\s*|\s+)"
+_LABEL = re.compile(
+    rf"(?:([hvad])-?(\d{{1,4}})"
+    rf"|(\d{{1,4}})(?:[ -]?(across|down)|([ad])|[ -]([ad])(?=[.:)]))){_END}",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(rf"(\d{{1,4}}){_END}")
+_LENGTH = re.compile(r"\s*[(\[](\d{1,2}(?:[,-] ?\d{1,2})*)(?: letters)?[)\]]$")
+
+
+class Clue(NamedTuple):
+    way: str
+    number: int | None
+    text: str
+    where: str
+
+
+def read_clue(text: str, way: str | None, where: str) -> Clue | None:
+    """A clue with its label read off. None if neither it nor a heading gives a direction."""
+    text = text.lstrip().removeprefix("- ").removeprefix("• ")
+    if label := _LABEL.match(symbols(text[:20])):
+        word = (label[1] or label[4] or label[5] or label[6]).lower()
+        number = int(label[2] or label[3])
+        return Clue("h" if word[0] in "ha" else "v", number, text[label.end() :], where)
+    if way and (label := _NUMBER.match(symbols(text[:20]))):
+        return Clue(way, int(label[1]), text[label.end() :], where)
+    return Clue(way, None, text, where) if way else None
+
+
+def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
+    """Rows, or all the letters in a run."""
+    try:
+        squares = "".join("".join(map("".join, raw)).split()).replace(".", BLOCK)
+    except TypeError:
+        squares = ""
+    width = len(grid[0])
+    if len(squares) != width * len(grid):
+        raise InvalidProblem(f"the solution must have {len(grid)} rows of {width} squares")
+    rows = read_grid([squares[at : at + width] for at in range(0, len(squares), width)])
+    for n, (row, given) in enumerate(zip(rows, grid, strict=True), 1):
+        if BLANK in row or [c == BLOCK for c in row] != [c == BLOCK for c in given]:
+            raise InvalidProblem(
+                f"row {n} of the solution needs a letter in each square, and the grid's blocks"
+            )
+    return rows
+
+
+def from_list(items: Sequence[Any]) -> Puzzle:
+    """Labelled clues in any order, or ten plain ones, across first."""
+    texts = [_text(item, f"clue {n}") for n, item in enumerate(items, 1)]
+    labelled = [read_clue(text, None, f"clue {n}") for n, text in enumerate(texts, 1)]
+    if texts and all(labelled):
+        return build([clue for clue in labelled if clue], None)
+    if len(texts) != 10:
+        raise InvalidProblem(
+            f"a crossword without labels has ten clues, across first, and this has {len(texts)}: "
+            "label them (h1, v1, 1A, 1D) or put them under Across and Down"
+        )
+    return build([Clue("hv"[n // 5], None, t, f"clue {n + 1}") for n, t in enumerate(texts)], None)
+
+
+def from_mapping(raw: dict[str, Any]) -> Puzzle:
+    if raw and all(_LABEL.match(f"{key} ") for key in raw):
+        return from_list([f"{key}. {_text(text, str(key))}" for key, text in raw.items()])
+    given = reading.fields(raw, ("across", "down"), ("grid", "words", "solution"))
+    clues = []
+    for way, key in _WAYS.items():
+        entries = given[key]
+        if isinstance(entries, dict):
+            for label, text in entries.items():
+                clue = read_clue(f"{label}. x", way, f"{key} {label}")
+                if not clue or clue.number is None:
+                    raise InvalidProblem(f"{label!r} under {key} is no clue number")
+                clues.append(clue._replace(text=_text(text, clue.where)))
+        elif isinstance(entries, list | tuple):
+            plain = [
+                Clue(way, None, _text(t, key), f"{key} clue {n}") for n, t in enumerate(entries, 1)
+            ]
+            read = [read_clue(clue.text, way, clue.where) or clue for clue in plain]
+            clues += read if all(clue.number for clue in read) else plain
+        else:
+            raise InvalidProblem(f"{key} must be a list of clues, or clues by number")
+    puzzle = build(clues, given.get("grid"), verbatim=_is_dumped(given))
+    if given.get("solution") is not None:
+        puzzle.solution = read_solution(given["solution"], puzzle.grid)
+    return puzzle if given.get("words") is None else with_words(puzzle, given["words"])
+
+
+def _is_dumped(given: dict[str, Any]) -> bool:
+    """As a result stores its problem. A file's clue may end in any number: `Route (66)`."""
+    return "grid" in given and all(isinstance(given[key], dict) for key in _WAYS.values())
+
+
+def with_words(puzzle: Puzzle, words: Any) -> Puzzle:
+    """The puzzle with a warm start, which must agree with itself."""
+    if not isinstance(words, dict):
+        raise InvalidProblem('words must map slots to words, as {"h1": "salon"}')
+    board = Board(puzzle)
+    for key, value in words.items():
+        name, word = str(key).lower(), letters(str(value))
+        if name not in board.slots:
+            raise InvalidProblem(f"the crossword has no slot {key!r}")
+        if not board.fits(name, word):
+            raise InvalidProblem(f"{word!r} does not fit {name}, which is {board.pattern(name)}")
+        board.words[name] = word
+    return puzzle.model_copy(update={"words": board.words})
+
+
+def _text(value: Any, where: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidProblem(f"{where}: a clue is text, not {type(value).__name__}")
+    return value
+
+
+def read_grid(raw: Any) -> list[str]:
+    """`#` is a block. `.` is one too, but only beside another sign for a blank."""
+    rows = raw.split("\n") if isinstance(raw, str) else raw
+    try:
+        rows = ["".join("".join(row).split()).lower().translate(_AS_BLOCKS) for row in rows]
+    except TypeError:
+        raise InvalidProblem("a grid is a list of rows, each a string") from None
+    rows = [row for row in rows if row]
+    whole = "".join(rows)
+    dot = BLOCK if BLOCK not in whole and re.search(r"[_?-]", whole) else BLANK
+    grid = [re.sub(r"[?-]", BLANK, row).replace(".", dot) for row in rows]
+    if not grid or max(len(grid), len(grid[0])) > MAX_SIDE:
+        raise InvalidProblem(f"a grid has 1 to {MAX_SIDE} squares a side")
+    for n, row in enumerate(grid, 1):
+        if len(row) != len(grid[0]):
+            raise InvalidProblem(
+                f"grid row {n} has {len(row)} squares, and row 1 has {len(grid[0])}"
+            )
+        if odd := re.search(r"[^\w#]", row):
+            raise InvalidProblem(f"grid row {n} holds {odd[0]!r}: use letters, _ and #")
+    return ["".join(letters(c)[:1] or c for c in row) for row in grid]
+
+
+def _stated_length(text: str) -> int | None:
+    found = _LENGTH.search(text[-40:])
+    return sum(map(int, re.findall(r"\d+", found[1]))) if found else None
+
+
+def _open_grid(clues: Sequence[Clue]) -> list[str]:
+    """With no grid given, one without blocks. Only stated lengths make it other than square."""
+    across, down = ([clue for clue in clues if clue.way == way] for way in "hv")
+    stated = all(_stated_length(c.text) == len(down if c.way == "h" else across) for c in clues)
+    if min(len(across), len(down)) < 2 or (len(across) != len(down) and not stated):
+        raise InvalidProblem(
+            f"there are {len(across)} clues across and {len(down)} down: add the missing clue "
+            "or, if the crossword has blocks or is not square, its grid (_ blank, # block)"
+        )
+    return [BLANK * len(down)] * len(across)
+
+
+def build(clues: Sequence[Clue], rows: Any, verbatim: bool = False) -> Puzzle:
+    """A length after a clue must be its slot's, unless `verbatim` lets it stay as text."""
+    grid = read_grid(_open_grid(clues) if rows is None else rows)
+    slots, texts = slots_of(grid), {}
+    for way, word in _WAYS.items():
+        ours = [slot for slot in slots.values() if slot.name[0] == way]
+        given = [clue for clue in clues if clue.way == way]
+        by_number = {int(slot.name[1:]): slot for slot in ours}
+        if any(clue.number not in by_number for clue in given):
+            by_number = {slot.number: slot for slot in ours}
+        for place, clue in enumerate(given):
+            in_order = ours[place] if place < len(ours) else None
+            slot = in_order if clue.number is None else by_number.get(clue.number)
+            if slot is None:
+                hint = "" if rows else "; if the crossword has blocks, give its grid too"
+                raise InvalidProblem(f"{clue.where}: the grid has no such slot {word}{hint}")
+            if slot.name in texts:
+                raise InvalidProblem(f"{clue.where}: a second clue for {slot.name}")
+            text, length = " ".join(clue.text.split()), len(slot.squares)
+            if (stated := _stated_length(text)) not in (None, length) and not verbatim:
+                raise InvalidProblem(
+                    f"{clue.where}: the clue says {stated} letters; the slot has {length}"
+                )
+            # The lengths of several words say more than the slot does.
+            is_bare_length = stated == length and not re.search(r"\d[,-] ?\d+\D*$", text[-40:])
+            texts[slot.name] = _LENGTH.sub("", text) if is_bare_length else text
+            if not texts[slot.name]:
+                raise InvalidProblem(f"{clue.where}: the clue is empty")
+    for name, slot in slots.items():
+        if name not in texts and BLANK in read_slot(grid, slot):
+            raise InvalidProblem(f"there is no clue for {slot.number} {_WAYS[name[0]]} ({name})")
+    if not texts:
+        raise InvalidProblem("the crossword has no clues")
+    return Puzzle(grid=grid, clues={name: texts[name] for name in slots if name in texts})

@@ -1,0 +1,28 @@
+"""What `.puz` and `.ipuz` files share, once their squares and clues are read."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from aot_chain import templates
+from aot_chain.errors import InvalidProblem
+from aot_chain.paper.crossword.puzzle import BLANK, BLOCK, Puzzle, read_slot, slots_of
+
+
+def unsupported(path: Path, kind: str) -> InvalidProblem:
+    return InvalidProblem(f"{path} is a {kind} crossword, which is not supported")
+
+
+def assemble(
+    path: Path, grid: list[str], clues: Mapping[str, str], solution: Sequence[str]
+) -> Puzzle:
+    """A slot may lack its clue. A solution that is withheld, in whole or in part, is none."""
+    if not any(clues.values()):
+        raise InvalidProblem(f"{path} has no clues")
+    texts = {
+        name: clues.get(name) or templates.text("crossword_no_clue")
+        for name, slot in slots_of(grid).items()
+        if clues.get(name) or BLANK in read_slot(grid, slot)
+    }
+    entered = set("".join(solution)) - {BLOCK}
+    withheld = BLANK in entered or len(entered) < 2  # Contests ship a grid of X.
+    return Puzzle(grid=grid, clues=texts, solution=None if withheld else list(solution))

@@ -1,0 +1,41 @@
+"""The prompt of every method for a crossword."""
+
+from functools import cache
+
+from aot_chain import templates
+from aot_chain.paper.crossword import describing, examples
+from aot_chain.paper.crossword.checker import MAX_VISITS
+from aot_chain.paper.crossword.puzzle import Puzzle
+from aot_chain.search.prompt import Prompt
+
+
+def propose(puzzle: Puzzle) -> Prompt:
+    example = examples.load()[0]
+    reply = "\n".join(f"{name}: {', '.join(words)}" for name, words in example.candidates.items())
+    shown = ((describing.unsolved(example.puzzle), reply),)
+    return Prompt(templates.text("crossword_propose"), describing.unsolved(puzzle), shown)
+
+
+def _instruction(name: str, **fields: object) -> str:
+    return templates.fill(name, legend=templates.text("crossword_legend"), **fields)
+
+
+@cache
+def _searches(wording: templates.Wording) -> tuple[tuple[str, str], ...]:
+    return tuple((describing.under_way(e.puzzle), examples.search(e)) for e in examples.load())
+
+
+def search(puzzle: Puzzle, shots: int) -> Prompt:
+    instruction = _instruction("crossword_search", visits=MAX_VISITS)
+    return Prompt(instruction, describing.under_way(puzzle), _searches(templates.current())[:shots])
+
+
+def direct(puzzle: Puzzle, reasoning: bool, shots: int) -> Prompt:
+    method = templates.text("crossword_cot" if reasoning else "no_working")
+    shown = tuple(
+        (describing.unsolved(e.puzzle), examples.direct(e, reasoning))
+        for e in examples.load()[:shots]
+    )
+    return Prompt(
+        _instruction("crossword_direct", method=method), describing.unsolved(puzzle), shown
+    )

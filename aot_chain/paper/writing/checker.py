@@ -1,0 +1,177 @@
+"""Reading plans, a choice and passages, and asking for the repair of a paragraph."""
+
+import re
+
+from aot_chain import templates
+from aot_chain.effects import Program, at_once
+from aot_chain.paper.writing.sentences import ends_in
+from aot_chain.result import Failure, Repair
+from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Ruling, Verdict, finish, keep
+from aot_chain.search.thoughts import choice_in
+from aot_chain.text import clip
+from aot_chain.tree import ROOT
+
+_HEADING = re.compile(
+    r"[#*_ ]{0,12}(?:\d\. )?(?P<name>plan(?: \d{1,2})?|choice|analysis|passage|draft(?: passage)?"
+    r"|(?:final|refined|revised) (?:passage|version|draft)|revised paragraph \d{1,4})"
+    r"(?: \([^()]{1,40}\))?[*_ ]{0,6}(?::[*_ ]{0,6}|$|(?<=[\d*] )[-–—] )",
+    re.IGNORECASE,
+)
+_PASSAGES = ("passage", "draft", "version")
+_REMARK_WORDS = 60
+
+
+def paragraphs_of(text: str, sentences: list[str]) -> list[str]:
+    """Split at blank lines or, failing that, line ends; without a title or closing remarks."""
+    blocks = [b.strip() for b in re.split(r"\n[ \t]*\n", text) if b.strip(" \n-*_=`")]
+    count = len(sentences)
+    if len(blocks) < count:
+        lines = [line.strip() for line in text.split("\n") if line.strip()]
+        return lines if len(lines) == count else blocks
+    for start in reversed(range(min(len(blocks) - count, 2) + 1)):
+        passage, others = blocks[start : start + count], blocks[:start] + blocks[start + count :]
+        if all(map(ends_in, passage, sentences)) and len(" ".join(others).split()) < _REMARK_WORDS:
+            return passage
+    return blocks
+
+
+class WritingChecker(Checker):
+    def __init__(self, sentences: list[str], strict: bool) -> None:
+        super().__init__(f"{len(sentences)} paragraphs", strict)
+        self.sentences = sentences
+        self._lines_read = 0
+        self.restart()
+
+    def restart(self) -> None:
+        self._sections: list[tuple[str, list[str]]] = [("", [])]
+        self._plan_nodes: dict[int, int] = {}
+        self._node = ROOT
+        self._choice: int | None = None
+        self._asked: str | None = None
+        """The heading under which the repair that we asked for will be kept."""
+        self._repair: list[str] = []
+
+    @property
+    def progress(self) -> int:
+        return self._lines_read
+
+    @property
+    def leaf(self) -> int:
+        return self._node
+
+    def read(self, line: str) -> Ruling:
+        heading = _HEADING.match(line)
+        if self._asked:
+            self._repair.append(line[heading.end() :] if heading else line)
+            return keep()
+        self._lines_read += bool(line.strip())
+        if line == RESTART:
+            self.restart()
+        elif heading:
+            self._open(heading["name"].lower(), line[heading.end() :])
+        else:
+            self._sections[-1][1].append(line)
+        if self._node == ROOT and (choice := choice_in(line[:2000])):
+            self._choice = choice
+        return keep(line)
+
+    def _open(self, name: str, rest: str) -> None:
+        if name.startswith("plan"):
+            number = int(name[5:] or 1)
+            if number in self._plan_nodes:  # The plans are being weighed.
+                name = "choice"
+            else:
+                self._plan_nodes[number] = self.tree.add(
+                    ROOT, clip(f"Plan {number} {rest}".strip(), 90)
+                )
+        elif name not in ("choice", "analysis"):
+            parent = self._node or self._plan_nodes.get(self._choice or 1, ROOT)
+            self._node = self.tree.add(parent, name)
+        self._sections.append((name, [rest]))
+
+    def end(self) -> Program[Ruling]:
+        lines = self._take_repair()
+        paragraphs = self._paragraphs()
+        if not paragraphs:
+            return at_once(Ruling("refuse", reason=templates.text("writing_no_passage")))
+        if len(paragraphs) != len(self.sentences):
+            self._asked = "Revised passage:"
+            self._record(paragraphs[0], self._fault(paragraphs))
+            return at_once(
+                Ruling("ask", lines, templates.fill("writing_rewrite", count=len(self.sentences)))
+            )
+        if wrong := self._wrong(paragraphs):
+            number = wrong[0]
+            self._asked = f"Revised paragraph {number}:"
+            self._record(paragraphs[number - 1], self._fault(paragraphs))
+            request = templates.fill(
+                "writing_repair", number=number, sentence=self.sentences[number - 1]
+            )
+            return at_once(Ruling("ask", lines, request))
+        return at_once(finish(*lines))
+
+    def interrupted(self) -> None:
+        self._repair = []
+
+    def _record(self, paragraph: str, reason: str | None) -> None:
+        self.repairs.append(Repair(clip(paragraph, 2000), reason or ""))
+        self.tree.refuse(self._node, "…" + paragraph[-80:], reason or "")
+
+    def _take_repair(self) -> list[str]:
+        """Keep the repair that we asked for, if it is one."""
+        heading, text = self._asked, "\n".join(self._repair).strip()
+        self._asked, self._repair = None, []
+        if not heading:
+            return []
+        if number := re.search(r"\d+", heading):
+            sentence = self.sentences[int(number[0]) - 1]
+            text = next((block for block in text.split("\n\n") if ends_in(block, sentence)), "")
+        elif len(paragraphs_of(text, self.sentences)) != len(self.sentences):
+            text = ""
+        lines = ["", heading, *text.split("\n")] if text else []
+        for line in lines:
+            self.read(line)
+        return lines
+
+    def _texts(self, prefix: str) -> list[str]:
+        return [
+            "\n".join(lines).strip() for name, lines in self._sections if name.startswith(prefix)
+        ]
+
+    def _paragraphs(self) -> list[str]:
+        """The latest passage, with the revisions that follow it."""
+        paragraphs: list[str] = []
+        headed = any(name.endswith(_PASSAGES) for name, _ in self._sections)
+        for name, lines in self._sections:
+            text = "\n".join(lines).strip()
+            if name.startswith("revised paragraph"):
+                if 0 < (number := int(name.split()[-1])) <= len(paragraphs):
+                    paragraphs[number - 1] = text
+            elif name.endswith(_PASSAGES) or not (name or headed or self._plan_nodes):
+                paragraphs = paragraphs_of(text, self.sentences) or paragraphs
+        return paragraphs
+
+    def _wrong(self, paragraphs: list[str]) -> list[int]:
+        pairs = enumerate(zip(paragraphs, self.sentences, strict=True), 1)
+        return [number for number, pair in pairs if not ends_in(*pair)]
+
+    def _fault(self, paragraphs: list[str]) -> str | None:
+        if len(paragraphs) != len(self.sentences):
+            return templates.fill(
+                "writing_wrong_count", written=len(paragraphs), count=len(self.sentences)
+            )
+        wrong = self._wrong(paragraphs)
+        return templates.fill("writing_wrong_ending", number=wrong[0]) if wrong else None
+
+    def verdict(self) -> Verdict:
+        drafts = self._texts("passage") + self._texts("draft")
+        plans = [
+            re.split(r"(?im)^.*\bbest (?:choice|plan)\b", p)[0].strip() for p in self._texts("plan")
+        ]
+        parts = {"plans": plans, "choice": self._choice, "draft": drafts[0] if drafts else None}
+        if not (paragraphs := self._paragraphs()):
+            return Verdict("failed", None, NO_ANSWER, parts)
+        passage = "\n\n".join(paragraphs)
+        if fault := self._fault(paragraphs):
+            return Verdict("failed", passage, Failure("wrong_answer", fault), parts)
+        return Verdict("unverified", passage, None, parts)

@@ -1,1 +1,0 @@
-"""One step a call: more help with the form, for a model that stumbles in a free reply."""

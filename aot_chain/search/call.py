@@ -1,0 +1,242 @@
+"""One call to a model: what the model can do, what it is asked, and its reply as it arrives."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from aot_chain.notations.thinking import Visible, visible_lines
+from aot_chain.search.prompt import Prompt
+from aot_chain.text import estimate_tokens, scrub
+
+
+class Traits(NamedTuple):
+    prefill: bool = False
+    tuned: bool = False
+    """Trained on our traces: it needs no examples, and cannot read a note."""
+    schema: bool = False
+    """Whether a reply can be held to a JSON Schema."""
+    grammar_covers_prefill: bool = False
+    """Whether a prefill would have to meet that schema too, so that the two do not go together."""
+    local: bool = False
+    """Whether it runs on the user's own server, where a call costs only its new tokens."""
+    certain: bool = True
+    """False while the server has yet to be asked what it can do."""
+    reasons: bool = False
+    """Whether it thinks before it writes, or must be taken to. Its replies are read to the end."""
+    may_reason: bool = False
+    """Whether only the usage of a reply can tell."""
+    counts_as_it_goes: bool = False
+    """Whether its usage is exact wherever we leave it."""
+    own_limit: int | None = None
+    """The limit of output tokens that its owner set."""
+    doubtful_limit: int | None = None
+    """A limit that its owner may have set, or its client have filled in."""
+    most_tokens: int | None = None
+    """The highest limit that it takes."""
+    thinking_budget: int = 0
+
+
+Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
+
+
+@dataclass(frozen=True)
+class Form:
+    """Help with the form of one reply. A provider uses what its traits say that it can."""
+
+    schema: dict[str, Any] | None = None
+    """A JSON Schema to hold the reply to."""
+    alternatives: bool = False
+    """Whether to list the tokens that the model found likely at each place."""
+    max_tokens: int | None = None
+    is_whole: Callable[[str], bool] | None = None
+    """Whether the text so far is all that was asked for, so that we may hang up."""
+
+
+class Choice(NamedTuple):
+    """A token that the model wrote, and those that it might have, with their log probabilities."""
+
+    token: str
+    logprob: float
+    others: Sequence[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    """If its last turn is the assistant's, the model is to continue that turn."""
+    max_tokens: int
+    temperature: float | None = None
+    """None leaves the model greedy, or as its owner set it."""
+    without: frozenset[str] = frozenset()
+    """Features that the server has rejected earlier in this run."""
+    form: Form | None = None
+    context_tokens: int = 0
+    """An estimate of the user's own messages, which go with every prompt."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a call broke.
+
+    transient: it may well work again.
+    limited: the same, after waiting out a rate limit.
+    feature: the server turned down something that we can do without.
+    filtered, overflow: it turned down the prompt's content, or its length.
+    """
+
+    kind: Literal["transient", "limited", "feature", "filtered", "overflow", "fatal"]
+    error: BaseException
+    feature: str = ""
+    retry_after: float | None = None
+
+
+class Tokens(NamedTuple):
+    input: int
+    output: int
+    cached: int = 0
+    estimated: bool = False
+    cache_written: int = 0
+    unseen: bool = False
+    """Reasoning went uncounted. `output` is then the call's limit, for the budget alone."""
+
+    def plus(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input,
+            self.output + other.output,
+            self.cached + other.cached,
+            cache_written=self.cache_written + other.cache_written,
+        )
+
+
+class Call:
+    """A shell feeds it; a program takes whole lines from `lines`."""
+
+    def __init__(
+        self, request: Request, number: int, by_line: bool, spend: Callable[[int], bool]
+    ) -> None:
+        self.number = number
+        """Its place among the problem's calls. A retry of one that brought nothing shares it."""
+        self.request = request
+        self.began = time.monotonic()
+        self.by_line = by_line
+        self.lines: deque[str] = deque()
+        self.ending: Ending | None = None
+        self.fault: Fault | None = None
+        self.reported: Tokens | None = None
+        self.so_far: Tokens | None = None
+        """What the provider has reported mid-stream."""
+        self.hides_reasoning = self.has_reasoned = self.was_turned_away = False
+        self.is_free = False
+        """Whether a cache answered it. It then counts against the budget, but is not billed."""
+        self.choices: list[Choice] = []
+        self.chunks: int | None = None
+        """How many have come, from a server that sends one a token."""
+        self.counted = 0
+        """Output tokens charged to the budget so far."""
+        self._spend = spend
+        self._pieces: list[str] = []
+        self._line_start = 0
+        self._line_length = 0
+        self._behind = 0  # Tokens in whole lines and in hidden reasoning.
+        self._visible = Visible()
+        self._patience: int | None = None  # Tokens that we still let pass after leaving.
+
+    def leave(self, patience: int) -> None:
+        """The program has read enough. So many more tokens may pass, for the sake of the usage."""
+        self._patience = patience
+
+    @property
+    def is_left(self) -> bool:
+        return self._patience is not None
+
+    def _let_pass(self, tokens: int) -> bool:
+        assert self._patience is not None
+        self._behind += tokens
+        self._patience -= tokens
+        return self._patience < 0
+
+    def feed(self, text: str, hidden_tokens: int = 0) -> bool:
+        """Take the next piece of the reply. True means that the program should run now."""
+        if self._patience is not None:
+            return self._let_pass(hidden_tokens + estimate_tokens(text))
+        text = scrub(text)
+        self._behind += hidden_tokens
+        if "\n" in text:
+            whole, _, rest = text.rpartition("\n")
+            whole = "".join(self._pieces[self._line_start :]) + whole
+            self._behind += estimate_tokens(whole) + 1
+            self.lines.extend(s for s in map(self._visible, whole.split("\n")) if s is not None)
+            self._pieces += [text[: len(text) - len(rest)], rest]
+            self._line_start, self._line_length = len(self._pieces) - 1, len(rest)
+        else:
+            self._pieces.append(text)
+            self._line_length += len(text)
+        estimate = self._behind + self._line_length // 4 if self.chunks is None else self.chunks
+        count = self.reported.output if self.reported else estimate
+        form = self.request.form
+        if form and form.is_whole and form.is_whole(self.text):
+            self.end("stop")
+        if count > self.counted:
+            within = self._spend(count - self.counted)
+            self.counted = count
+            if not within or count > self.request.max_tokens:
+                self.end("length")
+        return self.ending is not None or (self.by_line and bool(self.lines))
+
+    def end(self, ending: Ending, fault: Fault | None = None) -> None:
+        """Record the first reason why the reply is over."""
+        if self.ending is None and not self.is_left:
+            self.fault, self.ending = fault, ending
+
+    def last_line(self) -> str:
+        """What follows the last newline: a whole line only if the reply ended by itself."""
+        return self._visible("".join(self._pieces[self._line_start :])) or ""
+
+    @property
+    def text(self) -> str:
+        """The reply as it was sent, thinking included."""
+        return "".join(self._pieces)
+
+    @property
+    def visible_text(self) -> str:
+        return "\n".join(visible_lines(self.text))
+
+    @property
+    def brought_nothing(self) -> bool:
+        """Whether it broke before it gave the program anything to read."""
+        return self.fault is not None and not (self.by_line and "\n" in self.text)
+
+    @property
+    def tokens_seen(self) -> int:
+        if self.chunks is not None:
+            return self.chunks
+        return self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
+
+    def tokens(self) -> Tokens:
+        """What the provider reported or, as after an early stop, an estimate."""
+        if self.reported:
+            return self.reported
+        if self.was_turned_away or (self.fault and not (self._pieces or self.hides_reasoning)):
+            return Tokens(0, 0)
+        output = max(self.tokens_seen, self.counted)
+        if self.so_far and self.so_far.output > 1:  # It holds the reasoning, which comes first.
+            return self.so_far._replace(output=max(self.so_far.output, output), estimated=True)
+        read = self.request.prompt.estimated_tokens() + self.request.context_tokens
+        if self.hides_reasoning and "<think>" not in self.text:
+            return Tokens(read, max(output, self.request.max_tokens), estimated=True, unseen=True)
+        return Tokens(read, output, estimated=True)
+
+
+class Read(NamedTuple):
+    """Start or advance a call, until it has lines to read or has ended."""
+
+    call: Call
+
+
+class Close(NamedTuple):
+    """Hang up, after waiting so many seconds at most for the stream to end by itself."""
+
+    call: Call
+    seconds: float = 0

@@ -1,0 +1,124 @@
+"""Drawing a step again without drawing the same one.
+
+A server lists, for each token that the model wrote, the others that it found likely. Each is a
+fork: the start of another step, with the model's own probability. Prefilling the likeliest unused
+fork is sampling without replacement. Nothing here knows what the rules would accept.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.checks.plans import Prefix
+from aot_chain.notations.shapes import Shape
+from aot_chain.search.call import Choice
+
+_PENALTY = 1.0
+"""In log probability, for each of up to two times that a fork was refused at other places."""
+
+
+class Frontier:
+    def __init__(self, starts: dict[str, float]) -> None:
+        self._forks = dict(starts)
+        self._taken: set[str] = set()
+
+    def take(self, refused: Counter[str]) -> tuple[str, float] | None:
+        """The likeliest start that has not been tried, with its log probability."""
+        if not self._forks:
+            return None
+        start = max(self._forks, key=lambda s: self._forks[s] - _PENALTY * min(refused[s], 2))
+        self._taken.add(start)
+        return start, self._forks.pop(start)
+
+    def grow(self, shape: Shape, text: str, logprob: float, choices: Sequence[Choice]) -> None:
+        """Add the forks along a step that was written on from `text`."""
+        for written, own, others in choices:
+            if shape.whole(text) is not None:
+                break
+            for other, chance in others:
+                fork = shape.fork(text, written, other) if _is_usable(other, written) else None
+                if fork and fork not in self._taken:
+                    self._forks.setdefault(fork, logprob + chance)
+            text, logprob = text + written, logprob + own
+
+
+def _is_usable(other: str, written: str) -> bool:
+    is_special = "<|" in other or "\ufffd" in other
+    return other.strip() != written.strip() and not is_special
+
+
+_PLAIN_TRIES = 3
+_TRIES_A_VIEW = 5
+_SURE = math.log(0.8)
+_UNSURE_START = -3.0
+_STEP_WORTH = 7.0
+"""We go back a step once the tries here have cost this many whole steps more than those there."""
+_RELUCTANCE = 2.0
+"""A move costs the server its cache, so the other place must be better by this many steps."""
+
+
+@dataclass(eq=False)
+class Place:
+    """The tries at the step that follows one valid plan."""
+
+    prefix: Prefix
+    tries: int = 0
+    tokens: int = 0
+    """What the tries have cost."""
+    verdicts: list[object] = field(default_factory=list)
+    reasons: Counter[str] = field(default_factory=Counter)
+    was_malformed: bool = False
+    may_end: bool = False
+    """Whether the model has yet to be given the chance to end the plan here."""
+    _note: str | None = None
+    _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
+    _sure_start: str | None = None
+
+    def promise(self, step_tokens: float) -> float:
+        return _STEP_WORTH * self.prefix.length - self.tokens / step_tokens
+
+    def note(self) -> str | None:
+        """The commonest reason, in every other run of tries. A small model is as often led
+        astray by a reason as helped, and it copies a refused step that it is shown."""
+        runs, into_run = divmod(self.tries - _PLAIN_TRIES, _TRIES_A_VIEW)
+        if runs >= 0 and not into_run:
+            commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default=None)
+            self._note = None if runs % 2 else commonest
+        return self._note
+
+    def frontier(self, note: str | None, shape: Shape) -> Frontier:
+        """A note changes what the model finds likely, so each has forks of its own."""
+        if note not in self._frontiers:
+            starts = {shape.opener: 0.0}
+            if note and self._sure_start:  # Or the note would tempt it to change every field.
+                starts = {shape.opener: _UNSURE_START, self._sure_start: 0.0}
+            self._frontiers[note] = Frontier(starts)
+        return self._frontiers[note]
+
+    def learn_sure_start(self, shape: Shape, choices: Sequence[Choice]) -> None:
+        """From the first try, keep the leading fields that the model had no doubt of."""
+        text, logprob = shape.opener, 0.0
+        for token, own, _ in choices:
+            text, logprob = text + token, logprob + own
+            if logprob > _SURE and shape.is_at_a_value(text) and shape.whole(text) is None:
+                self._sure_start = text
+
+    def add_reason(self, reason: str, step: Any) -> None:
+        """With the step's own values taken out, so that it does not put them in mind again."""
+        for value in step.values() if isinstance(step, dict) else [step]:
+            if isinstance(value, str) and len(value) > 1:
+                pronoun = templates.text("plan_it")
+                quoted_or_not = rf"(?<!\w)(['\"`]?){re.escape(value)}\1(?!\w)"
+                reason = re.sub(quoted_or_not, pronoun, reason, count=1)
+        self.reasons[reason] += 1
+
+
+def next_place(current: Place, places: Sequence[Place], step_tokens: float) -> Place:
+    """Stay, unless another place promises clearly more. No plan is ever thrown away."""
+    best = max(places, key=lambda place: place.promise(step_tokens))
+    is_better = best.promise(step_tokens) > current.promise(step_tokens) + _RELUCTANCE
+    return best if is_better else current

@@ -1,0 +1,87 @@
+"""Where one search of a plan has been: the standing plan, and its marks in the result's tree."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from aot_chain.checks.plans import Prefix
+from aot_chain.notations.numbered import written
+from aot_chain.result import Observation
+from aot_chain.text import clip
+from aot_chain.tree import ROOT, PlanStep, Tree
+
+
+class Refusal(NamedTuple):
+    number: int
+    text: str
+    """The step with its number, as the model wrote it."""
+    reason: str
+
+
+class Trail:
+    def __init__(self, root: Prefix, tree: Tree) -> None:
+        self.tree = tree
+        self.root = self.prefix = self.longest = root
+        self.observations: list[Observation] = []
+        self.refusals: dict[Prefix, list[Refusal]] = defaultdict(list)
+        """Those of the step that would have followed each prefix."""
+        self._nodes = {root: ROOT}
+        self._lines: dict[Prefix, list[str]] = {}
+        self._in_text = root
+        """The plan that the kept text, read by itself, ends in."""
+
+    def node(self, prefix: Prefix) -> int:
+        return self._nodes[prefix]
+
+    def has_seen(self, prefix: Prefix) -> bool:
+        return prefix in self._nodes
+
+    def lines(self, prefix: Prefix) -> list[str]:
+        """A step as the model wrote it."""
+        return self._lines.get(prefix, [])
+
+    def enter(self, prefix: Prefix, lines: list[str]) -> None:
+        assert prefix.parent and prefix.step
+        self.prefix, self._lines[prefix] = prefix, lines
+        if prefix.length > self.longest.length:
+            self.longest = prefix
+        if prefix in self._nodes:
+            return self.tree.revisit(self._nodes[prefix])
+        label = clip(" ".join(written(prefix.length, prefix.step.text).split("\n")))
+        step = PlanStep(prefix.step.data, prefix.length - 1)
+        node = self._nodes[prefix] = self.tree.add(self.node(prefix.parent), label, step=step)
+        if prefix.observation is not None:
+            self.observations.append(Observation(node, step.index, prefix.observation))
+        return None
+
+    def return_to(self, prefix: Prefix) -> None:
+        self.prefix = prefix
+        self.tree.return_to(self.node(prefix))
+
+    def move_to(self, prefix: Prefix) -> None:
+        """To a plan that has been seen, on this branch or another."""
+        ahead = [at for at in prefix.upward() if self.prefix.back_to(at.length) is not at]
+        self.return_to(prefix.back_to(prefix.length - len(ahead)))
+        for at in reversed(ahead):
+            self.enter(at, self.lines(at))
+
+    def left_behind(self, prefix: Prefix) -> list[str]:
+        """The lines of the standing steps that another plan does not share."""
+        left = [at for at in self.prefix.upward() if prefix.back_to(at.length) is not at]
+        return [line for at in reversed(left) for line in self.lines(at)]
+
+    def is_in_text(self, prefix: Prefix) -> bool:
+        return self._in_text.back_to(prefix.length) is prefix
+
+    def text_ends_in(self, prefix: Prefix) -> None:
+        self._in_text = prefix
+
+    def text_up_to(self, prefix: Prefix) -> list[str]:
+        """The model's lines that would make the kept text end in this plan."""
+        if prefix is self._in_text:
+            return []
+        missing = [at for at in prefix.upward() if at is prefix or not self.is_in_text(at)]
+        self._in_text = prefix
+        return [line for at in reversed(missing) for line in self.lines(at)]
+
+    def answer(self, prefix: Prefix) -> list[Any]:
+        return [step.data for step in prefix.steps]

@@ -1,0 +1,127 @@
+"""Prompts as plain data, and what a resumed call shows of the search so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal, NamedTuple, Self
+
+from aot_chain.text import estimate_tokens
+
+Role = Literal["system", "user", "assistant"]
+Turn = tuple[Role, str]
+SearchOrder = Literal["dfs", "bfs", "random"]
+Length = Literal["short", "standard", "long"]
+
+
+@dataclass(frozen=True)
+class Style:
+    """How worked examples are written."""
+
+    shots: int = 5
+    search: SearchOrder = "dfs"
+    length: Length = "standard"
+    tuned: bool = False
+    """For a model trained on our traces, whose request must keep the form that it learnt."""
+    checked: bool = False
+    """For a checked search, whose notation may go beyond the paper's."""
+
+    def dead_ends(self, example: int) -> int:
+        """How many dead ends the example at this place shows."""
+        counts = {"short": (0, 0, 1, 0, 0), "standard": (1, 0, 2, 0, 1), "long": (4, 3, 5, 4, 4)}
+        return counts[self.length][example % 5]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """An instruction and examples, which providers can cache, then the request."""
+
+    instruction: str
+    request: str
+    examples: tuple[tuple[str, str], ...] = ()
+    follow_up: tuple[Turn, ...] = ()
+
+    @property
+    def prefix(self) -> list[Turn]:
+        """The turns that are the same for every problem."""
+        turns: list[Turn] = [("system", self.instruction)] if self.instruction else []
+        for request, reply in self.examples:
+            turns += [("user", request), ("assistant", reply)]
+        return turns
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [*self.prefix, ("user", self.request), *self.follow_up]
+
+    def then(self, *turns: Turn) -> Self:
+        return replace(self, follow_up=(*self.follow_up, *turns))
+
+    def told(self, text: str) -> Self:
+        """With more from the user, as a turn of its own or as part of the user's last."""
+        if not self.follow_up:
+            return replace(self, request=f"{self.request}\n\n{text}")
+        *earlier, (role, last) = self.follow_up
+        if role == "user":
+            return replace(self, follow_up=(*earlier, ("user", f"{last}\n\n{text}")))
+        return self.then(("user", text))
+
+    def estimated_tokens(self) -> int:
+        prefix = sum(_estimate_once(text) for _, text in self.prefix)
+        rest = estimate_tokens(self.request) + sum(estimate_tokens(t) for _, t in self.follow_up)
+        return prefix + rest + 4 * len(self.turns)
+
+
+_estimate_once = lru_cache(maxsize=128)(estimate_tokens)
+
+
+class _Entry(NamedTuple):
+    role: Role
+    text: str
+
+
+class Transcript:
+    """The model's kept lines as its own turns, and what we showed it as the user's.
+
+    Nothing of ours is ever put into the model's turns. `seed` is work to go on from.
+    """
+
+    def __init__(self, seed: Sequence[str] = ()) -> None:
+        self._entries: list[_Entry] = []
+        self.keep(seed)
+
+    @property
+    def lines(self) -> list[str]:
+        return [entry.text for entry in self._entries if entry.role == "assistant"]
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(entry.text.strip() for entry in self._entries)
+
+    @property
+    def last_shown(self) -> str:
+        return next((entry.text for entry in reversed(self._entries) if entry.role == "user"), "")
+
+    def keep(self, lines: Sequence[str]) -> None:
+        self._entries += [_Entry("assistant", line) for line in lines]
+
+    def show(self, text: str) -> None:
+        """Add something that stays in view, such as an observation."""
+        if self._entries[-1:] != [("user", text)]:
+            self._entries.append(_Entry("user", text))
+
+    def undo(self, line: str) -> None:
+        """Forget the latest use of a line, and all that follows it."""
+        places = [at for at, entry in enumerate(self._entries) if entry == ("assistant", line)]
+        if places:
+            del self._entries[places[-1] :]
+
+    def after(self, prompt: Prompt, note: str = "") -> Prompt:
+        """The prompt, this transcript and a note for one call only. Roles alternate."""
+        lines: list[str] = []
+        for role, text in [*self._entries, _Entry("user", note)]:
+            if role == "assistant":
+                lines.append(text + "\n")
+                continue
+            if (written := "".join(lines)).strip():
+                prompt = prompt.then(("assistant", written))
+            prompt, lines = prompt.told(text) if text else prompt, []
+        return prompt

@@ -1,0 +1,166 @@
+"""What `Task` and `SearchTask` share: a request, and a plan written one numbered step a line."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from aot_chain import templates
+from aot_chain.checks import steps
+from aot_chain.checks.plans import PlanProblem, RuleSet
+from aot_chain.errors import InvalidProblem
+from aot_chain.notations import quoting
+from aot_chain.result import Result
+from aot_chain.search.checker import Checker
+from aot_chain.search.plans.checker import PlanChecker
+from aot_chain.search.plans.stepwise import Stepwise
+from aot_chain.search.prompt import Prompt, Style
+from aot_chain.search.resuming import Way
+from aot_chain.tasks import BUILT_IN, examples, whole
+from aot_chain.tasks.abilities import DataLayout
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
+from aot_chain.tasks.examples import Worked
+from aot_chain.tasks.thoughts import PlanThoughts
+from aot_chain.text import one_line
+
+
+class PlanTask(BaseTask[PlanProblem]):
+    def __init__(
+        self, instruction: str, input: type[Any] | None, name: str, rule_set: RuleSet
+    ) -> None:
+        if not isinstance(instruction, str) or not instruction.strip():
+            raise ValueError("a task needs an instruction")
+        if input is not None and not (isinstance(input, type) and issubclass(input, BaseModel)):
+            raise TypeError(f"input must be a pydantic model class, not {input!r}")
+        if name in BUILT_IN or not re.fullmatch(r"[\w-]{1,64}", name):
+            raise ValueError(f"name {name!r} must be one word, and not that of a built-in task")
+        self.input: type[BaseModel] | None = input
+        self.description, self.name, self.rule_set = instruction.strip(), name, rule_set
+        methods = ALL_METHODS | {"structured-retry"}
+        self.methods = methods - {"tot"} if rule_set.open_ended else methods
+        self.free_text = input is None
+        columns: dict[str, tuple[str, ...]] = {"request": ("request", "requests")}
+        if self.input:
+            fields = self.input.model_fields.items()
+            columns = {f.alias or name: (name, f.alias or name) for name, f in fields}
+        self.data_layout = DataLayout(columns, any_fields=input is None, needs_answers=False)
+
+    # Requests
+
+    def parse(self, raw: Any) -> PlanProblem:
+        if self.input:
+            request = _typed_request(self.input, raw)
+            data = request.model_dump(mode="json", by_alias=True, round_trip=True)
+            return PlanProblem(self.rule_set, request, data)
+        if isinstance(raw, dict) and raw.keys() == {"request"}:
+            return self.problem(raw["request"])
+        try:
+            data = json.loads(json.dumps(raw, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise InvalidProblem(f"a request is text or JSON data: {error}") from None
+        return PlanProblem(self.rule_set, data, data)
+
+    def dump(self, problem: PlanProblem) -> Any:
+        return problem.data
+
+    def input_schema(self) -> dict[str, Any]:
+        if self.input:
+            return self.input.model_json_schema()
+        return object_schema(request={"type": "string"})
+
+    # The methods
+
+    @abstractmethod
+    def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]: ...
+
+    def _task_and_fields(self) -> str:
+        if self.input and (described := quoting.field_descriptions(self.input)):
+            fields = templates.fill("plan_fields", fields="\n".join(described))
+            return f"{self.description}\n\n{fields}"
+        return self.description
+
+    def common_instruction(self) -> str:
+        """What the prompt of every method that uses the notation opens with."""
+        form = self.rule_set.form
+        step_form = (
+            templates.text("plan_move_step") if self.rule_set.restates else steps.wording(form)
+        )
+        return templates.fill("plan_task", instruction=self._task_and_fields(), step_form=step_form)
+
+    def _instruction(self, *parts: str) -> str:
+        return "\n\n".join([self.common_instruction(), *parts])
+
+    def prompt(self, problem: PlanProblem, style: Style) -> Prompt:
+        worked = self.worked(problem, style)
+        shown = [t for e in worked for t in examples.turns(quoting.request(e.data, style.tuned), e)]
+        request = problem.request_text(style.tuned)
+        return Prompt(self._instruction(templates.text("plan_search")), request, tuple(shown))
+
+    def direct(self, problem: PlanProblem, reasoning: bool, shots: int) -> Prompt:
+        worked, request = self.worked(problem, Style(shots)), problem.request_text()
+        plans = tuple((quoting.request(e.data), steps.numbered(e.steps)) for e in worked)
+        if not reasoning:
+            return Prompt(self._instruction(templates.text("plan_io")), request, plans)
+        # As turns, finished plans would teach the model to skip the reasoning.
+        shown = [templates.fill("plan_finished_example", request=r, plan=p) for r, p in plans]
+        return Prompt(self._instruction(templates.text("plan_cot"), *shown), request)
+
+    def whole_schema(self) -> dict[str, Any]:
+        return steps.in_field(whole.FIELD, self.rule_set.form.schema, many=True)
+
+    def structured(self, problem: PlanProblem, shots: int) -> Prompt:
+        """Asks for the whole plan as one JSON object."""
+        schema = one_line(self.whole_schema())
+        instruction = templates.fill(
+            "plan_whole", instruction=self._task_and_fields(), schema=schema
+        )
+        plans = tuple(
+            (quoting.request(e.data), one_line({whole.FIELD: [s.data for s in e.steps]}))
+            for e in self.worked(problem, Style(shots))
+        )
+        return Prompt(instruction, problem.request_text(), plans)
+
+    def thoughts(self, problem: PlanProblem, shots: int) -> PlanThoughts:
+        return PlanThoughts(problem, self.common_instruction(), self.worked(problem, Style(shots)))
+
+    def checker(self, problem: PlanProblem, strict: bool) -> PlanChecker:
+        return PlanChecker(problem, quoting.request(problem.data, compact=True), strict)
+
+    def way(self, checker: Checker, when: Literal["auto", "steps"]) -> Way:
+        assert isinstance(checker, PlanChecker)
+        return Stepwise(checker, when)
+
+    # Results
+
+    def ballot(self, result: Result) -> str:
+        return json.dumps(result.answer, sort_keys=True)
+
+    def gold(self, problem: PlanProblem, given: Any) -> Any:
+        return to_jsonable_python(given)
+
+    def score(self, result: Result, gold: Any) -> dict[str, float]:
+        """Where the data's answer is `impossible`, to decline is the success."""
+        if isinstance(gold, str) and gold.strip(" .").casefold() == "impossible":
+            is_right = result.failure is not None and result.failure.code == "declined"
+        else:
+            is_right = result.status != "failed"
+        return {"success" if self.rule_set.proves else "answered": float(is_right)}
+
+
+def _typed_request(model: type[BaseModel], raw: Any) -> BaseModel:
+    """JSON data is read by JSON's rules too, under which a strict model takes an enum's value."""
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        fault = error
+    try:
+        return model.model_validate_json(json.dumps(raw))
+    except ValidationError as error:
+        fault = error
+    except (TypeError, ValueError):
+        pass
+    raise InvalidProblem(f"the request is no {model.__name__}: {steps.explain(fault, raw)}")

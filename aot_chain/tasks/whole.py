@@ -1,0 +1,69 @@
+"""A whole plan as one JSON value: what structured output, or a user's own chain, returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import from_json, to_jsonable_python
+
+from aot_chain import templates
+from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.rules import Refuse
+from aot_chain.effects import Program
+from aot_chain.errors import InvalidProblem
+from aot_chain.notations.numbered import as_text_of
+from aot_chain.result import Result
+from aot_chain.search.plans import notes
+from aot_chain.text import clip
+
+FIELD = "steps"
+
+
+def steps_in(data: Any) -> list[Any] | None:
+    """A list of steps, or an object's only list."""
+    if isinstance(data, dict):
+        lists = [value for value in data.values() if isinstance(value, list)]
+        data = data.get(FIELD, lists[0] if len(lists) == 1 else None)
+    return data if isinstance(data, list) else None
+
+
+def read(reply: str) -> tuple[list[Any], bool] | None:
+    """A reply's steps, and whether it is whole. Of one that is cut off, the last is left out."""
+    start = min((reply.index(char) for char in "{[" if char in reply), default=0)
+    for is_whole in (True, False):
+        try:
+            text = reply[start : max(map(reply.rfind, "}]")) + 1] if is_whole else reply[start:]
+            steps = steps_in(from_json(text, allow_inf_nan=False, allow_partial=not is_whole))
+        except ValueError:
+            continue
+        if steps is not None:
+            return (steps, True) if is_whole else (steps[:-1], False)
+    return None
+
+
+def steps_of(given: Any, task: str) -> list[Any]:
+    """The steps of a result, of its JSON data, or of a list, as JSON data."""
+    if isinstance(given, Mapping) and "status" in given:
+        given = Result.model_validate(given)
+    if isinstance(given, Result):
+        if given.task != task:
+            raise InvalidProblem(f"start_from is a result of {given.task}, not of {task}")
+        return list(given.model_dump(mode="json")["answer"] or ())
+    if (steps := steps_in(to_jsonable_python(given, by_alias=True, fallback=str))) is None:
+        raise InvalidProblem(
+            f"start_from is a Result or a list of steps, not {clip(repr(given), 60)}"
+        )
+    return steps
+
+
+def faults(problem: PlanProblem, steps: Sequence[Any]) -> Program[list[str]]:
+    """All that is wrong. The check goes on past a refused step, as if it were not there."""
+    prefix, found = (yield from problem.root()), dict[str, str]()
+    for number, step in enumerate(steps, 1):
+        reached = yield from problem.advance(prefix, as_text_of(problem.rule_set.form.schema, step))
+        if isinstance(reached, Refuse):
+            fault = templates.fill("plan_whole_fault", number=number, reason=reached.reason)
+            found.setdefault(reached.reason, fault)
+        else:
+            prefix = reached
+    unfinished = not prefix.complete and (prefix.lacking or not found)
+    return [*found.values(), *([f"- {notes.incomplete(prefix)}"] if unfinished else [])]
