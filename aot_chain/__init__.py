@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
     from aot_chain.runnables.stages import ProposeWords as ProposeWords
     from aot_chain.runnables.structured import StructuredRetryRunnable as StructuredRetryRunnable
-    from aot_chain.search.budget import Budget as Budget
+    from aot_chain.search.session import Budget as Budget
     from aot_chain.tasks.examples import Example as Example
     from aot_chain.tasks.search_task import SearchTask as SearchTask
     from aot_chain.tasks.task import Task as Task
@@ -51,7 +51,7 @@ _HOMES = {
     "runnables.structured": "StructuredRetryRunnable",
     "runnables.judge": "CoherenceJudge",
     "runnables.stages": "AlgorithmicSearch PlanSelectWrite ProposeWords",
-    "search.budget": "Budget",
+    "search.session": "Budget",
     "errors": "InvalidProblem",
     "tree": "SearchEvent",
     "tasks.search_task": "SearchTask",

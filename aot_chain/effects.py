@@ -5,6 +5,7 @@ so one definition serves both the sync and the async shell.
 """
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -134,3 +135,9 @@ def perform(effect: Run | Wait, seconds: float | None = None) -> Any:
     if isinstance(effect, Run):
         return outcome_of(effect.function)
     return outcome_of(lambda: wait(effect.awaitable, seconds))
+
+
+def call_user(function: Callable[[], Any]) -> Program[Any]:
+    """The result of a user's function, which may block or be async."""
+    value = yield Run(function)
+    return (yield Wait(value)) if inspect.isawaitable(value) else value

@@ -10,7 +10,7 @@ Format = Literal[
 ]
 
 VERSIONS: dict[Format, int] = {
-    "result": 2,
+    "result": 3,
     "proposal": 1,
     "task file": 1,
     "examples": 1,

@@ -49,16 +49,18 @@ def read_text(path: Path, limit: int = MAX_PROBLEM_BYTES) -> str:
     return decode(read_bytes(path, limit), str(path))
 
 
-def check_size(value: Any, source: str, limit: int = MAX_PROBLEM_BYTES) -> None:
+def check_size(value: Any, source: str, nesting: int = MAX_NESTING) -> None:
     """Refuse data that is too deep or too large, counting each use of a shared part."""
     pending, size = [(value, 0)], 0
     while pending:
         item, depth = pending.pop()
         size += len(item) + 1 if isinstance(item, str | list | tuple | dict) else 1
-        if depth > MAX_NESTING:
-            raise InvalidProblem(f"{source} is nested deeper than the limit of {MAX_NESTING}")
-        if size > limit:
-            raise InvalidProblem(f"{source} is larger than the limit of {limit:,} characters")
+        if depth > nesting:
+            raise InvalidProblem(f"{source} is nested deeper than the limit of {nesting}")
+        if size > MAX_PROBLEM_BYTES:
+            raise InvalidProblem(
+                f"{source} is larger than the limit of {MAX_PROBLEM_BYTES:,} characters"
+            )
         if isinstance(item, dict | list | tuple):
             pending += [(v, depth + 1) for v in (item.values() if isinstance(item, dict) else item)]
 

@@ -110,6 +110,7 @@ class Result(BaseModel, Generic[Answer]):
         observations: What the rules showed the model: each a `value`, with its step's `index`
             and its `node` in the tree.
         tree: The nodes of the search. Node 0 is the problem.
+        faults: What is still wrong with a checked output's document: a reason for each path.
         repairs: Each refused or corrected `line`, its `reason` and any `correction`.
         text: The kept search.
         queries: The calls made.
@@ -134,6 +135,7 @@ class Result(BaseModel, Generic[Answer]):
         answer: Answer | None = None
     status: Status
     failure: Failure | None = None
+    faults: dict[str, str] = Field(default_factory=dict, repr=False)
     method: str | None = None
     picked_by: str = "model"
     queries: int | None = None

@@ -22,7 +22,7 @@ from langchain_openai import ChatOpenAI
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords
 from aot_chain.evaluation import datasets
 from aot_chain.lookup import get_task
-from aot_chain.models.context import Context, to_messages
+from aot_chain.models.messages import Context, to_messages
 from aot_chain.paper.crossword.puzzle import slots_of
 from aot_chain.search.prompt import Style
 from aot_chain.testing import ScriptedChatModel

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from aot_chain import AoTOutputParser
-from aot_chain.models.memory import memory_of
+from aot_chain.models.provider import memory_of
 from tests.server import Server
 
 ROOT = Path(__file__).parent.parent

@@ -14,7 +14,7 @@ def pieces(text):
 
 
 def written(reply):
-    return len(pieces(reply.text)) + reply.reasoning
+    return len(pieces(reply.text + (reply.arguments or ""))) + reply.reasoning
 
 
 def data(event):
@@ -70,6 +70,12 @@ class OpenAI:
         return cls.event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}], **more)
 
     @classmethod
+    def tool_call(cls, name, arguments):
+        first = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": ""}}
+        rest = ({"function": {"arguments": piece}} for piece in pieces(arguments))
+        return [cls.delta({"tool_calls": [{"index": 0, **call}]}) for call in (first, *rest)]
+
+    @classmethod
     def token(cls, text, listed):
         logprobs = listed and {"content": listed}
         return cls.event(choices=[{"index": 0, "delta": {"content": text}, "logprobs": logprobs}])
@@ -86,6 +92,11 @@ class OpenAI:
 
 
 class Groq(OpenAI):
+    @classmethod
+    def tool_call(cls, name, arguments):
+        call = {"index": 0, "id": "c", "function": {"name": name, "arguments": arguments}}
+        return [cls.delta({"tool_calls": [call]})]
+
     @classmethod
     def closing(cls, reply, body):
         return [cls.delta({}, reply.finish, x_groq={"usage": cls.usage(reply)}), "data: [DONE]\n\n"]
@@ -159,8 +170,23 @@ class Responses(OpenAI):
         return cls.event("output_text.delta", delta=delta["content"], **place)
 
     @classmethod
+    def tool_call(cls, name, arguments):
+        item = {
+            "type": "function_call",
+            "id": "fc_1",
+            "call_id": "c",
+            "name": name,
+            "arguments": "",
+        }
+        place = {"item_id": "fc_1", "output_index": 2}
+        rest = (
+            cls.event("function_call_arguments.delta", delta=p, **place) for p in pieces(arguments)
+        )
+        return [cls.event("output_item.added", output_index=2, item=item), *rest]
+
+    @classmethod
     def closing(cls, reply, body):
-        response = cls.whole(reply)
+        response = cls.whole(reply) | {"text": body.get("text")}
         return [cls.event(response["status"], response=response)]
 
 
@@ -214,6 +240,13 @@ class Anthropic(OpenAI):
         text = {"type": "text_delta", "text": delta["content"]}
         return cls.event("content_block_delta", index=1, delta=text)
 
+    @classmethod
+    def tool_call(cls, name, arguments):
+        block = {"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}
+        deltas = ({"type": "input_json_delta", "partial_json": p} for p in pieces(arguments))
+        rest = (cls.event("content_block_delta", index=2, delta=delta) for delta in deltas)
+        return [cls.event("content_block_start", index=2, content_block=block), *rest]
+
     @staticmethod
     def reason(reply):
         return {"stop": "end_turn", "length": "max_tokens"}.get(reply.finish, reply.finish)
@@ -252,7 +285,7 @@ class Bedrock:
 
     @staticmethod
     def limit(body):
-        return body["inferenceConfig"].get("maxTokens")
+        return body.get("inferenceConfig", {}).get("maxTokens")
 
     @classmethod
     def error(cls, reply):
@@ -278,6 +311,13 @@ class Bedrock:
     @classmethod
     def delta(cls, delta):
         return cls.event("contentBlockDelta", contentBlockIndex=1, delta={"text": delta["content"]})
+
+    @classmethod
+    def tool_call(cls, name, arguments):
+        start = {"toolUse": {"toolUseId": "t1", "name": name}}
+        deltas = ({"toolUse": {"input": piece}} for piece in pieces(arguments))
+        rest = (cls.event("contentBlockDelta", contentBlockIndex=2, delta=d) for d in deltas)
+        return [cls.event("contentBlockStart", contentBlockIndex=2, start=start), *rest]
 
     @classmethod
     def closing(cls, reply, body):
@@ -338,6 +378,10 @@ class Gemini:
         return cls.event({"text": delta["content"]})
 
     @classmethod
+    def tool_call(cls, name, arguments):
+        return [cls.event({"functionCall": {"name": name, "args": json.loads(arguments)}})]
+
+    @classmethod
     def closing(cls, reply, body):
         if reply.finish == "blocked":
             return []
@@ -375,6 +419,11 @@ class Ollama:
     @classmethod
     def token(cls, text, listed):
         return cls.delta({"content": text}, logprobs=listed)
+
+    @classmethod
+    def tool_call(cls, name, arguments):
+        call = {"function": {"name": name, "arguments": json.loads(arguments)}}
+        return [cls.delta({"content": "", "tool_calls": [call]})]
 
     @classmethod
     def closing(cls, reply, body):

@@ -1,6 +1,7 @@
 """A scripted server on loopback that speaks each provider's protocol."""
 
 import json
+import re
 import select
 import threading
 import time
@@ -30,6 +31,19 @@ class Reply:
     delay: float = 0
     tokens: list = field(default_factory=list)
     """More text, as tokens that each come with their alternatives."""
+    arguments: str | None = None
+    """After the text, a call of the request's tool."""
+
+
+def structured(data, **settings):
+    """JSON, in the way that the request asks for it: as a tool's arguments, or as text."""
+    text = data if isinstance(data, str) else json.dumps(data)
+    return lambda body: Reply(**{"arguments" if tool_of(body) else "text": text} | settings)
+
+
+def tool_of(body):
+    tools = body.get("tools") or body.get("toolConfig", {}).get("tools")
+    return tools and re.search(r'"name": "(\w+)"', json.dumps(tools))[1]
 
 
 def error(status, message, **headers):
@@ -154,6 +168,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send(
             *protocol.opening(reply), *(protocol.delta({"content": p}) for p in pieces(reply.text))
         )
+        if reply.arguments is not None:
+            self.send(*protocol.tool_call(tool_of(body), reply.arguments))
         for token, others in reply.tokens:
             listed = [{"token": token, "logprob": -0.1, "top_logprobs": others}]
             self.send(protocol.token(token, listed if body.get("top_logprobs") else None))

@@ -1,141 +1,171 @@
-"""A structured output's schema, split into its list of steps and its other fields."""
+"""A structured output's schema, in any form that LangChain takes, and the list that is its plan."""
 
-import json
+import math
+import re
 from collections.abc import Mapping
-from inspect import signature
+from copy import deepcopy
+from dataclasses import is_dataclass
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
-from typing_extensions import is_typeddict
+import typing_extensions
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema
+from pydantic import Field, v1
 
-from aot_chain import templates
-from aot_chain.checks.rules import Accept, Refuse
-from aot_chain.checks.schemas import Schema
-from aot_chain.checks.steps import Step, explain
+from aot_chain.checks.parts import Part, Reading, TypedPart
+from aot_chain.checks.schemas import Schema, with_definitions
+from aot_chain.checks.steps import Steps
+from aot_chain.notations.scanner import MISSING
 from aot_chain.text import one_line
 
-
-def _array(schema: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """A field's schema as a list, which may be optional."""
-    return next((s for s in (schema, *schema.get("anyOf", ())) if s.get("type") == "array"), None)
+_ENVELOPES = (
+    "json_schema",
+    "function",
+    "toolSpec",
+    "inputSchema",
+    "json",
+    "schema",
+    "parameters",
+    "input_schema",
+)
+"""The keys under which providers wrap a schema, from the outside in."""
 
 
 class Output:
-    """Also the rules that hold the list to its own limits and validators."""
-
-    def __init__(self, kind: Any, steps: str | None) -> None:
-        if isinstance(kind, Mapping) and "parameters" in kind:  # OpenAI's form of a function.
-            kind = {
-                "title": kind.get("name"),
-                "description": kind.get("description"),
-                **kind["parameters"],
-            }
-            kind = {key: value for key, value in kind.items() if value is not None}
-        self.kind = kind
-        self._adapter: TypeAdapter[Any] | None = (
-            None if isinstance(kind, Mapping) else TypeAdapter(kind)
+    def __init__(self, given: Any, steps: str | None, needs_plan: bool) -> None:
+        self._arguments, self.kind = (given, steps, needs_plan), given
+        self.root = _root_of(given)
+        self.name = self.root.keyword("title") or getattr(given, "__name__", "the output")
+        is_ours = (isinstance(given, type) and is_dataclass(given)) or get_origin(given)
+        self.given = (
+            {"title": re.sub(r"\W", "_", self.name), **self.root.schema} if is_ours else given
         )
-        self._json = self._adapter.json_schema() if self._adapter else dict(kind)
-        self.name = self._json.get("title", "the output")
-        fields = self._json.get("properties", {})
-        lists = [key for key, schema in fields.items() if _array(schema)]
-        wanted = self._keys().get(steps, steps) if steps else None
-        if wanted not in lists and (steps or len(lists) != 1):
-            choices = ", ".join(lists) or "it has none"
+        """What `with_structured_output` is handed. It would take a dataclass for a function."""
+        self.plan = self._plan(steps, needs_plan)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def _plan(self, steps: str | None, is_needed: bool) -> Part | None:
+        root = self.root
+        lists = [
+            part for part in dict.fromkeys((root, *root.fields.values())) if part.takes("array")
+        ]
+        try:
+            named = [root.find(steps)] if steps else lists
+        except ValueError:
+            named = []
+        if len(named) == 1 and named[0].takes("array") and "[*]" not in named[0].path:
+            if not isinstance(root, _Pydantic1Part):
+                return named[0]
+            if steps or is_needed:
+                raise TypeError(f"a plan needs a model of pydantic 2, and {self.name} is of 1")
+        if steps or is_needed:
+            choices = ", ".join(part.path for part in lists) or "it has none at its top"
             raise ValueError(
-                f"steps= must name the list of {self.name} that is the plan: {choices}"
+                f"steps= must be the path of the one list of {self.name} that is the plan: "
+                f"{choices}. To check other values, use checks="
             )
-        self.key: str = wanted or lists[0]
-        self._list = _array(fields[self.key]) or {}
-        self._definitions = {k: self._json[k] for k in ("$defs", "definitions") if k in self._json}
-        self._others = {key: schema for key, schema in fields.items() if key != self.key}
-
-    def _keys(self) -> dict[str, str]:
-        """The JSON key of each field. A schema lists them in their order."""
-        names = getattr(self.kind, "model_fields", None) or self._json.get("properties", {})
-        return dict(zip(names, self._json.get("properties", {}), strict=False))
-
-    @property
-    def _attribute(self) -> str:
-        return next(name for name, key in self._keys().items() if key == self.key)
-
-    def steps_of(self, output: Any) -> Any:
-        """The list of one of these outputs. Anything else is left as it is."""
-        if isinstance(output, Mapping):
-            return output.get(self.key, output)
-        return getattr(output, self._attribute) if type(output) is self.kind else output
+        return None
 
     @property
     def description(self) -> str:
-        about = self._json["properties"][self.key].get("description")
-        if is_typeddict(self.kind):  # LangChain's form: Annotated[type, default, description].
-            hint = get_type_hints(self.kind, include_extras=True)[self.key]
-            about = about or next((a for a in get_args(hint)[2:] if isinstance(a, str)), None)
-        limits = {key: self._list[key] for key in ("minItems", "maxItems") if key in self._list}
-        parts = [self._json.get("description"), about, one_line(limits) if limits else None]
-        return " ".join(filter(None, parts))
+        """Of the plan."""
+        assert self.plan
+        limits = {
+            key: n for key in ("minItems", "maxItems") if (n := self.plan.keyword(key)) is not None
+        }
+        about = [part.keyword("description") for part in dict.fromkeys((self.root, self.plan))]
+        return " ".join(filter(None, [*about, one_line(limits) if limits else None]))
 
-    @property
-    def step(self) -> Any:
-        """The type of one item, or its JSON Schema."""
-        if self._adapter is None:
-            item = self._list.get("items", {})
-            return str if item == {"type": "string"} else {**item, **self._definitions}
-        fields = getattr(self.kind, "model_fields", None)
-        field = (
-            fields[self._attribute].annotation if fields else get_type_hints(self.kind)[self.key]
+
+class OutputSteps(Steps):
+    """The items of an output's plan. Their validators get the request."""
+
+    _gives_context = True
+
+    def __init__(self, output: Output) -> None:
+        assert output.plan and output.plan.each
+        self._step, self._part, root = output, output.plan.each, output.root.schema
+        most = output.plan.keyword("maxItems")
+        self.lengths = output.plan.keyword("minItems") or 0, math.inf if most is None else most
+        item = self._part.schema
+        item = (
+            self._part.variants[1] if list(item) == ["$ref"] and self._part.variants[1:] else item
         )
-        members = get_args(field) if get_origin(field) in (Union, UnionType) else [field]
-        listed = next(kind for kind in members if _array(TypeAdapter(kind).json_schema()))
-        return next(iter(get_args(listed)), Any)
+        self.schema = None if item == {"type": "string"} else with_definitions(item, root)
 
-    @property
-    def other_fields(self) -> dict[str, Any] | None:
-        """Their JSON Schema, if there are any."""
-        if not self._others:
-            return None
-        required = [key for key in self._json.get("required", ()) if key != self.key]
-        definitions = self._definitions if '"$ref"' in json.dumps(self._others) else {}
-        return {"type": "object", "properties": self._others, "required": required, **definitions}
 
-    def build(self, steps: list[Any], others: Mapping[str, Any]) -> Any:
-        """The output from JSON data, or a Refuse that says what is wrong with it."""
-        data = {**others, self.key: steps}
-        if self._adapter is None:
-            fault = Schema(self._json, "schema").fault(data)
-            return Refuse(fault) if fault else data
+class _Pydantic1Part(Part):
+    """Such a model is read only as a whole."""
+
+    model: type[v1.BaseModel]
+
+    def _faults(self, data: Any, context: Any) -> Reading:
+        if self.parent:
+            raise NotImplementedError
         try:
-            return self._adapter.validate_json(json.dumps(data))
-        except ValidationError as error:
-            return Refuse(explain(error, data))
+            return Reading(self.model.parse_obj(deepcopy(data)), {})
+        except v1.ValidationError as error:
+            return Reading(MISSING, {(): " ".join(str(error).split())})
 
-    def start(self, request: Any) -> tuple[str, ...]:
-        return ()
+    def _field_of(self, holder: Any) -> Any:
+        fields = getattr(holder, "__fields__", {}).values()
+        return next((getattr(holder, f.name) for f in fields if f.alias == self.key), MISSING)
 
-    def apply(self, texts: tuple[str, ...], step: Step) -> Accept[tuple[str, ...]] | Refuse:
-        if len(texts) >= self._list.get("maxItems", len(texts) + 1):
-            return Refuse(templates.fill("plan_must_meet", keyword="maxItems", value=len(texts)))
-        return Accept((*texts, json.dumps(step.data)))
 
-    def done(self, texts: tuple[str, ...]) -> bool | str:
-        """What the schema holds against the list, whatever the other fields will be."""
-        data = {self.key: [json.loads(text) for text in texts]}
-        if self._adapter is None or self._list_reads_other_fields:
-            limits = {**self._list, **self._definitions}
-            return Schema(limits, "schema").fault(data[self.key]) or True
-        try:
-            self._adapter.validate_json(json.dumps(data))
-        except ValidationError as error:
-            where = [(self.key,)] if self._others else [(self.key,), ()]
-            return "; ".join(d["msg"] for d in error.errors() if d["loc"][:1] in where) or True
-        except LookupError:  # A validator counts on more steps than there are yet.
-            return bool(self._others)
-        return True
+def _root_of(given: Any) -> Part:
+    root: Part
+    if isinstance(given, type) and issubclass(given, v1.BaseModel):
+        root = _Pydantic1Part([given.schema()])
+        root.model = given
+    elif typing_extensions.is_typeddict(given):  # LangChain returns its JSON as it is.
+        root = TypedPart.of(_for_pydantic(given, {}), keeps_json=True)
+    elif isinstance(given, type) or get_origin(given):
+        root = TypedPart.of(given)
+    elif isinstance(given, Mapping | BaseTool) or callable(given):
+        root = Part(
+            [_unwrapped(given) if isinstance(given, Mapping) else convert_to_json_schema(given)]
+        )
+        root.validator = Schema(root.schema, "schema")
+        root = Part([root.validator.data])
+    else:
+        raise TypeError(
+            f"schema must be a pydantic model, a TypedDict, a dataclass or a JSON Schema: {given!r}"
+        )
+    return root
 
-    @property
-    def _list_reads_other_fields(self) -> bool:
-        """A validator that takes `info` cannot be asked before those fields are written."""
-        decorators = getattr(self.kind, "__pydantic_decorators__", None)
-        validators = decorators.field_validators.values() if decorators and self._others else ()
-        return any(len(signature(validator.func).parameters) > 1 for validator in validators)
+
+def _unwrapped(schema: Mapping[str, Any]) -> dict[str, Any]:
+    for key in _ENVELOPES:
+        if isinstance(schema.get(key), Mapping) and "properties" not in schema:
+            about = {"title": schema.get("name"), "description": schema.get("description")}
+            schema = {name: text for name, text in about.items() if text} | dict(schema[key])
+    return dict(schema)
+
+
+def _for_pydantic(kind: Any, twins: dict[Any, Any]) -> Any:
+    """With each TypedDict as pydantic reads one. LangChain writes a field's default and its
+    description as `Annotated[type, default, description]`, and takes `typing`'s own class."""
+    if not typing_extensions.is_typeddict(kind):
+        given, origin = get_args(kind), get_origin(kind)
+        inner = tuple(_for_pydantic(argument, twins) for argument in given)
+        if inner == given:
+            return kind
+        return (Union if origin is UnionType else origin)[inner if inner[1:] else inner[0]]
+    if kind not in twins:
+        twin = twins[kind] = typing_extensions.TypedDict(kind.__name__, {})  # type: ignore[operator]
+        twin.__doc__, optional = kind.__doc__, set(kind.__optional_keys__)
+        for key, hint in get_type_hints(
+            kind, localns={kind.__name__: kind}, include_extras=True
+        ).items():
+            notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+            hint = _for_pydantic(hint, twins)
+            if notes and isinstance(notes[0], str | int | float | list | dict | None):
+                optional.add(key)
+            if notes[1:] and isinstance(notes[1], str):
+                hint = Annotated[hint, Field(description=notes[1])]
+            twin.__annotations__[key] = hint
+        twin.__required_keys__ = frozenset(twin.__annotations__) - optional
+    return twins[kind]

@@ -2,22 +2,22 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
-from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules
-from aot_chain.checks.steps import Step, StepForm, numbered
-from aot_chain.checks.user_code import call_user
-from aot_chain.effects import OutOfTime, Program
+from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules, own_copy
+from aot_chain.checks.steps import Step, Steps, as_text_of, numbered
+from aot_chain.effects import OutOfTime, Program, call_user
 from aot_chain.notations import quoting
 from aot_chain.notations.json_steps import JsonReader
-from aot_chain.notations.numbered import Reader, Written, as_text_of, written
+from aot_chain.notations.numbered import Reader, Written, written
 from aot_chain.notations.openings import is_object
 from aot_chain.notations.text_steps import LineReader, TextReader
 from aot_chain.text import scrub
@@ -27,7 +27,7 @@ from aot_chain.text import scrub
 class RuleSet:
     """A task's rules, and what we must know of them."""
 
-    form: StepForm
+    form: Steps
     rules: Rules
     proves: bool
     """Whether a plan that passes is proved, or merely not refuted."""
@@ -38,8 +38,6 @@ class RuleSet:
     """False where `done` may count on a last step."""
     restates: bool = False
     """Whether the notation has lines that restate the state."""
-    limits: Rules | None = None
-    """Rules of ours that judge a whole `Step` before the user's do, and may withhold `done`."""
     tools: Rules | None = None
     """Rules with no state that act on a step once all others have accepted it."""
 
@@ -71,7 +69,6 @@ class Prefix:
     step: Step | None = None
     length: int = 0
     observation: Any = None
-    limits_state: Any = None
     loops: bool = False
     complete: bool = False
     lacking: str = ""
@@ -129,8 +126,6 @@ class PlanProblem:
     def root(self) -> Program[Prefix]:
         if self._root is None:
             root = Prefix((yield from self._call(None, self.rule_set.rules.start, self.request)))
-            if self.rule_set.limits:
-                root.limits_state = self.rule_set.limits.start(None)
             if self.rule_set.judges_empty:
                 yield from self._judge(root)
             self._root = root
@@ -138,31 +133,48 @@ class PlanProblem:
 
     def advance(self, prefix: Prefix, text: str) -> Program[Prefix | Refuse]:
         """Where a step leads, or why it is refused."""
+        return self._advance(prefix, text, partial(self.rule_set.form.read, text, self.request))
+
+    def advance_by(self, prefix: Prefix, data: Any) -> Program[Prefix | Refuse]:
+        """The same, for a step that came as JSON data."""
+        form = self.rule_set.form
+        text = as_text_of(form.schema, data)
+        return self._advance(prefix, text, partial(form.step_of, data, self.request))
+
+    def follow(
+        self, steps: Iterable[Any], stops_to_show: bool = False
+    ) -> Program[tuple[Prefix, Refuse | None]]:
+        """How far these steps get, and the refusal there if there is one."""
+        prefix = yield from self.root()
+        for data in steps:
+            if stops_to_show and prefix.observation is not None:
+                break
+            if isinstance(reached := (yield from self.advance_by(prefix, data)), Refuse):
+                return prefix, reached
+            prefix = reached
+        return prefix, None
+
+    def _advance(
+        self, prefix: Prefix, text: str, read: Callable[[], Any]
+    ) -> Program[Prefix | Refuse]:
         if text not in prefix.after:
-            step = yield from self._call(prefix, self.rule_set.form.read, text)
+            step = yield from self._call(prefix, read)
             if isinstance(step, Step):
-                key = self._key(step)
+                is_text = self.rule_set.form.schema is None  # Two spellings of a step are one.
+                key = step.text if is_text else json.dumps(step.data, sort_keys=True)
                 if key not in prefix.after:
-                    prefix.after[key] = yield from self._apply(prefix, step)
+                    prefix.after[key] = yield from self.apply(prefix, step)
                 step = prefix.after[key]
             prefix.after[text] = step
         return prefix.after[text]
 
-    def _key(self, step: Step) -> str:
-        """The same for two spellings of one step."""
-        is_text = self.rule_set.form.schema is None
-        return step.text if is_text else json.dumps(step.data, sort_keys=True)
-
     def data_of(self, text: str) -> Any:
         return text if self.rule_set.form.schema is None else json.loads(text)
 
-    def _apply(self, prefix: Prefix, step: Step) -> Program[Prefix | Refuse]:
+    def apply(self, prefix: Prefix, step: Step) -> Program[Prefix | Refuse]:
         rule_set = self.rule_set
-        limited: Accept | Refuse = Accept(None)
-        if rule_set.limits:
-            limited = yield from self._ask(rule_set.limits, prefix, prefix.limits_state, step, step)
-            if isinstance(limited, Refuse):
-                return limited
+        if prefix.length >= rule_set.form.lengths[1]:
+            return Refuse(templates.fill("plan_must_meet", keyword="maxItems", value=prefix.length))
         verdict = yield from self._ask(rule_set.rules, prefix, prefix.state, step.value, step)
         if rule_set.tools and isinstance(verdict, Accept):
             ran = yield from self._ask(rule_set.tools, prefix, None, step.value, step)
@@ -170,9 +182,8 @@ class PlanProblem:
                 verdict = ran if isinstance(ran, Refuse) else _with_output(verdict, ran.observation)
         if isinstance(verdict, Refuse):
             return verdict
-        assert isinstance(limited, Accept)
         observation = _as_json(verdict.observation)
-        reached = Prefix(verdict.state, prefix, step, prefix.length + 1, observation, limited.state)
+        reached = Prefix(verdict.state, prefix, step, prefix.length + 1, observation)
         if isinstance(verdict, AcceptMove):
             reached.step, reached.loops = Step(*[verdict.name] * 3), verdict.loops
             if known := prefix.after.get(verdict.name):
@@ -194,16 +205,19 @@ class PlanProblem:
     def _judge(self, prefix: Prefix) -> Program[None]:
         done = getattr(self.rule_set.rules, "done", None)
         said = (yield from self._call(prefix, done, prefix.state)) if done else True
-        if isinstance(said, Refuse):
-            said = said.reason
-        if (
-            said
-            and not isinstance(said, str)
-            and (ours := getattr(self.rule_set.limits, "done", None))
-        ):
-            said = yield from self._call(prefix, ours, prefix.limits_state)
-        prefix.lacking = scrub(said.strip()) if isinstance(said, str) else ""
-        prefix.complete = not isinstance(said, str) and bool(said)
+        said = (
+            said.reason
+            if isinstance(said, Refuse)
+            else said
+            if isinstance(said, str)
+            else bool(said)
+        )
+        if said is True and prefix.length < (least := self.rule_set.form.lengths[0]):
+            said = templates.fill("plan_must_meet", keyword="minItems", value=least)
+        prefix.lacking, prefix.complete = (
+            scrub(said.strip()) if isinstance(said, str) else "",
+            said is True,
+        )
 
     def needs_no_step(self) -> Program[bool]:
         """Ask a `done` that may count on a last step. If it fails for lack of one, it is a no."""
@@ -239,7 +253,7 @@ class PlanProblem:
     ) -> Program[Any]:
         """A user's exception goes on unchanged, with the plan so far as a note."""
         try:
-            return (yield from call_user(function, *arguments))
+            return (yield from call_user(lambda: function(*map(own_copy, arguments))))
         except OutOfTime:
             raise
         except Exception as error:

@@ -1,12 +1,18 @@
 """A plan's rules: a typed state machine, and `check` and `done` as one."""
 
+import inspect
+import io
+import pickle
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol
+from types import MappingProxyType
+from typing import Any, Generic, Protocol, cast
 
 from typing_extensions import TypeVar
 
-from aot_chain.checks.user_code import Snapshot, then
+from aot_chain import templates
+from aot_chain.text import scrub
 
 State = TypeVar("State", default=Any)
 State_co = TypeVar("State_co", covariant=True, default=Any)
@@ -78,6 +84,74 @@ class Malformed(Refuse):
     """A step that is not in the task's form, and so never reached the rules. Not public."""
 
 
+T = TypeVar("T")
+
+
+_PLAIN = (str, int, float, bool, type(None), list, dict)
+
+
+def _is_shared(part: object) -> bool:
+    try:
+        hash(part)
+    except TypeError:
+        return isinstance(part, MappingProxyType)
+    return True
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, shared: list[object]) -> None:
+        super().__init__(file)
+        self._shared = shared
+
+    def persistent_id(self, part: object) -> int | None:
+        if type(part) in _PLAIN or not _is_shared(part):
+            return None
+        self._shared.append(part)
+        return len(self._shared) - 1
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes, shared: list[object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._shared = shared
+
+    def persistent_load(self, place: int) -> object:
+        return self._shared[place]
+
+
+class Snapshot(Generic[T]):
+    """Hands out deep copies that share every hashable part: values, and handles like a connection.
+
+    `copy.deepcopy` would fail on a handle, and break an object that is known by its identity.
+    What cannot be copied at all is handed out as it is.
+    """
+
+    def __init__(self, value: T) -> None:
+        self._value, self._shared, self._data = value, list[object](), b""
+        if not _is_shared(value):
+            with suppress(TypeError, RecursionError, pickle.PicklingError):
+                _Writer(buffer := io.BytesIO(), self._shared).dump(value)
+                self._data = buffer.getvalue()
+
+    def copy(self) -> T:
+        return cast("T", _Reader(self._data, self._shared).load()) if self._data else self._value
+
+
+def own_copy(value: T) -> T:
+    return Snapshot(value).copy()
+
+
+def then(value: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:
+    """`finish(value)`, or an awaitable of it where the value is awaitable."""
+    if not inspect.isawaitable(value):
+        return finish(value)
+
+    async def later() -> T:
+        return finish(await value)
+
+    return later()
+
+
 @dataclass(frozen=True, eq=False)
 class _Plan:
     request: Snapshot[Any]
@@ -88,7 +162,7 @@ class _Plan:
 
 
 @dataclass(frozen=True)
-class Checks:
+class CheckAndDone:
     """The state is the plan itself."""
 
     check: Callable[[list[Any], Any], Any] | None
@@ -100,12 +174,17 @@ class Checks:
     def apply(self, plan: _Plan, step: Any) -> Any:
         longer = _Plan(plan.request, (*plan.steps, Snapshot(step)))
 
-        def verdict(reason: object) -> Accept[_Plan] | Refuse:
-            if reason is not None and not isinstance(reason, str):
-                raise TypeError(f"check must return a reason or None, not {reason!r}")
-            return Accept(longer) if reason is None else Refuse(reason)
+        def verdict(said: object) -> Accept[_Plan] | Refuse:
+            return Refuse(reason) if (reason := reason_of(said)) else Accept(longer)
 
         return then(self.check(*longer.arguments()) if self.check else None, verdict)
 
     def done(self, plan: _Plan) -> Any:
         return self.is_done(*plan.arguments()) if self.is_done else True
+
+
+def reason_of(said: object) -> str | None:
+    """What a check has returned."""
+    if said is not None and not isinstance(said, str):
+        raise TypeError(f"check must return a reason or None, not {said!r}")
+    return said if said is None else scrub(said.strip()) or templates.text("plan_no_reason")

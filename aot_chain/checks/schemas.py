@@ -3,12 +3,15 @@
 import json
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from difflib import get_close_matches
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 from typing import Any, cast
 
+import regex
 from jsonschema import Draft7Validator, Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import relevance
 from jsonschema.protocols import Validator
@@ -17,6 +20,9 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from aot_chain import reading
+from aot_chain.notations.openings import referent
+from aot_chain.notations.scanner import MAX_DEPTH, Location, spelt
 from aot_chain.text import clip
 
 _FORMATS = Draft202012Validator.FORMAT_CHECKER
@@ -44,6 +50,25 @@ def _multiple_of(validator: Any, unit: Any, data: Any, schema: Any) -> Iterator[
         yield ValidationError(f"{data!r} is not a multiple of {unit}")
 
 
+def _pattern(validator: Any, pattern: str, data: Any, schema: Any) -> Iterator[ValidationError]:
+    """Python's own `re` lacks classes such as `\\p{L}`."""
+    if validator.is_type(data, "string") and not regex.search(pattern, data):
+        yield ValidationError(f"{data!r} does not match {pattern!r}")
+
+
+def _without_openapi(schema: Any) -> Any:
+    """A copy with OpenAPI's `nullable` and true or false bounds in JSON Schema's words."""
+    schema = deepcopy(schema)
+    for part in _parts(schema):
+        if part.get("nullable") is True and isinstance(part.get("type"), str):
+            part["type"] = [part["type"], "null"]
+        for bound in ("minimum", "maximum") if "$schema" not in schema else ():
+            flag = f"exclusive{bound.title()}"
+            if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:
+                part[flag] = part.pop(bound)
+    return schema
+
+
 @lru_cache(maxsize=64)
 def _validator(text: str) -> Validator:
     """Whatever its draft, a schema is held to the keywords of the others too: none is ignored."""
@@ -57,14 +82,11 @@ def _validator(text: str) -> Validator:
         **draft.VALIDATORS,
         "contains": latest["contains"],
         "multipleOf": _multiple_of,
+        "pattern": _pattern,
     }
     kind: Any = extend(draft, keywords)  # type: ignore[no-untyped-call]
     validator: Validator = kind(schema, registry=Registry(), format_checker=_FORMATS)
     return validator
-
-
-def where(path: Sequence[str | int]) -> str:
-    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
 
 
 def _nearest(error: ValidationError) -> ValidationError:
@@ -117,12 +139,15 @@ def misspelt_keyword(schema: Any) -> str | None:
 class Schema:
     def __init__(self, schema: Any, field: str) -> None:
         """`field` names the schema in errors."""
-        self.data, self.text = schema, json.dumps(schema, ensure_ascii=False)
+        reading.check_size(schema, field, nesting=MAX_DEPTH)
+        schema = self.data = _without_openapi(schema)
+        self.text = json.dumps(schema, ensure_ascii=False)
         try:
-            validator_for(schema, Draft202012Validator).check_schema(schema)
+            draft: Any = validator_for(schema, Draft202012Validator)
+            draft.check_schema(schema, format_checker=None)
         except SchemaError as error:
-            raise ValueError(f"{where([field, *error.absolute_path])}: {error.message}") from None
-        for reference in _references(schema):
+            raise ValueError(f"{spelt((field, *error.absolute_path))}: {error.message}") from None
+        for reference in set(_references(schema)):
             try:
                 self.resolve(reference)
             except Unresolvable:
@@ -133,6 +158,11 @@ class Schema:
             self.fault({})
         except RecursionError:
             raise ValueError(f"{field}: a $ref leads back to itself") from None
+        for pattern in {part["pattern"] for part in _parts(schema) if "pattern" in part}:
+            try:
+                regex.compile(pattern)
+            except regex.error as error:
+                raise ValueError(f"{field}: {pattern!r} is not a 'regex': {error}") from None
         for name in {part["format"] for part in _parts(schema) if "format" in part}:
             if name not in _FORMATS.checkers:
                 warnings.warn(
@@ -143,11 +173,56 @@ class Schema:
         resource = Resource.from_contents(self.data, DRAFT202012)
         return Registry().resolver_with_root(resource).lookup(reference).contents
 
-    def fault(self, data: Any, part: Any = None) -> str | None:
-        """The field, and what is wrong with it: under this schema, or a part of it."""
+    def faults(self, data: Any, part: Any = None) -> dict[Location, str]:
+        """What is wrong, and where: under this schema, or a part of it. The gravest is first."""
         validator = _validator(self.text)
         errors = (validator if part is None else validator.evolve(schema=part)).iter_errors(data)
-        if (error := max(errors, key=relevance, default=None)) is None:
-            return None
-        error = _nearest(error)
-        return clip(": ".join(filter(None, [where(error.absolute_path), error.message])), 400)
+        found: dict[Location, str] = {}
+        for error in map(_nearest, sorted(errors, key=relevance, reverse=True)):
+            found.setdefault(tuple(error.absolute_path), clip(error.message, 400))
+        return found
+
+    def fault(self, data: Any, part: Any = None) -> str | None:
+        return explain(self.faults(data, part), most=1) or None
+
+
+def explain(faults: Mapping[Location, str], most: int = 5) -> str:
+    told = (f"{spelt(where)}: {reason}" if where else reason for where, reason in faults.items())
+    return "; ".join(islice(told, most))
+
+
+def variants(schemas: Sequence[Any], root: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """These schemas, and all that they refer to or combine."""
+    found, pending = dict[int, Any](), list(schemas)
+    for schema in pending:
+        if isinstance(schema, dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            pending += [
+                referent(schema.get("$ref", ""), root),
+                schema.get("then"),
+                schema.get("else"),
+            ]
+            pending += [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+    return list(found.values())
+
+
+def with_definitions(schema: Mapping[str, Any], root: Mapping[str, Any]) -> dict[str, Any]:
+    """A schema made of parts of `root`, with all that they refer to under its own `$defs`."""
+    names: dict[str, str] = {}
+
+    def moved(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return list(map(moved, node)) if isinstance(node, list) else node
+        copy = {k: moved(v) for k, v in node.items() if k not in ("$defs", "$schema", "$id")}
+        if isinstance(reference := node.get("$ref"), str):
+            is_named = reference.startswith("#/$defs/") and reference.count("/") == 2
+            name = reference.rpartition("/")[2] if is_named else f"part{len(names)}"
+            copy["$ref"] = f"#/$defs/{names.setdefault(reference, name)}"
+        return copy
+
+    outer, definitions = moved(schema), dict[str, Any]()
+    while len(definitions) < len(names):
+        for reference, name in list(names.items())[len(definitions) :]:
+            definitions[name] = moved(referent(reference, root) or {})
+    draft = {"$schema": root["$schema"]} if "$schema" in root else {}
+    return {**draft, **({"$defs": definitions} if definitions else {}), **outer}

@@ -1,22 +1,20 @@
 """The kinds of step: plain text, a type that pydantic reads, or a JSON Schema."""
 
 import json
-from collections import defaultdict
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ErrorDetails, to_jsonable_python
+from pydantic import PydanticUserError
+from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
+from aot_chain.checks.parts import Part, TypedPart
 from aot_chain.checks.rules import Malformed, Refuse
-from aot_chain.checks.schemas import Schema
-from aot_chain.notations.copies import is_parroted
+from aot_chain.checks.schemas import Schema, explain, with_definitions
+from aot_chain.notations.copies import is_copied
 from aot_chain.notations.numbered import written
 from aot_chain.text import one_line
-
-_MOST_FAULTS = 5
 
 
 class Step(NamedTuple):
@@ -32,91 +30,54 @@ def numbered(steps: Sequence[Step]) -> str:
     return "\n".join(written(number, step.text) for number, step in enumerate(steps, 1))
 
 
-class StepForm(Protocol):
-    @property
-    def schema(self) -> dict[str, Any] | None:
-        """None for plain text."""
+class Steps:
+    """The form of a step: plain text, or JSON that meets a schema."""
 
-    def read(self, text: str) -> Step | Refuse:
-        """`text` is one whole JSON value, where there is a schema."""
+    lengths: tuple[int, float] = (0, math.inf)
+    """The fewest and the most steps that the form allows."""
+    _gives_context = False
+    kind: Any = None
+    """The type of a step, where results are to be read into it."""
 
-
-@runtime_checkable
-class CallsTools(StepForm, Protocol):
-    """A form whose steps are tool calls, and the rules that run those that only read."""
-
-    def as_call(self, step: dict[str, Any]) -> dict[str, Any]:
-        """The step with an id, for a `ToolNode`."""
-
-    def start(self, request: Any, /) -> Any: ...
-
-    def apply(self, state: Any, step: Any, /) -> Any: ...
-
-
-class TextSteps:
-    schema = None
-
-    def read(self, text: str) -> Step | Refuse:
-        if is_parroted(text):
-            return Malformed(templates.text("plan_parroted"))
-        return Step(text, text, text)
-
-
-class TypedSteps:
-    def __init__(self, kind: Any) -> None:
-        self.kind = kind
-        try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            self.schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
-        except (PydanticUserError, SyntaxError, NameError) as error:
-            raise TypeError(
-                f"step must be str, a type that pydantic reads, or a JSON Schema, not {kind!r}: "
-                f"{str(error).splitlines()[0]}"
-            ) from None
+    def __init__(self, step: Any) -> None:
+        self._step = step
+        if isinstance(step, Mapping):
+            self._part = Part([dict(step)])
+            self._part.validator = Schema(self._part.schema, "step")
+        else:
+            try:
+                self._part, self.kind = TypedPart.of(step), None if step is str else step
+            except (PydanticUserError, SyntaxError, NameError) as error:
+                raise TypeError(
+                    "step must be str, a type that pydantic reads, or a JSON Schema, not "
+                    f"{step!r}: {str(error).splitlines()[0]}"
+                ) from None
+        self.schema: dict[str, Any] | None = None if step is str else self._part.schema
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.kind,)
+        return type(self), (self._step,)
 
-    def read(self, text: str) -> Step | Refuse:
-        data = json.loads(text)
-        try:
-            return Step(one_line(data), data, self._adapter.validate_json(text))
-        except ValidationError as error:
-            return Malformed(explain(error, data))
+    def read(self, text: str, request: Any) -> Step | Refuse:
+        """`text` is one whole JSON value, where there is a schema."""
+        if self.schema is None and is_copied(text):
+            return Malformed(templates.text("plan_parroted"))
+        return self.step_of(text if self.schema is None else json.loads(text), request)
 
-
-class _WithoutTitles(GenerateJsonSchema):
-    """A title only repeats a name. It costs tokens, and a small model copies it into its steps."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
-        generated = super().generate(schema, mode)
-        for part in (generated, *generated.get("$defs", {}).values()):
-            part.pop("title", None)
-        return generated
+    def step_of(self, data: Any, request: Any) -> Step | Refuse:
+        value, faults = self._part.read(data, request if self._gives_context else None)
+        return (
+            Malformed(explain(faults))
+            if faults
+            else Step(as_text_of(self.schema, data), data, value)
+        )
 
 
-class SchemaSteps:
-    def __init__(self, schema: Mapping[str, Any]) -> None:
-
-        self.schema = dict(schema)
-        self._checked = Schema(self.schema, "step")
-
-    def read(self, text: str) -> Step | Refuse:
-        data = json.loads(text)
-        fault = self._checked.fault(data)
-        return Malformed(fault) if fault else Step(one_line(data), data, data)
+def as_text_of(schema: dict[str, Any] | None, data: Any) -> str:
+    """A step that came as JSON data, as the notation writes it."""
+    return data if schema is None and isinstance(data, str) else one_line(data)
 
 
-def form_of(step: Any) -> StepForm:
-    if step is str:
-        return TextSteps()
-    return SchemaSteps(step) if isinstance(step, Mapping) else TypedSteps(step)
-
-
-def as_text(form: StepForm, step: Any) -> str:
+def as_text(form: Steps, step: Any) -> str:
     """A step that the user gave, as a model would write it."""
     if form.schema is not None:
         return one_line(to_jsonable_python(step, by_alias=True))
@@ -129,75 +90,16 @@ def in_field(
     name: str, schema: dict[str, Any] | None, *, many: bool = False, nullable: bool = False
 ) -> dict[str, Any]:
     """The schema of an object whose one field holds a step, or a list of them."""
-    path = f"#/properties/{name}" + ("/items" if many else "/anyOf/0" if nullable else "")
-
-    def moved(node: Any) -> Any:
-        if isinstance(node, list):
-            return list(map(moved, node))
-        if not isinstance(node, dict):
-            return node
-        reference = node.get("$ref")
-        stays = not isinstance(reference, str) or reference.startswith(
-            ("#/$defs/", "#/definitions/")
-        )
-        copy = {key: moved(value) for key, value in node.items()}
-        return copy if stays else copy | {"$ref": str(reference).replace("#", path, 1)}
-
-    step = moved({"type": "string"} if schema is None else schema)
-    outer = {key: step.pop(key) for key in ("$schema", "$defs", "definitions") if key in step}
+    step = {"type": "string"} if schema is None else schema
     field = {"type": "array", "items": step} if many else step
     field = {"anyOf": [field, {"type": "null"}]} if nullable else field
-    return {**outer, "type": "object", "properties": {name: field}, "required": [name]}
+    return with_definitions(
+        {"type": "object", "properties": {name: field}, "required": [name]}, step
+    )
 
 
-def wording(form: StepForm) -> str:
+def wording(form: Steps) -> str:
     """How a step is written, to finish the instruction's sentence."""
     if form.schema is None:
         return templates.text("plan_text_step")
     return templates.fill("plan_json_step", schema=one_line(form.schema))
-
-
-def explain(error: ValidationError, data: Any) -> str:
-    """What is wrong with the data. Of a union, only the member that it comes nearest to speaks."""
-    return "; ".join(_faults(error.errors(include_url=False), data, 0, ())[:_MOST_FAULTS])
-
-
-def _faults(details: list[ErrorDetails], data: Any, depth: int, path: tuple[str, ...]) -> list[str]:
-    """A part of an error's location is a field of the data, or else names a union's member."""
-    faults: list[str] = []
-    below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
-    for detail in details:
-        if len(detail["loc"]) == depth:
-            faults.append(": ".join(filter(None, [".".join(path), detail["msg"]])))
-        else:
-            below[detail["loc"][depth]].append(detail)
-    members = []
-    for part, group in below.items():
-        missing = group[0]["type"] == "missing" and len(group[0]["loc"]) == depth + 1
-        if missing or _holds(data, part):
-            inner = None if missing else data[part]
-            faults += _faults(group, inner, depth + 1, (*path, str(part)))
-        else:
-            members.append(group)
-    if members:
-        nearest = min(members, key=lambda group: _distance(group, depth))
-        faults += _faults(nearest, data, depth + 1, path)
-    return faults
-
-
-def _holds(data: Any, part: str | int) -> bool:
-    if isinstance(data, list):
-        return isinstance(part, int) and part < len(data)
-    return isinstance(data, dict) and part in data
-
-
-def _distance(details: list[ErrorDetails], depth: int) -> tuple[bool, bool, int]:
-    """A member is far if the data is of another type, or bears another member's tag."""
-    other_type = any(len(d["loc"]) == depth + 1 and d["type"].endswith("_type") for d in details)
-    other_tag = any(
-        len(d["loc"]) == depth + 2
-        and d["type"] in ("literal_error", "enum")
-        and " or " not in d["ctx"]["expected"]
-        for d in details
-    )
-    return other_type, other_tag, len(details)

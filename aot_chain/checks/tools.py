@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from aot_chain import templates
 from aot_chain.checks.rules import Accept, Malformed, Refuse
 from aot_chain.checks.schemas import Schema
-from aot_chain.checks.steps import Step
+from aot_chain.checks.steps import Step, Steps
 from aot_chain.text import one_line
 
 _CALL_ONLY = ("id", "type")
@@ -60,7 +60,7 @@ class _Tool:
         return {k: v for k, v in fields.items() if k not in self.arguments.get("properties", ())}
 
 
-class Tools:
+class Tools(Steps):
     """The form of a step, and the rules that run a read-only tool."""
 
     def __init__(self, tools: Sequence[Any], read_only: Collection[Any], most_output: int) -> None:
@@ -72,10 +72,11 @@ class Tools:
         self._read_only = [name if isinstance(name, str) else _Tool(name).name for name in given]
         for name in self._read_only:
             self._check_runnable(name)
+        self.schema = {"anyOf": [self._call_schema(tool) for tool in self._tools.values()]}
+        self._arguments = tools, read_only, most_output
 
-    @property
-    def schema(self) -> dict[str, Any]:
-        return {"anyOf": [self._call_schema(tool) for tool in self._tools.values()]}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
     def _check_runnable(self, name: str) -> None:
         if name not in self._tools:
@@ -100,8 +101,7 @@ class Tools:
             "required": ["name", "args"],
         }
 
-    def read(self, text: str) -> Step | Refuse:
-        data = json.loads(text)
+    def step_of(self, data: Any, request: Any) -> Step | Refuse:
         if not isinstance(data, dict) or data.keys() - set(_CALL_ONLY) != {"name", "args"}:
             return Malformed(templates.text("plan_no_call"))
         if not isinstance(data["name"], str) or data["name"] not in self._tools:

@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.effects import complete
 from aot_chain.models import prices
+from aot_chain.models.receiver import tokens_of
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.message import stored_result
 from aot_chain.runnables.parsers import Unsolved
@@ -38,7 +39,7 @@ class _Meter(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, **settings: Any) -> None:
         message = getattr(response.generations[0][0], "message", None)
         if message and (usage := getattr(message, "usage_metadata", None)):
-            tokens = prices.tokens_of(usage)
+            tokens = tokens_of(usage)
             about = message.response_metadata
             cost = prices.cost(about.get("model_provider"), about.get("model_name", ""), [tokens])
             self._reported.append(

@@ -24,8 +24,8 @@ from aot_chain.runnables import catalog
 from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.judge import CoherenceJudge
 from aot_chain.runnables.method import Method
-from aot_chain.search.budget import Budget
 from aot_chain.search.call import Tokens, Traits
+from aot_chain.search.session import Budget
 from aot_chain.tasks.abilities import RunsUserCode
 from aot_chain.text import estimate_tokens
 

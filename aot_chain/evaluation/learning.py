@@ -20,7 +20,7 @@ from aot_chain.evaluation.runner import run_experiment
 from aot_chain.lookup import get_task
 from aot_chain.result import Result
 from aot_chain.runnables.settings import ModelLike
-from aot_chain.search.budget import Budget
+from aot_chain.search.session import Budget
 from aot_chain.tasks import examples
 from aot_chain.tasks.examples import Example
 from aot_chain.tasks.task import Task

@@ -26,8 +26,8 @@ from aot_chain.result import Failure, Result
 from aot_chain.runnables.inputs import Parsed
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.parsers import AoTOutputParser
-from aot_chain.search.budget import Budget
 from aot_chain.search.call import Tokens
+from aot_chain.search.session import Budget
 from aot_chain.tasks import abilities
 
 _ENDS_THE_RUN = (
@@ -87,7 +87,7 @@ def compare(
         model = resolve(llm, experiment.task.name)
         if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
             raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
-        if seed is not None and llm is not judge and not model.provider.in_process:
+        if seed is not None and llm is not judge and not model.provider.quirks.in_process:
             raise ValueError(f"{model.name} takes no seed from us: only embedded and hf: models do")
     if progress and experiment.columns:
         print(f"The data's columns are read as {experiment.columns}.", file=sys.stderr)

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.steps import as_text_of
 from aot_chain.evaluation.log import Key, Log
-from aot_chain.notations.numbered import as_text_of, written
+from aot_chain.notations.numbered import written
 from aot_chain.result import Result
 from aot_chain.search.plans import notes
 from aot_chain.search.prompt import Prompt, Style, Transcript, Turn

@@ -55,7 +55,7 @@ class _Pump:
             self._stopped = True
             self._task.cancel(EarlyStop())
             await asyncio.wait([self._task], timeout=1)
-            if self.job.model.provider.leaves_streams_open:
+            if self.job.model.provider.quirks.leaves_streams_open:
                 collect_soon()
 
     async def _run(self) -> None:

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, Generation
 
 from aot_chain.models import journal
-from aot_chain.models.context import Context, to_messages
+from aot_chain.models.messages import Context, to_messages
 from aot_chain.models.model import Model, Prepared
 from aot_chain.search.call import Call
 
@@ -31,11 +31,12 @@ class Entry(NamedTuple):
         So is our name: a reply that we broke off must never answer the user's own call.
         Reasoning that is handed back is not, because a reply from the cache has none.
         """
-        request = call.request
-        plain = to_messages(request.prompt, context, model.provider.one_system)
+        asked = call.checkpoint
+        prompt = asked.prompt.showing(asked.structured.schema) if asked.structured else asked.prompt
+        plain = to_messages(prompt, context)
         messages = [message.model_copy(update={"id": None}) for message in plain]
         settings = {k: v for k, v in prepared.kwargs.items() if not k.startswith("timeout")}
-        about = [call.number, call.by_line, request.max_tokens, request.temperature, settings]
+        about = [call.number, asked.reading, call.max_tokens, asked.temperature, settings]
         ours = json.dumps(about, sort_keys=True, default=str)
         return cls(cache, dumps(messages), f"aot-chain {ours} {model.identity}")
 

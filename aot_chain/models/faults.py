@@ -12,7 +12,7 @@ from aot_chain.text import clip
 
 _FEATURES = {
     "reasoning": r"signature|thinking.{0,30}block|type 'reasoning'|item with id|encrypted.content",
-    "schema": r"schema|response_format|output_?config|grammar|\bformat\b",
+    "schema": r"schema|response_format|output_?config|grammar|\bformat\b|\btool(s|_choice)\b",
     "alternatives": r"logprobs",
     "temperature": r"temperature",
     "limit_name": r"max_completion_tokens",

@@ -5,7 +5,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, ClassVar
+from typing import Any
 
 from aot_chain.errors import MissingExtra
 from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
@@ -93,8 +93,6 @@ def _alternatives(logits: torch.Tensor, token: int, count: int, tokenizer: Any) 
 
 class HuggingFaceChatModel(LocalChatModel):
     """Generates a token only when one is asked for, so closing the stream stops the work."""
-
-    steerable: ClassVar[bool] = True
 
     @property
     def _llm_type(self) -> str:

@@ -8,15 +8,15 @@ from langchain_core.exceptions import ExpectedCancellation
 from langchain_core.runnables import RunnableConfig
 
 from aot_chain import templates
-from aot_chain.effects import Program
+from aot_chain.effects import Emit, Program
 from aot_chain.models import caching
-from aot_chain.models.context import Context
 from aot_chain.models.journal import Playback
+from aot_chain.models.messages import Context
 from aot_chain.models.model import Model, Prepared
-from aot_chain.result import Usage
-from aot_chain.search.budget import Budget
+from aot_chain.result import Result, Usage
 from aot_chain.search.call import Call
-from aot_chain.search.session import Session
+from aot_chain.search.session import Budget, Session
+from aot_chain.tree import SearchEvent
 
 EVENT_NAME = "aot_chain.search"
 _CONCURRENCY = 8
@@ -45,6 +45,7 @@ def _graph_writer() -> Callable[[Any], None] | None:
 
 class Job:
     program: Program[Any]
+    streams: bool
 
     def __init__(
         self, model: Model, budget: Budget, spare_queries: int, config: RunnableConfig
@@ -90,3 +91,13 @@ class Job:
         )
         is_known = not any(call.unseen for call in calls)
         return {"queries": len(calls), "usage": usage if is_known else Usage()}
+
+    def conclude(self, result: Result, method: str) -> Program[Result]:
+        """Announce a result, and add what it cost."""
+        if self.session.wants_events:
+            node = next(n for n in reversed(result.tree) if n.outcome in ("solution", "open"))
+            yield Emit(
+                "", [SearchEvent("finished", node.id, node.parent, node.label, result.status)]
+            )
+        facts = {"method": method, "lost_calls": self.session.lost, **self.spent()}
+        return result.model_copy(update=facts)

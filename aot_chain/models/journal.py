@@ -25,7 +25,7 @@ def _digest(data: Any) -> str:
 
 
 def _prompt_key(call: Call) -> str:
-    return _digest([call.request.prompt.turns, call.request.temperature])
+    return _digest([call.checkpoint.prompt.turns, call.checkpoint.temperature])
 
 
 def record_of(call: Call) -> Record:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.exceptions import ContextOverflowError
@@ -16,7 +16,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from aot_chain.models import tuned
-from aot_chain.models.context import attachments
+from aot_chain.models.messages import attachments
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 Turns = list[tuple[str, str]]
@@ -41,9 +41,6 @@ class Token(NamedTuple):
 
 class LocalChatModel(BaseChatModel):
     """Streams token by token with true counts, and continues a trailing assistant message."""
-
-    steerable: ClassVar[bool] = False
-    """Whether it takes `format` and `top_logprobs`, as Ollama does."""
 
     model: str
     temperature: float = 0.0

@@ -1,6 +1,7 @@
 """A chat model as one problem uses it: its traits, and each request in its provider's terms."""
 
-from functools import partial
+import re
+from copy import copy
 from typing import Any, NamedTuple
 
 from langchain_core.caches import BaseCache
@@ -11,14 +12,14 @@ from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import SecretStr
 
-from aot_chain.models import faults, prices, servers
-from aot_chain.models.context import Context, to_messages
-from aot_chain.models.history import History
+from aot_chain.models import faults, prices
 from aot_chain.models.journal import Journal
-from aot_chain.models.providers import provider_of
-from aot_chain.models.providers.base import Wanted
-from aot_chain.models.unwrap import unwrap
-from aot_chain.search.call import Call, Fault, Form, Request, Tokens, Traits
+from aot_chain.models.messages import Context, History, to_messages
+from aot_chain.models.provider import TOKEN_LIMITS, Arguments, Provider, Wanted, given
+from aot_chain.models.quirks import provider_of
+from aot_chain.models.servers import Server
+from aot_chain.models.wrappers import unwrap
+from aot_chain.search.call import Call, Fault, Tokens, Traits
 
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6
@@ -37,6 +38,16 @@ class Prepared(NamedTuple):
     """The model's own. The caller waits for it, so that no request goes out after it has left."""
 
 
+def _with_fields(provider: Provider, wanted: Wanted) -> tuple[Any, Arguments]:
+    """Arguments of a call are not portable, so we set a model's fields where it has them."""
+    llm, fields = provider.llm, getattr(type(provider.llm), "model_fields", {})
+    limit = next((name for name in (*TOKEN_LIMITS, "max_new_tokens") if name in fields), "")
+    settings = given(temperature=wanted.temperature, **{limit: wanted.max_tokens})
+    update = {name: value for name, value in settings.items() if name in fields}
+    arguments = provider.bound | {n: value for n, value in settings.items() if n in provider.bound}
+    return (llm.model_copy(update=update) if update else llm), arguments
+
+
 class Model:
     """One from a string is greedy. One that the user built keeps its temperature."""
 
@@ -53,44 +64,48 @@ class Model:
         self.name, self.description = provider.name, provider.description
         self.journal: Journal | None = None
         self.history = History(provider)
-        self.trained_for: str | None = llm.trained_for if provider.in_process else None
+        self.trained_for: str | None = llm.trained_for if provider.quirks.in_process else None
+        self.keeps_reply = False
+        self.reply: BaseMessage | None = None
+        """With `keeps_reply`, the latest that ended by itself, as its client gave it."""
         self._prefill = prefill
-        self.server = servers.known(provider.address, self.name) if provider.address else None
         self.traits = self._traits()
 
     def _traits(self) -> Traits:
-        provider, server = self.provider, self.server or servers.Server()
-        continues, reasons = provider.continues or server.continues, provider.reasons
-        local = provider.is_local or server.kind is not None
+        provider, quirks, reasons = self.provider, self.provider.quirks, self.provider.reasons
+        server = provider.memory.server or Server()
+        continues = server.continues or bool(re.search(quirks.prefills, self.name) and not reasons)
+        local, holds = quirks.local or server.kind is not None, quirks.holds_schema
         most = (provider.profile.get("max_output_tokens"), provider.memory.most_tokens)
         return Traits(
             prefill=continues if self._prefill is None else self._prefill,
             tuned=self.trained_for is not None,
-            schema=provider.holds_schema,
+            schema=bool(provider.profile.get("structured_output") if holds is None else holds),
             grammar_covers_prefill=server.kind == "llamacpp",
             local=local,
-            certain=provider.address is None or self.server is not None,
+            certain=provider.address is None or provider.memory.server is not None,
             reasons=provider.may_hide_reasoning if reasons is None else reasons,
             may_reason=reasons is None and provider.listed and not local,
-            counts_as_it_goes=provider.in_process,
-            own_limit=provider.own_limit,
-            doubtful_limit=provider.doubtful_limit,
+            counts_as_it_goes=quirks.in_process,
+            own_limit=provider.limits[0],
+            doubtful_limit=provider.limits[1],
             most_tokens=min(filter(None, most), default=None),
             thinking_budget=provider.thinking_budget,
         )
 
     def find_traits(self, seconds: float) -> Traits:
         """Ask the server what it can do."""
-        look = partial(self.provider.look, seconds)
-        self.server = servers.find_out(str(self.provider.address), self.name, look)
+        provider = self.provider
+        if provider.quirks.look and provider.memory.server is None:
+            provider.memory.server = provider.quirks.look(provider, seconds)
         self.traits = self._traits()
         return self.traits
 
     def admit(self, request: str) -> None:
-        if self.provider.in_process:
+        if self.provider.quirks.in_process:
             self.provider.llm.admit(request)
 
-    def _temperature(self, request: Request) -> float | None:
+    def _temperature(self, wanted: float | None) -> float | None:
         """A method that needs varied samples may warm a greedy model, and no other."""
         provider = self.provider
         own = (
@@ -100,37 +115,63 @@ class Model:
         )
         if (own or 0) > _GREEDY or not provider.takes_temperature:
             return None
-        return 0.0 if request.temperature is None and provider.from_string else request.temperature
+        return 0.0 if wanted is None and provider.from_string else wanted
 
-    def _limit(self, request: Request) -> int:
+    def _limit(self, call: Call) -> int | None:
         """A limit within the thinking budget is rejected. Ours is then kept in the client."""
         thinking = self.provider.thinking_budget
-        return request.max_tokens if request.max_tokens > thinking else thinking + _ABOVE_THINKING
+        if call.checkpoint.limit == "none":
+            return None
+        return call.max_tokens if call.max_tokens > thinking else thinking + _ABOVE_THINKING
 
     def prepare(self, call: Call, seconds: float, context: Context) -> Prepared:
-        request = call.request
-        provider, form = self.provider, request.form or Form()
-        without = request.without | provider.memory.rejected
-        if provider.in_process and not provider.is_local:  # The embedded model reads no context.
+        checkpoint, provider, quirks = call.checkpoint, self.provider, self.provider.quirks
+        without, prompt, asked = (
+            call.without | provider.memory.rejected,
+            checkpoint.prompt,
+            checkpoint.structured,
+        )
+        may_hold = asked and "schema" not in without and (asked.given or self.traits.schema)
+        if held := provider.structured(asked) if asked and may_hold else None:
+            has_tool = held.arguments.get("tools") is not provider.bound.get("tools")
+            call.answers_by_tool, provider = has_tool or bool(provider.members), copy(provider)
+            provider.llm, provider.bound = held.llm, held.arguments
+        elif asked and asked.given:
+            prompt = prompt.showing(asked.schema)
+        if quirks.in_process and not quirks.local:  # The embedded model reads no context.
             context = Context()
-        messages = to_messages(request.prompt, context, provider.one_system)
-        features = self.history.restore(messages, request.prompt, without)
+        messages = to_messages(prompt, context, not quirks.second_system or bool(provider.address))
+        features = self.history.restore(messages, prompt, without)
+        for step in held.before if held else ():
+            messages = step.invoke(messages)
         wanted = Wanted(
-            request,
-            call.number,
+            call,
             seconds,
-            temperature=None if "temperature" in without else self._temperature(request),
-            max_tokens=None if "max_tokens" in without else self._limit(request),
-            schema=form.schema if self.traits.schema and "schema" not in without else None,
-            alternatives=form.alternatives and self.traits.local and "alternatives" not in without,
-            prefill=messages[-1].type == "ai",
+            temperature=None
+            if "temperature" in without
+            else self._temperature(checkpoint.temperature),
+            max_tokens=None if "max_tokens" in without else self._limit(call),
+            alternatives=checkpoint.alternatives
+            and self.traits.local
+            and "alternatives" not in without,
             without=without,
         )
-        optional = ("temperature", "max_tokens", "schema", "alternatives", "prefill")
-        values = ((name, getattr(wanted, name)) for name in optional)
-        features |= {name for name, value in values if value is not None and value is not False}
-        features |= ({"stream"} | provider.features(wanted)) - without
-        llm, kwargs = provider.call(wanted)
+        llm, kwargs = (
+            (provider.llm, quirks.arguments(provider, wanted))
+            if quirks.arguments
+            else _with_fields(provider, wanted)
+        )
+        uses = {
+            "stream": True,
+            "stream_usage": kwargs.get("stream_usage"),
+            "temperature": wanted.temperature is not None,
+            "max_tokens": wanted.max_tokens,
+            "limit_name": wanted.max_tokens and quirks.structured,
+            "schema": held,
+            "alternatives": wanted.alternatives,
+            "prefill": prompt.prefill,
+        }
+        features |= {name for name, is_used in uses.items() if is_used} - without
         if limiter := vars(llm).get("rate_limiter"):
             llm = llm.model_copy(update={"rate_limiter": None})
         return Prepared(llm, messages, kwargs, features, limiter)
@@ -165,4 +206,5 @@ class Model:
 
     def cost(self, calls: list[Tokens]) -> float | None:
         provider = self.provider
-        return prices.cost(provider.priced_as, self.name, calls) if provider.is_priced else None
+        is_priced = provider.quirks.priced_as or (provider.from_string and not provider.listed)
+        return prices.cost(provider.quirks.priced_as, self.name, calls) if is_priced else None

@@ -1,4 +1,4 @@
-"""What calls used, and what that costs where the genai-prices library knows the model."""
+"""What calls cost, where the genai-prices library knows the model."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,15 +8,6 @@ from aot_chain.search.call import Tokens
 
 _IDS = {"google_genai": "google", "bedrock": "aws", "bedrock_converse": "aws"}
 """LangChain's names of providers, where genai-prices has another."""
-
-
-def tokens_of(usage: Any) -> Tokens:
-    """From LangChain's `usage_metadata`. Cache writes are given in all, or by their lifetime."""
-    details = usage.get("input_token_details") or {}
-    read = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
-    by_lifetime = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral"))
-    written = details.get("cache_creation") or by_lifetime
-    return Tokens(usage["input_tokens"], usage["output_tokens"], read, cache_written=written)
 
 
 @lru_cache(maxsize=64)

@@ -1,16 +1,17 @@
 """Turning LangChain's chunks into a `Call`."""
 
+import json
 from collections.abc import Collection
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import BaseMessage, BaseMessageChunk
+from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
 from aot_chain.models import wire
 from aot_chain.models.faults import Sent
 from aot_chain.models.model import Model
-from aot_chain.models.prices import tokens_of
-from aot_chain.search.call import Call, Choice, Ending, Fault
+from aot_chain.models.servers import Server
+from aot_chain.search.call import Call, Choice, Ending, Fault, Tokens
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _ENDING_KEYS = frozenset({*_REASON_KEYS, "normalized_finish_reason", "prompt_feedback"})
@@ -49,6 +50,15 @@ def ending_of(message: BaseMessage) -> Ending | None:
     return _ENDINGS.get(str(reason).lower(), "stop") if reason else None
 
 
+def tokens_of(usage: Any) -> Tokens:
+    """From LangChain's `usage_metadata`. Cache writes are given in all, or by their lifetime."""
+    details = usage.get("input_token_details") or {}
+    read = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
+    by_lifetime = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral"))
+    written = details.get("cache_creation") or by_lifetime
+    return Tokens(usage["input_tokens"], usage["output_tokens"], read, cache_written=written)
+
+
 def _choices(logprobs: Any) -> list[Choice]:
     """Ollama gives a list, and OpenAI's protocol the same under `content`."""
     entries = logprobs.get("content") if isinstance(logprobs, dict) else logprobs
@@ -70,15 +80,16 @@ class Receiver:
         self._thoughts = 0
         """Chunks of reasoning."""
         self._reasoning_is_billed = False
-        keeps = model.traits.reasons and model.provider.keeps_reasoning
-        self._chunks: list[Any] | None = [] if keeps else None
-        role, last = call.request.prompt.turns[-1]
-        repeats = role == "assistant" and model.server and model.server.kind == "llamacpp"
-        self._echo, self._held = last if repeats else "", ""
+        keeps = model.traits.reasons and model.provider.quirks.keeps_reasoning
+        self._chunks: list[Any] | None = [] if keeps or model.keeps_reply else None
+        self._tool_call: Any = None
+        """The first piece of the reply's first tool call, whose arguments are its JSON."""
+        repeats = (model.provider.memory.server or Server()).kind == "llamacpp"
+        self._echo, self._held = call.checkpoint.prompt.prefill if repeats else "", ""
         """llama.cpp's server may open its reply with the prefill."""
-        if model.provider.token_a_chunk:
+        if model.provider.quirks.token_a_chunk:
             call.chunks = 0
-        call.hides_reasoning = model.traits.reasons and not model.provider.shows_thinking
+        call.hides_reasoning = model.traits.reasons and not model.provider.quirks.shows_thinking
         self.streaming = True
         """False once a reply has come whole: its stream is then left to end by itself."""
 
@@ -89,6 +100,8 @@ class Receiver:
             self._ending = "stop"
             return call.feed(chunk)
         text = chunk.content if type(chunk.content) is str else str(chunk.text)
+        if call.answers_by_tool:
+            text = self._with_arguments(chunk, text)
         if usage := getattr(chunk, "usage_metadata", None):
             self._count(usage)
         if self._ending in (None, "stop"):
@@ -105,9 +118,23 @@ class Receiver:
         self._started = True
         if call.chunks is not None and not usage:
             call.chunks += 1
-        if call.request.form and not call.is_left:
+        if call.checkpoint.alternatives and not call.is_left:
             call.choices += _choices(chunk.response_metadata.get("logprobs"))
         return call.feed(self._without_echo(text) if self._echo else text, hidden)
+
+    def _with_arguments(self, chunk: Any, text: str) -> str:
+        """What a model says before it calls the schema's tool is thinking, and is marked so."""
+        whole = [{**c, "args": json.dumps(c["args"])} for c in getattr(chunk, "tool_calls", ())]
+        pieces = getattr(chunk, "tool_call_chunks", None)
+        text = "" if self._tool_call else text
+        for piece in whole if pieces is None else pieces:
+            if self._tool_call is None:
+                self._tool_call = piece
+                text += "\n</think>\n" if (self.call.text + text).strip() else ""
+            elif piece.get("index") is None or piece["index"] != self._tool_call["index"]:
+                continue
+            text += piece["args"] or ""
+        return text
 
     def _count_thought(self, chunk: Any) -> None:
         """Reasoning in blocks is a summary. Beside plain content, it comes token by token."""
@@ -128,7 +155,7 @@ class Receiver:
         self.call.so_far = old.plus(new) if old and not repeats_totals else new
         details = usage.get("output_token_details") or {}
         self._reasoning_is_billed |= any(n for name, n in details.items() if "reasoning" in name)
-        if self.model.provider.in_process:
+        if self.model.provider.quirks.in_process:
             self.call.reported = self.call.so_far
 
     def _settle(self) -> None:
@@ -152,13 +179,20 @@ class Receiver:
 
     def finish(self) -> None:
         """The stream has ended with no error."""
+        if self._tool_call and self._ending == "stop" and not self.call.visible_text.strip():
+            self.call.feed("{}")  # A call with no arguments streams none.
         self._settle()
-        if self._chunks and self._ending == "stop":
-            self.model.history.add(self.call, self._chunks)
+        if (chunks := self._chunks) and self.call.ending in ("stop", None):
+            reply = (
+                message_chunk_to_message(chunks[0] + chunks[1:]) if self.streaming else chunks[0]
+            )
+            self.model.reply = reply
+            if self.model.traits.reasons and self._ending == "stop":
+                self.model.history.add(self.call, reply)
 
     def fail(self, error: Exception, features: Collection[str]) -> None:
         over_http = self.model.provider.over_http
-        sent = Sent(features, self.call.request.max_tokens, over_http, self._started)
+        sent = Sent(features, self.call.max_tokens, over_http, self._started)
         fault = self.model.fault(error, sent)
         self.call.was_turned_away = not self._started and wire.was_turned_away(error)
         if fault.kind == "filtered":

@@ -13,7 +13,6 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from aot_chain.errors import MissingExtra
 from aot_chain.models.journal import Journaled
 from aot_chain.models.model import Model
-from aot_chain.models.providers import FROM_A_STRING
 from aot_chain.search.call import Traits
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
@@ -21,6 +20,12 @@ EMBEDDED_TASK = "game24"
 _FORMS = "openai:NAME, PROVIDER:NAME, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
 _OF_A_CLIENT = re.compile(r"^AWS_|_(KEY|URL|BASE|HOST|ENDPOINT|VERSION)$")
 """The environment variables that a client reads when it is built."""
+_FROM_A_STRING: dict[str, dict[str, Any]] = {
+    **{n: {"max_retries": 0} for n in "anthropic bedrock bedrock_converse groq openrouter".split()},
+    **{n: {"max_retries": 0, "stream_usage": True} for n in ("azure_openai", "deepseek")},
+    "google_genai": {"max_retries": 1},  # It counts attempts.
+}
+"""Settings for a model that we build. Retries are ours, so that they stay inside the budget."""
 _building = threading.Lock()
 
 
@@ -133,7 +138,7 @@ def _build(string: str, environment: object, loop: object) -> Any:
     except ImportError:
         raise MissingExtra.needed(f"The model {string!r}", "providers") from None
     try:
-        return init_chat_model(name, model_provider=provider, **FROM_A_STRING.get(provider, {}))
+        return init_chat_model(name, model_provider=provider, **_FROM_A_STRING.get(provider, {}))
     except ValueError as error:
         raise ValueError(f"cannot use the model {string!r}: {error}") from None
 

@@ -23,20 +23,6 @@ class Server(NamedTuple):
     continues: bool = False
 
 
-_known: dict[tuple[str, str], Server] = {}
-
-
-def known(address: str, model: str) -> Server | None:
-    return _known.get((address, model))
-
-
-def find_out(address: str, model: str, look: Callable[[], Server]) -> Server:
-    """A server that cannot say is taken not to continue, which is sound under any template."""
-    if (server := known(address, model)) is None:
-        server = _known[address, model] = look()
-    return server
-
-
 def _ollama_continues(post: Callable[[str, dict[str, Any]], Any], model: str) -> bool:
     """A version too old to render only will write one token instead."""
     body = {"model": model, "messages": _MESSAGES, "stream": False, "options": {"num_predict": 1}}

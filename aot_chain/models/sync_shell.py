@@ -1,25 +1,167 @@
 """Carrying out a program's effects with blocking calls."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, Self, TypeVar
 
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, Program, Returned, perform
 from aot_chain.models import caching
-from aot_chain.models.job import Job
-from aot_chain.models.pump import Pump
+from aot_chain.models.hanging_up import collect_soon, sever_soon
+from aot_chain.models.job import EarlyStop, Job
+from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
+
+_MOMENT = 0.03
+_LINES_OF_A_BURST = 8
+"""So many in a row, each within a moment."""
+_END = object()
+T = TypeVar("T")
+_current: ContextVar["Interruption | None"] = ContextVar("interruption", default=None)
+
+
+class _Pump:
+    """Reads one stream in a thread, so that a stalled one cannot hold the caller past its budget.
+
+    The thread waits after each line until the next is wanted, so that a stop closes the stream at
+    once. Where lines come in a burst, changing threads for each would cost more than checking it.
+    The thread then reads ahead for a moment, and the caller takes those chunks in its own time.
+    """
+
+    def __init__(self, job: Job, call: Call) -> None:
+        self.job, self.call = job, call
+        self._receiver = Receiver(call, job.model)
+        self._features = set[str]()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._inbox = deque[Any]()
+        """Chunks, and at last `_END` or an error."""
+        self._is_wanted = self._is_paused = self._is_stopped = self._has_ended = False
+        self._ahead_until = 0.0
+        self._quick_lines = 0
+        self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
+
+    # The caller's side
+
+    def advance(self) -> None:
+        """Return once the call has a new line or has ended."""
+        session = self.job.session
+        with self._lock:
+            if not (self._feed() or self._read_ahead()):
+                asked = time.monotonic()
+                self._is_stopped |= not self._wait(session.seconds_left)
+                is_quick = time.monotonic() - asked < _MOMENT
+                self._quick_lines = self._quick_lines + 1 if is_quick else 0
+            if self._is_stopped or session.seconds_left <= 0:
+                self.call.end("timeout")
+
+    def drain(self, seconds: float) -> None:
+        """Let the stream of a call that has been left run on to its end."""
+        with self._lock:
+            if seconds > 0 and not (self._feed() or self._has_ended):
+                self._wait(seconds)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopped, is_reading = True, not (self._is_paused or self._has_ended)
+            self._changed.notify_all()
+        if not self._thread.is_alive():
+            return
+        # Tracers should hear of the stop before the run ends, but a read may have stalled.
+        self._thread.join(_MOMENT if is_reading else 1)
+        if is_reading and self.job.model.provider.over_http:
+            sever_soon(self._thread)
+
+    def _wait(self, seconds: float) -> bool:
+        """Have the thread feed the call. False if the time ran out."""
+        self._is_wanted = True
+        if self._thread.ident is None:
+            self._thread.start()
+        self._changed.notify_all()
+        return self._changed.wait_for(lambda: self._is_stopped or not self._is_wanted, seconds)
+
+    def _read_ahead(self) -> bool:
+        if self._quick_lines < _LINES_OF_A_BURST or not self.job.model.provider.over_http:
+            return False
+        self._ahead_until = time.monotonic() + _MOMENT
+        self._changed.notify_all()
+        self._changed.wait(_MOMENT)
+        return self._feed()
+
+    # Either side, under the lock
+
+    def _feed(self) -> bool:
+        """Pass the inbox to the call, until its program should run."""
+        receiver = self._receiver
+        while self._inbox and not self._is_stopped:
+            item = self._inbox.popleft()
+            if item is _END:
+                receiver.finish()
+            elif isinstance(item, Exception):
+                receiver.fail(item, self._features)
+            elif not (receiver.take(item) and receiver.streaming):
+                continue
+            return True
+        return False
+
+    # The thread's side
+
+    def _run(self) -> None:
+        try:
+            for chunk in (stream := self._open()):
+                if not self._deliver(chunk):
+                    return self._hang_up(stream)
+            self._deliver(_END, is_last=True)
+        except Exception as error:
+            self._deliver(error, is_last=True)
+
+    def _open(self) -> Iterator[Any]:
+        job = self.job
+        llm, messages, kwargs, self._features, limiter = job.prepare(self.call)
+        if limiter:
+            limiter.acquire()
+        if self._is_stopped:
+            return iter(())
+        if "stream" in self._features:
+            return llm.stream(messages, job.model_config, **kwargs)
+        return iter([llm.invoke(messages, job.model_config, **kwargs)])
+
+    def _deliver(self, item: Any, is_last: bool = False) -> bool:
+        """Wait until more is wanted. False if no more will be."""
+        with self._lock:
+            self._inbox.append(item)
+            self._has_ended = is_last
+            if (self._is_wanted and self._feed()) or is_last:
+                self._is_wanted = False
+                self._changed.notify_all()
+            while self._must_wait and not is_last:
+                self._is_paused = True
+                self._changed.wait()
+                self._is_paused = False
+            return not self._is_stopped
+
+    @property
+    def _must_wait(self) -> bool:
+        return not (self._is_wanted or self._is_stopped or time.monotonic() < self._ahead_until)
+
+    def _hang_up(self, stream: Iterator[Any]) -> None:
+        if isinstance(stream, Generator):
+            with closing(stream), suppress(EarlyStop, StopIteration):
+                stream.throw(EarlyStop())
+        if self.job.model.provider.quirks.leaves_streams_open:
+            collect_soon()
 
 
 class SyncShell:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.value: Any = None
-        self._pumps: dict[Call, Pump] = {}
+        self._pumps: dict[Call, _Pump] = {}
         self._closed = threading.Event()
 
     def run(self) -> Generator[Emit, None, None]:
@@ -59,7 +201,7 @@ class SyncShell:
                 if call not in self._pumps:
                     if self.job.replay(call) or self._from_cache(call):
                         return None
-                    self._pumps[call] = Pump(self.job, call)
+                    self._pumps[call] = _Pump(self.job, call)
                 self._pumps[call].advance()
             case Close(call, seconds):
                 if pump := self._pumps.get(call):
@@ -89,10 +231,6 @@ class SyncShell:
 
     def _finish(self, program: Program[Any]) -> Any:
         return effects.concurrent_result(self._advance(program))
-
-
-T = TypeVar("T")
-_current: ContextVar["Interruption | None"] = ContextVar("interruption", default=None)
 
 
 class Interruption:

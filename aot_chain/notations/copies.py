@@ -20,7 +20,7 @@ _CLAIM = re.compile(r"[*_]*impossible[*_]*:", re.I)
 """Narrower than a claim in prose: "Impossible - a song" may well be a step."""
 
 
-def is_parroted(step: str) -> bool:
+def is_copied(step: str) -> bool:
     """Whether it is all our words, opens with a whole clause of ours, or is the claim."""
     if "\n" in step:
         return False

@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from aot_chain import reading, templates
 from aot_chain.notations.numbered import (
@@ -15,6 +14,7 @@ from aot_chain.notations.numbered import (
     Written,
     numbered_line,
 )
+from aot_chain.notations.scanner import Scanner
 
 _OBJECT = re.compile(r'\{\s*(?:["}]|$)')
 _FIRST_OBJECT = re.compile(r"\{(?!\w{1,20}\})")
@@ -37,7 +37,7 @@ class JsonReader:
         found = numbered_line(line)
         if self._value and not found and not FENCE.fullmatch(line):
             self._value.lines.append(line)
-            self._value.text += "\n" + line
+            self._value.add(line)
             return self._decode(self._value)
         if found:
             return self.flush() + self._after_number(found, line)
@@ -104,7 +104,17 @@ class _Value:
     """A JSON value that may still be growing. With no number, it is not a step."""
 
     def __init__(self, number: int | None, text: str, lines: list[str]) -> None:
-        self.number, self.text, self.lines = number, text, lines
+        self.number, self.lines = number, lines
+        self._scanner, self._texts = Scanner(), list[str]()
+        self.add(text)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self._texts)
+
+    def add(self, line: str) -> None:
+        self._texts.append(line)
+        list(self._scanner.feed(line + "\n"))
 
     def unreadable(self, fault: str) -> list[Item]:
         if self.number is None:
@@ -113,17 +123,12 @@ class _Value:
 
     def items(self) -> list[Item] | None:
         """None while more lines could complete it."""
-        try:
-            data, end = _DECODER.raw_decode(self.text)
-            reading.check_size(data, "the step")
-            json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
-        except json.JSONDecodeError as error:
-            if error.pos >= len(self.text.rstrip()):
-                return None
-            return self.unreadable(templates.text("plan_broken_json"))
-        except (ValueError, RecursionError):
-            return self.unreadable(templates.text("plan_broken_json"))
+        data, end = self._scanner.data, self._scanner.end
+        if end is None and not (self._scanner.is_broken or self._scanner.in_string):
+            return None
         text, tail = self.text[:end], self.text[end:]
+        if end is None or not _is_strict(text):
+            return self.unreadable(templates.text("plan_broken_json"))
         if self.number is None:
             more = _OBJECT.search(tail)
             others = _Value(None, tail[more.start() :], []).items() if more else None
@@ -134,11 +139,11 @@ class _Value:
         return [Written(self.number, text, self.lines)]
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of two values for one key, JSON keeps the last and says nothing."""
-    if len(data := dict(pairs)) < len(pairs):
-        raise ValueError("a key is repeated")
-    return data
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+def _is_strict(text: str) -> bool:
+    """Whether every reader of JSON would take it, and its size is within our limits."""
+    try:
+        reading.check_size(data := json.loads(text), "the step")
+        json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        return False
+    return True

@@ -3,8 +3,6 @@
 import re
 from typing import Any, NamedTuple, Protocol
 
-from aot_chain.text import one_line
-
 _NUMBERED = re.compile(
     r"(?P<lead>[-*_#>` \t]{0,12})"
     r"(?:(?i:step) ?#?(?P<named>[0-9]{1,5})[*_]{0,2}(?:[.):]| [-–—]|(?=[*_ ]*$| +[{`(]))"
@@ -87,8 +85,3 @@ def written(number: int, text: str, fenced: bool = False) -> str:
     while fence in text:
         fence += "`"
     return f"{number}.\n{fence}\n{text}\n{fence}"
-
-
-def as_text_of(schema: dict[str, Any] | None, data: Any) -> str:
-    """A step that came as JSON data, as the notation writes it."""
-    return data if schema is None and isinstance(data, str) else one_line(data)

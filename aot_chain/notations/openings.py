@@ -6,10 +6,11 @@ that every step has, and otherwise only rule out: which kind of step it is, the 
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from aot_chain.text import one_line
 
-Schema = Mapping[str, Any]
+_Schema = Mapping[str, Any]
 BRACE = ' {"'
 _DEEPEST = 20
 _ADD_FIELDS = (
@@ -40,7 +41,7 @@ class Opening(NamedTuple):
         return _could_be(start, [one_line(name) for name in self.names])
 
 
-def opening_of(schema: Schema) -> Opening:
+def opening_of(schema: _Schema) -> Opening:
     if "properties" not in schema and not is_object(schema, schema):
         return Opening(starts=_listed_values(schema, schema))
     members = list(_members(schema, schema))
@@ -56,7 +57,7 @@ def opening_of(schema: Schema) -> Opening:
     return Opening(text, starts, names, names if are_alike else ())
 
 
-def _lead_field(members: list[Schema], root: Schema) -> str | None:
+def _lead_field(members: list[_Schema], root: _Schema) -> str | None:
     """A union's tag, or else the first field, if no step can do without it."""
     names: list[str] = list(members[0].get("properties", ()))
     shared = [name for name in names if all(name in m.get("properties", ()) for m in members)]
@@ -64,33 +65,33 @@ def _lead_field(members: list[Schema], root: Schema) -> str | None:
         tags = [_listed_values(member["properties"][name], root) for member in members]
         if all(tags) and len(set().union(*tags)) == sum(map(len, tags)):
             return name
-    is_needed = bool(shared) and all(shared[0] in _required(m) for m in members)
+    is_needed = bool(shared) and all(shared[0] in required_by(m) for m in members)
     return shared[0] if is_needed and shared[0] == names[0] else None
 
 
-def _is_closed(member: Schema) -> bool:
+def _is_closed(member: _Schema) -> bool:
     """Whether its own properties are all the fields that it speaks of."""
     own = member.get("properties", {})
-    return bool(own) and not _additions(member) and set(_required(member)) <= set(own)
+    return bool(own) and not _additions(member) and set(required_by(member)) <= set(own)
 
 
-def _required(member: Schema) -> list[str]:
+def required_by(member: _Schema) -> list[str]:
     """In draft 3 the keyword is true or false, and names no field."""
     names = member.get("required")
     return names if isinstance(names, list) else []
 
 
-def _additions(schema: Schema) -> list[str]:
+def _additions(schema: _Schema) -> list[str]:
     return [keyword for keyword in _ADD_FIELDS if schema.get(keyword, False) is not False]
 
 
-def _listed_values(schema: Any, root: Schema) -> tuple[str, ...]:
+def _listed_values(schema: Any, root: _Schema) -> tuple[str, ...]:
     """As JSON, every value that a schema takes, if it lists them."""
     listed = [[m["const"]] if "const" in m else m.get("enum") for m in _members(schema, root)]
     return tuple(one_line(v) for values in listed for v in values or ()) if all(listed) else ()
 
 
-def _members(schema: Any, root: Schema, depth: int = 0) -> Iterator[Schema]:
+def _members(schema: Any, root: _Schema, depth: int = 0) -> Iterator[_Schema]:
     """The alternatives of a bare union, through bare references. Any other schema is its own."""
     if not isinstance(schema, Mapping) or depth > _DEEPEST:
         yield {}
@@ -113,8 +114,12 @@ def _could_be(start: str, ways: Sequence[str]) -> bool:
 
 def referent(reference: str, root: Mapping[str, Any]) -> Any:
     """The part of a schema that a `$ref` such as `#/$defs/Move` names. None for any other kind."""
-    target: Any = root if reference.startswith("#/") else None
-    for key in reference.split("/")[1:]:
+    start, *keys = unquote(reference).split("/")
+    target: Any = root if start == "#" else None
+    for key in keys:
+        if isinstance(target, list):
+            target = {str(index): item for index, item in enumerate(target)}
+        key = key.replace("~1", "/").replace("~0", "~")
         target = target.get(key) if isinstance(target, Mapping) else None
     return target
 

@@ -5,6 +5,7 @@ it cannot be the model's content: a step may well hold the text `<think>`.
 """
 
 import re
+from collections.abc import Iterable
 
 _CLOSERS = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "seed:think")},
@@ -61,6 +62,15 @@ class Visible:
         self._follow_fences(line)
         return line if line == whole else line.lstrip() or None
 
+    def lines(self, lines: Iterable[str]) -> list[str]:
+        """Of lines that have come together, without those that a later one shows to be thinking."""
+        seen: list[str] = []
+        for line in map(self, lines):
+            if self.all_was_thinking:
+                seen.clear()
+            seen += [] if line is None else [line]
+        return seen
+
     def _follow_fences(self, line: str) -> None:
         if not self._fence:
             opening = _FENCE.fullmatch(line)
@@ -96,14 +106,3 @@ def _is_content(before: str) -> bool:
     quoted = before.count('"') % 2 or before.count("`") % 2 or before.endswith("'")
     in_step = _NUMBERED.match(before) and not before.endswith(("}", "]"))
     return bool(quoted or in_step)
-
-
-def visible_lines(reply: str) -> list[str]:
-    """A whole reply's lines."""
-    visible, lines = Visible(), list[str]()
-    for line in map(visible, reply.split("\n")):
-        if visible.all_was_thinking:
-            lines.clear()
-        if line is not None:
-            lines.append(line)
-    return lines

@@ -11,7 +11,8 @@ from aot_chain.paper.answers import AnswerLines, boxed
 from aot_chain.paper.equality import agrees, canonical
 from aot_chain.paper.voting import PlanAndVote
 from aot_chain.result import Result
-from aot_chain.search.checker import NO_ANSWER, Checker, Ruling, Verdict, finish, keep
+from aot_chain.search.checker import NO_ANSWER, Checker, Verdict
+from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.thoughts import choice_in
 from aot_chain.tasks.abilities import DataLayout

@@ -8,21 +8,15 @@ from aot_chain.effects import Program, Run
 from aot_chain.result import Result
 from aot_chain.runnables.inputs import Asked
 from aot_chain.runnables.method import Method
-from aot_chain.runnables.settings import (
-    ModelLike,
-    Resume,
-    SearchSettings,
-    TaskLike,
-)
-from aot_chain.search import state
-from aot_chain.search.budget import Budget
+from aot_chain.runnables.settings import ModelLike, SearchSettings, TaskLike
 from aot_chain.search.checker import Checker
-from aot_chain.search.engine import Engine
-from aot_chain.search.prompt import Length, SearchOrder, Style
-from aot_chain.search.resuming import ByConversation, ByPrefill, BySampling, Way
-from aot_chain.search.session import Session
-from aot_chain.search.unchecked import unchecked_search
-from aot_chain.tasks.abilities import GoesStepwise
+from aot_chain.search.lines import LineSearch, UncheckedSearch
+from aot_chain.search.loop import emit
+from aot_chain.search.plans.checker import PlanChecker
+from aot_chain.search.plans.stepwise import PlanSearch, Resume
+from aot_chain.search.prompt import Length, Prompt, SearchOrder, Style
+from aot_chain.search.session import Budget, Session
+from aot_chain.tasks.plan import PlanTask
 
 
 class AoTRunnable(Method):
@@ -71,18 +65,14 @@ class AoTRunnable(Method):
             raise ValueError(
                 f"the examples of {self.definition.name} have no other search= or length="
             )
-        if self.resume == "steps" and not (checked and isinstance(self.definition, GoesStepwise)):
+        if self.resume == "steps" and not (checked and isinstance(self.definition, PlanTask)):
             raise ValueError('resume="steps" is for a checked search of your own task')
 
-    def _way(self, session: Session, checker: Checker) -> Way:
-        task = self.definition
-        if session.traits.tuned:
-            return BySampling()
-        if session.traits.reasons and not session.traits.local and self.resume != "steps":
-            return ByConversation()
-        if self.resume != "notes" and isinstance(task, GoesStepwise):
-            return task.way(checker, self.resume)
-        return ByPrefill()
+    def _search(self, session: Session, prompt: Prompt, checker: Checker) -> LineSearch:
+        if self.checked and isinstance(checker, PlanChecker):
+            return PlanSearch(session, prompt, checker, self.temperature, self.resume)
+        kind = LineSearch if self.checked else UncheckedSearch
+        return kind(session, prompt, checker, self.temperature)
 
     def _read(self, given: Any) -> Asked:
         asked = super()._read(given)
@@ -104,10 +94,6 @@ class AoTRunnable(Method):
             shots, tuned = self._shots(session), session.traits.tuned
             style = Style(shots, self.search, self.length, tuned, self.checked)
             prompt = yield Run(partial(task.prompt, problem, style))  # It may run a user's code.
-            if self.checked:
-                search = state.Search(session, prompt, checker, self.temperature)
-                failure = yield from Engine(search, self._way(session, checker)).run()
-            else:
-                failure = yield from unchecked_search(session, prompt, checker, self.temperature)
-        yield from state.emit(session, checker, "")
+            failure = yield from self._search(session, prompt, checker).run()
+        yield from emit(session, checker.tree)
         return task.result(problem, checker, failure)

@@ -20,15 +20,12 @@ from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, validate
 from aot_chain.models.sync_shell import SyncShell
+from aot_chain.policy import POLICY
 from aot_chain.runnables.inputs import Asked
-from aot_chain.search import sizes
-from aot_chain.search.budget import Budget
 from aot_chain.search.call import Traits
+from aot_chain.search.session import Budget
 
 Output = TypeVar("Output")
-_SPARE_QUERIES = 192
-_SPARE_REASONING_CALLS = 2
-_TIMES_AS_SLOW_WITH_REASONING = 3
 
 
 def read_wording(given: Mapping[str, str] | str | Path | None) -> templates.Wording:
@@ -94,8 +91,8 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         default = self.limits
         assert default.output_tokens and default.seconds
         tokens = max(default.output_tokens, self._tokens_needed(problem), traits.own_limit or 0)
-        tokens += sizes.reasoning_room(traits) * (self.typical_queries() + _SPARE_REASONING_CALLS)
-        seconds = default.seconds * (_TIMES_AS_SLOW_WITH_REASONING if traits.reasons else 1)
+        tokens += traits.reasoning_room * (self.typical_queries() + POLICY.spare_reasoning_calls)
+        seconds = default.seconds * (POLICY.reasoning_slowdown if traits.reasons else 1)
         return self.budget.over(replace(default, output_tokens=tokens, seconds=seconds))
 
     @abstractmethod
@@ -129,9 +126,9 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return (type(self)(**given | own) if own else self), bound
 
-    def _job(self, model: Model, asked: Asked, config: RunnableConfig) -> Job:
+    def _job(self, model: Model, asked: Asked, config: RunnableConfig, streams: bool) -> Job:
         problem, context = asked
-        spare_queries = _SPARE_QUERIES if self.budget.queries is None else 0
+        spare_queries = POLICY.spare_queries if self.budget.queries is None else 0
         limit = model.traits.doubtful_limit
         if limit and (self.budget.output_tokens or 0) >= limit:  # So it is meant.
             model.traits = model.traits._replace(own_limit=limit)
@@ -140,9 +137,13 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         roomy = self._limits_for(problem, model.traits._replace(reasons=True))
         job.session.tokens_to_think = (roomy.output_tokens or 0) - (budget.output_tokens or 0)
         own_share = (self.budget.output_tokens or 0) // self.typical_queries()
-        wanted = max(sizes.REPLY, self._tokens_needed(problem), own_share)
-        job.session.reply_size = min(wanted, sizes.LONG_REPLY)
-        job.context, job.wording = context, tuple((self.wording or {}).items())
+        wanted = max(POLICY.reply_tokens, self._tokens_needed(problem), own_share)
+        job.session.reply_size = min(wanted, POLICY.long_reply_tokens)
+        job.streams, job.context, job.wording = (
+            streams,
+            context,
+            tuple((self.wording or {}).items()),
+        )
         job.session.context_tokens = context.estimated_tokens()
         if model.journal:
             subject = self._subject(problem)
@@ -161,7 +162,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     ) -> Iterator[Output]:
         asked = self._read(given)
         job = self._job(
-            resolve(self.llm, *self._wants(), bound=bound, config=config), asked, config
+            resolve(self.llm, *self._wants(), bound=bound, config=config), asked, config, not whole
         )
         shell, texts = SyncShell(job), []
         with closing(shell.run()) as emitted:
@@ -181,7 +182,9 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> AsyncIterator[Output]:
         asked = self._read(given)
-        job = self._job(await aresolve(self.llm, *self._wants(), bound, config), asked, config)
+        job = self._job(
+            await aresolve(self.llm, *self._wants(), bound, config), asked, config, not whole
+        )
         shell, texts = AsyncShell(job), []
         async with aclosing(shell.run()) as emitted:
             async for emit in emitted:

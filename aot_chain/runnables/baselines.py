@@ -15,11 +15,11 @@ from aot_chain.runnables.settings import (
     ModelLike,
     TaskLike,
 )
-from aot_chain.search.budget import Budget
+from aot_chain.search.call import Checkpoint
 from aot_chain.search.checker import Checker
+from aot_chain.search.loop import emit
 from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Completion, Session
-from aot_chain.search.state import emit
+from aot_chain.search.session import Budget, Completion, Session
 from aot_chain.search.thoughts import ThoughtSearch
 from aot_chain.tasks import abilities
 from aot_chain.text import clip
@@ -61,12 +61,12 @@ class Baseline(Method):
         return Attempt(reply, checker, self.definition.result(problem, checker, reply.failure))
 
     def _try(self, session: Session, problem: Any, prompt: Prompt) -> Program[Attempt]:
-        reply = yield from session.ask(prompt, self.temperature)
+        reply = yield from session.ask(Checkpoint(prompt, self.temperature))
         return (yield from self._assess(problem, reply))
 
     @staticmethod
     def _deliver(session: Session, attempt: Attempt, **fields: Any) -> Program[Result]:
-        yield from emit(session, attempt.checker, attempt.text or attempt.reply.text)
+        yield from emit(session, attempt.checker.tree, attempt.text or attempt.reply.text)
         return attempt.result.model_copy(update=fields)
 
 

@@ -52,7 +52,7 @@ def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt
             elif isinstance(step, Run | Wait):
                 outcome = perform(step)
             elif isinstance(step, Read):
-                prompt = step.call.request.prompt
+                prompt = step.call.checkpoint.prompt
                 prompts.setdefault(prompt.instruction, prompt)
                 step.call.end("stop")
         return step.value

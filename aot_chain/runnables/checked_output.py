@@ -1,40 +1,57 @@
 """`with_checked_output`: what stands where `llm.with_structured_output(Schema)` stood."""
 
-import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, ClassVar, Literal, TypeVar, Unpack, overload
 
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable
-from pydantic_core import to_jsonable_python
+from pydantic import Field, InstanceOf, RootModel
 
-from aot_chain import templates
-from aot_chain.checks.outputs import Output
-from aot_chain.checks.plans import PlanProblem, RuleSet
-from aot_chain.checks.rules import Refuse, Rules
-from aot_chain.checks.steps import Step, as_text
-from aot_chain.effects import Emit, Program, Raised, Returned, advance
+from aot_chain import reading, templates
+from aot_chain.checks.judge import Judge, PathCheck
+from aot_chain.checks.outputs import Output, OutputSteps
+from aot_chain.checks.parts import Part
+from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.rules import Rules
+from aot_chain.effects import Program, Run
+from aot_chain.errors import InvalidProblem
 from aot_chain.models.job import Job
+from aot_chain.models.provider import given
+from aot_chain.notations.scanner import spelt
 from aot_chain.result import Failure, Result
-from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.base import ProgramRunnable, read_wording
-from aot_chain.runnables.inputs import Asked, Request
+from aot_chain.runnables.inputs import Asked, Request, conversation, read, with_request
+from aot_chain.runnables.message import message_fields
+from aot_chain.runnables.method import DEFAULT_SHOTS
 from aot_chain.runnables.parsers import Unsolved
-from aot_chain.runnables.settings import ModelLike, SearchSettings
-from aot_chain.search.budget import Budget
-from aot_chain.search.plans.draws import json_form
-from aot_chain.search.prompt import Style
-from aot_chain.search.session import Session
-from aot_chain.tasks import whole
+from aot_chain.runnables.settings import BaselineSettings, ModelLike
+from aot_chain.search.call import Checkpoint, Structured
+from aot_chain.search.documents.document import Document
+from aot_chain.search.documents.plan import ListSearch, Plan
+from aot_chain.search.documents.search import DocumentSearch
+from aot_chain.search.loop import emit
+from aot_chain.search.plans.stepwise import Resume
+from aot_chain.search.prompt import Prompt, Style
+from aot_chain.search.session import Budget, Session
 from aot_chain.tasks.task import Check, Done, Examples, Objective, Task
-from aot_chain.text import one_line
+from aot_chain.text import clip, one_line
+from aot_chain.tree import Tree
 
 T = TypeVar("T")
-_TRIES_AT_THE_REST = 3
+_NAME = "checked_output"
+_OF_A_PLAN = ("check", "done", "rules", "objective", "examples")
 
 
-class CheckedSettings(SearchSettings, total=False):
+class CheckedSettings(BaselineSettings, total=False):
+    checks: Mapping[str, PathCheck] | None
+    prompt: BasePromptTemplate[Any] | None
+    method: str
+    strict: bool | None
     check: Check | None
     done: Done | None
     rules: Rules | None
@@ -42,164 +59,180 @@ class CheckedSettings(SearchSettings, total=False):
     instruction: str | None
     input: type[Any] | None
     examples: Examples
-    budget: Budget
-
-
-class _OutputTask(Task):
-    def __init__(self, output: Output, instruction: str | None = None, **settings: Any) -> None:
-        self.output = output
-        wording = templates.fill(
-            "plan_output", field=output.key, name=output.name, description=output.description
-        )
-        given = f"{instruction} {output.description}" if instruction else wording
-        super().__init__(given, step=output.step, name="checked_output", **settings)
-
-    def _rule_set(self, step: Any) -> RuleSet:
-        return replace(super()._rule_set(step), limits=self.output)
+    prefill: bool | None
+    resume: Resume
 
 
 class CheckedOutput(ProgramRunnable[Any]):
-    method: AoTRunnable
+    # The first reply is as long, and as slow, as it would have been without us.
+    default_budget: ClassVar[Budget] = Budget(queries=8, output_tokens=128_000, seconds=1800)
+
+    output: InstanceOf[Output]
+    task: InstanceOf[Task]
+    """It reads the input and, where the output has a plan, searches that."""
+    has_rules: bool
     include_raw: bool = False
+    checks: dict[str, Callable[..., Any]] | None = None
+    prompt: InstanceOf[BasePromptTemplate[Any]] | None = None
+    method: str | None = None
+    strict: bool | None = None
+    instruction: str | None = None
+    shots: int | None = Field(default=None, ge=0, le=50)
+    temperature: float | None = Field(default=None, ge=0)
+    prefill: bool | None = None
+    resume: Resume = "auto"
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        self._checks()  # A path that the schema lacks is an error now.
 
-    @property
-    def _task(self) -> _OutputTask:
-        assert isinstance(self.method.task, _OutputTask)
-        return self.method.task
+    def _checks(self) -> dict[Part, list[PathCheck]]:
+        by_part = defaultdict(list)
+        for path, check in (self.checks or {}).items():
+            by_part[self.output.root.find(path)].append(check)
+        return dict(by_part)
 
     @property
     def OutputType(self) -> Any:
-        kind = self._task.output.kind
-        return dict[str, Any] if self.include_raw or isinstance(kind, Mapping) else kind
+        kind = self.output.kind
+        return kind if isinstance(kind, type) and not self.include_raw else dict[str, Any]
 
     @property
     def InputType(self) -> Any:
-        return self.method.InputType
-
-    @property
-    def limits(self) -> Budget:
-        return self.budget.over(self.method.limits)
+        return (
+            self.prompt.get_input_schema() if self.prompt else self.task.input or LanguageModelInput
+        )
 
     def typical_queries(self) -> int:
-        return self.method.typical_queries()
-
-    def _read(self, given: Any) -> Asked:
-        if isinstance(given, Request):
-            given = replace(given, start_from=self._task.output.steps_of(given.start_from))
-        return self.method._read(given)
-
-    def _with(self, kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
-        method, bound = self.method._with(kwargs)
-        return self.model_copy(update=_shared(method)), bound
+        return 2
 
     def _wants(self) -> tuple[str, bool | None]:
-        return self.method._wants()
+        return _NAME, self.prefill
 
-    def _subject(self, problem: Any) -> Any:
-        return self.method._subject(problem)
+    def _read(self, given: Any) -> Asked:
+        task = self.task
+        if isinstance(given, Request):
+            steps = self._steps_of(given.start_from)
+            return with_request(task, self._read(given.value), replace(given, start_from=steps))
+        messages = self.prompt.invoke(given) if self.prompt else given
+        if task.input or not (said := conversation(task, messages)):
+            return read(task, given)
+        text, context = said
+        problem = PlanProblem(task.rule_set, given if self.prompt else text, text)
+        if context.earlier or not context.last or context.last.text != context.last.content:
+            problem.verbatim = str(context.last.text) if context.last else ""
+        return Asked(problem, context)
+
+    def _steps_of(self, earlier: Any) -> Any:
+        """The plan of an earlier output, or of its result. Anything else is left as it is."""
+        if earlier is None:
+            return None
+        if not (plan := self.output.plan):
+            raise InvalidProblem(f"start_from needs a plan, and {self.output.name} has none")
+        if isinstance(earlier, Mapping) and earlier.get("task") == _NAME:
+            earlier = Result.model_validate(earlier)
+        if isinstance(earlier, Result) and earlier.task == _NAME:
+            earlier = earlier.answer or []
+        steps = next(plan.values(earlier, earlier), ((), earlier))[1] or []
+        return steps.root if isinstance(steps, RootModel) else steps
+
+    def _subject(self, problem: PlanProblem) -> Any:
+        names = {"shots", "temperature", "wording", "prefill", "resume", "method", "strict"}
+        settings = self.model_dump(include=names, exclude_defaults=True)
+        about = (
+            self.task.description
+            if self.output.plan
+            else [self.instruction, self.output.root.schema]
+        )
+        data = reading.tidy(problem.data).strip() if isinstance(problem.data, str) else problem.data
+        return [_NAME, about, "aot", settings, data, *filter(None, [problem.start_from])]
 
     def _program(self, job: Job, problem: PlanProblem) -> Program[Any]:
-        job.session.wants_events = True
-        result, text = yield from self._growing(self.method._program(job, problem))
-        parsed = None
-        if result.status != "failed":
-            parsed = yield from self._complete(job.session, problem, result.answer)
-        if parsed is not None and not isinstance(parsed, Failure):
-            parsed = (
-                yield from self._changed_for_the_worse(problem, result.answer, parsed)
-            ) or parsed
-        if isinstance(parsed, Failure):
-            result, parsed = result.model_copy(update={"status": "failed", "failure": parsed}), None
-        result = result.model_copy(update={"text": text, **job.spent()})
-        error = Unsolved(result) if result.status == "failed" else None
-        if self.include_raw:
-            return {
-                "raw": self.method._output(text, result),
-                "parsed": parsed,
-                "parsing_error": error,
-            }
-        if error:
-            raise error
-        return parsed
-
-    def _growing(self, search: Program[Result]) -> Program[tuple[Result, str]]:
-        """Pass a search's effects on, and add an output for each plan that stands."""
-        steps, texts, outcome = list[Any](), [], None
-        while not isinstance(effect := advance(search, outcome), Returned):
-            if not isinstance(effect, Emit):
-                try:
-                    outcome = yield effect
-                except Exception as error:
-                    outcome = Raised(error)
-                continue
-            outcome = None
-            texts.append(effect.text)
-            tried = [event for event in effect.events if event.kind == "tried"]
-            for event in tried:
-                steps[event.index :] = [event.step]
-            yield effect._replace(piece=self._partial(steps) if tried else None)
-        return effect.value, "".join(texts)
-
-    def _partial(self, steps: list[Any]) -> Any:
-        """None where the schema has no object for an unfinished list, whatever it raises."""
-        with suppress(Exception):
-            built = None if self.include_raw else self._task.output.build(steps, {})
-            return None if isinstance(built, Refuse) else built
-        return None
-
-    def _changed_for_the_worse(
-        self, problem: PlanProblem, steps: list[Any], output: Any
-    ) -> Program[Failure | None]:
-        """A validator of the whole may sort or rewrite the list, which is then checked again."""
-        form, final = problem.rule_set.form, list(self._task.output.steps_of(output))
-        read = [form.read(as_text(form, step)) for step in steps]
-        if final == [step.value for step in read if isinstance(step, Step)]:
-            return None
-        faults = yield from whole.faults(problem, to_jsonable_python(final, by_alias=True))
-        message = f"the schema's validators changed the list: {' '.join(faults)}"
-        return Failure("wrong_answer", message) if faults else None
-
-    def _complete(self, session: Session, problem: PlanProblem, steps: list[Any]) -> Program[Any]:
-        """The output with its other fields, or the Failure that stood in the way."""
-        output = self._task.output
-        if (schema := output.other_fields) is None:
-            built = output.build(steps, {})
-            return Failure("wrong_answer", built.reason) if isinstance(built, Refuse) else built
-        plan = problem.in_notation(steps) or templates.text("plan_none_so_far")
-        asking = templates.fill("plan_other_fields", plan=plan, schema=one_line(schema))
-        prompt = self._task.prompt(problem, Style(shots=0)).told(asking)
-        for _ in range(_TRIES_AT_THE_REST):
-            session.grant_query()
-            reply = yield from session.ask(prompt, self.method.temperature, form=json_form(schema))
-            if reply.failure:
-                return reply.failure
-            others = _object_in(reply.text)
-            built = (
-                Refuse(templates.text("plan_broken_json"))
-                if others is None
-                else output.build(steps, others)
+        session, output, plan = job.session, self.output, None
+        problem.goes_on, job.model.keeps_reply = True, self.include_raw
+        if output.plan:
+            comes_first = bool(
+                problem.start_from or self.task.has_examples or self.resume == "steps"
             )
-            if not isinstance(built, Refuse):
-                return built
-            prompt = prompt.then(("assistant", reply.text)) if reply.text.strip() else prompt
-            prompt = prompt.told(templates.fill("refine", reason=built.reason))
-        return Failure("wrong_answer", built.reason)
+            build = partial(self._list_search, session, problem, output.plan)
+            plan = Plan(output.plan, problem, self.has_rules, comes_first, build)
+        document = Document(output.root, Tree(clip(one_line(problem.data))))
+        judge, streams = (
+            Judge(self._checks(), problem.request),
+            job.streams and not self.include_raw,
+        )
+        search = DocumentSearch(session, self._first(job, problem), document, judge, plan, streams)
+        failure = yield from search.run()
+        if failure or self.include_raw or session.wants_events:
+            result = yield from self._result(job, problem, search, failure)
+            error = Unsolved(result) if failure else None
+            if self.include_raw:
+                parsed = None if failure else search.value
+                return {"raw": _raw(result, job), "parsed": parsed, "parsing_error": error}
+            if error:
+                raise error
+        return search.value
+
+    def _first(self, job: Job, problem: PlanProblem) -> Checkpoint:
+        """The request that `with_structured_output` would send."""
+        last, instruction = job.context.last, self.instruction or ""
+        return Checkpoint(
+            Prompt(
+                self.task.with_fields(instruction) if self.task.input else instruction,
+                str(last.text) if last else problem.request_text(),
+            ),
+            self.temperature,
+            reading="values",
+            size=self.budget.output_tokens,
+            limit="ours" if self.budget.output_tokens else "none",
+            structured=Structured(
+                self.output.root.schema,
+                self.output.given,
+                given(method=self.method, strict=self.strict),
+            ),
+        )
+
+    def _list_search(
+        self, session: Session, problem: PlanProblem, part: Part
+    ) -> Program[ListSearch]:
+        style = Style(DEFAULT_SHOTS if self.shots is None else self.shots, checked=True)
+        prompt = yield Run(partial(self.task.prompt, problem, style))
+        checker = self.task.checker(problem, strict=True)
+        return ListSearch(session, prompt, checker, self.temperature, self.resume, part)
+
+    def _result(
+        self, job: Job, problem: PlanProblem, search: DocumentSearch, failure: Failure | None
+    ) -> Program[Result]:
+        (document, faults), tree = search.document.best, search.document.tree
+        steps = search.plan.search if search.plan else None
+        is_proved = self.task.rule_set.proves if self.has_rules else bool(self.checks)
+        tree.mark_path(
+            steps.checker.leaf if steps else tree.latest, "open" if failure else "solution"
+        )
+        text = "" if document is None else one_line(document)
+        result = Result(
+            task=_NAME,
+            problem=problem.data,
+            answer=document,
+            status="failed" if failure else "solved" if is_proved else "unverified",
+            failure=failure,
+            faults={spelt(location): reason for location, reason in faults.items()},
+            tree=tree.nodes,
+            repairs=search.document.repairs,
+            text="".join(line + "\n" for line in steps.text) if steps else text,
+            **(steps.checker.verdict().parts if steps else {}),
+        )
+        yield from emit(job.session, tree)
+        return (yield from job.conclude(result, "aot"))
 
 
-def _shared(method: AoTRunnable) -> dict[str, Any]:
-    names = ("llm", "budget", "wording", "name")
-    return {"method": method, **{name: getattr(method, name) for name in names}}
-
-
-def _object_in(text: str) -> dict[str, Any] | None:
-    try:
-        data: dict[str, Any] = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
-    except (ValueError, RecursionError):
-        return None
-    return data
+def _raw(result: Result, job: Job) -> BaseMessage:
+    """The provider's own message if its first reply stands, and otherwise one of ours."""
+    reply, fields = job.model.reply, message_fields(result)
+    if reply is None or result.queries != 1 or result.repairs:
+        return AIMessage(result.text, **fields)
+    metadata = reply.response_metadata | fields["response_metadata"]
+    return reply.model_copy(update={"response_metadata": metadata})
 
 
 @overload
@@ -232,24 +265,39 @@ def with_checked_output(
     include_raw: bool = False,
     **settings: Unpack[CheckedSettings],
 ) -> Runnable[Any, Any]:
-    """Stands where `llm.with_structured_output(schema)` stood, and checks its list step by step.
+    """Stands where `llm.with_structured_output(schema)` stood, and has what is refused redone.
 
-    It takes the same inputs, returns a `schema`, and raises `Unsolved` on failure. The other
-    fields are asked for once the list is complete. If they all have defaults, `stream` yields
-    growing objects that hold accepted steps only.
+    It takes the same inputs and sends the same request, so a clean reply costs one call. It
+    returns a `schema`, or raises `Unsolved`. A pydantic model's validators are checks too, and get
+    the request as `info.context`. `stream` yields growing outputs that hold accepted values only.
 
     Args:
         llm: A chat model or a model string.
-        schema: A pydantic model, a `TypedDict`, a dataclass or a JSON Schema.
-        steps: The name of the list that is the plan, if the schema has several.
+        schema: Whatever `with_structured_output` takes, or a dataclass.
+        checks: A check for each path, such as `total`, `items[*]`, `days[*].city` or `$` for the
+            whole. `check(value, request)` gives a reason or None, and may be async.
+        prompt: A LangChain prompt. The input is then its variables, and that dict is the request.
+        method, strict: As for `with_structured_output`.
         include_raw: Return a dict of `raw`, `parsed` and `parsing_error`, in place of raising.
-        check, done, rules, objective, input, examples: As for `Task`.
-        instruction: What to plan. By default it is made from the schema's descriptions.
+        steps: The path of the list that is a plan, unless the schema's top has just one list.
+        check, done, rules, objective, examples: Judge that list as a plan, as for `Task`.
+        input: As for `Task`.
+        instruction: A system message. It also tells the search of a plan what to plan.
         budget, shots, temperature, prefill, resume, wording, name: As for `AoTRunnable`.
     """
-    given: dict[str, Any] = dict(settings)
-    names = ("check", "done", "rules", "objective", "input", "examples", "instruction")
-    for_task = {name: given.pop(name) for name in names if name in given}
-    with templates.using(read_wording(given.get("wording"))):
-        task = _OutputTask(Output(schema, steps), **for_task)
-    return CheckedOutput(include_raw=include_raw, **_shared(AoTRunnable(task, llm, **given)))
+    rest: dict[str, Any] = dict(settings)
+    rules = given(**{name: rest.pop(name, None) or None for name in _OF_A_PLAN})
+    output = Output(schema, steps, needs_plan=bool(rules) or rest.get("resume") == "steps")
+    if rest.get("prompt") and rest.get("input"):
+        raise TypeError("give prompt or input, not both: a prompt's variables are the request")
+    step: Any = OutputSteps(output) if output.plan else str
+    instruction = rest.get("instruction")
+    with templates.using(read_wording(rest.get("wording"))):
+        about = output.description if output.plan else ""
+        field = output.plan.path if output.plan else "$"
+        wording = templates.fill("plan_output", field=field, name=output.name, description=about)
+        wording = f"{instruction} {about}" if instruction else wording
+        task = Task[Any](wording, step=step, input=rest.pop("input", None), name=_NAME, **rules)
+    return CheckedOutput(
+        llm=llm, output=output, task=task, has_rules=bool(rules), include_raw=include_raw, **rest
+    )

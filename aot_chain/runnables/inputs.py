@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from aot_chain import reading
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.errors import InvalidProblem
-from aot_chain.models.context import Context, attachments
+from aot_chain.models.messages import Context, attachments
 from aot_chain.result import Result
 from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
@@ -86,11 +86,21 @@ def _messages_in(task: BaseTask[Any], given: Any) -> list[BaseMessage] | None:
     return _converted(given) if others and all(map(_is_message, others)) else None
 
 
+def conversation(task: BaseTask[Any], given: Any) -> tuple[str, Context] | None:
+    """What a chat model would take, as one text for the checks and as it is for the model."""
+    if not (messages := _converted(given) if isinstance(given, str) else _messages_in(task, given)):
+        return None
+    *earlier, last = messages
+    whole = "\n\n".join(f"{message.type}: {message.text}" for message in messages)
+    context = Context(earlier, last) if last.type == "human" else Context(messages)
+    return whole if earlier or not last.text.strip() else str(last.text), context
+
+
 def read(task: BaseTask[Any], given: Any) -> Asked:
     if isinstance(given, Parsed):
         return Asked(copy(given.problem))  # Runs of one problem share nothing.
     if isinstance(given, Request):
-        return _read_request(task, given)
+        return with_request(task, read(task, given.value), given)
     if messages := _messages_in(task, given):
         return _read_messages(task, messages)
     try:
@@ -102,8 +112,9 @@ def read(task: BaseTask[Any], given: Any) -> Asked:
     return Asked(task.problem(data))
 
 
-def _read_request(task: BaseTask[Any], request: Request) -> Asked:
-    problem, context = read(task, request.value)
+def with_request(task: BaseTask[Any], asked: Asked, request: Request) -> Asked:
+    """With the messages and the earlier steps that came beside the problem."""
+    problem, context = asked
     if request.start_from is not None:
         if not isinstance(problem, PlanProblem):
             raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
@@ -114,19 +125,16 @@ def _read_request(task: BaseTask[Any], request: Request) -> Asked:
 
 def _read_messages(task: BaseTask[Any], messages: list[BaseMessage]) -> Asked:
     """The user's last message is the problem. For checks of free text, the conversation is."""
-    *earlier, last = messages
-    if not earlier and last.type != "human":
-        return Asked(task.problem(str(last.text)))
+    if not messages[1:] and messages[0].type != "human":
+        return Asked(task.problem(str(messages[0].text)))
     spoken = [str(message.text) for message in messages if message.type == "human"]
-    if not spoken:
+    if not spoken or not (said := conversation(task, messages)):
         raise InvalidProblem("none of the messages is the user's")
-    context = Context(earlier, last) if last.type == "human" else Context(messages)
-    if task.free_text and (earlier or attachments(last)):
-        whole = "\n\n".join(f"{message.type}: {message.text}" for message in messages)
-        problem = task.problem(whole if earlier or not spoken[-1].strip() else spoken[-1])
-        if isinstance(problem, PlanProblem):
-            problem.verbatim = spoken[-1]
-            return Asked(problem, context)
+    whole, context = said
+    is_more = messages[1:] or attachments(messages[0])
+    if task.free_text and is_more and isinstance(problem := task.problem(whole), PlanProblem):
+        problem.verbatim = spoken[-1]
+        return Asked(problem, context)
     return Asked(task.problem(spoken[-1]), context)
 
 

@@ -13,6 +13,7 @@ from aot_chain import templates
 from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
 from aot_chain.models.job import Job
+from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked
@@ -20,9 +21,8 @@ from aot_chain.runnables.message import stored_result
 from aot_chain.runnables.settings import (
     ModelLike,
 )
-from aot_chain.search import sizes
-from aot_chain.search.budget import Budget
 from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Budget
 
 _RATINGS = 5
 _RATING = re.compile(
@@ -82,7 +82,7 @@ class CoherenceJudge(ProgramRunnable[Coherence]):
     def _program(self, job: Job, problem: str) -> Program[Coherence]:
         prompt = Prompt(templates.text("writing_judge"), problem)
         replies = yield from job.session.ask_all(
-            [prompt] * _RATINGS, temperature=0.7, size=sizes.THOUGHT
+            [prompt] * _RATINGS, temperature=0.7, size=POLICY.thought_tokens
         )
         ratings = [int(found[-1]) for reply in replies if (found := _RATING.findall(reply.text))]
         failure = next((reply.failure for reply in replies if reply.failure), None)

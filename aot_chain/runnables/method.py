@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable
 from pydantic import Field, WithJsonSchema
 
 from aot_chain.checks.plans import PlanProblem
-from aot_chain.effects import Emit, OutOfTime, Program
+from aot_chain.effects import OutOfTime, Program
 from aot_chain.lookup import get_task
 from aot_chain.models.job import Job
 from aot_chain.result import Result
@@ -20,7 +20,6 @@ from aot_chain.search.prompt import Style
 from aot_chain.search.session import Session
 from aot_chain.tasks import BUILT_IN, abilities
 from aot_chain.tasks.base import BaseTask
-from aot_chain.tree import SearchEvent
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -98,13 +97,7 @@ class Method(ProgramRunnable[AIMessage]):
             result = yield from self.solve(session, problem)
         except OutOfTime:
             result = task.result(problem, task.checker(problem, False), session.out_of_time())
-        if session.wants_events:
-            node = next(n for n in reversed(result.tree) if n.outcome in ("solution", "open"))
-            yield Emit(
-                "", [SearchEvent("finished", node.id, node.parent, node.label, result.status)]
-            )
-        facts = {"method": self.method, "lost_calls": session.lost, **job.spent()}
-        return result.model_copy(update=facts)
+        return (yield from job.conclude(result, self.method))
 
     def _piece(self, text: str) -> AIMessage:
         return AIMessageChunk(content=text)

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.runnables import Runnable
 from typing_extensions import TypedDict
 
 from aot_chain.models.journal import Journaled
-from aot_chain.search.budget import Budget
+from aot_chain.search.plans.stepwise import Resume
 from aot_chain.search.prompt import Length, SearchOrder
+from aot_chain.search.session import Budget
 from aot_chain.tasks.base import BaseTask
 
-Resume = Literal["auto", "notes", "steps"]
 TaskLike = str | Path | BaseTask[Any]
 ModelLike = str | Runnable[Any, Any] | Journaled | None
 

@@ -17,7 +17,7 @@ from aot_chain.runnables.settings import (
     SearchSettings,
     TaskLike,
 )
-from aot_chain.search.budget import Budget
+from aot_chain.search.session import Budget
 
 
 class ProposeWords(ProgramRunnable[Proposal]):

@@ -7,10 +7,11 @@ from pydantic import Field
 
 from aot_chain import templates
 from aot_chain.effects import Program, Run
+from aot_chain.notations.shapes import is_whole_object
 from aot_chain.result import Failure
 from aot_chain.runnables.baselines import Attempt, UntilItPasses
 from aot_chain.runnables.settings import BaselineSettings, ModelLike, TaskLike
-from aot_chain.search.plans.draws import json_form
+from aot_chain.search.call import Checkpoint, Structured
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Completion, Session
 from aot_chain.tasks import whole
@@ -56,11 +57,11 @@ class StructuredRetryRunnable(UntilItPasses):
 
     def _try(self, session: Session, problem: Any, prompt: Prompt) -> Program[Attempt]:
         is_greedy = not prompt.follow_up and "temperature" not in self.model_fields_set
-        temperature, form = (
-            None if is_greedy else self.temperature,
-            json_form(self._task.whole_schema()),
+        temperature = None if is_greedy else self.temperature
+        held = Structured(self._task.whole_schema())
+        reply = yield from session.ask(
+            Checkpoint(prompt, temperature, structured=held, is_whole=is_whole_object)
         )
-        reply = yield from session.ask(prompt, temperature, form=form)
         steps, is_whole = whole.read(reply.text) or ([], False)
         cut = reply.failure or (
             None if is_whole else Failure("no_answer", "the reply is no whole plan")

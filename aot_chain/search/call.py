@@ -1,12 +1,13 @@
 """One call to a model: what the model can do, what it is asked, and its reply as it arrives."""
 
+import re
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from aot_chain.notations.thinking import Visible, visible_lines
+from aot_chain.notations.thinking import Visible
+from aot_chain.policy import POLICY
 from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens, scrub
 
@@ -37,21 +38,17 @@ class Traits(NamedTuple):
     """The highest limit that it takes."""
     thinking_budget: int = 0
 
+    @property
+    def reasoning_room(self) -> int:
+        return max(POLICY.reasoning_tokens, self.thinking_budget) if self.reasons else 0
 
+
+_WAKES = {
+    "whole": re.compile("(?!)"),
+    "lines": re.compile("\n"),
+    "values": re.compile(r"[,\[\]{}\n]"),
+}
 Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
-
-
-@dataclass(frozen=True)
-class Form:
-    """Help with the form of one reply. A provider uses what its traits say that it can."""
-
-    schema: dict[str, Any] | None = None
-    """A JSON Schema to hold the reply to."""
-    alternatives: bool = False
-    """Whether to list the tokens that the model found likely at each place."""
-    max_tokens: int | None = None
-    is_whole: Callable[[str], bool] | None = None
-    """Whether the text so far is all that was asked for, so that we may hang up."""
 
 
 class Choice(NamedTuple):
@@ -62,18 +59,36 @@ class Choice(NamedTuple):
     others: Sequence[tuple[str, float]]
 
 
+class Structured(NamedTuple):
+    """A reply that is to be JSON."""
+
+    schema: dict[str, Any]
+    given: Any = None
+    """What `with_structured_output` is handed. None means that the prompt shows the schema, and
+    that a provider need only hold the reply to it if it can."""
+    options: Mapping[str, Any] = {}
+    """The user's `method` and `strict`."""
+
+
 @dataclass(frozen=True)
-class Request:
+class Checkpoint:
+    """Where a model goes on from, and what it is to write there."""
+
     prompt: Prompt
-    """If its last turn is the assistant's, the model is to continue that turn."""
-    max_tokens: int
+    """If its last turn is the assistant's, that is a prefill, which the model continues."""
     temperature: float | None = None
     """None leaves the model greedy, or as its owner set it."""
-    without: frozenset[str] = frozenset()
-    """Features that the server has rejected earlier in this run."""
-    form: Form | None = None
-    context_tokens: int = 0
-    """An estimate of the user's own messages, which go with every prompt."""
+    reading: Literal["whole", "lines", "values"] = "whole"
+    """When the program is woken: at the end, after each line, or wherever JSON opens or closes."""
+    size: int | None = None
+    """The output tokens that it needs. None is a whole reply."""
+    limit: Literal["ours", "step", "none"] = "ours"
+    """A step's size is firm. With `none`, the request is left as the model's owner made it."""
+    structured: Structured | None = None
+    alternatives: bool = False
+    """Whether to list the tokens that the model found likely at each place."""
+    is_whole: Callable[[str], bool] | None = None
+    """Whether the text so far is all that was asked for, so that we may hang up."""
 
 
 @dataclass(frozen=True)
@@ -111,23 +126,27 @@ class Tokens(NamedTuple):
 
 
 class Call:
-    """A shell feeds it; a program takes whole lines from `lines`."""
+    """A shell feeds it, and a program takes its text."""
 
     def __init__(
-        self, request: Request, number: int, by_line: bool, spend: Callable[[int], bool]
+        self, checkpoint: Checkpoint, max_tokens: int, number: int, spend: Callable[[int], bool]
     ) -> None:
+        self.checkpoint, self.max_tokens = checkpoint, max_tokens
+        self.without = frozenset[str]()
+        """Features that the server has rejected earlier in this run."""
+        self.context_tokens = 0
+        """An estimate of the user's own messages, which go with every prompt."""
         self.number = number
         """Its place among the problem's calls. A retry of one that brought nothing shares it."""
-        self.request = request
         self.began = time.monotonic()
-        self.by_line = by_line
-        self.lines: deque[str] = deque()
         self.ending: Ending | None = None
         self.fault: Fault | None = None
         self.reported: Tokens | None = None
         self.so_far: Tokens | None = None
         """What the provider has reported mid-stream."""
-        self.hides_reasoning = self.has_reasoned = self.was_turned_away = False
+        self.answers_by_tool = self.hides_reasoning = self.has_reasoned = self.was_turned_away = (
+            False
+        )
         self.is_free = False
         """Whether a cache answered it. It then counts against the budget, but is not billed."""
         self.choices: list[Choice] = []
@@ -140,7 +159,7 @@ class Call:
         self._line_start = 0
         self._line_length = 0
         self._behind = 0  # Tokens in whole lines and in hidden reasoning.
-        self._visible = Visible()
+        self._taken, self.last_line = 0, ""
         self._patience: int | None = None  # Tokens that we still let pass after leaving.
 
     def leave(self, patience: int) -> None:
@@ -167,7 +186,6 @@ class Call:
             whole, _, rest = text.rpartition("\n")
             whole = "".join(self._pieces[self._line_start :]) + whole
             self._behind += estimate_tokens(whole) + 1
-            self.lines.extend(s for s in map(self._visible, whole.split("\n")) if s is not None)
             self._pieces += [text[: len(text) - len(rest)], rest]
             self._line_start, self._line_length = len(self._pieces) - 1, len(rest)
         else:
@@ -175,24 +193,41 @@ class Call:
             self._line_length += len(text)
         estimate = self._behind + self._line_length // 4 if self.chunks is None else self.chunks
         count = self.reported.output if self.reported else estimate
-        form = self.request.form
-        if form and form.is_whole and form.is_whole(self.text):
+        if (is_whole := self.checkpoint.is_whole) and is_whole(self.text):
             self.end("stop")
         if count > self.counted:
             within = self._spend(count - self.counted)
             self.counted = count
-            if not within or count > self.request.max_tokens:
+            if not within or count > self.max_tokens:
                 self.end("length")
-        return self.ending is not None or (self.by_line and bool(self.lines))
+        return self.ending is not None or bool(_WAKES[self.checkpoint.reading].search(text))
 
     def end(self, ending: Ending, fault: Fault | None = None) -> None:
         """Record the first reason why the reply is over."""
         if self.ending is None and not self.is_left:
             self.fault, self.ending = fault, ending
 
-    def last_line(self) -> str:
-        """What follows the last newline: a whole line only if the reply ended by itself."""
-        return self._visible("".join(self._pieces[self._line_start :])) or ""
+    def take(self) -> str:
+        """The text that has come since the last time."""
+        start, self._taken = self._taken, len(self._pieces)
+        return "".join(self._pieces[start : self._taken])
+
+    def lines(self, ends_in_a_line: bool = True) -> "Iterator[str | Read]":
+        """Each line without its thinking, and a `Read` to yield whenever more must come.
+
+        What follows the last newline is left in `last_line`. It is a whole line only if the reply
+        ended by itself.
+        """
+        visible, rest, self._taken = Visible(), "", 0
+        while self.ending is None:
+            *whole, rest = (rest + self.take()).split("\n")
+            yield from visible.lines(whole)
+            yield Read(self)
+        *whole, rest = (rest + self.take()).split("\n")
+        if ends_in_a_line and rest and self.ending == "stop":
+            whole, rest = [*whole, rest], ""
+        yield from visible.lines(whole)
+        self.last_line = visible(rest) or ""
 
     @property
     def text(self) -> str:
@@ -201,18 +236,23 @@ class Call:
 
     @property
     def visible_text(self) -> str:
-        return "\n".join(visible_lines(self.text))
+        return "\n".join(Visible().lines(self.text.split("\n")))
 
     @property
     def brought_nothing(self) -> bool:
         """Whether it broke before it gave the program anything to read."""
-        return self.fault is not None and not (self.by_line and "\n" in self.text)
+        return self.fault is not None and not _WAKES[self.checkpoint.reading].search(self.text)
 
     @property
     def tokens_seen(self) -> int:
         if self.chunks is not None:
             return self.chunks
         return self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
+
+    @property
+    def prompt_tokens(self) -> int:
+        """An estimate."""
+        return self.checkpoint.prompt.estimated_tokens() + self.context_tokens
 
     def tokens(self) -> Tokens:
         """What the provider reported or, as after an early stop, an estimate."""
@@ -223,10 +263,11 @@ class Call:
         output = max(self.tokens_seen, self.counted)
         if self.so_far and self.so_far.output > 1:  # It holds the reasoning, which comes first.
             return self.so_far._replace(output=max(self.so_far.output, output), estimated=True)
-        read = self.request.prompt.estimated_tokens() + self.request.context_tokens
         if self.hides_reasoning and "<think>" not in self.text:
-            return Tokens(read, max(output, self.request.max_tokens), estimated=True, unseen=True)
-        return Tokens(read, output, estimated=True)
+            return Tokens(
+                self.prompt_tokens, max(output, self.max_tokens), estimated=True, unseen=True
+            )
+        return Tokens(self.prompt_tokens, output, estimated=True)
 
 
 class Read(NamedTuple):

@@ -4,11 +4,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
 from aot_chain.result import Failure, FailureCode, Repair, Status
+from aot_chain.search.loop import Ruling, keep
 from aot_chain.text import clip
 from aot_chain.tree import Tree
 
@@ -19,24 +20,6 @@ _IMPOSSIBLE = re.compile(
     r"[-*_#>` ]{0,12}impossible[*_]{0,2} ?(?:[:–—]|- )(.*)|(?:\*\*|#+ )impossible[.*]*\s*$", re.I
 )
 _NO_REASON = "no reason was given"
-
-
-class Ruling(NamedTuple):
-    """What to do about a line, or about the end of a reply.
-
-    keep: read on.
-    drop: leave the line out and read on.
-    refuse: leave it out, and resume with `reason`.
-    ask: put `reason` to the model as a request of its own.
-    show: nothing is wrong, but the model must see `reason` before it goes on.
-    decline: the model says that the problem has no answer, for `reason`.
-    finish: the search is over.
-    """
-
-    action: Literal["keep", "drop", "refuse", "ask", "show", "decline", "finish"]
-    lines: Sequence[str] = ()
-    """What joins the kept text."""
-    reason: str = ""
 
 
 class Retreat(NamedTuple):
@@ -65,14 +48,6 @@ class Verdict:
     @property
     def complete(self) -> bool:
         return self.status in ("solved", "unverified")
-
-
-def keep(*lines: str) -> Ruling:
-    return Ruling("keep", lines)
-
-
-def finish(*lines: str) -> Ruling:
-    return Ruling("finish", lines)
 
 
 def claim_in(line: str) -> str | None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
-from aot_chain.text import estimate_tokens
+from aot_chain import templates
+from aot_chain.text import estimate_tokens, one_line
 
 Role = Literal["system", "user", "assistant"]
 Turn = tuple[Role, str]
@@ -55,10 +56,25 @@ class Prompt:
     def then(self, *turns: Turn) -> Self:
         return replace(self, follow_up=(*self.follow_up, *turns))
 
+    @property
+    def prefill(self) -> str:
+        """The start of the model's turn, if the prompt ends in one."""
+        return next((text for role, text in self.follow_up[-1:] if role == "assistant"), "")
+
+    def begun(self, text: str) -> Self:
+        """With more of the model's turn written for it."""
+        earlier = self.follow_up[:-1] if self.prefill else self.follow_up
+        return replace(self, follow_up=(*earlier, ("assistant", self.prefill + text)))
+
+    def showing(self, schema: object) -> Self:
+        """For a model that nothing holds to the schema."""
+        shown = templates.fill("output_schema", schema=one_line(schema))
+        return replace(self, instruction=f"{self.instruction}\n\n{shown}".strip())
+
     def told(self, text: str) -> Self:
         """With more from the user, as a turn of its own or as part of the user's last."""
         if not self.follow_up:
-            return replace(self, request=f"{self.request}\n\n{text}")
+            return replace(self, request="\n\n".join(filter(None, [self.request, text])))
         *earlier, (role, last) = self.follow_up
         if role == "user":
             return replace(self, follow_up=(*earlier, ("user", f"{last}\n\n{text}")))
@@ -73,40 +89,31 @@ class Prompt:
 _estimate_once = lru_cache(maxsize=128)(estimate_tokens)
 
 
-class _Entry(NamedTuple):
-    role: Role
-    text: str
-
-
 class Transcript:
-    """The model's kept lines as its own turns, and what we showed it as the user's.
+    """The model's kept lines as its own turns, and what we showed it as the user's."""
 
-    Nothing of ours is ever put into the model's turns. `seed` is work to go on from.
-    """
-
-    def __init__(self, seed: Sequence[str] = ()) -> None:
-        self._entries: list[_Entry] = []
-        self.keep(seed)
+    def __init__(self) -> None:
+        self._entries: list[Turn] = []
 
     @property
     def lines(self) -> list[str]:
-        return [entry.text for entry in self._entries if entry.role == "assistant"]
+        return [text for role, text in self._entries if role == "assistant"]
 
     @property
     def is_empty(self) -> bool:
-        return not any(entry.text.strip() for entry in self._entries)
+        return not any(text.strip() for _, text in self._entries)
 
     @property
     def last_shown(self) -> str:
-        return next((entry.text for entry in reversed(self._entries) if entry.role == "user"), "")
+        return next((text for role, text in reversed(self._entries) if role == "user"), "")
 
     def keep(self, lines: Sequence[str]) -> None:
-        self._entries += [_Entry("assistant", line) for line in lines]
+        self._entries += [("assistant", line) for line in lines]
 
     def show(self, text: str) -> None:
         """Add something that stays in view, such as an observation."""
         if self._entries[-1:] != [("user", text)]:
-            self._entries.append(_Entry("user", text))
+            self._entries.append(("user", text))
 
     def undo(self, line: str) -> None:
         """Forget the latest use of a line, and all that follows it."""
@@ -117,7 +124,7 @@ class Transcript:
     def after(self, prompt: Prompt, note: str = "") -> Prompt:
         """The prompt, this transcript and a note for one call only. Roles alternate."""
         lines: list[str] = []
-        for role, text in [*self._entries, _Entry("user", note)]:
+        for role, text in [*self._entries, ("user", note)]:
             if role == "assistant":
                 lines.append(text + "\n")
                 continue

@@ -1,20 +1,19 @@
 """One problem's calls: the budget, the retries and the sum of what was spent."""
 
 import math
+import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from aot_chain.effects import Program, Run, Sleep, Together
+from aot_chain.policy import POLICY
 from aot_chain.result import Failure
-from aot_chain.search import lingering, sizes
-from aot_chain.search.budget import Budget
-from aot_chain.search.call import Call, Close, Form, Read, Request, Tokens, Traits
+from aot_chain.search.call import Call, Checkpoint, Close, Fault, Read, Tokens, Traits
 from aot_chain.search.prompt import Prompt
-from aot_chain.search.retries import Faults
 
 CUT_SHORT = {
     "length": Failure("out_of_tokens", "the reply reached its limit of output tokens"),
@@ -22,6 +21,56 @@ CUT_SHORT = {
     "content_filter": Failure("content_filter", "the provider's content filter stopped the reply"),
     "fault": Failure("server_error", "the server broke the reply off"),
 }
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits for one problem, over all of its calls, enforced in the client.
+
+    An unset field means the method's own finite default. A retry counts as a query, but waiting
+    out a rate limit does not.
+
+    Args:
+        queries: Calls to the model.
+        output_tokens: Tokens that the model writes.
+        seconds: Time on the clock.
+    """
+
+    queries: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            kinds, noun = ((int, float), "") if name == "seconds" else ((int,), "whole ")
+            if value is not None and (type(value) not in kinds or not 0 < value < math.inf):
+                raise ValueError(f"Budget.{name} must be a positive {noun}number, not {value!r}")
+
+    def over(self, default: "Budget") -> "Budget":
+        """This budget, with its unset fields taken from another."""
+        return replace(default, **{k: v for k, v in vars(self).items() if v is not None})
+
+
+@dataclass
+class Faults:
+    """Those that have come in a row."""
+
+    failures: int = 0
+    waits: int = 0
+
+    def pause_after(self, fault: Fault) -> float:
+        """Count the fault, and give the seconds. Raises what no retry mends."""
+        jitter = random.uniform(0.5, 1)
+        if fault.kind == "limited":  # Only the clock bounds these, so the pauses must grow.
+            self.waits += 1
+            first = 0.5 if fault.retry_after is None else 0.01
+            backoff: float = min(first * 2 ** min(self.waits, 12), POLICY.longest_pause)
+            return max(fault.retry_after or 0, backoff * jitter)
+        if fault.kind == "transient":
+            self.failures += 1
+            backoff = 0.125 * 2**self.failures
+            return backoff * jitter if fault.retry_after is None else fault.retry_after
+        raise fault.error
 
 
 class Completion(NamedTuple):
@@ -55,7 +104,7 @@ class Session:
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
-        self.reply_size = sizes.REPLY
+        self.reply_size = POLICY.reply_tokens
         self.tokens_to_think = 0
         """What a default budget gains if the model turns out to reason."""
         self._floor, self._ceiling = 0, math.inf
@@ -72,6 +121,9 @@ class Session:
             found = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
             self.traits = found._replace(reasons=found.reasons or self.traits.reasons)
         return self.traits
+
+    def can_prefill(self) -> Program[bool]:
+        return (yield from self.find_traits()).prefill and "prefill" not in self.rejected
 
     def exhausted(self) -> Failure | None:
         """Why no further call can be made, if none can."""
@@ -94,43 +146,42 @@ class Session:
     def out_of_time(self) -> Failure:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")
 
-    def begin(
-        self,
-        prompt: Prompt,
-        temperature: float | None,
-        by_line: bool,
-        share: float = 1,
-        number: int | None = None,
-        form: Form | None = None,
-        size: int | None = None,
+    def continue_from(
+        self, checkpoint: Checkpoint, share: float = 1, number: int | None = None
     ) -> Call | Failure:
-        """`share` is the part of the remaining tokens that the reply may take.
-
-        `size` is what its kind of call needs, if that is not a whole reply.
-        """
+        """`share` is the part of the remaining tokens that the reply may take."""
         with self._lock:
             if failure := self.exhausted():
                 return failure
             self.queries_left -= 1
-            limit = min(math.ceil(share * self.tokens_left), self._limit(form, size))
-            request = Request(prompt, limit, temperature, self.rejected, form, self.context_tokens)
-            call = Call(request, number or self._numbered + 1, by_line, self._spend)
+            call = Call(
+                checkpoint,
+                self._limit(checkpoint, share),
+                number or self._numbered + 1,
+                self._spend,
+            )
+            call.without, call.context_tokens = self.rejected, self.context_tokens
             self._open.add(call)
         return call
 
-    def _limit(self, form: Form | None, size: int | None) -> int:
-        step = form.max_tokens if form else None
-        has_no_quota = self.traits.local or self.traits.counts_as_it_goes
-        whole = sizes.LONG_REPLY if has_no_quota else self.reply_size
-        wanted = sizes.limit(self.traits, step or size or whole, bool(step), self._floor)
-        return int(min(wanted, self._ceiling))
+    def _limit(self, checkpoint: Checkpoint, share: float) -> int:
+        """The owner's limit stands, whether it is higher or lower, but not for a single step."""
+        traits, left = self.traits, math.ceil(share * self.tokens_left)
+        has_no_quota = traits.local or traits.counts_as_it_goes
+        size = checkpoint.size or (POLICY.long_reply_tokens if has_no_quota else self.reply_size)
+        ours = (
+            left if checkpoint.limit == "none" else max(size + traits.reasoning_room, self._floor)
+        )
+        if traits.own_limit:
+            ours = min(ours, traits.own_limit) if checkpoint.limit == "step" else traits.own_limit
+        return int(min(ours, traits.most_tokens or ours, self._ceiling, left))
 
     @property
     def _is_promised(self) -> bool:
         """Whether the open calls could spend all that is left, on reasoning that we cannot see."""
         if not (self.traits.reasons or self.traits.may_reason) or not self._open:
             return False
-        promised = sum(call.request.max_tokens - call.counted for call in self._open)
+        promised = sum(call.max_tokens - call.counted for call in self._open)
         return promised >= self.tokens_left and not self.exhausted()
 
     def _spend(self, tokens: int) -> bool:
@@ -140,6 +191,8 @@ class Session:
 
     def close(self, call: Call, is_last: bool = False) -> Program[None]:
         """Hang up and settle. `is_last` says that the reply has given all that was wanted."""
+        if call not in self._open:
+            return
         yield Close(call, self._wait_for_usage(call, is_last))
         tokens, fault = call.tokens(), call.fault
         with self._lock:
@@ -157,11 +210,19 @@ class Session:
 
     def _wait_for_usage(self, call: Call, is_last: bool) -> float:
         """Leave the call. Returns the seconds to wait for its usage, which comes at the end."""
-        patience = lingering.patience(call, self.traits, is_last, self.tokens_left)
-        if patience is None:
+        traits, seconds, tokens = self.traits, POLICY.usage_seconds, POLICY.usage_tokens
+        is_counted = traits.counts_as_it_goes or (traits.local and call.checkpoint.limit == "step")
+        if is_counted or call.ending in ("timeout", "fault"):
             return 0
-        call.leave(patience.tokens)
-        return min(patience.seconds, self.seconds_left)
+        if call.ending != "length" and (traits.reasons or traits.may_reason):
+            # The longer it took to get here, the likelier it is that it thought.
+            taken = POLICY.reasoning_slowdown * (time.monotonic() - call.began)
+            seconds = math.inf if traits.reasons else max(taken, seconds)
+            tokens = max(min(self.tokens_left, call.max_tokens - call.counted), tokens)
+        elif not (traits.reasons if call.ending == "length" else is_last or call.ending):
+            return 0
+        call.leave(tokens)
+        return min(seconds, self.seconds_left)
 
     def _learn_from(self, call: Call) -> None:
         if call.has_reasoned and not self.traits.reasons:
@@ -169,11 +230,11 @@ class Session:
         if call.reported:
             self.traits = self.traits._replace(may_reason=False)
         if self._is_starved(call):
-            self._floor = max(self._floor, 2 * call.request.max_tokens)
+            self._floor = max(self._floor, 2 * call.max_tokens)
         elif self._is_outgrown(call):
-            self.reply_size = sizes.LONG_REPLY
+            self.reply_size = POLICY.long_reply_tokens
         if call.fault and call.fault.feature in ("size", "room"):
-            self._ceiling = min(self._ceiling, call.request.max_tokens // 2)
+            self._ceiling = min(self._ceiling, call.max_tokens // 2)
         elif call.fault and call.fault.feature:
             self.rejected |= {call.fault.feature}
         elif call.fault and call.fault.kind == "overflow":  # A shorter prompt will leave room.
@@ -194,9 +255,9 @@ class Session:
 
     @staticmethod
     def _is_outgrown(call: Call) -> bool:
-        limit = call.request.max_tokens
+        limit = call.max_tokens
         is_full = call.ending == "length" and call.tokens().output > limit // 2
-        return is_full and sizes.REPLY <= limit < sizes.LONG_REPLY
+        return is_full and POLICY.reply_tokens <= limit < POLICY.long_reply_tokens
 
     def recover(self, call: Call, faults: Faults) -> Program[Failure | None]:
         """Get ready to try again after a fault, or say why not. Raises what no retry mends."""
@@ -205,7 +266,11 @@ class Session:
         if fault.kind == "feature":
             return None
         pause = faults.pause_after(fault)
-        if self.exhausted() or pause >= self.seconds_left or faults.are_too_many:
+        if (
+            self.exhausted()
+            or pause >= self.seconds_left
+            or faults.failures >= POLICY.most_failures
+        ):
             with self._lock:
                 self.lost += 1
             return self.cut_short(call)
@@ -219,23 +284,13 @@ class Session:
         return self.out_of_time() if call.ending == "timeout" else CUT_SHORT.get(call.ending or "")
 
     def ask(
-        self,
-        prompt: Prompt,
-        temperature: float | None = None,
-        share: float = 1,
-        number: int | None = None,
-        form: Form | None = None,
-        size: int | None = None,
+        self, checkpoint: Checkpoint, share: float = 1, number: int | None = None
     ) -> Program[Completion]:
         """One whole reply, without its thinking."""
         faults = Faults()
         while True:
             with self._lock:
-                call = (
-                    None
-                    if self._is_promised
-                    else self.begin(prompt, temperature, False, share, number, form, size)
-                )
+                call = None if self._is_promised else self.continue_from(checkpoint, share, number)
             if isinstance(call, Failure):
                 return Completion("", call)
             if call is None:
@@ -243,19 +298,14 @@ class Session:
                 continue
             yield Read(call)
             yield from self.close(call)
+            is_full = self._is_outgrown(call) or self._is_starved(call)
             if call.fault:
                 if failure := (yield from self.recover(call, faults)):
                     return Completion("", failure)
-            elif not self._needs_more_room(call, share, form, size):
+            elif (
+                not is_full or self.exhausted() or self._limit(checkpoint, share) <= call.max_tokens
+            ):
                 return Completion(call.visible_text, self.cut_short(call))
-
-    def _needs_more_room(
-        self, call: Call, share: float, form: Form | None, size: int | None
-    ) -> bool:
-        """Whether the reply filled its limit, and another could have a larger one."""
-        is_full = self._is_outgrown(call) or self._is_starved(call)
-        room = min(share * self.tokens_left, self._limit(form, size))
-        return is_full and room > call.request.max_tokens and not self.exhausted()
 
     def ask_all(
         self, prompts: Sequence[Prompt], temperature: float | None = None, size: int | None = None
@@ -264,6 +314,6 @@ class Session:
         numbered = enumerate(prompts, self._numbered + 1)
         self._numbered += len(prompts)
         replies: list[Completion] = yield Together(
-            [self.ask(prompt, temperature, number=number, size=size) for number, prompt in numbered]
+            [self.ask(Checkpoint(p, temperature, size=size), number=n) for n, p in numbered]
         )
         return replies

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from aot_chain.effects import Program
+from aot_chain.policy import POLICY
 from aot_chain.result import Failure
-from aot_chain.search import sizes
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Completion, Session
 from aot_chain.tree import ROOT, Tree
@@ -49,7 +49,9 @@ class ThoughtSearch:
     """The latest reason why a call brought nothing back."""
     values: dict[Prompt, float] = field(default_factory=dict)
 
-    def ask(self, prompts: Sequence[Prompt], size: int = sizes.THOUGHT) -> Program[list[str]]:
+    def ask(
+        self, prompts: Sequence[Prompt], size: int = POLICY.thought_tokens
+    ) -> Program[list[str]]:
         replies: list[Completion] = yield from self.session.ask_all(prompts, self.temperature, size)
         for reply in replies:
             if reply.failure and not reply.text.strip():
@@ -60,7 +62,7 @@ class ThoughtSearch:
         """Each prompt's summed votes. No prompt is asked twice in one search."""
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self.values]
         replies = yield from self.ask(
-            [prompt for prompt in new for _ in range(votes)], sizes.VERDICT
+            [prompt for prompt in new for _ in range(votes)], POLICY.verdict_tokens
         )
         for n, prompt in enumerate(new):
             self.values[prompt] = sum(map(value_of, replies[n * votes : (n + 1) * votes]))

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from aot_chain.result import Result
-from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Prompt
-from aot_chain.search.resuming import Way
 from aot_chain.search.thoughts import Thoughts
 
 # Methods
@@ -18,12 +16,6 @@ from aot_chain.search.thoughts import Thoughts
 class HasThoughts(Protocol):
     def thoughts(self, problem: Any, shots: int) -> Thoughts:
         """The problem as Tree of Thoughts searches it."""
-
-
-@runtime_checkable
-class GoesStepwise(Protocol):
-    def way(self, checker: Checker, when: Literal["auto", "steps"]) -> Way:
-        """A way to resume that asks for one step a call: once the model stumbles, or always."""
 
 
 @runtime_checkable

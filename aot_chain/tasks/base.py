@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from aot_chain import reading
 from aot_chain.effects import Program, at_once
 from aot_chain.errors import InvalidProblem
-from aot_chain.notations.thinking import visible_lines
+from aot_chain.notations.thinking import Visible
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Prompt, Style
@@ -83,7 +83,7 @@ class BaseTask(ABC, Generic[P]):
     def assess(self, problem: P, reply: str) -> Program[Checker]:
         """A lenient checker that has read a whole reply."""
         checker = self.checker(problem, strict=False)
-        for line in visible_lines(reply):
+        for line in Visible().lines(reply.split("\n")):
             yield from checker.judge(line)
         yield from checker.settle()
         return checker

@@ -4,22 +4,21 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.checks import steps
+from aot_chain.checks.parts import faults_of
 from aot_chain.checks.plans import PlanProblem, RuleSet
+from aot_chain.checks.schemas import explain
 from aot_chain.errors import InvalidProblem
 from aot_chain.notations import quoting
 from aot_chain.result import Result
-from aot_chain.search.checker import Checker
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.stepwise import Stepwise
 from aot_chain.search.prompt import Prompt, Style
-from aot_chain.search.resuming import Way
 from aot_chain.tasks import BUILT_IN, examples, whole
 from aot_chain.tasks.abilities import DataLayout
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
@@ -77,11 +76,11 @@ class PlanTask(BaseTask[PlanProblem]):
     @abstractmethod
     def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]: ...
 
-    def _task_and_fields(self) -> str:
+    def with_fields(self, instruction: str) -> str:
         if self.input and (described := quoting.field_descriptions(self.input)):
             fields = templates.fill("plan_fields", fields="\n".join(described))
-            return f"{self.description}\n\n{fields}"
-        return self.description
+            return f"{instruction}\n\n{fields}".strip()
+        return instruction
 
     def common_instruction(self) -> str:
         """What the prompt of every method that uses the notation opens with."""
@@ -89,7 +88,9 @@ class PlanTask(BaseTask[PlanProblem]):
         step_form = (
             templates.text("plan_move_step") if self.rule_set.restates else steps.wording(form)
         )
-        return templates.fill("plan_task", instruction=self._task_and_fields(), step_form=step_form)
+        return templates.fill(
+            "plan_task", instruction=self.with_fields(self.description), step_form=step_form
+        )
 
     def _instruction(self, *parts: str) -> str:
         return "\n\n".join([self.common_instruction(), *parts])
@@ -116,7 +117,7 @@ class PlanTask(BaseTask[PlanProblem]):
         """Asks for the whole plan as one JSON object."""
         schema = one_line(self.whole_schema())
         instruction = templates.fill(
-            "plan_whole", instruction=self._task_and_fields(), schema=schema
+            "plan_whole", instruction=self.with_fields(self.description), schema=schema
         )
         plans = tuple(
             (quoting.request(e.data), one_line({whole.FIELD: [s.data for s in e.steps]}))
@@ -129,10 +130,6 @@ class PlanTask(BaseTask[PlanProblem]):
 
     def checker(self, problem: PlanProblem, strict: bool) -> PlanChecker:
         return PlanChecker(problem, quoting.request(problem.data, compact=True), strict)
-
-    def way(self, checker: Checker, when: Literal["auto", "steps"]) -> Way:
-        assert isinstance(checker, PlanChecker)
-        return Stepwise(checker, when)
 
     # Results
 
@@ -163,4 +160,4 @@ def _typed_request(model: type[BaseModel], raw: Any) -> BaseModel:
         fault = error
     except (TypeError, ValueError):
         pass
-    raise InvalidProblem(f"the request is no {model.__name__}: {steps.explain(fault, raw)}")
+    raise InvalidProblem(f"the request is no {model.__name__}: {explain(faults_of(fault, raw))}")

@@ -9,8 +9,9 @@ from typing_extensions import TypeForm, TypeVar
 
 from aot_chain import templates
 from aot_chain.checks.plans import PlanProblem, RuleSet
-from aot_chain.checks.rules import Checks, Rules
-from aot_chain.checks.steps import CallsTools, TypedSteps, form_of
+from aot_chain.checks.rules import CheckAndDone, Rules
+from aot_chain.checks.steps import Steps
+from aot_chain.checks.tools import Tools
 from aot_chain.effects import complete
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
@@ -126,8 +127,6 @@ class Task(PlanTask, Generic[Step]):
             most_output: The most characters of a tool's output that the model sees.
             input, rules, check, done, objective, examples, name: As for `Task`.
         """
-        from aot_chain.checks.tools import Tools
-
         step: Any = Tools(tools, read_only, most_output)
         return Task(
             instruction,
@@ -151,6 +150,7 @@ class Task(PlanTask, Generic[Step]):
         self._examples = (
             load(Path(examples)) if isinstance(examples, str | Path) else list(examples)
         )
+        self.has_examples = bool(self._examples)
         self._worked: dict[templates.Wording, list[Worked]] = {}
         self._all_worked()  # A bad example is an error now, and not at the first call.
 
@@ -160,12 +160,12 @@ class Task(PlanTask, Generic[Step]):
         return self._worked[wording]
 
     def _rule_set(self, step: Any) -> RuleSet:
-        tools = step if isinstance(step, CallsTools) else None
-        form, rules = tools or form_of(step), self.rules
+        form, rules = step if isinstance(step, Steps) else Steps(step), self.rules
+        tools = form if isinstance(form, Tools) else None
         if rules is None:
             return RuleSet(
                 form,
-                Checks(self.check, self.done),
+                CheckAndDone(self.check, self.done),
                 proves=self.check is not None and self.done is not None,
                 open_ended=self.done is None,
                 objective=self.objective,
@@ -205,17 +205,17 @@ class Task(PlanTask, Generic[Step]):
 
     def result(self, problem: PlanProblem, checker: Checker, cut: Failure | None = None) -> Result:
         result, form = super().result(problem, checker, cut), self.rule_set.form
-        if isinstance(form, CallsTools) and result.answer:
+        if isinstance(form, Tools) and result.answer:
             result.answer = list(map(form.as_call, result.answer))
         return result
 
     def ballot(self, result: Result) -> str:
         """Tool calls that differ only in their ids are the same."""
-        if isinstance(self.rule_set.form, CallsTools):
+        if isinstance(self.rule_set.form, Tools):
             calls = [step | {"id": None} for step in result.answer]
             result = result.model_copy(update={"answer": calls})
         return super().ballot(result)
 
     def typed(self, result: Result) -> Result:
         form = self.rule_set.form
-        return result.as_type(list[form.kind]) if isinstance(form, TypedSteps) else result  # type: ignore[name-defined]
+        return result.as_type(list[form.kind]) if form.kind else result  # type: ignore[name-defined]

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.rules import Refuse
 from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
-from aot_chain.notations.numbered import as_text_of
+from aot_chain.notations.scanner import first_value
 from aot_chain.result import Result
 from aot_chain.search.plans import notes
 from aot_chain.text import clip
@@ -27,17 +27,12 @@ def steps_in(data: Any) -> list[Any] | None:
 
 
 def read(reply: str) -> tuple[list[Any], bool] | None:
-    """A reply's steps, and whether it is whole. Of one that is cut off, the last is left out."""
-    start = min((reply.index(char) for char in "{[" if char in reply), default=0)
-    for is_whole in (True, False):
-        try:
-            text = reply[start : max(map(reply.rfind, "}]")) + 1] if is_whole else reply[start:]
-            steps = steps_in(from_json(text, allow_inf_nan=False, allow_partial=not is_whole))
-        except ValueError:
-            continue
-        if steps is not None:
-            return (steps, True) if is_whole else (steps[:-1], False)
-    return None
+    """A reply's steps, and whether it is whole. Of one that is cut off, those that have closed."""
+    scanner, values = first_value(reply)
+    if scanner.is_broken or (steps := steps_in(scanner.data)) is None:
+        return None
+    closed = {id(value.data) for value in values}
+    return [step for step in steps if id(step) in closed], scanner.end is not None
 
 
 def steps_of(given: Any, task: str) -> list[Any]:
@@ -59,7 +54,7 @@ def faults(problem: PlanProblem, steps: Sequence[Any]) -> Program[list[str]]:
     """All that is wrong. The check goes on past a refused step, as if it were not there."""
     prefix, found = (yield from problem.root()), dict[str, str]()
     for number, step in enumerate(steps, 1):
-        reached = yield from problem.advance(prefix, as_text_of(problem.rule_set.form.schema, step))
+        reached = yield from problem.advance_by(prefix, step)
         if isinstance(reached, Refuse):
             fault = templates.fill("plan_whole_fault", number=number, reason=reached.reason)
             found.setdefault(reached.reason, fault)

@@ -94,7 +94,8 @@ def test_a_retrieval_chain_moves_over_in_one_line(server, provider):
     for request in server.requests:
         messages = request["messages"]
         system = str(request.get("system") or messages[0])
-        assert "You are a cook." in system and "one step a line" in system
+        assert "You are a cook." in system
+        assert ("one step a line" in system) == (request is server.requests[1])
         said = [(m["role"], json.dumps(m)) for m in messages if m["role"] != "system"]
         assert len(messages) - len(said) <= 1
         assert said[0][0] == "user" and "We are vegan." in said[0][1]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from aot_chain.notations.shapes import shape_of
 from aot_chain.search.call import Choice
-from aot_chain.search.plans.frontier import Frontier, Place, next_place
+from aot_chain.search.plans.frontier import Frontier, Tries, choose_step
 
 TEXT = shape_of(None)
 PAIR = shape_of({"properties": {"a": {}, "b": {}}, "required": ["a", "b"]})
@@ -53,28 +53,28 @@ def test_only_a_value_forks_and_only_up_to_the_end_of_the_step():
 
 
 def place(length, tokens):
-    return Place(SimpleNamespace(length=length), tokens=tokens)
+    return Tries(SimpleNamespace(length=length), tokens=tokens)
 
 
 def test_it_goes_back_once_the_tries_cost_nine_steps_more_than_those_before():
     before = place(2, tokens=10)
     for tokens, stays in [(70, True), (100, True), (101, False)]:
         here = place(3, tokens)
-        assert (next_place(here, [before, here], step_tokens=10) is here) == stays
+        assert (choose_step(here, [before, here], step_tokens=10) is here) == stays
 
 
 def test_it_returns_to_the_longer_plan_only_when_that_is_clearly_better():
     longer = place(3, tokens=110)
     for tokens, stays in [(45, True), (60, True), (61, False)]:
         here = place(2, tokens)
-        assert (next_place(here, [here, longer], step_tokens=10) is here) == stays
+        assert (choose_step(here, [here, longer], step_tokens=10) is here) == stays
 
 
 def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without():
     here, notes = place(0, 0), []
     for reason, step in [("'Rye' is shut", "Rye"), ("Ely is shut", "Ely"), ("too far", "Oban")]:
         here.add_reason(reason, step)
-    for here.tries in range(14):
+    for here.count in range(14):
         notes.append(here.note())
     assert notes == [None] * 3 + ["it is shut"] * 5 + [None] * 5 + ["it is shut"]
 

@@ -10,16 +10,8 @@ from aot_chain.paper.crossword.puzzle import Board, Puzzle, letters, score
 from aot_chain.paper.crossword.working import Slip, SlipKind, Working
 from aot_chain.paper.crossword.written import AnswerReader, Written
 from aot_chain.result import Failure, Repair
-from aot_chain.search.checker import (
-    NO_ANSWER,
-    RESTART,
-    Checker,
-    Retreat,
-    Ruling,
-    Verdict,
-    finish,
-    keep,
-)
+from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Retreat, Verdict
+from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.text import plain
 from aot_chain.tree import ROOT
 

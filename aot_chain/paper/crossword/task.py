@@ -14,6 +14,7 @@ from aot_chain.paper.crossword.puzzle import Puzzle, score, slots_of
 from aot_chain.paper.crossword.thoughts import CrosswordThoughts
 from aot_chain.paper.crossword.working import SlipKind
 from aot_chain.result import Failure, Result, Usage
+from aot_chain.search.call import Checkpoint
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
 from aot_chain.tasks.abilities import DataLayout
@@ -118,7 +119,7 @@ class Crossword(BaseTask[Puzzle]):
         return sum(100 + 40 * len(slot.squares) for slot in problem.slots.values())
 
     def propose(self, session: Session, puzzle: Puzzle, share: float = 1) -> Program[Proposal]:
-        reply = yield from session.ask(prompts.propose(puzzle), share=share)
+        reply = yield from session.ask(Checkpoint(prompts.propose(puzzle)), share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
         words = warm_start.choose(puzzle, candidates)
         return Proposal(puzzle=puzzle, candidates=candidates, words=words, failure=reply.failure)

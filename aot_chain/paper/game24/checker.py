@@ -10,16 +10,8 @@ from aot_chain.paper.answers import untag
 from aot_chain.paper.game24 import expression, lines, notation, rules
 from aot_chain.paper.game24.lines import Line, MoveLine
 from aot_chain.paper.game24.rules import Game, Move, State
-from aot_chain.search.checker import (
-    NO_ANSWER,
-    Checker,
-    Retreat,
-    Ruling,
-    Verdict,
-    failed,
-    finish,
-    keep,
-)
+from aot_chain.search.checker import NO_ANSWER, Checker, Retreat, Verdict, failed
+from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.text import clip, plain
 from aot_chain.tree import ROOT
 

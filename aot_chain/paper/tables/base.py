@@ -11,16 +11,8 @@ from aot_chain.errors import InvalidProblem
 from aot_chain.paper.answers import AnswerLines
 from aot_chain.paper.equality import number_in
 from aot_chain.result import Failure
-from aot_chain.search.checker import (
-    NO_ANSWER,
-    RESTART,
-    Checker,
-    Ruling,
-    Verdict,
-    failed,
-    finish,
-    keep,
-)
+from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Verdict, failed
+from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
 from aot_chain.tasks.base import ALL_METHODS, BaseTask

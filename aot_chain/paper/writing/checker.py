@@ -6,7 +6,8 @@ from aot_chain import templates
 from aot_chain.effects import Program, at_once
 from aot_chain.paper.writing.sentences import ends_in
 from aot_chain.result import Failure, Repair
-from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Ruling, Verdict, finish, keep
+from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Verdict
+from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.thoughts import choice_in
 from aot_chain.text import clip
 from aot_chain.tree import ROOT

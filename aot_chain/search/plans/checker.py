@@ -6,29 +6,22 @@ it by itself: we break off only when it builds on one.
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from aot_chain import templates
 from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.checks.rules import Malformed, Refuse
+from aot_chain.checks.steps import as_text_of
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Heading, Item, Loose, Prose, Written, written
 from aot_chain.result import Repair, Status
-from aot_chain.search.checker import (
-    NO_ANSWER,
-    RESTART,
-    Checker,
-    Retreat,
-    Ruling,
-    Verdict,
-    failed,
-    finish,
-    keep,
-)
+from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Retreat, Verdict, failed
+from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.notes import STATE
-from aot_chain.search.plans.reply import Best, LooseEnds, Reply
+from aot_chain.search.plans.reply import Best, Reply, Unfinished
 from aot_chain.search.plans.trail import Refusal, Trail
 from aot_chain.text import clip
 from aot_chain.tree import ROOT, PlanStep
@@ -47,39 +40,58 @@ class PlanChecker(Checker):
         self._begun = False
         self.draft = ""
         """Shows the given steps that follow the first one refused."""
-        self._given = list(problem.start_from) if problem.goes_on else []
+        self._given = deque(problem.start_from if problem.goes_on else ())
+        self._is_a_reply = self._is_whole = False
+        self._given_end = 0
+        """The length of the longest complete plan that the given steps begin with."""
         self.formless_replies = 0
         """Replies in a row with no step in the task's form."""
-        self._best, self._loose_ends = Best(), LooseEnds()
+        self._best, self._unfinished = Best(), Unfinished()
         self._observed: set[Prefix] = set()
         self._earlier_prose: set[str] = set()
         self._kept_prose: set[str] = set()
 
     # Reading
 
+    def offer_plan(self, steps: Any, is_whole: bool) -> None:
+        """Give `begin` the steps of a model's JSON, in place of any plan that there is."""
+        self._given = deque(steps if isinstance(steps, list) else ())
+        self._is_a_reply, self._is_whole = True, is_whole
+        self._best = self._best if self.rule_set.objective else Best()
+        self._reply = Reply(self.rule_set.reader(), has_form=True)
+        if self._begun:
+            self.trail.return_to(self.trail.root)
+
     def begin(self) -> Program[Ruling]:
-        """Check the steps that the user gave to go on from. It is asked again after a `show`."""
-        ruling = yield from self._start()
-        if not self._given or ruling.action == "finish":
+        """Check the steps that were given as data. It is asked again after a `show`."""
+        ruling, given = (yield from self._start()), self._given
+        if not (given or self._is_a_reply):
             return ruling
-        lines: list[str] = []
-        while self._given and ruling.action == "keep":
-            number = self.trail.prefix.length + 1
-            text = self.problem.in_notation([self._given.pop(0)], number)
-            item = self.rule_set.read_step(number, text.removeprefix(f"{number}."))
+        if not self.trail.prefix.length:
+            reached, _ = yield from self.problem.follow(given, stops_to_show=self._is_a_reply)
+            self._given_end = next((at.length for at in reached.upward() if at.complete), 0)
+        if self._given_end or self.rule_set.objective:
+            ruling, self._best = keep(), self._best if self.rule_set.objective else Best()
+        lines, schema, number = list[str](), self.rule_set.form.schema, 0
+        while given and ruling.action == "keep":
+            number, text = self.trail.prefix.length + 1, as_text_of(schema, given.popleft())
+            item = Written(number, text, written(number, text, schema is None).split("\n"))
             ruling = yield from self._step(item)
             lines += ruling.lines
-        if ruling.action == "finish" and self._given:
-            self.repairs.append(
-                Repair(
-                    clip(self.problem.in_notation(self._given, number + 1), 2000), _AFTER_THE_END
-                )
-            )
-        elif ruling.action == "drop":
-            self._loose_ends.reached = number + len(self._given)
-            rest, self._given = self.problem.in_notation(self._given, number + 1), []
+        if ruling.action == "show" and not self._is_a_reply:
+            return ruling._replace(lines=lines)
+        rest = self.problem.in_notation(list(given), number + 1)
+        if rest and (ruling.action == "finish" or self._is_a_reply):
+            reason = _AFTER_THE_END if ruling.action == "finish" else "the search goes on above it"
+            self.repairs.append(Repair(clip(rest, 2000), reason))
+        if ruling.action == "drop":
+            self._unfinished.reached = number + len(given)
             self.draft = templates.fill("plan_draft", plan=rest) if rest else ""
-            return Ruling("refuse", lines, f"{ruling.reason}\n{self.draft}".strip())
+            ruling = Ruling("refuse", reason=f"{ruling.reason}\n{self.draft}".strip())
+        elif ruling.action == "keep" and self._is_whole:
+            ruling = yield from self.end()
+            lines += ruling.lines
+        self._given, self._given_end, self._is_a_reply, self._is_whole = deque(), 0, False, False
         return ruling._replace(lines=lines)
 
     def _start(self) -> Program[Ruling]:
@@ -119,7 +131,7 @@ class PlanChecker(Checker):
         line = item.line
         self._reply.prose.append(line)
         self.hear(line)
-        if line == RESTART and not self.strict:  # In the text of an earlier release's result.
+        if line == RESTART and not self.strict:  # In the text of a stored result of version 1.
             self.trail.return_to(self.trail.root)
         is_echo = not self._reply.has_new_step and line in self._earlier_prose
         if is_echo or line.startswith(templates.text("note_mark")):
@@ -177,7 +189,7 @@ class PlanChecker(Checker):
         assert prefix.step
         is_echo = not reply.has_new_step and trail.is_in_text(prefix)
         reply.refusal, reply.has_step, reply.has_new_step = None, True, not is_echo
-        self._loose_ends.accepted(prefix, is_new=not trail.has_seen(prefix))
+        self._unfinished.accepted(prefix, is_new=not trail.has_seen(prefix))
         trail.enter(prefix, item.lines)
         lines = [] if is_echo else item.lines
         if lines:
@@ -185,7 +197,8 @@ class PlanChecker(Checker):
         if self.rule_set.restates and item.text != prefix.step.text:
             spelt = written(prefix.length, prefix.step.text)
             self.correct("\n".join(item.lines), spelt, "the move is spelt as the task lists it")
-        if prefix.complete and not self.rule_set.open_ended:
+        may_end = prefix.length >= self._given_end or bool(self.rule_set.objective)
+        if prefix.complete and may_end and not self.rule_set.open_ended:
             ruling = yield from self._completed(prefix, lines)
             if ruling.action == "finish":
                 return ruling
@@ -205,13 +218,13 @@ class PlanChecker(Checker):
         """Hold a step against the rest of the reply, until one with its number replaces it."""
         refusal = self._reply.refusal = Refusal(number, "\n".join(lines).strip(), reason)
         self._reply.beyond, self._reply.later_faults = None, {}
-        self._loose_ends.refused(number)
+        self._unfinished.refused(number)
         self.trail.refusals[self.trail.prefix].append(refusal)
         self._mark(refusal.text, reason, step)
         return Ruling("drop", reason=self._note(refusal))
 
     def _builds_on(self, item: Written, refusal: Refusal) -> Program[Ruling]:
-        self._loose_ends.reached = item.number
+        self._unfinished.reached = item.number
         reason = templates.fill("plan_builds_on", number=refusal.number, reason=refusal.reason)
         self._mark("\n".join(item.lines).strip(), reason)
         if self.reads_on:
@@ -286,7 +299,7 @@ class PlanChecker(Checker):
         if not prefix.length and not self.trail.refusals:
             may_be_empty = not self.rule_set.judges_empty and not reply.says_nothing_is_needed
             return Ruling("refuse", reason=notes.no_step(prefix, may_be_empty))
-        if self._loose_ends.unmended and (here := self.trail.refusals.get(prefix)):
+        if self._unfinished.unmended and (here := self.trail.refusals.get(prefix)):
             return Ruling("refuse", reason=self._note(here[-1]))
         if self.rule_set.open_ended and prefix.complete:
             return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
@@ -316,7 +329,7 @@ class PlanChecker(Checker):
             return may_ask and (yield from self.problem.needs_no_step())
         if not self.rule_set.open_ended or not prefix.complete:
             return False
-        return self._loose_ends.let_end(reply, prefix, self.has_answer)
+        return self._unfinished.let_end(reply, prefix, self.has_answer)
 
     # One step a call
 
@@ -367,7 +380,7 @@ class PlanChecker(Checker):
         trail.refusals[prefix.parent].append(Refusal(prefix.length, "\n".join(lines), reason))
         trail.return_to(prefix.parent)
         self._reply.has_new_step = True  # If it writes that step again, that is no echo.
-        self._loose_ends.taken_back(prefix.length)
+        self._unfinished.taken_back(prefix.length)
         return Retreat(templates.fill("plan_taken_back", number=prefix.length), undone=lines[0])
 
     def restart(self) -> None:
@@ -377,7 +390,7 @@ class PlanChecker(Checker):
         trail.return_to(trail.root)
         trail.text_ends_in(trail.root)
         self._reply = Reply(self.rule_set.reader())
-        self._loose_ends.reached = 0
+        self._unfinished.reached = 0
         trail.refusals.clear()
         self._observed, self._earlier_prose, self._kept_prose = set(), set(), set()
 

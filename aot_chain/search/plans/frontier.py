@@ -1,4 +1,4 @@
-"""Drawing a step again without drawing the same one.
+"""Which step of a plan to try next, and from which start.
 
 A server lists, for each token that the model wrote, the others that it found likely. Each is a
 fork: the start of another step, with the model's own probability. Prefilling the likeliest unused
@@ -15,10 +15,8 @@ from typing import Any
 from aot_chain import templates
 from aot_chain.checks.plans import Prefix
 from aot_chain.notations.shapes import Shape
+from aot_chain.policy import POLICY
 from aot_chain.search.call import Choice
-
-_PENALTY = 1.0
-"""In log probability, for each of up to two times that a fork was refused at other places."""
 
 
 class Frontier:
@@ -30,7 +28,8 @@ class Frontier:
         """The likeliest start that has not been tried, with its log probability."""
         if not self._forks:
             return None
-        start = max(self._forks, key=lambda s: self._forks[s] - _PENALTY * min(refused[s], 2))
+        penalty, most = POLICY.fork_penalty, POLICY.most_fork_penalties
+        start = max(self._forks, key=lambda s: self._forks[s] - penalty * min(refused[s], most))
         self._taken.add(start)
         return start, self._forks.pop(start)
 
@@ -51,22 +50,12 @@ def _is_usable(other: str, written: str) -> bool:
     return other.strip() != written.strip() and not is_special
 
 
-_PLAIN_TRIES = 3
-_TRIES_A_VIEW = 5
-_SURE = math.log(0.8)
-_UNSURE_START = -3.0
-_STEP_WORTH = 7.0
-"""We go back a step once the tries here have cost this many whole steps more than those there."""
-_RELUCTANCE = 2.0
-"""A move costs the server its cache, so the other place must be better by this many steps."""
-
-
 @dataclass(eq=False)
-class Place:
+class Tries:
     """The tries at the step that follows one valid plan."""
 
     prefix: Prefix
-    tries: int = 0
+    count: int = 0
     tokens: int = 0
     """What the tries have cost."""
     verdicts: list[object] = field(default_factory=list)
@@ -79,12 +68,11 @@ class Place:
     _sure_start: str | None = None
 
     def promise(self, step_tokens: float) -> float:
-        return _STEP_WORTH * self.prefix.length - self.tokens / step_tokens
+        return POLICY.step_worth * self.prefix.length - self.tokens / step_tokens
 
     def note(self) -> str | None:
-        """The commonest reason, in every other run of tries. A small model is as often led
-        astray by a reason as helped, and it copies a refused step that it is shown."""
-        runs, into_run = divmod(self.tries - _PLAIN_TRIES, _TRIES_A_VIEW)
+        """The commonest reason, in every other run of tries. Never the step: it would be copied."""
+        runs, into_run = divmod(self.count - POLICY.plain_tries, POLICY.tries_a_view)
         if runs >= 0 and not into_run:
             commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default=None)
             self._note = None if runs % 2 else commonest
@@ -95,7 +83,7 @@ class Place:
         if note not in self._frontiers:
             starts = {shape.opener: 0.0}
             if note and self._sure_start:  # Or the note would tempt it to change every field.
-                starts = {shape.opener: _UNSURE_START, self._sure_start: 0.0}
+                starts = {shape.opener: POLICY.unsure_start, self._sure_start: 0.0}
             self._frontiers[note] = Frontier(starts)
         return self._frontiers[note]
 
@@ -104,7 +92,8 @@ class Place:
         text, logprob = shape.opener, 0.0
         for token, own, _ in choices:
             text, logprob = text + token, logprob + own
-            if logprob > _SURE and shape.is_at_a_value(text) and shape.whole(text) is None:
+            is_sure = logprob > math.log(POLICY.sure)
+            if is_sure and shape.is_at_a_value(text) and shape.whole(text) is None:
                 self._sure_start = text
 
     def add_reason(self, reason: str, step: Any) -> None:
@@ -117,8 +106,8 @@ class Place:
         self.reasons[reason] += 1
 
 
-def next_place(current: Place, places: Sequence[Place], step_tokens: float) -> Place:
-    """Stay, unless another place promises clearly more. No plan is ever thrown away."""
-    best = max(places, key=lambda place: place.promise(step_tokens))
-    is_better = best.promise(step_tokens) > current.promise(step_tokens) + _RELUCTANCE
+def choose_step(current: Tries, others: Sequence[Tries], step_tokens: float) -> Tries:
+    """Stay, unless another step promises clearly more. No plan is ever thrown away."""
+    best = max(others, key=lambda tries: tries.promise(step_tokens))
+    is_better = best.promise(step_tokens) > current.promise(step_tokens) + POLICY.reluctance
     return best if is_better else current

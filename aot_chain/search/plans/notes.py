@@ -6,11 +6,9 @@ from aot_chain import templates
 from aot_chain.checks.plans import Prefix
 from aot_chain.checks.steps import numbered
 from aot_chain.notations.quoting import labelled
+from aot_chain.policy import POLICY
 from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import clip, one_line
-
-_MOST_LATER = 8
-_MOST_EARLIER = 8
 
 
 def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
@@ -19,7 +17,7 @@ def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
     others = [other for other in dict.fromkeys(here) if other.text != latest.text]
     earlier = [
         templates.fill("plan_earlier", step=clip(other.text, 1000), reason=clip(other.reason, 1000))
-        for other in others[-_MOST_EARLIER:]
+        for other in others[-POLICY.most_notes :]
     ]
     return "\n".join([note, *earlier])
 
@@ -29,7 +27,7 @@ def later_faults(numbers: Mapping[str, int]) -> list[str]:
     return [
         templates.fill("plan_later_fault", number=number, reason=clip(reason, 1000))
         for reason, number in numbers.items()
-    ][:_MOST_LATER]
+    ][: POLICY.most_notes]
 
 
 def standing(prefix: Prefix, state: str | None, open_ended: bool) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from aot_chain.checks.plans import Prefix
 from aot_chain.notations.numbered import Heading, Loose, Reader
+from aot_chain.policy import POLICY
 from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import one_line
 
@@ -82,10 +83,7 @@ class Reply:
         return [item for item in objects if coming is None or item.data != coming]
 
 
-_IDLE_ROUNDS = 2
-
-
-class LooseEnds:
+class Unfinished:
     """What keeps the end of a reply from being the end of a plan that the model itself ends."""
 
     def __init__(self) -> None:
@@ -135,4 +133,4 @@ class Best:
         """Count one round of asking for a better plan. True if it was the last."""
         self._idle_rounds = 0 if self._improved else self._idle_rounds + 1
         self._improved = False
-        return self._idle_rounds >= _IDLE_ROUNDS
+        return self._idle_rounds >= POLICY.idle_rounds

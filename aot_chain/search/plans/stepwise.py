@@ -1,195 +1,258 @@
-"""Resuming a plan one step a call, once free replies have stopped getting anywhere.
+"""The search of a plan: free replies and then, once they stop getting anywhere, one step a call.
 
 The model chooses every value. We choose only where to ask, and help with the form.
 """
 
+import re
 from collections import Counter
+from dataclasses import replace
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from aot_chain import templates
 from aot_chain.checks.plans import Prefix
 from aot_chain.checks.rules import Malformed, Refuse
+from aot_chain.checks.steps import as_text_of, in_field
 from aot_chain.effects import Program, at_once
-from aot_chain.notations.shapes import shape_of
-from aot_chain.search.call import Call, Read, Traits
-from aot_chain.search.checker import Ruling, claim_in, keep
-from aot_chain.search.plans import draws, notes
+from aot_chain.notations.numbered import written
+from aot_chain.notations.scanner import first_value
+from aot_chain.notations.shapes import is_whole_object, shape_of
+from aot_chain.policy import POLICY
+from aot_chain.search.call import Call, Checkpoint, Read, Structured, Traits
+from aot_chain.search.checker import claim_in
+from aot_chain.search.lines import LineSearch
+from aot_chain.search.loop import Ruling, State, keep
+from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.frontier import Frontier, Place, next_place
-from aot_chain.search.resuming import SAMPLING, Ask, ByPrefill
-from aot_chain.search.state import Search, State
+from aot_chain.search.plans.frontier import Frontier, Tries, choose_step
+from aot_chain.search.plans.reply import REGRET
+from aot_chain.search.prompt import Prompt, Transcript
+from aot_chain.search.session import Session
 
-_IDLE_TOKENS = 100
-"""How much prose a model on the user's own server may write with no step."""
-_FORMLESS_REPLIES = 2
-_PATIENCE = 80
-"""Tries with no longer plan, after which they count against the default number of queries."""
-_LOCAL_SAMPLING = 1.3
-_STEP_TOKENS = 128
-_CALL_TOKENS = 3
-"""What a call costs beside its output, when the server has the rest of the prompt cached."""
+Resume = Literal["auto", "notes", "steps"]
+_FIELD = "step"
+_ANOTHER_STEP = re.compile(r"[\W_]{0,4}(?i:step )?\d|[-*] |[{\[]")
 
 
-class _Fork(NamedTuple):
-    """Where the draw under way starts, if no draw has started there before."""
+def _standing(prefix: Prefix) -> Transcript:
+    """The plan's steps and their observations, with no dead end and no prose."""
+    transcript = Transcript()
+    for at in reversed([*prefix.upward()]):
+        if at.step:
+            transcript.keep([written(at.length, at.step.text)])
+        if at.observation is not None:
+            transcript.show(notes.observation(at.length, at.observation))
+    return transcript
 
-    frontier: Frontier
-    start: str
-    logprob: float
+
+def _shows_how_it_goes_on(reply: str) -> bool:
+    text = reply.lstrip()
+    return "\n" in text or len(text) > 200 or bool(_ANOTHER_STEP.match(text))
 
 
-class Stepwise(ByPrefill):
-    """Under `auto`, it resumes like its parent until the model stumbles."""
+class PlanSearch(LineSearch):
+    checker: PlanChecker
 
-    def __init__(self, checker: PlanChecker, when: Literal["auto", "steps"]) -> None:
-        self.checker, self._guiding = checker, when == "steps"
+    def __init__(
+        self,
+        session: Session,
+        prompt: Prompt,
+        checker: PlanChecker,
+        temperature: float | None,
+        resume: Resume,
+    ) -> None:
+        super().__init__(session, prompt, checker, temperature)
+        self.keeps_replies &= resume != "steps"
+        self._may_lead = resume != "notes" and not self.keeps_replies and not session.traits.tuned
+        self._leads = self._may_lead and resume == "steps"
         self._schema = checker.rule_set.form.schema
         self._shape = shape_of(self._schema)
-        self._places: dict[Prefix, Place] = {}
-        self._place: Place | None = None
-        self._draw: draws.Draw | None = None
-        self._fork: _Fork | None = None
+        self._tries: dict[Prefix, Tries] = {}
+        self._here: Tries | None = None
+        self._start = ""
+        """What the call under way has prefilled of its step."""
+        self._fork: tuple[Frontier, float] | None = None
+        """Where that start comes from and how likely it is, if it has not been tried before."""
         self._refused_starts = Counter[str]()
-        self._step_tokens = _STEP_TOKENS
-        self._has_run_wild = False
+        self._step_tokens = POLICY.step_tokens
+        self._has_run_wild = self._was_a_step = False
         self._idle_tries = 0
         self._whole_steps: list[int] = []
-        """What the first try at each place cost."""
+        """What the first try at each step cost."""
 
-    def ask(self, search: Search) -> Program[Ask]:
-        session = search.session
-        if not self._guiding and search.state in (State.REFUSED, State.CUT_SHORT):
-            self._guiding = self._stumbles(search, (yield from session.find_traits()))
+    def is_cheap(self) -> bool:
+        is_local_step = self._was_a_step and self.session.traits.local
+        return is_local_step and self._idle_tries < POLICY.idle_tries
+
+    def remedy(self) -> Program[None]:
+        return at_once(None) if self._leads else super().remedy()
+
+    # Where to go on from
+
+    def checkpoint(self) -> Program[Checkpoint]:
+        session, checker = self.session, self.checker
+        if self._may_lead and not self._leads and self.state in (State.REFUSED, State.CUT_SHORT):
+            self._leads = self._stumbles((yield from session.find_traits()))
         # A better plan, and a second look at an impossible one, are asked for in words.
-        if not self._guiding or self.checker.has_answer or search.state is State.DECLINED:
-            self._draw = None
-            ask = yield from super().ask(search)
-            return ask._replace(idle_tokens=_IDLE_TOKENS) if session.traits.local else ask
-        traits = yield from session.find_traits()
-        place = self._place = self._choose_place()
-        note, temperature = place.note(), search.temperature
-        draw = self._choose_draw(place, note, traits, "prefill" not in session.rejected)
-        if not self._fork and place.tries and not isinstance(draw, draws.Ending):
-            temperature = _LOCAL_SAMPLING if traits.local and not self._has_run_wild else SAMPLING
-        self._draw = draw
-        opening = search.prompt.told(self.checker.draft) if self.checker.draft else search.prompt
-        told = (yield from self._mending(place.prefix, note)) if note else ""
-        prompt = draw.prompt(opening, place.prefix, told)
-        return Ask(prompt, temperature, draw.form(self._step_tokens))
+        if not self._leads or checker.has_answer or self.state is State.DECLINED:
+            checkpoint = yield from super().checkpoint()
+            if self._may_lead and session.traits.local:
+                self.idle_tokens = POLICY.idle_tokens
+            return checkpoint
+        prefills, here = (yield from session.can_prefill()), self._choose_step()
+        prompt = self.prompt.told(checker.draft) if checker.draft else self.prompt
+        note, plan, self._fork = "", _standing(here.prefix), None
+        if reason := here.note():
+            state = yield from checker.problem.show(here.prefix)
+            note = notes.mend(here.prefix.length + 1, reason, state)
+        must_hold = here.was_malformed and self._schema is not None
+        if prefills and here.may_end and here.prefix.observation is None:
+            # The plan alone is prefilled. If no number follows, the model has ended it.
+            checkpoint = Checkpoint(plan.after(prompt), is_whole=_shows_how_it_goes_on)
+            return replace(
+                checkpoint, temperature=self.temperature, size=self._step_tokens, limit="step"
+            )
+        if not prefills or here.may_end or (must_hold and session.traits.grammar_covers_prefill):
+            checkpoint = self._by_asking(here, plan, prompt, note)
+        else:
+            checkpoint = self._by_prefill(here, plan.after(prompt, note), reason, must_hold)
+        temperature = self.temperature
+        if here.count and not self._fork:
+            is_hot = session.traits.local and not self._has_run_wild
+            temperature = POLICY.local_sampling if is_hot else POLICY.sampling
+        return replace(checkpoint, temperature=temperature, size=self._step_tokens, limit="step")
 
-    def _mending(self, prefix: Prefix, reason: str) -> Program[str]:
-        state = yield from self.checker.problem.show(prefix)
-        return notes.mend(prefix.length + 1, reason, state)
-
-    def _stumbles(self, search: Search, traits: Traits) -> bool:
+    def _stumbles(self, traits: Traits) -> bool:
         """A call a step is dear at a provider, so there it is only a remedy for bad form."""
-        session = search.session
-        if not session.spare_queries and session.queries_left < 20:
+        session = self.session
+        if not session.spare_queries and session.queries_left < POLICY.least_queries_for_steps:
             return False
         if traits.local:
-            return search.stalls > 0
-        is_formless = self.checker.formless_replies >= _FORMLESS_REPLIES
+            return self.stalls > 0
+        is_formless = self.checker.formless_replies >= POLICY.formless_replies
         return traits.schema and is_formless and not traits.reasons
 
-    def _place_of(self, prefix: Prefix) -> Place:
-        if prefix not in self._places:
-            may_end = self.checker.rule_set.open_ended and prefix.complete and prefix.length > 0
-            self._places[prefix] = Place(prefix, may_end=may_end)
-        return self._places[prefix]
+    def _tries_after(self, prefix: Prefix) -> Tries:
+        may_end = self.checker.rule_set.open_ended and prefix.complete and prefix.length > 0
+        return self._tries.setdefault(prefix, Tries(prefix, may_end=may_end))
 
-    def _choose_place(self) -> Place:
-        if self._place is None:
-            for prefix in self.checker.trail.longest.upward():
-                self._place_of(prefix)
-        current = self._place or self._place_of(self.checker.trail.longest)
-        return next_place(current, list(self._places.values()), fmean(self._whole_steps or [1]))
+    def _choose_step(self) -> Tries:
+        longest = self.checker.trail.longest
+        for prefix in longest.upward() if self._here is None else ():
+            self._tries_after(prefix)
+        current, step_tokens = self._here or self._tries[longest], fmean(self._whole_steps or [1])
+        self._here = choose_step(current, list(self._tries.values()), step_tokens)
+        return self._here
 
-    def _choose_draw(
-        self, place: Place, note: str | None, traits: Traits, may_prefill: bool
-    ) -> draws.Draw:
-        self._fork = None
-        if not (traits.prefill and may_prefill):
-            return draws.ByTurn(self._schema, place.may_end)
-        if place.may_end and place.prefix.observation is None:
-            return draws.Ending()
-        if place.may_end:
-            return draws.ByTurn(self._schema, may_end=True)
-        if place.was_malformed and self._schema is not None:
-            if traits.grammar_covers_prefill:
-                return draws.ByTurn(self._schema, may_end=False)
-            return draws.ByPrefill(self._shape, "", self._schema)
-        frontier = place.frontier(note, self._shape)
-        if taken := frontier.take(self._refused_starts):
-            self._fork = _Fork(frontier, *taken)
-            return draws.ByPrefill(self._shape, self._fork.start)
-        return draws.ByPrefill(self._shape, self._shape.opener)
+    def _by_prefill(
+        self, here: Tries, prompt: Prompt, reason: str | None, must_hold: bool
+    ) -> Checkpoint:
+        """The plan, the next number and a start are the model's turn, which it goes on with."""
+        shape, start = self._shape, "" if must_hold else self._shape.opener
+        held = Structured(self._schema) if must_hold and self._schema is not None else None
+        if not held and (
+            taken := (frontier := here.frontier(reason, shape)).take(self._refused_starts)
+        ):
+            start, self._fork = taken[0], (frontier, taken[1])
+        self._start = start
 
-    def read(self, search: Search, call: Call, ask: Ask) -> Program[Ruling | None]:
-        draw, place = self._draw, self._place
-        if draw is None or place is None:
-            return (yield from super().read(search, call, ask))
+        def is_whole(reply: str) -> bool:
+            is_astray = not held and shape.is_astray(start + reply)
+            return is_astray or shape.whole(start + reply) is not None
+
+        prompt = prompt.begun(f"{here.prefix.length + 1}.{start}")
+        return Checkpoint(prompt, structured=held, alternatives=not held, is_whole=is_whole)
+
+    def _is_bare(self, here: Tries) -> bool:
+        """Providers hold a reply only to an object, so anything else goes in a field."""
+        return (self._schema or {}).get("type") == "object" and not here.may_end
+
+    def _by_asking(self, here: Tries, plan: Transcript, prompt: Prompt, note: str) -> Checkpoint:
+        """The user asks for the next step, as structured output."""
+        schema, wording = self._schema or {}, "plan_write_step"
+        if not self._is_bare(here):
+            schema, wording = (
+                in_field(_FIELD, self._schema, nullable=here.may_end),
+                "plan_write_field",
+            )
+        parts = [note, templates.fill(wording, number=here.prefix.length + 1, field=_FIELD)]
+        parts.append(templates.text("plan_or_null") if here.may_end else "")
+        prompt = plan.after(prompt, " ".join(filter(None, parts)))
+        return Checkpoint(prompt, structured=Structured(schema), is_whole=is_whole_object)
+
+    # Reading
+
+    def read(self, call: Call) -> Program[Ruling | None]:
+        self._was_a_step, here, asked = call.checkpoint.limit == "step", self._here, call.checkpoint
+        if not (self._was_a_step and here):
+            return (yield from super().read(call))
         yield Read(call)
-        if call.ending not in ("stop", "length"):
-            return None
         if call.ending == "length":  # A step that is cut off is never repaired.
-            if ask.temperature == _LOCAL_SAMPLING and not self._has_run_wild:
+            if asked.temperature == POLICY.local_sampling and not self._has_run_wild:
                 self._has_run_wild = True  # More room would only buy more noise.
             else:
                 self._step_tokens *= 2
-            return self._count(place, call, keep())
-        reply = call.text if isinstance(draw, draws.ByPrefill) else call.visible_text
-        if not isinstance(draw, draws.ByPrefill) and (claim := claim_in(reply.strip())):
-            return Ruling("decline", reason=claim)
-        step = draw.step(reply)
-        if step is None:
-            ruling = yield from self.checker.end_at(place.prefix)
-        elif isinstance(draw, draws.Ending):
-            place.may_end, ruling = False, keep()
-        else:
-            self._note_forks(place, call)
-            ruling = self._count(place, call, (yield from self._offer(place, draw, step)))
-        yield from search.keep(ruling.lines)
-        return ruling
-
-    def _count(self, place: Place, call: Call, ruling: Ruling) -> Ruling:
-        cost = call.tokens().output + _CALL_TOKENS
-        if not place.tries:
-            self._whole_steps.append(cost)
-        place.tokens += cost
-        place.tries += 1
-        self._idle_tries += 1
-        return ruling
-
-    def _note_forks(self, place: Place, call: Call) -> None:
-        if fork := self._fork:
-            fork.frontier.grow(self._shape, fork.start, fork.logprob, call.choices)
-            if not place.tries:
-                place.learn_sure_start(self._shape, call.choices)
-
-    def _offer(self, place: Place, draw: draws.Draw, text: str) -> Program[Ruling]:
-        """Put a step to the checker, unless it has been tried at this place."""
-        checker, reach = self.checker, self.checker.reach
-        item = checker.rule_set.read_step(place.prefix.length + 1, text)
-        verdict = yield from checker.verdict_on(place.prefix, item)
-        was_held = not isinstance(draw, draws.ByPrefill) or draw.schema is not None
-        place.was_malformed = isinstance(verdict, Malformed) and not was_held
-        if isinstance(verdict, Refuse) and self._fork and self._fork.logprob:
-            self._refused_starts[self._fork.start] += 1
-        if any(verdict is earlier for earlier in place.verdicts):
+            self._count(here, call)
             return keep()
-        place.verdicts.append(verdict)
-        ruling = yield from checker.offer(place.prefix, item)
+        if call.ending != "stop":
+            return None
+        is_ending = asked.is_whole is _shows_how_it_goes_on
+        step: str | None
+        if asked.prompt.prefill and not is_ending:
+            step = self._shape.whole(self._start + call.text) or self._start + call.text
+        elif claim := claim_in((reply := call.visible_text).strip()):
+            return Ruling("decline", reason=claim)
+        elif not is_ending:
+            step = self._step_in(here, reply)
+        elif _ANOTHER_STEP.match(reply.lstrip()) or REGRET.search(reply):  # An apology is no end.
+            here.may_end = False
+            return keep()
+        else:
+            step = None
+        if step is None:
+            return (yield from self.take((yield from self.checker.end_at(here.prefix))))
+        ruling = yield from self._offer(here, call, step)
+        self._count(here, call)
+        return (yield from self.take(ruling))
+
+    def _step_in(self, here: Tries, reply: str) -> str | None:
+        """As it would follow its number. None for the end of the plan."""
+        scanner, is_bare = first_value(reply)[0], self._is_bare(here)
+        data = scanner.data if scanner.end else None
+        if not isinstance(data, dict) or not (is_bare or _FIELD in data):
+            return " " if self._schema is None else reply
+        if not is_bare and (data := data[_FIELD]) is None and here.may_end:
+            return None
+        return written(1, as_text_of(self._schema, data), self._schema is None).removeprefix("1.")
+
+    def _count(self, here: Tries, call: Call) -> None:
+        cost = call.tokens().output + POLICY.call_tokens
+        if not here.count:
+            self._whole_steps.append(cost)
+        here.tokens += cost
+        here.count += 1
+        self._idle_tries += 1
+
+    def _offer(self, here: Tries, call: Call, text: str) -> Program[Ruling]:
+        """Put a step to the checker, unless it has been tried here."""
+        checker, reach = self.checker, self.checker.reach
+        item = checker.rule_set.read_step(here.prefix.length + 1, text)
+        verdict = yield from checker.verdict_on(here.prefix, item)
+        here.was_malformed = isinstance(verdict, Malformed) and not call.checkpoint.structured
+        if self._fork:
+            frontier, logprob = self._fork
+            frontier.grow(self._shape, self._start, logprob, call.choices)
+            if not here.count:
+                here.learn_sure_start(self._shape, call.choices)
+            self._refused_starts[self._start] += isinstance(verdict, Refuse) and bool(logprob)
+        if any(verdict is earlier for earlier in here.verdicts):
+            return keep()
+        here.verdicts.append(verdict)
+        ruling = yield from checker.offer(here.prefix, item)
         if isinstance(verdict, Prefix):
-            self._place = self._place_of(verdict)
+            self._here = self._tries_after(verdict)
         elif not isinstance(verdict, Malformed):
-            place.add_reason(verdict.reason, checker.problem.data_of(item.text))
+            here.add_reason(verdict.reason, checker.problem.data_of(item.text))
         if checker.reach > reach:
             self._idle_tries = 0
         return ruling
-
-    def is_cheap(self, search: Search) -> bool:
-        is_local_draw = self._draw is not None and search.session.traits.local
-        return is_local_draw and self._idle_tries < _PATIENCE
-
-    def regroup(self, search: Search) -> Program[None]:
-        return at_once(None) if self._guiding else super().regroup(search)

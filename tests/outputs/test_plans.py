@@ -1,6 +1,7 @@
-"""`with_checked_output`."""
+"""A checked output whose list is a plan."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,8 +10,28 @@ from langchain_core.runnables import RunnableLambda
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 from typing_extensions import TypedDict
 
-from aot_chain import AoTOutputParser, Budget, Request, Unsolved, with_checked_output
+from aot_chain import (
+    Accept,
+    AoTOutputParser,
+    Budget,
+    Example,
+    Request,
+    Unsolved,
+    with_checked_output,
+)
 from aot_chain.testing import ScriptedChatModel
+from tests.outputs.samples import (
+    NAMES,
+    Basket,
+    Invoice,
+    basket,
+    checked,
+    items,
+    model,
+    names,
+    not_bad,
+    told,
+)
 from tests.samples import MENU, Dinner, listed, menu, no_repeats
 
 
@@ -81,19 +102,16 @@ def test_other_fields_are_asked_for_once_the_list_is_complete():
         '{"title": "T", "shopping": ["a", "b"], "dinners": []}',
     ]
     llm = ScriptedChatModel(replies)
-    (week,) = with_checked_output(llm, Titled, "dinners", check=no_repeats).stream("go")
+    *_, week = with_checked_output(llm, Titled, "dinners", check=no_repeats).stream("go")
     assert (week.title, dishes(week)) == ("T", ["soup", "pie"])
-    assert (
-        menu("soup", "pie") in llm.requests[1][-1].text
-        and "buy something" in llm.requests[2][-1].text
-    )
+    assert '"pie"' in llm.requests[1][-2].text and "buy something" in llm.requests[2][-1].text
 
 
 def test_the_lists_own_limits_are_rules():
     llm = ScriptedChatModel([menu("soup"), menu("pie", "rice", "cake", start=2), "Done", "{}"])
     assert dishes(with_checked_output(llm, Week).invoke("go")) == ["soup", "pie", "rice"]
-    assert "Dinners for a week. in order" in llm.requests[0][0].text
-    assert "at least 3" in llm.requests[1][-1].text and "maxItems" in llm.requests[2][-1].text
+    assert "Dinners for a week. in order" in llm.requests[1][0].text
+    assert "minItems: 3" in llm.requests[1][-1].text and "maxItems" in llm.requests[2][-1].text
 
 
 @pytest.mark.parametrize(
@@ -142,7 +160,7 @@ def test_the_raw_message_has_the_whole_bill_and_a_budget_is_exact():
 )
 def test_the_list_must_be_plain_to_see(schema, steps, cause):
     with pytest.raises(ValueError, match=cause):
-        with_checked_output("openai:m", schema, steps)
+        with_checked_output("openai:m", schema, steps, check=no_repeats)
 
 
 class Sorted(BaseModel):
@@ -193,3 +211,142 @@ def test_an_earlier_output_can_be_revised():
     chain = with_checked_output(llm, Cooking, "shopping", instruction="Shop.").bind(shots=0)
     assert chain.invoke(Request("go", start_from=earlier))["shopping"] == ["oeuf", "sel"]
     assert llm.requests[0][0].text.startswith("Shop. in French")
+
+
+class Route(BaseModel):
+    reasoning: str
+    towns: list[str]
+    summary: str
+
+
+def route(*towns, summary="s"):
+    return {"reasoning": "r", "towns": list(towns), "summary": summary}
+
+
+def last_not_bad(towns, request):
+    return not_bad(towns[-1], request)
+
+
+def three(towns, request):
+    return len(towns) >= 3 or "three are needed"
+
+
+PLAN = {"check": last_not_bad, "done": three}
+
+
+@pytest.mark.parametrize("towns", ["abc", "abcde", ["", " a ", "Impossible: no"]])
+def test_a_right_plan_in_json_is_one_call_and_stays_whole(call, towns):
+    chain = checked(Route, route(*towns), **PLAN)
+    assert call(chain) == Route(**route(*towns)) and len(chain.llm.requests) == 1
+
+
+def test_a_refused_step_is_hung_up_on_and_searched_from_the_good_steps(call):
+    replies = route("a", "bad", *"x" * 50), "2. bad2\nNo.\n2. b\n3. c\n", {"summary": "new"}
+    chain = checked(Route, *replies, **PLAN)
+    assert call(chain) == Route(**route(*"abc", summary="new")) and len(chain.llm.streamed) < 40
+    assert chain.llm.requests[1][-2].text == "1. a\n" and "bad is not sold" in told(chain, 1)
+    assert "summary" in told(chain, 2) and "reasoning" not in told(chain, 2)
+
+
+def test_a_plan_that_is_not_done_goes_on_and_what_followed_it_is_asked_for_again():
+    chain = checked(Route, route(*"ab"), "3. c\n", {"summary": "new"}, **PLAN)
+    assert chain.invoke("go") == Route(**route(*"abc", summary="new"))
+    assert "three are needed" in told(chain, 1)
+
+
+@pytest.mark.parametrize("layout", ["{}", "Sorry. Here:\n```json\n{}\n```"])
+def test_a_model_that_only_writes_json_mends_its_plan(call, layout):
+    mended = layout.format(Route(**route(*"abcd")).model_dump_json())
+    chain = checked(Route, route("a", "bad"), route("bad"), mended, **PLAN)
+    assert call(chain) == Route(**route(*"abcd")) and len(chain.llm.requests) == 3
+
+
+def test_a_plan_that_fails_keeps_its_good_steps():
+    with pytest.raises(Unsolved) as raised:
+        checked(Route, route("a", "bad"), **PLAN).invoke("go")
+    result = raised.value.result
+    assert result.answer["towns"] == ["a"] and "bad is not sold" in result.faults["towns"]
+
+
+def test_a_model_that_reasons_is_read_to_the_end_and_sees_its_later_steps_as_a_draft():
+    llm = model(route("a", "bad", "zebra"), route(*"abc"), profile={"reasoning_output": True})
+    chain = with_checked_output(llm, Route, **PLAN)
+    assert chain.invoke("go").towns == [*"abc"] and "zebra" in told(chain, 1)
+
+
+def test_a_rule_on_the_whole_reopens_the_plan():
+    invoice = {"subtotal": 2, "items": items("a", "b")}
+    first = listed(*map(json.dumps, items("a")))
+    chain = checked(Invoice, first, {"subtotal": 2}, invoice, check=lambda *_: None)
+    assert chain.invoke("go") == Invoice(**invoice) and "do not add up" in told(chain, 2)
+
+
+def test_a_plan_may_lie_in_one_member_of_a_union():
+    class Next(BaseModel):
+        move: Dinner | Route
+        note: str
+
+    reply = {"move": {"dish": "soup"}, "note": "n"}
+    assert checked(Next, reply, steps="move.towns", **PLAN).invoke("go").move == Dinner(dish="soup")
+    replies = {"move": route("bad"), "note": ""}, listed(*"abc"), {"move_summary": "s", "note": "n"}
+    chain = checked(Next, *replies, steps="move.towns", **PLAN)
+    assert chain.invoke("go") == Next(move=route(*"abc"), note="n")
+
+
+def test_a_list_that_is_left_out_is_an_empty_plan():
+    assert checked(Words, {"words": None}, listed(*"abc"), **PLAN).invoke("go") == {
+        "words": [*"abc"]
+    }
+
+
+def test_checks_at_paths_hold_beside_a_plan(call):
+    chain = checked(
+        Basket,
+        basket("a", "bad"),
+        {"items_1_name": "b"},
+        checks=NAMES,
+        done=lambda s, _: len(s) == 2,
+    )
+    assert names(call(chain)) == ["a", "b"]
+
+
+def test_an_observation_is_seen_before_the_next_step_and_no_rule_runs_twice():
+    applied = []
+
+    class Looking:
+        def start(self, request):
+            return 0
+
+        def apply(self, count, town):
+            applied.append(town)
+            return Accept(count + 1, f"saw {town}")
+
+        def done(self, count):
+            return count == 2
+
+    chain = checked(Words, {"words": ["a", "blind"]}, "2. b\n", rules=Looking())
+    assert chain.invoke("go") == {"words": applied} == {"words": ["a", "b"]} and "saw a" in told(
+        chain, 1
+    )
+
+
+def test_an_objective_asks_for_a_better_plan():
+    chain = checked(
+        Words, {"words": [*"abcd"]}, listed(*"xyz"), "No.", objective=lambda s, _: len(s), **PLAN
+    )
+    assert chain.invoke("go") == {"words": [*"xyz"]}
+
+
+def test_with_examples_the_search_comes_first():
+    chain = checked(Words, listed(*"abc"), examples=[Example("Kent", [*"xyz"])], **PLAN)
+    assert chain.invoke("go") == {"words": [*"abc"]} and "1. x" in str(chain.llm.requests[0])
+
+
+def test_the_result_of_a_failure_can_be_gone_on_from():
+    failed = (
+        checked(Route, route("a", "bad"), include_raw=True, **PLAN)
+        .invoke("go")["parsing_error"]
+        .result
+    )
+    chain = checked(Route, "2. b\n3. c\n", {"reasoning": "r", "summary": "s"}, **PLAN)
+    assert chain.invoke(Request("go", start_from=failed)).towns == [*"abc"]

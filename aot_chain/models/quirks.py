@@ -1,0 +1,229 @@
+"""One record a provider: all that differs between LangChain's clients, and their servers."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import Any
+
+from langchain_core.runnables import RunnableWithFallbacks
+
+from aot_chain.models import servers
+from aot_chain.models.provider import Arguments, Provider, Quirks, Wanted, given
+from aot_chain.models.servers import Server
+from aot_chain.models.wrappers import closed, unwrap
+
+_ALTERNATIVES = {"logprobs": True, "top_logprobs": 20}
+"""The most that Ollama and vLLM list for a token."""
+_EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
+_OLLAMA_OPTIONS = (
+    "mirostat mirostat_eta mirostat_tau num_ctx num_gpu num_thread num_predict repeat_last_n "
+    "repeat_penalty temperature seed tfs_z top_k top_p"
+).split()
+_OLLAMA_CONTEXT, _REPLY_ROOM, _REASONING_ROOM = 4096, 2048, 8192
+
+
+def _plain(provider: Provider, wanted: Wanted) -> Arguments:
+    limit = "max_completion_tokens" if provider.setting("max_completion_tokens") else "max_tokens"
+    settings = {limit: wanted.max_tokens, "timeout": provider.timeout(wanted)}
+    return provider.bound | given(temperature=wanted.temperature, **settings)
+
+
+def _gemini(provider: Provider, wanted: Wanted) -> Arguments:
+    timeout = provider.timeout(wanted)
+    return provider.bound | given(
+        temperature=wanted.temperature,
+        max_output_tokens=wanted.max_tokens,
+        timeout=timeout and max(timeout, 10),  # The server takes no shorter deadline.
+    )
+
+
+def _openrouter(provider: Provider, wanted: Wanted) -> Arguments:
+    arguments = _plain(provider, wanted)
+    if (timeout := arguments.pop("timeout", None)) and provider.setting("request_timeout") is None:
+        arguments["timeout_ms"] = round(1000 * timeout)
+    if provider.setting("max_retries") == 0:  # Or else its SDK would retry for an hour.
+        arguments["retries"] = None
+    return arguments
+
+
+def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
+    arguments = provider.bound | given(
+        temperature=wanted.temperature, timeout=provider.timeout(wanted)
+    )
+    body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
+    if wanted.max_tokens:
+        arguments.pop("max_completion_tokens", None)
+        arguments.pop("max_tokens", None)
+        if "limit_name" in wanted.without:  # An older server knows it by its older name.
+            body["max_tokens"] = wanted.max_tokens
+        else:
+            arguments[limit] = wanted.max_tokens
+    streams = not (_uses_responses(provider) or provider.llm._streaming_disabled(**provider.bound))
+    if "stream" in wanted.without:
+        arguments["stream"] = False
+    elif streams and (provider.from_string or provider.setting("stream_usage") is None):
+        arguments["stream_usage"] = "stream_usage" not in wanted.without
+    if body:
+        arguments["extra_body"] = (provider.setting("extra_body") or {}) | body
+    return arguments | _ALTERNATIVES if wanted.alternatives else arguments
+
+
+def _uses_responses(provider: Provider) -> bool:
+    return bool(provider.llm._use_responses_api(provider.bound))
+
+
+def _openai_unparsed(provider: Provider, arguments: Arguments) -> Arguments:
+    """The same request, in a form whose reply the client leaves alone. Otherwise it would run the
+    validators with no context, and raise for a reply that is cut off."""
+    if (form := arguments.get("response_format")) is None:
+        return arguments
+    if _uses_responses(provider):
+        is_class = isinstance(form, type)
+        return arguments | (
+            {"response_format": form.model_json_schema(), "strict": True} if is_class else {}
+        )
+    if isinstance(form, type):
+        from openai import pydantic_function_tool
+
+        schema = pydantic_function_tool(form)["function"]["parameters"]
+        named = {"schema": schema, "name": form.__name__, "strict": True}
+        form = {"type": "json_schema", "json_schema": named}
+    del arguments["response_format"]
+    return arguments | {
+        "extra_body": (provider.setting("extra_body") or {}) | {"response_format": form}
+    }
+
+
+def _openai_address(provider: Provider) -> str | None:
+    address = str(getattr(provider.setting("root_client"), "base_url", "") or "")
+    return address if address and "//api.openai.com" not in address else None
+
+
+def _ollama_options(provider: Provider) -> Arguments:
+    """Options given for one call replace the model's own, so we start from those."""
+    own = {name: getattr(provider.llm, name, None) for name in _OLLAMA_OPTIONS}
+    return given(**provider.bound.get("options") or own | {"stop": provider.setting("stop")})
+
+
+def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
+    """Ollama drops the earliest messages of a prompt that does not fit, and does not say so."""
+    options, call, memory = _ollama_options(provider), wanted.call, provider.memory
+    if own := options.get("num_ctx"):
+        if own < call.prompt_tokens + min(call.max_tokens, 256):
+            warnings.warn(
+                f"{provider.name} has num_ctx={own}, too small for the prompt and a reply, so "
+                "Ollama will drop examples or messages: raise it, or leave it unset",
+                stacklevel=2,
+            )
+    else:
+        reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
+        needed = round(1.25 * call.prompt_tokens) + reply  # The prompt's length is an estimate.
+        if needed > max(memory.context, _OLLAMA_CONTEXT):
+            memory.context = 2 ** needed.bit_length()
+        options |= given(num_ctx=memory.context or None)
+    options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
+    if call.checkpoint.is_whole:  # Its default penalty works against JSON's own repetition.
+        options.setdefault("repeat_penalty", 1.0)
+    return provider.bound | {"options": options} | (_ALTERNATIVES if wanted.alternatives else {})
+
+
+def _look_at_ollama(provider: Provider, seconds: float) -> Server:
+    options = given(num_ctx=provider.memory.context or None) | _ollama_options(provider)
+    return servers.look_at_ollama(provider.llm._client._client, provider.name, options, seconds)
+
+
+def _in_process(provider: Provider, wanted: Wanted) -> Arguments:
+    settings = given(temperature=wanted.temperature, max_tokens=wanted.max_tokens, by_line=True)
+    if (seed := provider.bound.get("seed")) is not None:  # The samples of one prompt must differ.
+        settings["seed"] = Random(f"{seed} {wanted.call.number}").getrandbits(31)
+    if (asked := wanted.call.checkpoint.structured) and provider.quirks.holds_schema:
+        settings["format"] = closed(asked.schema)
+    return provider.bound | settings | (_ALTERNATIVES if wanted.alternatives else {})
+
+
+_OPENAI = Quirks(
+    _openai,
+    _openai_unparsed,
+    priced_as="openai",
+    holds_schema=True,
+    cache_mark={"prompt_cache_breakpoint": {"mode": "explicit"}},
+    caches=r"^gpt-(5\.[6-9]|[6-9])",
+    caches_replies=False,
+    second_system=True,
+    keeps_reasoning=True,
+)
+_BEDROCK = Quirks(priced_as="aws", keeps_reasoning=True, leaves_streams_open=True)
+_IN_PROCESS = Quirks(_in_process, prefills="", in_process=True, shows_thinking=True)
+
+_BY_CLASS = {
+    "BaseChatOpenAI": _OPENAI,
+    "ChatOpenAI": replace(
+        _OPENAI,
+        address=_openai_address,
+        look=lambda p, seconds: servers.look_at_openai_protocol(p.llm.root_client, p.name, seconds),
+    ),
+    "AzureChatOpenAI": replace(
+        _OPENAI, arguments=partial(_openai, limit="max_completion_tokens"), priced_as="azure"
+    ),
+    "ChatDeepSeek": Quirks(
+        _openai,
+        _openai_unparsed,
+        priced_as="deepseek",
+        never_reasons="^deepseek-chat$",
+        shows_thinking=True,
+    ),
+    "ChatAnthropic": Quirks(
+        _plain,
+        priced_as="anthropic",
+        holds_schema=True,
+        prefills=r"^claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest|@|$))",
+        cache_mark=_EPHEMERAL,
+        fills_in_limit=True,
+        keeps_reasoning=True,
+        leaves_streams_open=True,
+    ),
+    "ChatBedrock": _BEDROCK,
+    "ChatBedrockConverse": replace(
+        _BEDROCK,
+        holds_schema=None,
+        cache_mark={"cachePoint": {"type": "default"}},
+        caches=r"claude-(3-7|3-5-haiku|[a-z]+-[4-9])|amazon\.nova",
+    ),
+    "ChatGoogleGenerativeAI": Quirks(
+        _gemini,
+        priced_as="google",
+        holds_schema=True,
+        # Google warns that Gemini 3 may loop below its default, and serves 2.5's names with it.
+        keeps_temperature=r"gemini-(2\.5|[3-9]|.*latest)",
+        keeps_reasoning=True,
+    ),
+    "ChatGroq": Quirks(_plain, priced_as="groq", holds_schema=None, leaves_streams_open=True),
+    "ChatOpenRouter": Quirks(
+        _openrouter,
+        priced_as="openrouter",
+        holds_schema=None,
+        cache_mark=_EPHEMERAL,
+        caches="^anthropic/",
+        keeps_reasoning=True,
+    ),
+    "ChatOllama": Quirks(
+        _ollama,
+        address=lambda provider: str(provider.llm._client._client.base_url),
+        look=_look_at_ollama,
+        holds_schema=True,
+        local=True,
+        shows_thinking=True,
+        token_a_chunk=True,
+    ),
+    "LocalChatModel": _IN_PROCESS,
+    "HuggingFaceChatModel": replace(_IN_PROCESS, holds_schema=True, local=True),
+}
+
+
+def provider_of(llm: Any, bound: Arguments, from_string: bool = False) -> Provider:
+    """Classes are known by name, so that no client need be installed."""
+    wrapped = llm.runnables if isinstance(llm, RunnableWithFallbacks) else ()
+    members = [provider_of(*unwrap(member, bound, {})[:2]) for member in wrapped]
+    known = (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)
+    return Provider(llm, bound, next(filter(None, known), None), from_string, members)

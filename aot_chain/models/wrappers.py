@@ -1,0 +1,109 @@
+"""Seeing through LangChain's wrappers, to the model and the arguments that one call will use."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableSequence
+from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableFields
+from langchain_core.runnables.retry import RunnableRetry
+
+
+class Unwrapped(NamedTuple):
+    llm: Any
+    bound: dict[str, Any]
+    """The arguments that the wrappers would add to a call."""
+    config: RunnableConfig
+    """The caller's, with what the wrappers would add."""
+
+
+def unwrap(llm: Any, bound: dict[str, Any], config: RunnableConfig) -> Unwrapped:
+    """What holds no single chat model, such as fallbacks or a chain, is left as it is."""
+    whole = Unwrapped(_without_parser(llm), bound, config)
+    while not isinstance(llm := _without_parser(llm), BaseChatModel):
+        if isinstance(llm, RunnableBinding | RunnableRetry):
+            llm, bound, config = llm.bound, {**llm.kwargs, **bound}, llm._merge_configs(config)
+        elif isinstance(llm, DynamicRunnable):
+            llm, config = _configured(llm, config)
+        elif type(llm).__name__ == "_ConfigurableModel":  # From `init_chat_model`.
+            llm = llm._model(config)
+        else:
+            return whole
+    return Unwrapped(llm, bound, config)
+
+
+def _without_parser(llm: Any) -> Any:
+    """Piped, a stream cannot be left early and reports no usage."""
+    steps = llm.steps if isinstance(llm, RunnableSequence) else []
+    return steps[0] if len(steps) == 2 and type(steps[1]).__name__ == "StrOutputParser" else llm
+
+
+def _configured(llm: Any, config: RunnableConfig) -> tuple[Any, RunnableConfig]:
+    chosen, config = llm._prepare(merge_configs(llm.config, config))
+    is_rebuilt = isinstance(llm, RunnableConfigurableFields) and chosen is not llm.default
+    if is_rebuilt and isinstance(chosen, BaseChatModel):
+        # It was given every field of the default: its profile, and `streaming=False` as if chosen.
+        chosen.profile = chosen._resolve_model_profile()
+        if "streaming" not in llm.default.model_fields_set:
+            chosen.model_fields_set.discard("streaming")
+    return chosen, config
+
+
+class Bound(NamedTuple):
+    """A model, with the arguments of a request."""
+
+    llm: Any
+    arguments: dict[str, Any]
+    before: Sequence[Runnable[Any, Any]] = ()
+    """What the messages pass through first."""
+
+
+def structured_request(llm: Any, schema: Any, options: Mapping[str, Any]) -> Bound | None:
+    """What `with_structured_output` would send, without its parser. None if it has no way.
+
+    Most clients name the request after the schema's title, and some cannot take every schema.
+    """
+    titled = {"title": "output", **schema} if isinstance(schema, dict) else schema
+    for given in (schema, titled) if isinstance(llm, BaseChatModel) else ():
+        try:
+            chain = llm.with_structured_output(given, **options)
+        except NotImplementedError:
+            break
+        except (ValueError, TypeError, KeyError):
+            if options and given is titled:  # The user's method must not be dropped in silence.
+                raise
+            continue
+        steps = getattr(chain, "steps", [])
+        for at, step in enumerate(steps):
+            if isinstance((found := unwrap(step, {}, {})).llm, BaseChatModel):
+                return Bound(found.llm, found.bound, steps[:at])
+    return None
+
+
+def _objects(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict) and node.get("type") == "object":
+        yield node
+    children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    for child in children:
+        yield from _objects(child)
+
+
+def closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """With no room for fields that it does not name, which a small model would fill with junk."""
+    schema = deepcopy(schema)
+    for part in _objects(schema):
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+    return schema
+
+
+def can_be_strict(schema: dict[str, Any]) -> bool:
+    """OpenAI's strict mode takes only closed objects whose every field is required."""
+    return all(
+        part.get("additionalProperties") is False
+        and isinstance(required := part.get("required", []), list)
+        and set(required) == set(part.get("properties", ()))
+        for part in _objects(schema)
+    )

@@ -1,0 +1,89 @@
+"""Every number that tunes a search, with its reason. Limits on input stand where they apply."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Policy:
+    # Budgets
+    spare_queries: int = 192
+    """Calls that a default budget forgives, because a long plan needs one for each step."""
+    spare_reasoning_calls: int = 2
+    """A model that reasons gets room for this many calls more than its method typically makes."""
+    reasoning_slowdown: int = 3
+    """It also gets this many times the seconds."""
+
+    # Output tokens of one call. Providers count the limit against a quota, so it is kept low.
+    verdict_tokens: int = 512
+    """A few lines that end in a word or a number."""
+    thought_tokens: int = 2048
+    """A list of proposals, a plan, a passage, or a choice among them."""
+    reply_tokens: int = 4096
+    """A search or a chain of thought."""
+    long_reply_tokens: int = 16_000
+    """The same, once a reply has filled its limit, or where there is no quota."""
+    reasoning_tokens: int = 25_000
+    """On top, for a model that reasons: less, and it may think until no answer fits."""
+    step_tokens: int = 128
+    """One step. It doubles when one is cut off, so a low start only stops noise."""
+    repair_tokens: int = 512
+    """What a repair may take beyond twice the length of what it replaces."""
+
+    # Broken calls
+    most_failures: int = 6
+    """In a row. With the pauses between them, that outlasts a short outage."""
+    longest_pause: float = 20
+    """Seconds. Rate limits are by the minute, so a longer pause would leave quota unused."""
+    usage_seconds: float = 1.0
+    usage_tokens: int = 256
+    """Usage comes at the end of a stream, so one that we are done with may run on this long."""
+
+    # Free replies
+    sampling: float = 1.0
+    """After a reply that got nowhere: a greedy model would write it again."""
+    most_drops: int = 8
+    """Dropped lines in a row, after which the model is looping and must be told."""
+    most_notes: int = 8
+    """Reasons of one kind in a note. More bury the one that matters."""
+    echo_lines: int = 3
+    """A line or two may recur by chance. This many are an echo of the prompt."""
+    idle_tokens: int = 100
+    """Prose with no step, on the user's own server. A small model never comes back from more."""
+    idle_rounds: int = 2
+    """Requests for a better plan that bring none. The second is sampled."""
+
+    # One step a call
+    formless_replies: int = 2
+    """At a provider, where each step costs a whole prompt, a note gets its chance first."""
+    least_queries_for_steps: int = 20
+    """With fewer, the budget would end before the plan."""
+    idle_tries: int = 80
+    """Tries with no longer plan, after which they count against the default number of queries."""
+    local_sampling: float = 1.3
+    """With no alternative left to prefill, a small model at 1 repeats its favourite."""
+    plain_tries: int = 3
+    tries_a_view: int = 5
+    """Then runs of tries with a note and without: it misleads a small model as often as not."""
+    fork_penalty: float = 1.0
+    most_fork_penalties: int = 2
+    """In log probability, each time a start was refused at another step. It is never banned."""
+    sure: float = 0.8
+    unsure_start: float = -3.0
+    """Under a note, fields as likely as `sure` are kept, or the model would change them all."""
+    step_worth: float = 7.0
+    """We go back once the tries here have cost this many whole steps more than those there."""
+    reluctance: float = 2.0
+    """A move costs the server its cache, so the other step must be better by this much more."""
+    call_tokens: int = 3
+    """What a call costs beside its output, when the server has the rest of the prompt cached."""
+
+    # Documents
+    repeats: int = 4
+    """Repeated items in a row, after which a list is taken to loop. Real data has two or three."""
+    most_patched: int = 50
+    """Refused values in one repair. Providers cap a schema's size, so beyond it all is redone."""
+    padding: int = 256
+    """White space after a document. A grammar lets a model write it without end."""
+
+
+POLICY = Policy()

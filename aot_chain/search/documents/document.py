@@ -1,0 +1,121 @@
+"""A document between calls: its data, what is wrong with it, and a repair for every change."""
+
+from collections.abc import Iterator
+from copy import copy
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+from aot_chain.checks.parts import Part, Reasons
+from aot_chain.checks.schemas import explain, identity
+from aot_chain.notations.scanner import MISSING, Location, only_value, spelt, value_at
+from aot_chain.result import Repair
+from aot_chain.search.loop import Ruling
+from aot_chain.text import clip, one_line
+from aot_chain.tree import ROOT, Tree
+
+
+def shown(location: Location, data: Any) -> str:
+    return clip(f"{spelt(location)}: {'' if data is MISSING else one_line(data)}".strip(), 2000)
+
+
+def with_value(document: Any, location: Location, value: Any) -> Any:
+    """A copy with that value there, or without it if it is `MISSING`. The rest is shared."""
+    if not location:
+        return value
+    key, twin = location[0], copy(document) if isinstance(document, dict | list) else {}
+    if (inner := with_value(value_at(twin, (key,)), location[1:], value)) is not MISSING:
+        twin[key] = inner  # type: ignore[index]
+    elif value_at(twin, (key,)) is not MISSING:
+        del twin[key]  # type: ignore[arg-type]
+    return twin
+
+
+def _changes(old: Any, new: Any, at: Location = ()) -> Iterator[tuple[Location, Any, Any]]:
+    """Where two documents differ, and what each has there."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(old.get(key, MISSING), new.get(key, MISSING), (*at, key))
+    elif isinstance(old, list) and isinstance(new, list):
+        matcher = SequenceMatcher(None, list(map(one_line, old)), list(map(one_line, new)))
+        for kind, start, end, first, last in matcher.get_opcodes():
+            pairs = zip_longest(old[start:end], new[first:last], fillvalue=MISSING)
+            for index, pair in enumerate(pairs if kind != "equal" else (), start):
+                yield from _changes(*pair, (*at, index))
+    elif identity(old) != identity(new):
+        yield at, old, new
+
+
+class Document:
+    def __init__(self, root: Part, tree: Tree) -> None:
+        self.root, self.tree = root, tree
+        self.data: Any = MISSING
+        self.faults = Reasons()
+        self.unwritten: list[Location] = []
+        """The fields that the model has yet to be asked for."""
+        self.repairs: list[Repair] = []
+        self.best: tuple[Any, Reasons] = None, {}
+        """The data with the fewest faults so far, and those faults."""
+        self.versions = set[int]()
+        """A hash of each that it has been."""
+
+    def at(self, location: Location) -> Any:
+        return value_at(self.data, location)
+
+    def put(self, location: Location, value: Any, reason: str | None = None) -> None:
+        """`MISSING` takes the value out. With a reason, that is a repair."""
+        if reason:
+            self._record(location, self.at(location), value, reason)
+        self.data = with_value(self.data, location, value)
+
+    def _record(self, location: Location, old: Any, new: Any, reason: str) -> None:
+        correction = None if new is MISSING else shown(location, new)
+        self.repairs.append(Repair(shown(location, old), reason, correction))
+
+    def rewrite(self, data: Any) -> None:
+        """Take another whole document from the model."""
+        for at, old, new in () if self.data is MISSING else _changes(self.data, data):
+            above = (self.faults.get(at[:n]) for n in reversed(range(len(at) + 1)))
+            self._record(at, old, new, next(filter(None, above), "the model wrote it again"))
+        self.data, self.unwritten = data, []
+
+    def refuse(self, faults: Reasons) -> Ruling:
+        self.faults = faults
+        self.versions.add(hash(one_line(self.data)))
+        remaining = faults | dict.fromkeys(self.unwritten, "it has not been written")
+        if not self.best[1] or len(remaining) <= len(self.best[1]):
+            self.best = self.data, remaining
+        for location, reason in faults.items():
+            self.tree.refuse(ROOT, clip(shown(location, self.at(location))), reason)
+        return Ruling("refuse", reason=explain(remaining))
+
+    def unquote(self, location: Location) -> bool:
+        """Some models write a tool's list or object as a string of its JSON."""
+        part, text = self.root.at(location), self.at(location)
+        if not (part and isinstance(text, str) and (part.takes("array") or part.takes("object"))):
+            return False
+        if not isinstance(data := only_value(text), dict | list):
+            return False
+        self.put(location, data, "it is JSON in quotes")
+        return True
+
+    def ask_for_fields_around(self, part: Part) -> None:
+        """The reply ended inside this list, so the objects above it may lack any field."""
+        self.unwritten = []
+        for step in part.route:
+            assert step.parent
+            above = step.parent.location_in(self.data)
+            for key in dict.fromkeys(
+                key for holder in step.holders for key in holder["properties"]
+            ):
+                location = (*above, step.parent.fields[key].key_in(self.at(above)))
+                self.unwritten += [location] if self.at(location) is MISSING else []
+
+    def ask_again_for_fields_after(self, location: Location) -> None:
+        after = []
+        for depth, key in enumerate(location):
+            keys = list(self.at(location[:depth]))
+            after += [(*location[:depth], later) for later in keys[keys.index(key) + 1 :]]
+        for later in after:
+            self.put(later, MISSING, "it was written for another plan")
+        self.unwritten = [later for later in after if self.root.at(later)]

@@ -1,0 +1,124 @@
+"""Asking again for some values of a document, and putting the reply in their places."""
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.checks.parts import Part
+from aot_chain.checks.schemas import explain, with_definitions
+from aot_chain.notations.scanner import MISSING, Location, spelt
+from aot_chain.policy import POLICY
+from aot_chain.search.documents.document import Document, shown
+from aot_chain.text import clip, estimate_tokens, one_line
+
+_LONGEST_KEY = 56
+"""Providers take a field's name of up to 64 letters, digits and underscores."""
+
+
+class Patch:
+    """One call for all refused values, and for the fields that have yet to be written.
+
+    Its reply is an object with a key for each. A null takes away the least that the schema lets
+    go: the value if it may be null or left out, or else the item that it is in.
+    """
+
+    def __init__(self, document: Document) -> None:
+        self._document, root = document, document.root
+        reached = dict.fromkeys(map(self._reachable, [*document.faults, *document.unwritten]))
+        self.is_whole = () in reached or len(document.faults) > POLICY.most_patched
+        self.keys: dict[str, Location] = {}
+        for at in () if self.is_whole else reached:
+            if any(at[:n] in reached for n in range(len(at))):
+                continue
+            key = re.sub(r"\W+", "_", spelt(at), flags=re.ASCII).strip("_")[-_LONGEST_KEY:]
+            key = at[0] if len(at) == 1 and isinstance(at[0], str) else key
+            while key in self.keys or ((key,) != at and (key in root.fields or key[:1].isdigit())):
+                key = f"at_{key}"
+            self.keys[key] = at
+
+    def _reachable(self, location: Location) -> Location:
+        """The nearest value that can be asked for."""
+        while location and (
+            not self._document.root.at(location)
+            or not isinstance(self._document.at(location[:-1]), dict | list)
+            or (isinstance(location[-1], int) and self._document.at(location) is MISSING)
+        ):
+            location = location[:-1]
+        return location
+
+    def _part(self, location: Location) -> Part:
+        part = self._document.root.at(location)
+        assert part
+        return part
+
+    def _withdrawn(self, location: Location) -> Location | None:
+        """What a null there takes away. None if it is just a value, or if nothing can go."""
+        if self._part(location).takes("null") and isinstance(location[-1], str):
+            return None
+        if self._part(location).is_optional:
+            return location
+        above = (location[:n] for n in reversed(range(1, len(location))))
+        return next(
+            (at for at in above if self._part(at).key is None and self._part(at).is_optional), None
+        )
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        fields, required = {}, []
+        for key, location in self.keys.items():
+            part, is_refused = self._part(location), self._reason(location) is not None
+            may_go = is_refused and self._withdrawn(location) is not None
+            fields[key] = {"anyOf": [part.schema, {"type": "null"}]} if may_go else part.schema
+            required += [key] if is_refused or not part.is_optional else []
+        schema = {"title": "mended", "type": "object", "properties": fields, "required": required}
+        return with_definitions(schema, self._document.root.schema)
+
+    @property
+    def tokens(self) -> int:
+        """About the length of what is to be replaced."""
+        values = (self._document.at(at) for at in self.keys.values() or [()])
+        return sum(estimate_tokens(one_line(value)) for value in values if value is not MISSING)
+
+    def _reason(self, location: Location) -> str | None:
+        inside = {
+            at[len(location) :]: why
+            for at, why in self._document.faults.items()
+            if at[: len(location)] == location
+        }
+        return explain(inside, POLICY.most_patched) or None
+
+    @property
+    def note(self) -> str:
+        if self.is_whole:
+            faults = islice(self._document.faults.items(), POLICY.most_patched)
+            told = (f"- {spelt(at)}: {why}" if at else f"- {why}" for at, why in faults)
+            return templates.fill("output_whole", faults="\n".join(told))
+        lines = []
+        for key, location in self.keys.items():
+            if reason := self._reason(location):
+                value = clip(shown(location, self._document.at(location)), 300)
+                lines.append(
+                    templates.fill("output_refused", key=one_line(key), value=value, reason=reason)
+                )
+                if gone := self._withdrawn(location):
+                    lines[-1] += " " + templates.fill("output_may_go", path=spelt(gone))
+        if not lines:
+            return templates.fill("output_rest", schema=one_line(self.schema))
+        return templates.fill("output_patch", faults="\n".join(lines))
+
+    def fits(self, reply: Any) -> bool:
+        return not self.is_whole and isinstance(reply, dict) and reply.keys() <= self.keys.keys()
+
+    def apply(self, reply: Mapping[str, Any]) -> None:
+        gone = {}
+        for key, value in reply.items():
+            location, reason = self.keys[key], self._reason(self.keys[key])
+            if value is None and (withdrawn := self._withdrawn(location)):
+                gone[withdrawn] = reason
+            else:
+                self._document.put(location, value, reason)
+        for location in sorted(gone, reverse=True):  # From the end, so that no index moves.
+            self._document.put(location, MISSING, gone[location])
+        self._document.unwritten = []

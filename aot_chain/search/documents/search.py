@@ -1,0 +1,228 @@
+"""The search of a JSON document.
+
+The first call is the user's own, and a clean reply ends there. Otherwise:
+
+    what is wrong                       what the next call asks for
+    values that are wrong alone         those values, in a `Patch`
+    the whole, or a list that loops     the document, with the reasons
+    a step of the plan                  the plan from its good steps, then the fields after it
+    the reply was cut off               its rest by a prefill, or else the same again
+
+Values are checked as they close where something hangs on it: a stream, a plan or a list that
+repeats itself. What is returned is always checked as a whole.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.checks.judge import Judge
+from aot_chain.effects import Emit, Program
+from aot_chain.notations.numbered import numbered_line
+from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
+from aot_chain.policy import POLICY
+from aot_chain.result import Repair
+from aot_chain.search.call import Call, Checkpoint, Read
+from aot_chain.search.documents.document import Document, shown, with_value
+from aot_chain.search.documents.growth import Growth
+from aot_chain.search.documents.patch import Patch
+from aot_chain.search.documents.plan import Plan
+from aot_chain.search.documents.replies import (
+    JsonReply,
+    Repeats,
+    document_in,
+    holds,
+    opening_of_reply,
+)
+from aot_chain.search.loop import Ruling, Search, Stop, finish
+from aot_chain.search.session import CUT_SHORT, Session
+from aot_chain.text import clip, one_line
+from aot_chain.tree import PlanStep
+
+
+class DocumentSearch(Search):
+    def __init__(
+        self,
+        session: Session,
+        first: Checkpoint,
+        document: Document,
+        judge: Judge,
+        plan: Plan | None,
+        streams: bool,
+    ) -> None:
+        super().__init__(session, first.prompt, first.temperature)
+        self.document, self.root, self.judge, self.plan = document, document.root, judge, plan
+        self.value: Any = MISSING
+        """The output, once it has passed."""
+        self._first, self._growth = first, Growth(self.root, judge) if streams else None
+        self._patch: Patch | None = None
+        self._unread = ""
+        """The latest reply, if it held no document."""
+        self._begun = ""
+        """The closed values of the latest reply, if it was cut off."""
+        self._looped = set[Location]()
+        self._room, self._plans = 1, 0
+
+    def standing(self) -> tuple[int, int]:
+        return len(self.document.versions), self._plans
+
+    def open(self) -> Program[bool]:
+        if not (self.plan and self.plan.comes_first):
+            return False
+        return (yield from self._search(self.plan)).action == "finish"
+
+    def checkpoint(self) -> Program[Checkpoint]:
+        checkpoint, prompt, asked = self._first, self.prompt, self._first.structured
+        assert asked
+        if self.document.data is not MISSING:
+            patch = self._patch = Patch(self.document)
+            prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
+            if not patch.is_whole:
+                asked = asked._replace(schema=patch.schema, given=patch.schema)
+            size = self._room * (2 * patch.tokens + POLICY.repair_tokens)
+            checkpoint = replace(checkpoint, structured=asked, size=size, limit="ours")
+        if self._begun and (yield from self.session.can_prefill()):
+            prompt = prompt.showing(asked.schema).begun(self._begun)
+            return replace(checkpoint, prompt=prompt, structured=None)
+        if self._unread:
+            prompt = prompt.then(("assistant", self._unread)).told(templates.text("output_unread"))
+        temperature = POLICY.sampling if self.stalls else self.temperature
+        return replace(checkpoint, prompt=prompt, temperature=temperature)
+
+    # Reading
+
+    def read(self, call: Call) -> Program[Ruling | None]:
+        begun = call.checkpoint.prompt.prefill
+        opening, text = ("json", begun) if begun else (yield from opening_of_reply(call))
+        self._unread = self._begun = ""
+        plan = self.plan if self.plan and (self.plan.search or not self._patch) else None
+        if plan and plan.has_rules and opening == "steps" and not self.session.traits.reasons:
+            return (yield from self._search(plan, call))
+        reply = JsonReply(call, text)
+        if opening == "json" and (ruling := (yield from self._follow(reply))):
+            return ruling
+        while call.ending is None:
+            yield Read(call)
+        if call.ending in ("refusal", "content_filter"):
+            return None
+        if reply.is_all:
+            return (yield from self._take(reply.scanner.data))
+        data = document_in(text := begun + call.visible_text, self.root)
+        if plan and opening != "json" and not holds(data, plan.part, text):
+            lines = text.strip().split("\n")
+            has_steps = any(map(numbered_line, lines if plan.has_rules else lines[:1]))
+            if has_steps or (plan.has_rules and data is MISSING and not self._patch and call.text):
+                return (yield from self._search(plan, call))
+        if data is not MISSING:
+            return (yield from self._take(data))
+        if call.ending == "stop":
+            self._unread = text.strip()
+            return Ruling("refuse", reason=templates.text("plan_broken_json"))
+        if call.ending == "length" and self.stalls:
+            raise Stop(CUT_SHORT["length"])
+        self._begun, self._room = reply.closed_text, 2 * self._room
+        if begun and len(self._begun) > len(begun):
+            self.document.versions.add(hash(self._begun))
+        return None
+
+    def _follow(self, reply: JsonReply) -> Program[Ruling | None]:
+        """Check the values as they close. Returns a ruling if that breaks the reply off."""
+        is_whole = not self._patch or self._patch.is_whole
+        plan = self.plan if self.plan and self.plan.has_rules else None
+        prefix = (yield from plan.problem.root()) if plan else None
+        repeats, growth = Repeats(self.root, self.judge), None if self._patch else self._growth
+        for value in reply.values():
+            if isinstance(value, Read):
+                yield value
+                continue
+            holder, so_far = value.location[:-1], reply.scanner.data
+            is_item = is_whole and any(isinstance(key, int) for key in value.location[-1:])
+            if is_item and plan and self.root.at(holder) is plan.part:
+                prefix = yield from plan.after(prefix, value.data)
+                if not prefix:
+                    if self.session.traits.reasons:  # The call is all but paid for.
+                        continue
+                    yield from self.session.close(reply.call)
+                    self.document.rewrite(so_far)
+                    return (yield from self._search(plan))
+            count = repeats.count(value) if is_item else 0
+            if count and (reason := (yield from repeats.refusal(so_far, holder, count))):
+                reply.call.end("length")
+                return (yield from self._end_loop(so_far, holder, count, reason))
+            if (
+                growth
+                and (piece := (yield from growth.add(value.location, value.data))) is not None
+            ):
+                yield Emit("", (), piece)
+        return None
+
+    def _end_loop(self, data: Any, holder: Location, count: int, why: str) -> Program[Ruling]:
+        """A list that runs into refused repeats a second time has nothing more to come."""
+        document, part = self.document, self.root.at(holder)
+        items, reason = value_at(data, holder), templates.fill("output_repeats", reason=why)
+        document.rewrite(with_value(data, holder, items[:-count]))
+        document.repairs.append(Repair(shown(holder, items[-count:]), reason))
+        if holder in self._looped and part and "[*]" not in part.path:
+            document.ask_for_fields_around(part)
+            return (yield from self._settle())
+        self._looped.add(holder)
+        return document.refuse({(): f"{spelt(holder)}: {reason}"})
+
+    def _take(self, data: Any) -> Program[Ruling]:
+        document, patch, plan = self.document, self._patch, self.plan
+        if patch and patch.fits(data):
+            patch.apply(data)
+        elif patch and not self._is_a_document(data):
+            self._unread = one_line(data)
+            return Ruling("refuse", reason=self.note)
+        else:
+            if plan and plan.search and plan.part.route:
+                at = plan.part.location_in(document.data)
+                if value_at(data, at) in (
+                    MISSING,
+                    [],
+                ):  # It need not write the searched plan again.
+                    data = with_value(data, at, document.at(at))
+            document.rewrite(data)
+        return (yield from self._settle())
+
+    def _is_a_document(self, data: Any) -> bool:
+        """Whether a reply that is no patch could stand in place of the document."""
+        if not isinstance(data, dict):
+            return not self.root.takes("object") or self.root.takes("array")
+        kept = self.plan.part.route[:1] if self.plan and self.plan.search else ()
+        needed = (
+            part
+            for part in self.root.fields.values()
+            if not (part.is_optional or part.is_of_one_member or part in kept)
+        )
+        return any(map(self.root.child, data)) and all(part.key_in(data) in data for part in needed)
+
+    # Judging
+
+    def _search(
+        self, plan: Plan, call: Call | None = None, is_whole: bool = False
+    ) -> Program[Ruling]:
+        yield from plan.find(self.document, self._growth, call, is_whole)
+        self._plans += 1
+        return (yield from self._settle())
+
+    def _settle(self) -> Program[Ruling]:
+        """Rule on the document as it stands."""
+        document, plan = self.document, self.plan
+        if plan and not (yield from plan.stands(document)):
+            return (yield from self._search(plan, is_whole=not document.unwritten))
+        if document.unwritten:
+            return document.refuse({})
+        value, faults = yield from self.judge.read(self.root, document.data)
+        if sum(map(document.unquote, faults)):
+            return (yield from self._settle())
+        if faults := faults or ((yield from plan.faults_in(value, document)) if plan else {}):
+            return document.refuse(faults)
+        self.value, document.best = value, (document.data, {})
+        for index, step in enumerate(
+            plan.last.steps if plan and plan.last and not plan.search else ()
+        ):
+            label = clip(f"{index + 1}. {step.text}")
+            document.tree.add(document.tree.latest, label, step=PlanStep(step.data, index))
+        return finish()

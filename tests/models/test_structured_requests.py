@@ -1,0 +1,231 @@
+"""A clean reply gives what `with_structured_output` gives, from the same request, in one call."""
+
+import json
+from typing import Literal
+
+import pytest
+from langchain.chat_models import init_chat_model
+from langchain_core.caches import InMemoryCache
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from pydantic import BaseModel, field_validator
+from typing_extensions import TypedDict
+
+from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
+from aot_chain.testing import record, replay
+from tests.models.test_every_provider import CASES, every, on
+from tests.outputs.samples import NAMES, Basket, Item, basket, names
+from tests.server import Reply, error, structured
+
+
+class Order(BaseModel):
+    """An order."""
+
+    buyer: Item
+    note: str | None = None
+
+
+class Lists(BaseModel):
+    wanted: list[Item]
+    tags: list[str]
+
+
+class Wait(BaseModel):
+    kind: Literal["wait"]
+
+
+class Next(BaseModel):
+    move: Wait | Basket
+
+
+class Tree(BaseModel):
+    name: str
+    children: list["Tree"]
+
+
+class Reasoned(BaseModel):
+    reasoning: str
+    steps: list[str]
+
+
+class Typed(TypedDict):
+    """A dict."""
+
+    tags: list[str]
+
+
+TEA = {"name": "thé", "price": 2.5}
+SHAPES = [
+    (Item, TEA),
+    (Order, {"buyer": TEA, "note": None}),
+    (Lists, {"wanted": [TEA], "tags": ["a", "b"]}),
+    (Next, {"move": basket("a")}),
+    (Tree, {"name": "a", "children": [{"name": "b", "children": []}]}),
+    (Reasoned, {"reasoning": 'First,\n1. "think" </think>', "steps": ["a"]}),
+    (Typed, {"tags": ["a"]}),
+    (Lists.model_json_schema(), {"wanted": [], "tags": ["a"]}),
+]
+
+
+def same(server, llm, schema, document, given="Go.\r\n", **options):
+    server.script(structured(document))
+    theirs = list(llm.with_structured_output(schema, **options).stream(given))[-1]
+    ours = with_checked_output(llm, schema, checks={"$": lambda *_: None}, **options).invoke(given)
+    assert ours == theirs and type(ours) is type(theirs)
+    first, second = ({k: v for k, v in r.items() if k != "stream_options"} for r in server.requests)
+    assert second == first
+
+
+@every
+def test_every_shape_on_every_provider(clients, case):
+    llm = init_chat_model(case.plain)
+    for schema, document in SHAPES:
+        same(clients, llm, schema, document)
+
+
+@every
+@pytest.mark.parametrize("method", ["function_calling", "json_schema"])
+def test_every_method(clients, case, method):
+    same(clients, init_chat_model(case.plain), Basket, basket("a"), method=method)
+
+
+@on("openai", "ollama", "groq")
+def test_json_mode(clients, case):
+    same(clients, init_chat_model(case.plain), Basket, basket("a"), method="json_mode")
+
+
+@on("bedrock")
+def test_a_method_that_rewrites_the_messages(clients, case):
+    same(clients, init_chat_model(case.plain), Basket, basket("a"), method="prompt_prefill")
+
+
+@on("openai", "anthropic", "ollama")
+def test_a_conversation_goes_as_it_is(clients, case):
+    given = [
+        SystemMessage("Be brief."),
+        SystemMessage("In French."),
+        HumanMessage("Shop."),
+        AIMessage("", tool_calls=[{"name": "stock", "args": {}, "id": "1"}]),
+        ToolMessage("tea", tool_call_id="1"),
+    ]
+    same(clients, init_chat_model(case.plain, temperature=0.4), Basket, basket("a"), given)
+
+
+@every
+def test_a_repair_is_held_to_its_own_schema(clients, case):
+    clients.script(structured(basket("a", "bad")), structured({"items_1_name": "b"}))
+    chain = with_checked_output(init_chat_model(case.plain), Basket, checks=NAMES, include_raw=True)
+    output = chain.invoke("go")
+    assert (
+        names(output["parsed"]) == ["a", "b"]
+        and output["raw"].usage_metadata["input_tokens"] == 200
+    )
+    held = {
+        key: value
+        for key, value in clients.requests[1].items()
+        if key not in ("messages", "input", "contents")
+    }
+    assert "items_1_name" in json.dumps(held) and "shop" not in json.dumps(held)
+
+
+@on("openai", "responses")
+@pytest.mark.parametrize("streaming", [True, False])
+def test_the_client_runs_no_validator(clients, case, streaming):
+    seen = []
+
+    class Counted(Item):
+        @field_validator("name")
+        @classmethod
+        def note(cls, name, info):
+            seen.append(info.context)
+            return name
+
+    clients.script(structured(TEA))
+    llm = init_chat_model(case.plain, disable_streaming=not streaming)
+    assert with_checked_output(llm, Counted).invoke("go").name == "thé" and seen == ["go"]
+
+
+@on("anthropic")
+def test_words_before_a_tool_call_are_no_answer(clients, case):
+    clients.script(Reply(f"A draft:\n{json.dumps(basket('x'))}", arguments=json.dumps(basket("a"))))
+    output = with_checked_output(case.plain, Basket, include_raw=True).invoke("go")
+    assert names(output["parsed"]) == ["a"] and output["raw"].tool_calls[0]["args"] == basket("a")
+    assert AoTOutputParser().invoke(output["raw"]).queries == 1
+
+
+@on("anthropic")
+def test_a_tool_call_with_no_arguments(clients, case):
+    class Empty(BaseModel):
+        note: str = ""
+
+    clients.script(Reply(arguments=""))
+    assert with_checked_output(case.plain, Empty).invoke("go") == Empty()
+
+
+def test_fallbacks_each_get_their_own_request(clients):
+    first, second = (
+        init_chat_model(CASES[name].plain, max_retries=0) for name in ("openai", "anthropic")
+    )
+    clients.script(error(404, "no such model"), structured(TEA))
+    assert with_checked_output(first.with_fallbacks([second]), Item).invoke("go") == Item(**TEA)
+    assert "response_format" in clients.requests[0] and "tools" in clients.requests[1]
+
+
+def test_a_schema_that_the_server_rejects_is_shown(server):
+    server.script(error(400, "Invalid schema for response_format"), json.dumps(TEA))
+    assert with_checked_output("openai:m", Item).invoke("go") == Item(**TEA)
+    assert '"price"' in server.said(1, 0) and "response_format" not in server.requests[1]
+
+
+def test_a_method_that_the_model_lacks_is_an_error(server):
+    with pytest.raises(ValueError, match="telepathy"):
+        with_checked_output("openai:m", Item, method="telepathy").invoke("go")
+
+
+@pytest.mark.parametrize("ending", [{"finish": "length"}, {"then": "drop"}])
+@pytest.mark.parametrize("owner", ["vllm", "someone"])
+def test_a_reply_that_is_cut_off_is_prefilled_or_asked_for_again(server, ending, owner):
+    whole = json.dumps(basket("a", "b"))
+    closed = whole.index("}") + 1
+    server.owner = owner
+    server.script(
+        Reply(whole[: closed + 8], **ending), whole[closed:] if owner == "vllm" else whole
+    )
+    assert names(with_checked_output("openai:m", Basket).invoke("go")) == ["a", "b"]
+    assert server.said(1) == (whole[:closed] if owner == "vllm" else "go")
+
+
+def test_a_reply_that_never_fits_its_limit_is_not_paid_for_eight_times(server):
+    server.script(Reply('{"shop": "E", "items": [', finish="length"))
+    with pytest.raises(Unsolved, match="out_of_tokens"):
+        with_checked_output("openai:m", Basket).invoke("go")
+    assert len(server.requests) <= 3
+
+
+def test_a_refusal_is_a_failure(server):
+    server.script(Reply(finish="refusal"))
+    with pytest.raises(Unsolved, match="refusal"):
+        with_checked_output("openai:m", Item).invoke("go")
+
+
+def test_white_space_without_end_is_hung_up_on(server):
+    server.script(Reply(json.dumps(TEA), then="endless", filler={"content": " \n"}))
+    assert with_checked_output("openai:m", Item).invoke("go") == Item(**TEA)
+    assert server.hung_up.wait(5)
+
+
+def test_only_a_budget_of_the_users_is_sent_as_a_limit(server):
+    server.script(json.dumps(TEA))
+    for budget in (Budget(), Budget(output_tokens=900)):
+        with_checked_output("openai:m", Item, budget=budget).invoke("go")
+    assert [request.get("max_completion_tokens") for request in server.requests] == [None, 900]
+
+
+@on("anthropic")
+def test_a_repair_is_recorded_and_cached(clients, case, tmp_path):
+    clients.script(
+        structured(basket("bad")), structured({"items_0_name": "a"}), error(400, "spent")
+    )
+    llm = init_chat_model(case.plain, cache=InMemoryCache())
+    for source in (record(llm, tmp_path / "calls"), llm, None):
+        chain = with_checked_output(source or replay(tmp_path / "calls"), Basket, checks=NAMES)
+        assert names(chain.invoke("go")) == ["a"]

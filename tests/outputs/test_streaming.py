@@ -1,0 +1,69 @@
+"""`stream` of a checked output."""
+
+from dataclasses import dataclass
+
+import pytest
+from pydantic import BaseModel
+
+from tests.outputs.samples import (
+    NAMES,
+    Basket,
+    Invoice,
+    Item,
+    basket,
+    checked,
+    items,
+    names,
+    not_bad,
+)
+
+
+def test_objects_grow_while_the_model_writes_and_hold_no_refused_value():
+    chain = checked(Basket, basket("a", "bad", "c"), {"items_1_name": "b"}, checks=NAMES)
+    seen = [(piece.shop, names(piece), len(chain.llm.streamed)) for piece in chain.stream("go")]
+    assert [listed for _, listed, _ in seen] == [[], ["a"], ["a", "c"], ["a", "b", "c"]]
+    assert seen[0][0] == "Ely" and seen[0][2] < seen[1][2] < seen[2][2]
+
+
+def test_dicts_grow_and_a_value_waits_for_its_own_check():
+    checks = {"shop": not_bad, "items": lambda got, _: None if len(got) == 2 else "two"}
+    chain = checked(
+        Basket.model_json_schema(),
+        basket("a", "b") | {"shop": "bad"},
+        {"shop": "Ely"},
+        checks=checks,
+    )
+    assert list(chain.stream("go")) == [{"items": items("a", "b")}, basket("a", "b")]
+
+
+def test_a_required_field_is_none_until_it_comes():
+    pieces = list(checked(Invoice, {"items": items("a"), "subtotal": 1}).stream("go"))
+    assert [(piece.subtotal, names(piece)) for piece in pieces] == [
+        (None, ["a"]),
+        (1, ["a"]),
+        (1, ["a"]),
+    ]
+
+
+@dataclass
+class Box:
+    inner: Item | Basket
+
+
+class Crate(BaseModel):
+    inner: Item | Basket
+
+
+@pytest.mark.parametrize("schema", [Box, Crate])
+def test_a_nested_union_grows_in_its_own_type(schema):
+    pieces = list(checked(schema, {"inner": basket("a", "b")}).stream("go"))
+    assert [names(piece.inner) for piece in pieces] == [[], ["a"], ["a", "b"], ["a", "b"]]
+    assert {(type(piece), type(piece.inner)) for piece in pieces} == {(schema, Basket)}
+
+
+def test_changing_a_piece_does_not_change_the_answer():
+    for piece in checked(Basket.model_json_schema(), basket("a", "b"), checks=NAMES).stream("go"):
+        last = [item["name"] for item in piece.get("items", [])]
+        for item in piece.get("items", []):
+            item["name"] = "changed"
+    assert last == ["a", "b"]
