@@ -273,7 +273,7 @@ class TypedPart(Part):
                 key = next((key for key in (*spellings, name) if key in properties), name)
                 part = found.get(key) or type(self)(properties.get(key, [{}]), self, key)
                 part.name, part.nodes = name, [*part.nodes, _Node(field["schema"], None, config)]
-                found = {name: part} | found | dict.fromkeys((*spellings, key), part)
+                found |= {name: found.get(name, part)} | dict.fromkeys((*spellings, key), part)
         return found
 
     @cached_property

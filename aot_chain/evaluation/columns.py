@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aot_chain.errors import InvalidProblem
-from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
 from aot_chain.text import clip
 
@@ -62,7 +61,7 @@ class Columns:
     """Splits rows into a problem and an answer, and keeps what became of each column."""
 
     def __init__(self, task: BaseTask[Any], choice: Choice | None = None) -> None:
-        self._task, self._layout = task, abilities.data_layout(task)
+        self._task, self._layout = task, task.data_layout
         self._fields = {key(n): f for f, names in self._layout.columns.items() for n in names}
         self.takes_text = task.free_text
         self.chosen: dict[str, list[str]] = {}
@@ -148,7 +147,7 @@ class Columns:
         usual = [name for name in _ANSWERS if name != "target" or not self._layout.any_fields]
         wanted = [key(name) for name in self.chosen.get(ANSWER, usual)]
         answers = [filled[name] for name in wanted if name in filled and filled[name] not in used]
-        if not isinstance(self._task, abilities.ReadsGold):
+        if type(self._task).gold is BaseTask.gold:  # It works its answers out.
             answers = []
         for name in record:
             self.roles.setdefault(name, PASSED_OVER)

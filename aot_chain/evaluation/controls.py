@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import Any
 
 from aot_chain.effects import complete
-from aot_chain.tasks.abilities import ListsMoves
 from aot_chain.tasks.base import BaseTask
 
 MAX_PROBLEMS = 100
@@ -17,8 +16,7 @@ TRIES = 20
 def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int | None:
     """How many nodes a blind search visits before it wins. None if it does not."""
     checker = task.checker(problem, strict=True)
-    assert isinstance(task, ListsMoves)
-    for line in task.blind_search(problem, rng):
+    for line in task.blind_search(problem, rng) or ():
         if complete(checker.judge(line)).action == "finish":
             return checker.tree.visited
         if checker.tree.visited >= MAX_NODES:
@@ -28,7 +26,7 @@ def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int
 
 def run(task: BaseTask[Any], problems: Sequence[Any]) -> dict[str, Any]:
     """Empty for a task whose moves cannot be listed."""
-    if not isinstance(task, ListsMoves):
+    if task.blind_search(problems[0], None) is None:
         return {"dfs": [], "random": []}
     rng, problems = Random(0), problems[:MAX_PROBLEMS]
     return {

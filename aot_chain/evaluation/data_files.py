@@ -12,7 +12,6 @@ from aot_chain import reading
 from aot_chain.errors import InvalidProblem, MissingExtra
 from aot_chain.evaluation import sheets
 from aot_chain.evaluation.columns import Columns, Row, key
-from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
 
 _TEXT_TABLES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
@@ -37,12 +36,12 @@ def items(task: BaseTask[Any], rows: Sequence[Row], columns: Columns) -> list[It
     for (where, _), (raw, gold) in zip(rows, columns.split(rows), strict=True):
         try:
             problem = task.problem(raw)
-            found.append(Item(problem, abilities.gold(task, problem, gold)))
+            found.append(Item(problem, task.gold(problem, gold)))
         except InvalidProblem as error:
             raise InvalidProblem(f"{where}: {error}") from None
         if found[-1].gold is None:
             unanswered.append(where)
-    if 0 < len(unanswered) < len(found) and abilities.data_layout(task).needs_answers:
+    if 0 < len(unanswered) < len(found) and task.data_layout.needs_answers:
         raise InvalidProblem(f"{unanswered[0]} has no answer to score by, though others have")
     return found
 
@@ -97,7 +96,7 @@ def read(task: BaseTask[Any], path: Path, columns: Columns) -> list[Row]:
         return sheets.in_workbook(path, columns)
     if suffix == ".parquet":
         return [Row(f"{path}, row {n}", row) for n, row in enumerate(_parquet(path), 1)]
-    if abilities.data_layout(task).multiline and suffix not in _TEXT_TABLES:
+    if task.data_layout.multiline and suffix not in _TEXT_TABLES:
         return [Row(str(path), path)]
     text = reading.tidy(reading.read_text(path, reading.MAX_DATA_BYTES))
     if suffix in (".json", ".jsonl", ".ndjson"):

@@ -15,7 +15,6 @@ from aot_chain.evaluation import data_files
 from aot_chain.evaluation.columns import Choice, Columns
 from aot_chain.evaluation.data_files import Item
 from aot_chain.paper.writing import sentences
-from aot_chain.tasks.abilities import Teaches
 from aot_chain.tasks.base import BaseTask
 
 _HOST = "https://raw.githubusercontent.com"
@@ -142,7 +141,7 @@ def load(
         rows = data_files.given(GENERATED[str(name)](rng) for _ in range(100))
     elif data is None or name in ("validation", "test"):
         name = "test" if data is None else str(name)
-        if not isinstance(task, Teaches) or not (held_out := task.held_out(name)):
+        if not (held_out := task.held_out(name)):
             raise InvalidProblem(f"{task.name} has no {name} problems of its own: pass --data FILE")
         if choice is not None:
             raise InvalidProblem(f"the {name} problems have no columns: leave out --columns")

@@ -26,7 +26,6 @@ from aot_chain.runnables.judge import CoherenceJudge
 from aot_chain.runnables.method import Method
 from aot_chain.search.call import Tokens, Traits
 from aot_chain.search.session import Budget
-from aot_chain.tasks.abilities import RunsUserCode
 from aot_chain.text import estimate_tokens
 
 _UNKNOWN_REPLY = 500
@@ -131,7 +130,6 @@ class Experiment:
 
     def settings(self) -> dict[str, Any]:
         """All that must be the same for a run to be resumed."""
-        functions = self.task.functions() if isinstance(self.task, RunsUserCode) else ()
         first = self.items[0].problem
         prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.ours.values())
         return {
@@ -143,7 +141,7 @@ class Experiment:
             "problems": len(self.items),
             "data_digest": _digest((self.task.dump(i.problem), i.gold) for i in self.items),
             "prompts_digest": _digest([p.turns for p in stage] for stage in prompts),
-            "checks_digest": _digest(map(_source, functions)),
+            "checks_digest": _digest(map(_source, self.task.functions())),
             "samples": self.samples,
             "seed": self.seed,
             "budget": asdict(self.budget),

@@ -10,7 +10,7 @@ from aot_chain.effects import complete
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.lookup import get_task
 from aot_chain.result import Result
-from aot_chain.tasks import BUILT_IN, abilities
+from aot_chain.tasks import BUILT_IN
 
 _Z = 1.96
 
@@ -64,8 +64,8 @@ def _rescored(result: Result, record: dict[str, Any]) -> dict[str, float]:
     task = get_task(result.task)
     problem = task.problem(result.problem)
     cut = result.failure if result.status == "failed" else None
-    return abilities.score(
-        task, task.result(problem, complete(task.assess(problem, result.text)), cut), record["gold"]
+    return task.score(
+        task.result(problem, complete(task.assess(problem, result.text)), cut), record["gold"]
     )
 
 

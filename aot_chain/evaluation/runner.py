@@ -28,7 +28,6 @@ from aot_chain.runnables.method import Method
 from aot_chain.runnables.parsers import AoTOutputParser
 from aot_chain.search.call import Tokens
 from aot_chain.search.session import Budget
-from aot_chain.tasks import abilities
 
 _ENDS_THE_RUN = (
     lc.ModelAuthenticationError,
@@ -202,8 +201,8 @@ class _Run:
             seconds=journal.elapsed,
             gold=gold,
             result=result.model_dump(mode="json"),
-            scores=abilities.score(task, result, gold),
-            error_class=abilities.error_class(task, result),
+            scores=task.score(result, gold),
+            error_class=task.error_class(result),
             replies=[call["reply"] for call in journal.records],
         )
         if experiment.metrics:

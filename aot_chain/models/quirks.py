@@ -76,23 +76,16 @@ def _uses_responses(provider: Provider) -> bool:
 def _openai_unparsed(provider: Provider, arguments: Arguments) -> Arguments:
     """The same request, in a form whose reply the client leaves alone. Otherwise it would run the
     validators with no context, and raise for a reply that is cut off."""
-    if (form := arguments.get("response_format")) is None:
-        return arguments
-    if _uses_responses(provider):
-        is_class = isinstance(form, type)
-        return arguments | (
-            {"response_format": form.model_json_schema(), "strict": True} if is_class else {}
-        )
-    if isinstance(form, type):
+    if isinstance(form := arguments.get("response_format"), type):
         from openai import pydantic_function_tool
 
         schema = pydantic_function_tool(form)["function"]["parameters"]
         named = {"schema": schema, "name": form.__name__, "strict": True}
-        form = {"type": "json_schema", "json_schema": named}
-    del arguments["response_format"]
-    return arguments | {
-        "extra_body": (provider.setting("extra_body") or {}) | {"response_format": form}
-    }
+        form = arguments["response_format"] = {"type": "json_schema", "json_schema": named}
+    if form and not _uses_responses(provider):
+        body = {"response_format": arguments.pop("response_format")}
+        arguments["extra_body"] = (provider.setting("extra_body") or {}) | body
+    return arguments
 
 
 def _openai_address(provider: Provider) -> str | None:

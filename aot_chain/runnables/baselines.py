@@ -21,7 +21,6 @@ from aot_chain.search.loop import emit
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Budget, Completion, Session
 from aot_chain.search.thoughts import ThoughtSearch
-from aot_chain.tasks import abilities
 from aot_chain.text import clip
 from aot_chain.tree import Tree
 
@@ -142,8 +141,7 @@ class SelfConsistencyRunnable(Baseline):
         answered = [attempts[reply] for reply in replies if not reply.failure]
         voters = [a for a in answered if a.result.answer is not None or _declines(a)]
         ballots = [
-            "impossible" if _declines(a) else abilities.ballot(self.definition, a.result)
-            for a in voters
+            "impossible" if _declines(a) else self.definition.ballot(a.result) for a in voters
         ]
         winner = (
             voters[ballots.index(Counter(ballots).most_common(1)[0][0])]
@@ -319,7 +317,6 @@ class ToTRunnable(Baseline):
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:
         task = self.definition
-        assert isinstance(task, abilities.HasThoughts)
         tree = Tree(task.checker(problem, False).tree.nodes[0].label)
         run = ThoughtSearch(
             session, tree, self.breadth, self.votes, self.temperature, self.check_picks

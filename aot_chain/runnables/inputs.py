@@ -21,7 +21,6 @@ from aot_chain.checks.plans import PlanProblem
 from aot_chain.errors import InvalidProblem
 from aot_chain.models.messages import Context, attachments
 from aot_chain.result import Result
-from aot_chain.tasks import abilities
 from aot_chain.tasks.base import BaseTask
 from aot_chain.tasks.whole import steps_of
 
@@ -78,7 +77,7 @@ def _messages_in(task: BaseTask[Any], given: Any) -> list[BaseMessage] | None:
     if isinstance(given, PromptValue | BaseMessage):
         return _converted(given)
     is_state = isinstance(given, dict) and given.keys() == {"messages"}
-    if is_state and "messages" not in abilities.data_layout(task).columns:
+    if is_state and "messages" not in task.data_layout.columns:
         given = given["messages"]
     if not isinstance(given, list | tuple):
         return None

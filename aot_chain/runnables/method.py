@@ -18,7 +18,7 @@ from aot_chain.runnables.inputs import Asked, read
 from aot_chain.runnables.message import message_fields
 from aot_chain.search.prompt import Style
 from aot_chain.search.session import Session
-from aot_chain.tasks import BUILT_IN, abilities
+from aot_chain.tasks import BUILT_IN
 from aot_chain.tasks.base import BaseTask
 
 if TYPE_CHECKING:
@@ -76,8 +76,7 @@ class Method(ProgramRunnable[AIMessage]):
         return self.definition.name, None
 
     def _tokens_needed(self, problem: Any) -> int:
-        task = self.definition
-        return task.output_tokens(problem) if isinstance(task, abilities.NeedsRoom) else 0
+        return self.definition.output_tokens(problem)
 
     def _subject(self, problem: Any) -> Any:
         task = self.definition

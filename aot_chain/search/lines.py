@@ -248,6 +248,9 @@ class UncheckedSearch(LineSearch):
     def open(self) -> Program[bool]:
         return at_once(False)
 
+    def standing(self) -> tuple[int, int]:
+        return 0, 0
+
     def checkpoint(self) -> Program[Checkpoint]:
         size = max(self.session.reply_size, 2 * POLICY.reply_tokens)  # It gets no second reply.
         return at_once(Checkpoint(self.prompt, self.temperature, "lines", size))

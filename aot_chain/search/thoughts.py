@@ -1,11 +1,10 @@
-"""Tree of Thoughts (Yao et al., 2023): three searches in which code steers and a model is asked.
+"""Tree of Thoughts (Yao et al., 2023): searches in which code steers and a model is asked.
 
-A task describes itself with one of the three classes here, and `search` runs it.
+A task describes itself with one of the classes here, and `search` runs it.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -164,37 +163,3 @@ class DepthThoughts(StepThoughts[S]):
                 (node, *child, depth + 1) for child in reversed(children[: self.max_children])
             ]
         return best
-
-
-class VoteThoughts(Thoughts):
-    """Sample plans and vote, then sample answers that follow the winner, and vote again."""
-
-    votes = 5
-
-    @abstractmethod
-    def sample(self, plan: str | None) -> Prompt:
-        """Asks for a plan or, given one, for the answer."""
-
-    @abstractmethod
-    def vote(self, choices: str) -> Prompt: ...
-
-    @abstractmethod
-    def write(self, plan: str, answer: str) -> str: ...
-
-    def search(self, run: ThoughtSearch) -> Program[Found]:
-        node, chosen = ROOT, list[str]()
-        for _ in range(2):
-            prompt = self.sample(chosen[0] if chosen else None)
-            options = [
-                text for text in (yield from run.ask([prompt] * run.breadth)) if text.strip()
-            ]
-            if not options:
-                return Found("", node)
-            choices = "\n\n".join(f"Choice {n}:\n{text}" for n, text in enumerate(options, 1))
-            ballots = Counter(
-                map(choice_in, (yield from run.ask([self.vote(choices)] * self.votes)))
-            )
-            winner = max(range(len(options)), key=lambda n: ballots[n + 1])
-            node = [run.tree.add(node, " ".join(text.split())[:120]) for text in options][winner]
-            chosen.append(options[winner])
-        return Found(self.write(*chosen), node, "vote")

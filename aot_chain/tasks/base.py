@@ -1,9 +1,10 @@
 """What a task tells the methods. Built-in tasks and users' tasks answer the same questions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from random import Random
 from typing import Any, ClassVar, Generic, TypeVar
 
 from aot_chain import reading
@@ -14,10 +15,25 @@ from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
+from aot_chain.search.thoughts import Thoughts
 
 P = TypeVar("P")
 
 ALL_METHODS = frozenset({"aot", "io", "cot", "cot-sc", "refine", "best-of-n", "tot"})
+
+
+@dataclass(frozen=True)
+class DataLayout:
+    """How a data file holds a task's problems."""
+
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The fields of a problem, each with the headers under which a file may hold it."""
+    any_fields: bool = False
+    """Whether a problem may be an object with whatever fields."""
+    multiline: bool = False
+    """Whether a problem takes many lines, so that a text file holds only one."""
+    needs_answers: bool = True
+    """Whether scores come from the answers, so that every row must have one if any has."""
 
 
 class BaseTask(ABC, Generic[P]):
@@ -31,6 +47,9 @@ class BaseTask(ABC, Generic[P]):
     """Whether its examples can be written with other searches and at other lengths."""
     judged: bool = False
     """Whether its answers are passages, which the coherence judge can rate."""
+    data_layout = DataLayout()
+    lesson_shares: Mapping[str, float] = {}
+    """The methods that it can write training data for, with their shares of the tokens."""
 
     # Problems
 
@@ -78,6 +97,14 @@ class BaseTask(ABC, Generic[P]):
     @abstractmethod
     def checker(self, problem: P, strict: bool) -> Checker: ...
 
+    def thoughts(self, problem: P, shots: int) -> Thoughts:
+        """The problem as Tree of Thoughts searches it, where `methods` has that."""
+        raise NotImplementedError
+
+    def output_tokens(self, problem: P) -> int:
+        """What a large problem's search needs. It raises a default budget, never a user's."""
+        return 0
+
     # Results
 
     def assess(self, problem: P, reply: str) -> Program[Checker]:
@@ -114,6 +141,42 @@ class BaseTask(ABC, Generic[P]):
     def typed(self, result: Result) -> Result:
         """The result with its answer in the user's types."""
         return result
+
+    def ballot(self, result: Result) -> str:
+        """The same text for answers that self-consistency should count together."""
+        return "".join(repr(result.answer).split())
+
+    # Benchmarks
+
+    def gold(self, problem: P, given: Any) -> Any:
+        """The answer to score by, as JSON: the data's, or one that came with the problem."""
+        return None
+
+    def score(self, result: Result, gold: Any) -> dict[str, float]:
+        """A benchmark's measures, the main one first."""
+        return {"success": float(result.status == "solved")}
+
+    def error_class(self, result: Result) -> str:
+        """The kind of failure, as the paper's error analysis sorts them."""
+        return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
+
+    def functions(self) -> Sequence[object]:
+        """The user's code that decides its scores."""
+        return ()
+
+    def blind_search(self, problem: P, rng: Random | None) -> Iterator[str] | None:
+        """Legal moves, depth first, in random order or as listed, if they can be listed."""
+        return None
+
+    # Training
+
+    def lesson(self, method: str, rng: Random) -> Prompt:
+        """A prompt that ends in the reply to learn, for a method in `lesson_shares`."""
+        raise NotImplementedError
+
+    def held_out(self, split: str) -> Sequence[P]:
+        """Its `validation` or `test` problems, which no lesson uses."""
+        return ()
 
 
 def object_schema(optional: Sequence[str] = (), **properties: dict[str, Any]) -> dict[str, Any]:

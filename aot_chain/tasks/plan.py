@@ -20,8 +20,7 @@ from aot_chain.result import Result
 from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.tasks import BUILT_IN, examples, whole
-from aot_chain.tasks.abilities import DataLayout
-from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
 from aot_chain.tasks.examples import Worked
 from aot_chain.tasks.thoughts import PlanThoughts
 from aot_chain.text import one_line

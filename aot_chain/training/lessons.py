@@ -13,7 +13,6 @@ from aot_chain import reading
 from aot_chain.effects import complete
 from aot_chain.errors import InvalidProblem
 from aot_chain.search.prompt import Style, Turn
-from aot_chain.tasks.abilities import Teaches
 from aot_chain.tasks.base import BaseTask
 
 
@@ -42,7 +41,7 @@ def chat_row(turns: Sequence[Turn]) -> str:
 
 def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
     """Lessons drawn afresh. The first method, in the task's order, is the one validated."""
-    if not isinstance(task, Teaches):
+    if not task.lesson_shares:
         raise ValueError(f"{task.name} cannot write traces: export a run's searches with --run")
     if unknown := [method for method in methods if method not in task.lesson_shares]:
         known = ", ".join(task.lesson_shares)

@@ -68,10 +68,14 @@ SHAPES = [
 
 def same(server, llm, schema, document, given="Go.\r\n", **options):
     server.script(structured(document))
-    theirs = list(llm.with_structured_output(schema, **options).stream(given))[-1]
+    plain = llm.with_structured_output(schema, **options)
+    is_whole = (
+        "sol" in getattr(llm, "model_name", "") and options.get("method") != "function_calling"
+    )
+    theirs = plain.invoke(given) if is_whole else list(plain.stream(given))[-1]
     ours = with_checked_output(llm, schema, checks={"$": lambda *_: None}, **options).invoke(given)
     assert ours == theirs and type(ours) is type(theirs)
-    first, second = ({k: v for k, v in r.items() if k != "stream_options"} for r in server.requests)
+    first, second = ({k: v for k, v in r.items() if "stream" not in k} for r in server.requests)
     assert second == first
 
 

@@ -331,9 +331,8 @@ def test_an_observation_is_seen_before_the_next_step_and_no_rule_runs_twice():
 
 
 def test_an_objective_asks_for_a_better_plan():
-    chain = checked(
-        Words, {"words": [*"abcd"]}, listed(*"xyz"), "No.", objective=lambda s, _: len(s), **PLAN
-    )
+    replies = {"words": [*"abc"]}, listed(*"xyz"), "No."
+    chain = checked(Words, *replies, objective=lambda towns, _: towns.count("a"), **PLAN)
     assert chain.invoke("go") == {"words": [*"xyz"]}
 
 

@@ -55,7 +55,7 @@ def test_the_model_may_withdraw_items():
     )
     result = result_of(chain)
     assert result.answer == basket("b", "c", "e") and "Null leaves items[0] out" in told(chain, 1)
-    assert [repair.correction is None for repair in result.repairs] == [True, False, True]
+    assert [repair.correction is None for repair in result.repairs] == [False, True, True]
 
 
 def test_a_null_takes_away_the_least_that_the_schema_lets_go():

@@ -12,8 +12,7 @@ from aot_chain.paper.writing import sentences
 from aot_chain.paper.writing.checker import WritingChecker
 from aot_chain.result import Result
 from aot_chain.search.prompt import Prompt, Style
-from aot_chain.tasks.abilities import DataLayout
-from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
 
 MAX_SENTENCES = 500
 

@@ -129,7 +129,8 @@ class Plan:
             document.rewrite(search.document)
         steps, at = checker.verdict().answer or [], self.part.location_in(document.data)
         has_changed = steps != document.at(at)
-        document.put(at, steps)
+        is_better = has_changed and checker.rule_set.objective and document.at(at) is not MISSING
+        document.put(at, steps, "another plan costs less" if is_better else None)
         if failure and not checker.has_answer:
             document.best = document.data, {at: search.note or failure.message}
             raise Stop(failure)
