@@ -82,6 +82,10 @@ class Policy:
     """Repeated items in a row, after which a list is taken to loop. Real data has two or three."""
     most_patched: int = 50
     """Refused values in one repair. Providers cap a schema's size, so beyond it all is redone."""
+    patient_rounds: int = 2
+    """Repairs that bring other wrong values, before the model is asked whether those can go."""
+    most_traced: int = 200
+    """Items of a refused list that are tried one by one, each in a reading of the document."""
     padding: int = 256
     """White space after a document. A grammar lets a model write it without end."""
 

@@ -21,13 +21,13 @@ from pydantic import BaseModel
 from aot_chain import AoTOutputParser, with_checked_output
 
 METHODS = ("plain", "checks", "plan")
-MOST_TOKENS = 300
+MOST_TOKENS = 400
 PROMPT = ChatPromptTemplate(
     [
         (
             "system",
-            "List the named entities in the sentence: algorithms, tasks, fields, products, metrics,"
-            " people, organisations and places. Copy each exactly as it is written. Reply in JSON.",
+            "List the named entities in the user's sentence, each exactly as it is written there,"
+            " with its type. Reply in JSON.",
         ),
         ("user", "{sentence}"),
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from aot_chain.checks.parts import Part, Reading, Reasons
 from aot_chain.checks.rules import reason_of
 from aot_chain.checks.schemas import explain
-from aot_chain.effects import Program, Run, call_user
+from aot_chain.effects import OutOfTime, Program, Run, call_user
 from aot_chain.notations.scanner import MISSING, Location, value_at
 from aot_chain.text import clip
 
@@ -40,6 +40,15 @@ class Judge:
             part, value, data, faults, Counter() if seen is None else seen
         )
         return Reading(MISSING if refused else value, faults | refused)
+
+    def trial(self, root: Part, data: Any) -> Program[Reasons | None]:
+        """The faults of a document with items left out. None if the user's code cannot take it."""
+        try:
+            return (yield from self.read(root, data)).faults
+        except OutOfTime:
+            raise
+        except Exception:
+            return None
 
     def _alone(self, part: Part, data: Any) -> Program[Reading]:
         """A validator that counts on the fields around its own cannot say, and gives no fault."""

@@ -219,3 +219,35 @@ def test_a_list_that_loops_twice_ends_before_its_repeats(schema, checks):
 def test_repeats_that_no_check_refuses_are_data(check):
     chain = checked(Tags, {"tags": ["a", "b"] * 10}, checks={"tags": check})
     assert len(chain.invoke("go").tags) == 20 and len(chain.llm.requests) == 1
+
+
+def test_a_model_that_copies_a_refused_value_is_asked_whether_it_can_go():
+    copied = {"items_0_name": "bad", "items_2_name": "bad2"}
+    decided = {"items_0_name": "remove", "items_2_name": "keep"}
+    replies = basket("bad", "b", "bad2"), copied, decided, {"items_1_name": "c"}
+    chain = checked(Basket, *replies, checks=NAMES, include_raw=True)
+    assert result_of(chain).answer == basket("b", "c")
+    assert ['"remove"' in told(chain, call) for call in (1, 2, 3)] == [False, True, False]
+
+
+@pytest.mark.parametrize("word", ["keep", "removed?"])
+def test_nothing_is_removed_unless_the_model_says_so(word):
+    def stubborn(messages):
+        is_asked = '"remove"' in messages[-1].text
+        return json.dumps({"items_1_name": word} if is_asked else basket("a", "bad"))
+
+    llm = ScriptedChatModel(stubborn)
+    result = result_of(with_checked_output(llm, Basket, checks=NAMES, include_raw=True))
+    assert (result.status, result.answer) == ("failed", basket("a", "bad"))
+
+
+@pytest.mark.parametrize(("schema", "checks"), LOOPING.args[1][:3])
+def test_a_list_that_is_refused_twice_is_traced_to_its_items(schema, checks):
+    twice, decided = {"tags": [*"abacb"]}, {"tags_2": "remove", "tags_4": "remove"}
+    assert checked(schema, twice, twice, decided, checks=checks).invoke("go").tags == [*"abc"]
+
+
+def test_no_item_is_held_at_fault_for_one_that_is_missing():
+    chain = checked(Invoice, {"subtotal": 3, "items": items("a", "b")}, include_raw=True)
+    assert result_of(chain).status == "failed"
+    assert not any('"remove"' in told(chain, call) for call in range(8))

@@ -6,9 +6,12 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
+from aot_chain.checks.judge import Judge
 from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.schemas import explain, identity
+from aot_chain.effects import Program
 from aot_chain.notations.scanner import MISSING, Location, only_value, spelt, value_at
+from aot_chain.policy import POLICY
 from aot_chain.result import Repair
 from aot_chain.search.loop import Ruling
 from aot_chain.text import clip, one_line
@@ -80,7 +83,7 @@ class Document:
         self.data, self.unwritten = data, []
 
     def refuse(self, faults: Reasons) -> Ruling:
-        self.faults = faults
+        self.faults = dict(faults)
         self.versions.add(hash(one_line(self.data)))
         remaining = faults | dict.fromkeys(self.unwritten, "it has not been written")
         if not self.best[1] or len(remaining) <= len(self.best[1]):
@@ -88,6 +91,31 @@ class Document:
         for location, reason in faults.items():
             self.tree.refuse(ROOT, clip(shown(location, self.at(location))), reason)
         return Ruling("refuse", reason=explain(remaining))
+
+    def trace_faults_to_items(self, judge: Judge) -> Program[None]:
+        """Where a list would pass but for some of its items, as repeats, hold those at fault."""
+        for location in list(self.faults):
+            value = self.at(location)
+            inside = [(*location, key) for key in value] if isinstance(value, dict) else [location]
+            for holder in inside:
+                if culprits := (yield from self._culprits(judge, location, holder)):
+                    del self.faults[location]
+                    self.faults |= culprits
+                    break
+
+    def _culprits(self, judge: Judge, refused: Location, holder: Location) -> Program[Reasons]:
+        """The items that turn a list which passes into one that is refused."""
+        items, kept, culprits, passes = self.at(holder), list[Any](), Reasons(), False
+        if not isinstance(items, list) or len(items) > POLICY.most_traced:
+            return {}
+        for index, item in enumerate(items):
+            faults = yield from judge.trial(self.root, with_value(self.data, holder, [*kept, item]))
+            if passes and faults and refused in faults:
+                culprits[*holder, index] = faults[refused]
+            else:
+                kept.append(item)
+                passes = faults is not None and refused not in faults
+        return culprits if passes else {}
 
     def unquote(self, location: Location) -> bool:
         """Some models write a tool's list or object as a string of its JSON."""

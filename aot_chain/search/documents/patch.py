@@ -13,6 +13,7 @@ from aot_chain.policy import POLICY
 from aot_chain.search.documents.document import Document, shown
 from aot_chain.text import clip, estimate_tokens, one_line
 
+_REMOVE, _KEEP = "remove", "keep"
 _LONGEST_KEY = 56
 """Providers take a field's name of up to 64 letters, digits and underscores."""
 
@@ -22,9 +23,12 @@ class Patch:
 
     Its reply is an object with a key for each. A null takes away the least that the schema lets
     go: the value if it may be null or left out, or else the item that it is in.
+
+    A small model copies a refused value and never writes that null. So one that `decides` asks
+    only whether each value that could go is to be removed or kept.
     """
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, decides: bool = False) -> None:
         self._document, root = document, document.root
         reached = dict.fromkeys(map(self._reachable, [*document.faults, *document.unwritten]))
         self.is_whole = () in reached or len(document.faults) > POLICY.most_patched
@@ -37,6 +41,9 @@ class Patch:
             while key in self.keys or ((key,) != at and (key in root.fields or key[:1].isdigit())):
                 key = f"at_{key}"
             self.keys[key] = at
+        may_go = {key: at for key, at in self.keys.items() if self._may_go(at)}
+        self.decides = decides and bool(may_go)
+        self.keys = may_go if self.decides else self.keys
 
     def _reachable(self, location: Location) -> Location:
         """The nearest value that can be asked for."""
@@ -64,6 +71,10 @@ class Patch:
             (at for at in above if self._part(at).key is None and self._part(at).is_optional), None
         )
 
+    def _may_go(self, location: Location) -> bool:
+        is_refused = self._reason(location) is not None
+        return is_refused and bool(self._withdrawn(location) or self._part(location).takes("null"))
+
     @property
     def schema(self) -> dict[str, Any]:
         fields, required = {}, []
@@ -71,6 +82,8 @@ class Patch:
             part, is_refused = self._part(location), self._reason(location) is not None
             may_go = is_refused and self._withdrawn(location) is not None
             fields[key] = {"anyOf": [part.schema, {"type": "null"}]} if may_go else part.schema
+            if self.decides:
+                fields[key] = {"type": "string", "enum": [_REMOVE, _KEEP]}
             required += [key] if is_refused or not part.is_optional else []
         schema = {"title": "mended", "type": "object", "properties": fields, "required": required}
         return with_definitions(schema, self._document.root.schema)
@@ -102,11 +115,12 @@ class Patch:
                 lines.append(
                     templates.fill("output_refused", key=one_line(key), value=value, reason=reason)
                 )
-                if gone := self._withdrawn(location):
+                if not self.decides and (gone := self._withdrawn(location)):
                     lines[-1] += " " + templates.fill("output_may_go", path=spelt(gone))
         if not lines:
             return templates.fill("output_rest", schema=one_line(self.schema))
-        return templates.fill("output_patch", faults="\n".join(lines))
+        wording = "output_decide" if self.decides else "output_patch"
+        return templates.fill(wording, faults="\n".join(lines))
 
     def fits(self, reply: Any) -> bool:
         return not self.is_whole and isinstance(reply, dict) and reply.keys() <= self.keys.keys()
@@ -115,10 +129,15 @@ class Patch:
         gone = {}
         for key, value in reply.items():
             location, reason = self.keys[key], self._reason(self.keys[key])
+            if self.decides and isinstance(value, str):
+                if value.strip().lower() != _REMOVE:
+                    continue
+                value = None
             if value is None and (withdrawn := self._withdrawn(location)):
                 gone[withdrawn] = reason
             else:
                 self._document.put(location, value, reason)
         for location in sorted(gone, reverse=True):  # From the end, so that no index moves.
             self._document.put(location, MISSING, gone[location])
-        self._document.unwritten = []
+        if not self.decides:
+            self._document.unwritten = []

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from aot_chain.checks.judge import Judge
 from aot_chain.checks.parts import Part
 from aot_chain.checks.schemas import identity
-from aot_chain.effects import OutOfTime, Program
+from aot_chain.effects import Program
 from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import (
     MAX_DEPTH,
@@ -119,15 +119,10 @@ class Repeats:
         """Why the last repeats are refused, if the list would pass without them."""
         items, found = value_at(document, holder), []
         for length in (len(items) - count, len(items) - 1, len(items)):
-            try:
-                reading = yield from self._judge.read(
-                    self._root, with_value(document, holder, items[:length])
-                )
-            except OutOfTime:
-                raise
-            except Exception:  # The user's code need not take half a document.
+            shorter = with_value(document, holder, items[:length])
+            if (faults := (yield from self._judge.trial(self._root, shorter))) is None:
                 return None
-            found.append(reading.faults)
+            found.append(faults)
         without, *with_repeats = found
         new = [[why for at, why in faults.items() if at not in without] for faults in with_repeats]
         return new[-1][0] if all(new) else None

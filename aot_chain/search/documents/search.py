@@ -5,6 +5,7 @@ The first call is the user's own, and a clean reply ends there. Otherwise:
     what is wrong                       what the next call asks for
     values that are wrong alone         those values, in a `Patch`
     the whole, or a list that loops     the document, with the reasons
+    the same, after a repair            whether the values or items at fault are to be removed
     a step of the plan                  the plan from its good steps, then the fields after it
     the reply was cut off               its rest by a prefill, or else the same again
 
@@ -12,11 +13,13 @@ Values are checked as they close where something hangs on it: a stream, a plan o
 repeats itself. What is returned is always checked as a whole.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 from aot_chain import templates
 from aot_chain.checks.judge import Judge
+from aot_chain.checks.schemas import identity
 from aot_chain.effects import Emit, Program
 from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
@@ -61,7 +64,8 @@ class DocumentSearch(Search):
         self._begun = ""
         """The closed values of the latest reply, if it was cut off."""
         self._looped = set[Location]()
-        self._room, self._plans = 1, 0
+        self._refused = set[Hashable]()
+        self._room, self._plans, self._rounds = 1, 0, 0
 
     def standing(self) -> tuple[int, int]:
         return len(self.document.versions), self._plans
@@ -75,7 +79,10 @@ class DocumentSearch(Search):
         checkpoint, prompt, asked = self._first, self.prompt, self._first.structured
         assert asked
         if self.document.data is not MISSING:
-            patch = self._patch = Patch(self.document)
+            if decides := self._is_stuck():
+                yield from self.document.trace_faults_to_items(self.judge)
+            patch = self._patch = Patch(self.document, decides)
+            self._rounds = 0 if decides else self._rounds + 1
             prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
             if not patch.is_whole:
                 asked = asked._replace(schema=patch.schema, given=patch.schema)
@@ -86,8 +93,17 @@ class DocumentSearch(Search):
             return replace(checkpoint, prompt=prompt, structured=None)
         if self._unread:
             prompt = prompt.then(("assistant", self._unread)).told(templates.text("output_unread"))
-        temperature = POLICY.sampling if self.stalls else self.temperature
+        samples = self.stalls and (self._rounds or not self._patch or self.stalls > 1)
+        temperature = POLICY.sampling if samples else self.temperature
         return replace(checkpoint, prompt=prompt, temperature=temperature)
+
+    def _is_stuck(self) -> bool:
+        """Whether repairs have left a refused value as it was, or have gone on for long."""
+        document, earlier = self.document, self._refused
+        self._refused = {(why, identity(document.at(at))) for at, why in document.faults.items()}
+        if self._unread or self._begun or not self._rounds:
+            return False
+        return bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
 
     # Reading
 
