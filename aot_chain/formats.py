@@ -15,7 +15,7 @@ VERSIONS: dict[Format, int] = {
     "task file": 1,
     "examples": 1,
     "run": 2,
-    "recording": 2,
+    "recording": 3,
     "trained model": 1,
     "checkpoint": 2,
 }

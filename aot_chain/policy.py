@@ -8,6 +8,10 @@ class Policy:
     # Budgets
     spare_queries: int = 192
     """Calls that a default budget forgives, because a long plan needs one for each step."""
+    prompt_reads: int = 25
+    """Those calls are paid for at a provider, so there they end at this many first prompts."""
+    least_prompt_tokens: int = 4000
+    """A short prompt counts as this long, or a few look-ups would use its reads up."""
     spare_reasoning_calls: int = 2
     """A model that reasons gets room for this many calls more than its method typically makes."""
     reasoning_slowdown: int = 3
@@ -49,6 +53,10 @@ class Policy:
     """A line or two may recur by chance. This many are an echo of the prompt."""
     idle_tokens: int = 100
     """Prose with no step, on the user's own server. A small model never comes back from more."""
+    afterword_tokens: int = 1024
+    """What is read past a complete plan, for a sign that it was not the answer."""
+    silence: float = 2.0
+    """Seconds with no token after a complete plan. A model that thinks on does not pause."""
     idle_rounds: int = 2
     """Requests for a better plan that bring none. The second is sampled."""
 

@@ -16,6 +16,7 @@ from pydantic import Field, v1
 from aot_chain.checks.parts import Part, Reading, TypedPart
 from aot_chain.checks.schemas import Schema, with_definitions
 from aot_chain.checks.steps import Steps
+from aot_chain.masking import masked
 from aot_chain.notations.scanner import MISSING
 from aot_chain.text import one_line
 
@@ -108,7 +109,7 @@ class _Pydantic1Part(Part):
         try:
             return Reading(self.model.parse_obj(deepcopy(data)), {})
         except v1.ValidationError as error:
-            return Reading(MISSING, {(): " ".join(str(error).split())})
+            return Reading(MISSING, {(): masked(" ".join(str(error).split()))})
 
     def _field_of(self, holder: Any) -> Any:
         fields = getattr(holder, "__fields__", {}).values()

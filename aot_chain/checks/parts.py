@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails, SchemaValidator, core_schema
 
 from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
+from aot_chain.masking import masked
 from aot_chain.notations.openings import required_by
 from aot_chain.notations.scanner import MISSING, Location, value_at
 
@@ -323,7 +324,7 @@ def _located(
     below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
     for detail in details:
         if len(detail["loc"]) == depth:
-            yield at, detail["msg"]
+            yield at, masked(detail["msg"]) if detail["type"].endswith("_error") else detail["msg"]
         else:
             below[detail["loc"][depth]].append(detail)
     members = []

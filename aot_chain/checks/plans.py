@@ -12,14 +12,12 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
-from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules, own_copy
-from aot_chain.checks.steps import Step, Steps, as_text_of, numbered
+from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules, reason_of
+from aot_chain.checks.snapshots import own_copy
+from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import OutOfTime, Program, call_user
 from aot_chain.notations import quoting
-from aot_chain.notations.json_steps import JsonReader
-from aot_chain.notations.numbered import Reader, Written, written
-from aot_chain.notations.openings import is_object
-from aot_chain.notations.text_steps import LineReader, TextReader
+from aot_chain.notations.numbered import Written, written
 from aot_chain.text import scrub
 
 
@@ -41,23 +39,17 @@ class RuleSet:
     tools: Rules | None = None
     """Rules with no state that act on a step once all others have accepted it."""
 
-    def reader(self) -> Reader:
-        schema = self.form.schema
-        if schema is None:
-            return LineReader() if self.restates else TextReader()
-        return JsonReader(is_object(schema, schema))
-
     def read_step(self, number: int, text: str) -> Written:
         """`text` is what was written after a step's number and its full stop."""
-        reader = self.reader()
+        reader = self.form.reader()
         lines = f"{number}.{text if text[:1].isspace() else ' ' + text}".rstrip().split("\n")
         items = [item for line in lines for item in reader.feed(line)] + reader.flush()
-        if found := next((item for item in items if isinstance(item, Written)), None):
-            return found._replace(number=number)
+        if items and isinstance(items[0], Written):
+            return items[0]._replace(number=number)
         return Written(number, text, lines, self.no_step_reason())
 
     def no_step_reason(self) -> str:
-        return templates.text("plan_no_text" if self.form.schema is None else "plan_no_json")
+        return templates.text("plan_not_quoted" if self.form.schema is None else "plan_no_json")
 
 
 @dataclass(eq=False)
@@ -104,6 +96,10 @@ class PlanProblem:
         self.start_from: list[Any] = []
         self.goes_on = False
         """Whether the method goes on from those steps. If not, they are only a draft."""
+        self.must_be_shown = False
+        """Whether messages or new text came with them, which may ask for what no rule can see."""
+        self.told = set[str]()
+        """The reasons, states and observations of the user's code, as prompts have them."""
         self._root: Prefix | None = None
 
     def request_text(self, compact: bool = False) -> str:
@@ -116,9 +112,8 @@ class PlanProblem:
 
     def in_notation(self, steps: Sequence[Any], first: int = 1) -> str:
         """Steps that came as JSON data, as a model would write them."""
-        schema = self.rule_set.form.schema
-        texts = enumerate((as_text_of(schema, step) for step in steps), first)
-        return "\n".join(written(number, text, fenced=schema is None) for number, text in texts)
+        texts = enumerate(map(self.rule_set.form.text_of, steps), first)
+        return "\n".join(written(number, text) for number, text in texts)
 
     def __copy__(self) -> "PlanProblem":
         return PlanProblem(self.rule_set, self.request, self.data)
@@ -138,8 +133,7 @@ class PlanProblem:
     def advance_by(self, prefix: Prefix, data: Any) -> Program[Prefix | Refuse]:
         """The same, for a step that came as JSON data."""
         form = self.rule_set.form
-        text = as_text_of(form.schema, data)
-        return self._advance(prefix, text, partial(form.step_of, data, self.request))
+        return self._advance(prefix, form.text_of(data), partial(form.step_of, data, self.request))
 
     def follow(
         self, steps: Iterable[Any], stops_to_show: bool = False
@@ -160,16 +154,12 @@ class PlanProblem:
         if text not in prefix.after:
             step = yield from self._call(prefix, read)
             if isinstance(step, Step):
-                is_text = self.rule_set.form.schema is None  # Two spellings of a step are one.
-                key = step.text if is_text else json.dumps(step.data, sort_keys=True)
+                key = json.dumps([step.data], sort_keys=True) + "\n"  # For all its spellings.
                 if key not in prefix.after:
                     prefix.after[key] = yield from self.apply(prefix, step)
                 step = prefix.after[key]
             prefix.after[text] = step
         return prefix.after[text]
-
-    def data_of(self, text: str) -> Any:
-        return text if self.rule_set.form.schema is None else json.loads(text)
 
     def apply(self, prefix: Prefix, step: Step) -> Program[Prefix | Refuse]:
         rule_set = self.rule_set
@@ -181,8 +171,10 @@ class PlanProblem:
             if isinstance(ran, Refuse) or ran.observation is not None:
                 verdict = ran if isinstance(ran, Refuse) else _with_output(verdict, ran.observation)
         if isinstance(verdict, Refuse):
+            self.told.add(verdict.reason.rstrip("."))
             return verdict
-        observation = _as_json(verdict.observation)
+        if (observation := _as_json(verdict.observation)) is not None:
+            self.told.add(quoting.labelled("", observation))
         reached = Prefix(verdict.state, prefix, step, prefix.length + 1, observation)
         if isinstance(verdict, AcceptMove):
             reached.step, reached.loops = Step(*[verdict.name] * 3), verdict.loops
@@ -197,7 +189,7 @@ class PlanProblem:
     ) -> Program[Accept | Refuse]:
         verdict = yield from self._call(prefix, rules.apply, state, value, step=step)
         if isinstance(verdict, Refuse):
-            return Refuse(scrub(verdict.reason.strip()) or templates.text("plan_no_reason"))
+            return Refuse(reason_of(verdict.reason) or "")
         if not isinstance(verdict, Accept):
             raise TypeError(f"apply must return Accept or Refuse, not {verdict!r}")
         return verdict
@@ -205,19 +197,18 @@ class PlanProblem:
     def _judge(self, prefix: Prefix) -> Program[None]:
         done = getattr(self.rule_set.rules, "done", None)
         said = (yield from self._call(prefix, done, prefix.state)) if done else True
-        said = (
-            said.reason
-            if isinstance(said, Refuse)
-            else said
-            if isinstance(said, str)
-            else bool(said)
-        )
+        said = said.reason if isinstance(said, Refuse) else False if said is None else said
+        if not isinstance(said, str):
+            if type(said).__name__ not in ("bool", "bool_"):  # NumPy has its own.
+                raise TypeError(f"done must return True, False or what is lacking, not {said!r}")
+            said = bool(said)
         if said is True and prefix.length < (least := self.rule_set.form.lengths[0]):
             said = templates.fill("plan_must_meet", keyword="minItems", value=least)
         prefix.lacking, prefix.complete = (
             scrub(said.strip()) if isinstance(said, str) else "",
             said is True,
         )
+        self.told.update(filter(None, [prefix.lacking]))
 
     def needs_no_step(self) -> Program[bool]:
         """Ask a `done` that may count on a last step. If it fails for lack of one, it is a no."""
@@ -242,6 +233,7 @@ class PlanProblem:
     def show(self, prefix: Prefix) -> Program[str | None]:
         if (show := getattr(self.rule_set.rules, "show", None)) and prefix.shown is None:
             prefix.shown = str((yield from self._call(prefix, show, prefix.state)))
+            self.told.add(prefix.shown)
         return prefix.shown
 
     def _call(
@@ -258,9 +250,10 @@ class PlanProblem:
             raise
         except Exception as error:
             steps = at.steps if at else []
-            note = f"The plan so far:\n{numbered(steps) or '(no steps)'}"
+            so_far = "\n".join(step.label(number) for number, step in enumerate(steps, 1))
+            note = f"The plan so far:\n{so_far or '(no steps)'}"
             if step:
-                note += f"\nThe step being checked:\n{written(len(steps) + 1, step.text)}"
+                note += f"\nThe step being checked:\n{step.label(len(steps) + 1)}"
             error.add_note(note)
             raise
 

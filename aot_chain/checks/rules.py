@@ -1,17 +1,15 @@
 """A plan's rules: a typed state machine, and `check` and `done` as one."""
 
 import inspect
-import io
-import pickle
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, Generic, Protocol, cast
+from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
 from aot_chain import templates
+from aot_chain.checks.snapshots import Snapshot, Unchanging
+from aot_chain.masking import masked
 from aot_chain.text import scrub
 
 State = TypeVar("State", default=Any)
@@ -57,8 +55,8 @@ class Rules(Protocol[Request_contra, State, Step_contra]):
     `show(state)` returns text, which is restated to a model that resumes.
 
     States are values. We keep one a node, and backtracking returns to it, so `apply` runs once a
-    step. A list, a dict or any other unhashable argument is a copy, which you may change. Anything
-    hashable, such as a connection, is passed as it is, and must be left as it was.
+    step. Each argument is a copy, which you may change. Only what cannot be copied, such as a
+    connection, is passed as it is, and must be left as it was.
     """
 
     def start(self, request: Request_contra, /) -> State | Awaitable[State]:
@@ -87,60 +85,6 @@ class Malformed(Refuse):
 T = TypeVar("T")
 
 
-_PLAIN = (str, int, float, bool, type(None), list, dict)
-
-
-def _is_shared(part: object) -> bool:
-    try:
-        hash(part)
-    except TypeError:
-        return isinstance(part, MappingProxyType)
-    return True
-
-
-class _Writer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, shared: list[object]) -> None:
-        super().__init__(file)
-        self._shared = shared
-
-    def persistent_id(self, part: object) -> int | None:
-        if type(part) in _PLAIN or not _is_shared(part):
-            return None
-        self._shared.append(part)
-        return len(self._shared) - 1
-
-
-class _Reader(pickle.Unpickler):
-    def __init__(self, data: bytes, shared: list[object]) -> None:
-        super().__init__(io.BytesIO(data))
-        self._shared = shared
-
-    def persistent_load(self, place: int) -> object:
-        return self._shared[place]
-
-
-class Snapshot(Generic[T]):
-    """Hands out deep copies that share every hashable part: values, and handles like a connection.
-
-    `copy.deepcopy` would fail on a handle, and break an object that is known by its identity.
-    What cannot be copied at all is handed out as it is.
-    """
-
-    def __init__(self, value: T) -> None:
-        self._value, self._shared, self._data = value, list[object](), b""
-        if not _is_shared(value):
-            with suppress(TypeError, RecursionError, pickle.PicklingError):
-                _Writer(buffer := io.BytesIO(), self._shared).dump(value)
-                self._data = buffer.getvalue()
-
-    def copy(self) -> T:
-        return cast("T", _Reader(self._data, self._shared).load()) if self._data else self._value
-
-
-def own_copy(value: T) -> T:
-    return Snapshot(value).copy()
-
-
 def then(value: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:
     """`finish(value)`, or an awaitable of it where the value is awaitable."""
     if not inspect.isawaitable(value):
@@ -153,7 +97,7 @@ def then(value: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Plan:
+class _Plan(Unchanging):
     request: Snapshot[Any]
     steps: tuple[Snapshot[Any], ...] = ()
 
@@ -187,4 +131,4 @@ def reason_of(said: object) -> str | None:
     """What a check has returned."""
     if said is not None and not isinstance(said, str):
         raise TypeError(f"check must return a reason or None, not {said!r}")
-    return said if said is None else scrub(said.strip()) or templates.text("plan_no_reason")
+    return said if said is None else masked(scrub(said.strip())) or templates.text("plan_no_reason")

@@ -206,7 +206,9 @@ def variants(schemas: Sequence[Any], root: Mapping[str, Any]) -> list[dict[str, 
     return list(found.values())
 
 
-def with_definitions(schema: Mapping[str, Any], root: Mapping[str, Any]) -> dict[str, Any]:
+def with_definitions(
+    schema: Mapping[str, Any], root: Mapping[str, Any], prefix: str = ""
+) -> dict[str, Any]:
     """A schema made of parts of `root`, with all that they refer to under its own `$defs`."""
     names: dict[str, str] = {}
 
@@ -217,7 +219,7 @@ def with_definitions(schema: Mapping[str, Any], root: Mapping[str, Any]) -> dict
         if isinstance(reference := node.get("$ref"), str):
             is_named = reference.startswith("#/$defs/") and reference.count("/") == 2
             name = reference.rpartition("/")[2] if is_named else f"part{len(names)}"
-            copy["$ref"] = f"#/$defs/{names.setdefault(reference, name)}"
+            copy["$ref"] = f"#/$defs/{names.setdefault(reference, prefix + name)}"
         return copy
 
     outer, definitions = moved(schema), dict[str, Any]()
@@ -226,3 +228,11 @@ def with_definitions(schema: Mapping[str, Any], root: Mapping[str, Any]) -> dict
             definitions[name] = moved(referent(reference, root) or {})
     draft = {"$schema": root["$schema"]} if "$schema" in root else {}
     return {**draft, **({"$defs": definitions} if definitions else {}), **outer}
+
+
+def without_titles(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Pydantic makes them of the names beside them, so they only lengthen a prompt."""
+    copy = deepcopy(dict(schema))
+    for part in _parts(copy):
+        part.pop("title", None)
+    return copy

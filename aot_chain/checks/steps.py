@@ -13,7 +13,10 @@ from aot_chain.checks.parts import Part, TypedPart
 from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.schemas import Schema, explain, with_definitions
 from aot_chain.notations.copies import is_copied
-from aot_chain.notations.numbered import written
+from aot_chain.notations.json_steps import JsonReader
+from aot_chain.notations.numbered import Reader, written
+from aot_chain.notations.openings import is_object
+from aot_chain.notations.text_steps import LineReader, TextReader
 from aot_chain.text import one_line
 
 
@@ -24,6 +27,10 @@ class Step(NamedTuple):
     """As JSON, for the answer. It stays as the model wrote it, so validators never run twice."""
     value: Any
     """In the user's type, for the rules."""
+
+    def label(self, number: int) -> str:
+        """For people, who need no quotes."""
+        return written(number, self.data if isinstance(self.data, str) else self.text)
 
 
 def numbered(steps: Sequence[Step]) -> str:
@@ -57,33 +64,53 @@ class Steps:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._step,)
 
+    def reader(self) -> Reader:
+        schema = self.schema
+        return TextReader() if schema is None else JsonReader(is_object(schema, schema))
+
+    def wording(self) -> str:
+        """How a step is written, to finish the instruction's sentence."""
+        if self.schema is None:
+            return templates.text("plan_text_step")
+        return templates.fill("plan_json_step", schema=one_line(self.schema))
+
+    def text_of(self, data: Any) -> str:
+        return one_line(data)
+
+    def data_of(self, text: str) -> Any:
+        return json.loads(text)
+
+    def given(self, step: Any) -> str:
+        """A step of the user's, as a model would write it."""
+        if self.schema is None and not isinstance(step, str):
+            raise TypeError(f"a step of this task is text, not {step!r}")
+        return self.text_of(to_jsonable_python(step, by_alias=True))
+
     def read(self, text: str, request: Any) -> Step | Refuse:
-        """`text` is one whole JSON value, where there is a schema."""
-        if self.schema is None and is_copied(text):
+        data = self.data_of(text)
+        if self.schema is None and isinstance(data, str) and is_copied(data):
             return Malformed(templates.text("plan_parroted"))
-        return self.step_of(text if self.schema is None else json.loads(text), request)
+        return self.step_of(data, request)
 
     def step_of(self, data: Any, request: Any) -> Step | Refuse:
         value, faults = self._part.read(data, request if self._gives_context else None)
-        return (
-            Malformed(explain(faults))
-            if faults
-            else Step(as_text_of(self.schema, data), data, value)
-        )
+        return Malformed(explain(faults)) if faults else Step(self.text_of(data), data, value)
 
 
-def as_text_of(schema: dict[str, Any] | None, data: Any) -> str:
-    """A step that came as JSON data, as the notation writes it."""
-    return data if schema is None and isinstance(data, str) else one_line(data)
+class MoveSteps(Steps):
+    """The names of a state space's moves. They take no quotes, as trained models have learnt."""
 
+    def reader(self) -> Reader:
+        return LineReader()
 
-def as_text(form: Steps, step: Any) -> str:
-    """A step that the user gave, as a model would write it."""
-    if form.schema is not None:
-        return one_line(to_jsonable_python(step, by_alias=True))
-    if not isinstance(step, str):
-        raise TypeError(f"a step of this task is text, not {step!r}")
-    return step
+    def wording(self) -> str:
+        return templates.text("plan_move_step")
+
+    def text_of(self, data: Any) -> str:
+        return data if isinstance(data, str) else one_line(data)
+
+    def data_of(self, text: str) -> Any:
+        return text
 
 
 def in_field(
@@ -96,10 +123,3 @@ def in_field(
     return with_definitions(
         {"type": "object", "properties": {name: field}, "required": [name]}, step
     )
-
-
-def wording(form: Steps) -> str:
-    """How a step is written, to finish the instruction's sentence."""
-    if form.schema is None:
-        return templates.text("plan_text_step")
-    return templates.fill("plan_json_step", schema=one_line(form.schema))

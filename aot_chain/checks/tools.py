@@ -9,16 +9,29 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools import tool as as_tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
 
 from aot_chain import templates
 from aot_chain.checks.rules import Accept, Malformed, Refuse
-from aot_chain.checks.schemas import Schema
+from aot_chain.checks.schemas import Schema, with_definitions, without_titles
 from aot_chain.checks.steps import Step, Steps
+from aot_chain.masking import masked
 from aot_chain.text import one_line
 
 _CALL_ONLY = ("id", "type")
+
+
+def _described(tool: Any) -> tuple[str, str, dict[str, Any]]:
+    """Its name, description and arguments. LangChain would write each `$ref` out in full."""
+    if not isinstance(tool, BaseTool):
+        function = convert_to_openai_tool(tool)["function"]
+        return function["name"], function.get("description", ""), function.get("parameters", {})
+    schema: Any = tool.tool_call_schema
+    if tool.args_schema is None or (isinstance(schema, type) and not issubclass(schema, BaseModel)):
+        return _described(convert_to_openai_tool(tool))
+    schema = without_titles(schema if isinstance(schema, Mapping) else schema.model_json_schema())
+    schema.pop("description", None)
+    return tool.name, tool.description, schema
 
 
 class _Tool:
@@ -28,11 +41,7 @@ class _Tool:
         elif not isinstance(given, Mapping | BaseTool):
             given = as_tool(given)
         self.runnable = given if isinstance(given, BaseTool) else None
-        described = convert_to_openai_tool(given)["function"]
-        self.name, self.description = described["name"], described.get("description", "")
-        # Its own `$ref`s would lead nowhere once it stands inside the schema of a step.
-        parameters = dereference_refs(described.get("parameters", {}))
-        parameters = {k: v for k, v in parameters.items() if k not in ("$defs", "definitions")}
+        self.name, self.description, parameters = _described(given)
         # Closed, so that the model cannot supply an injected argument.
         self.arguments = {
             "type": "object",
@@ -50,7 +59,8 @@ class _Tool:
                 model.model_validate_json(json.dumps(arguments))
         except ValidationError as error:
             own = [d for d in error.errors() if not set(d["loc"][:1]) & self.injected.keys()]
-            return "; ".join(": ".join([*map(str, d["loc"]), d["msg"]]) for d in own) or None
+            told = "; ".join(": ".join([*map(str, d["loc"]), d["msg"]]) for d in own)
+            return masked(told) or None
         return None
 
     @property
@@ -72,7 +82,9 @@ class Tools(Steps):
         self._read_only = [name if isinstance(name, str) else _Tool(name).name for name in given]
         for name in self._read_only:
             self._check_runnable(name)
-        self.schema = {"anyOf": [self._call_schema(tool) for tool in self._tools.values()]}
+        definitions = dict[str, Any]()
+        self.schema = {"anyOf": [self._call_schema(tool, definitions) for tool in listed]}
+        self.schema |= {"$defs": definitions} if definitions else {}
         self._arguments = tools, read_only, most_output
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,12 +104,16 @@ class Tools(Steps):
                     "have: bind it in a closure, or leave the tool out of read_only"
                 )
 
-    def _call_schema(self, tool: _Tool) -> dict[str, Any]:
+    def _call_schema(self, tool: _Tool, definitions: dict[str, Any]) -> dict[str, Any]:
+        """What its arguments refer to is added to the `definitions` of all tools."""
+        arguments = with_definitions(tool.arguments, tool.arguments, prefix=f"{tool.name}_")
+        definitions |= arguments.pop("$defs", {})
+        arguments.pop("$schema", None)
         reads = templates.text("plan_read_only") if tool.name in self._read_only else ""
         return {
             "type": "object",
             "description": f"{tool.description} {reads}".strip(),
-            "properties": {"name": {"const": tool.name}, "args": tool.arguments},
+            "properties": {"name": {"const": tool.name}, "args": arguments},
             "required": ["name", "args"],
         }
 
@@ -140,13 +156,15 @@ class Tools(Steps):
     def _refusal(self, error: Exception) -> Refuse:
         if any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__):
             raise error  # LangGraph's interrupt, which is no failure of the tool's.
-        return Refuse(self._cut(f"{type(error).__name__}: {error}"))
+        return Refuse(self._cut(masked(f"{type(error).__name__}: {error}")))
 
     def _verdict(self, output: Any) -> Accept[None] | Refuse:
         if not isinstance(output, ToolMessage):
             return Accept(None, self._cut(str(output)))
-        text = self._cut(str(output.text) or (one_line(output.content) if output.content else ""))
-        return Refuse(text) if output.status == "error" else Accept(None, text)
+        text = str(output.text) or (one_line(output.content) if output.content else "")
+        if output.status == "error":
+            return Refuse(self._cut(masked(text)))
+        return Accept(None, self._cut(text))
 
     def _cut(self, text: str) -> str:
         if len(text) <= self._most_output:

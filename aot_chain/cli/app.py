@@ -9,6 +9,7 @@ import typer
 from aot_chain.cli import benchmarking, solving, training
 from aot_chain.cli.common import BAD_INPUT, MODEL_FAILED
 from aot_chain.errors import MissingExtra
+from aot_chain.masking import masked
 
 app = typer.Typer(
     help="Algorithm of Thoughts: a language model searches, and every line is checked.",
@@ -42,5 +43,5 @@ def main() -> None:
 
         if not isinstance(error, ModelError | ValueError | OSError | MissingExtra):
             raise
-        print(f"error: {inert(str(error))}", file=sys.stderr)
+        print(f"error: {inert(masked(str(error)))}", file=sys.stderr)
         sys.exit(MODEL_FAILED if isinstance(error, ModelError) else BAD_INPUT)

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.effects import complete
+from aot_chain.masking import masked
 from aot_chain.models import prices
 from aot_chain.models.receiver import tokens_of
 from aot_chain.result import Failure, Result, Usage
@@ -60,7 +61,7 @@ def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem
     except Unsolved as error:
         output = error.result
     except (OutputParserException, ValidationError) as error:
-        output, cut = "", Failure("no_answer", clip(str(error), 2000))
+        output, cut = "", Failure("no_answer", clip(masked(str(error)), 2000))
     if isinstance(output, BaseMessage):
         stored = stored_result(output)
         output = Result.model_validate(stored) if stored else str(output.text)

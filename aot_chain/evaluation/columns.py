@@ -64,6 +64,7 @@ class Columns:
         self._task, self._layout = task, task.data_layout
         self._fields = {key(n): f for f, names in self._layout.columns.items() for n in names}
         self.takes_text = task.free_text
+        self.takes_any = self._layout.any_fields
         self.chosen: dict[str, list[str]] = {}
         """The user's choice: the columns of each field."""
         for field, names in [] if choice is None else _entries(choice):

@@ -144,7 +144,11 @@ class Experiment:
             "checks_digest": _digest(map(_source, self.task.functions())),
             "samples": self.samples,
             "seed": self.seed,
-            "budget": asdict(self.budget),
+            "budget": {
+                name: limit
+                for name, limit in asdict(self.budget).items()
+                if limit or name != "prompt_reads"  # Earlier runs know nothing of it.
+            },
             "metrics": {name: _digest([_source(f)]) for name, f in self.metrics.items()} or None,
             "own_methods": {name: self._describe(name) for name in self._own} or None,
         }

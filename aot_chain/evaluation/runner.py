@@ -19,6 +19,7 @@ from aot_chain.evaluation.columns import Choice
 from aot_chain.evaluation.experiment import Experiment, Methods, Metrics
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.report import Report
+from aot_chain.masking import masked
 from aot_chain.models.journal import Journaled
 from aot_chain.models.resolve import resolve
 from aot_chain.models.sync_shell import Interruption
@@ -183,7 +184,7 @@ class _Run:
         except _ENDS_THE_RUN:
             raise
         except Exception as error:  # One problem's error must not lose the others.
-            record["error"] = f"{type(error).__name__}: {error}"
+            record["error"] = masked(f"{type(error).__name__}: {error}")
         self.log.add(key, record)
         return record
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from aot_chain.checks.plans import PlanProblem
-from aot_chain.checks.steps import as_text_of
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.notations.numbered import written
 from aot_chain.result import Result
@@ -52,7 +51,7 @@ def _between_observations(
     }
     transcript = Transcript()
     for index, step in enumerate(result.answer):
-        transcript.keep([written(index + 1, as_text_of(problem.rule_set.form.schema, step))])
+        transcript.keep([written(index + 1, problem.rule_set.form.text_of(step))])
         if index in seen or index + 1 == len(result.answer):
             yield transcript.after(prompt).turns
         if index in seen:

@@ -19,6 +19,7 @@ from aot_chain.evaluation.columns import Columns, Row, key
 _DELIMITERS = ",;\t|"
 _UNDIVIDED = "\x1f"  # In a table of one column, a comma is text.
 _LINES_SEARCHED = 20
+_NAME = re.compile(r"[^\W\d][^\s.?!]*(?: [^\s.?!]+){0,3}")
 
 
 class Line(NamedTuple):
@@ -35,7 +36,9 @@ def in_csv(text: str, path: Path, columns: Columns) -> list[Row]:
     """A table, which needs a header unless its rows are bare numbers."""
     if header := _best(_headers(text, path, columns), columns):
         return _below(header, text, path, columns)
-    rows = []
+    delimiter, rows = max(_DELIMITERS, key=text.lstrip().partition("\n")[0].count), []
+    if first := _any_names(_lines(text, delimiter, path), columns):
+        return _below(Header(first, delimiter), text, path, columns)
     for number, cells in _lines(text, max(_DELIMITERS, key=text[:2000].count), path):
         shape = r"[\dAJQK]*" if len(cells) > 1 else r"[\dAJQK ,;]+"
         if columns.takes_text or not all(re.fullmatch(shape, cell) for cell in cells):
@@ -65,7 +68,9 @@ def in_workbook(path: Path, columns: Columns) -> list[Row]:
     """The one sheet that has a header."""
     tables = {}
     for title, lines in _sheets(path).items():
-        if header := _best(map(Header, _header_lines(lines, columns)), columns):
+        first = _any_names(lines, columns)
+        named = _best(map(Header, _header_lines(lines, columns)), columns)
+        if header := named or (first and Header(first)):
             tables[title] = _records(header, lines, f"{path}, sheet {title!r}, row", columns)
     if not tables:
         raise columns.missing_header(str(path))
@@ -136,6 +141,13 @@ def _header_lines(lines: Iterable[Line], columns: Columns) -> Iterator[Line]:
         widths = [len(below.cells) for below in top[at + 1 : at + 2]]
         if at == 0 or widths == [len(line.cells)] or all(map(columns.knows, line.cells)):
             yield line
+
+
+def _any_names(lines: Iterable[Line], columns: Columns) -> Line | None:
+    """For a task that takes any columns: the first line, if it is two or more names."""
+    first = next(iter(lines), None) if columns.takes_any else None
+    names = [cell for cell in first.cells if cell] if first else []
+    return first if names[1:] and all(map(_NAME.fullmatch, names)) else None
 
 
 def _best(headers: Iterable[Header], columns: Columns) -> Header | None:

@@ -1,6 +1,7 @@
 """Carrying out a program's effects on the event loop."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
@@ -10,7 +11,7 @@ from typing import Any
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, OutOfTime, Program, Raised, Returned
 from aot_chain.models import caching
-from aot_chain.models.hanging_up import collect_soon
+from aot_chain.models.connections import Connections
 from aot_chain.models.job import EarlyStop, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
@@ -28,16 +29,18 @@ class _Pump:
     def __init__(self, job: Job, call: Call) -> None:
         self.job, self.call = job, call
         self._ready, self._go = asyncio.Event(), asyncio.Event()
-        self._stopped = False
+        self._stopped, self._connections = False, Connections(job.session.seconds_left)
         self._task = asyncio.create_task(self._run())
         self._timer = asyncio.get_running_loop().call_later(
             job.session.seconds_left, self._ready.set
         )
 
-    async def advance(self) -> None:
+    async def advance(self, seconds: float) -> None:
         self._go.set()
         if self.job.session.seconds_left > 0:
-            await self._ready.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds if seconds < math.inf else None):
+                    await self._ready.wait()
             self._ready.clear()
         if self.job.session.seconds_left <= 0.001:  # A timer may fire a clock tick early.
             self.call.end("timeout")
@@ -55,12 +58,12 @@ class _Pump:
             self._stopped = True
             self._task.cancel(EarlyStop())
             await asyncio.wait([self._task], timeout=1)
-            if self.job.model.provider.quirks.leaves_streams_open:
-                collect_soon()
+            await self._connections.aclose()
 
     async def _run(self) -> None:
         job, features, unheeded = self.job, set[str](), 0
         receiver = Receiver(self.call, job.model)
+        self._connections.enter()
         try:
             llm, messages, kwargs, features, limiter = job.prepare(self.call)
             if limiter:
@@ -132,12 +135,12 @@ class AsyncShell:
 
     async def _perform(self, effect: effects.Effect) -> Any:
         match effect:
-            case Read(call):
+            case Read(call, seconds):
                 if call not in self._pumps:
                     if self.job.replay(call) or await self._from_cache(call):
                         return None
                     self._pumps[call] = _Pump(self.job, call)
-                await self._pumps[call].advance()
+                await self._pumps[call].advance(seconds)
             case Close(call, seconds):
                 if pump := self._pumps.get(call):
                     await pump.drain(seconds)

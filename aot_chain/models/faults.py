@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from langchain_core import exceptions as lc
 
+from aot_chain.masking import masked
 from aot_chain.models import wire
 from aot_chain.search.call import Fault
 from aot_chain.text import clip
@@ -44,7 +45,8 @@ _SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)|PerDay",
 _FILTERED = re.compile(
     r"content[ _]filter|ResponsibleAIPolicyViolation|content_policy_violation|was flagged"
 )
-_KEY = re.compile(r"\b(sk|key|hf|gsk)[-_][\w*.-]{6,}|\bAIza[\w-]{10,}|Bearer \S+")
+_ADDRESS = re.compile(r"\S*(?:://|\.(?:jpe?g|png|gif|webp|pdf|wav|mp3|mp4|txt|csv)\b)\S*", re.I)
+"""The name of a user's file is not that of a setting."""
 _CAUSES: dict[int, tuple[type[lc.ModelError], str]] = {
     401: (lc.ModelAuthenticationError, "the API key was rejected"),
     402: (lc.ModelRateLimitError, "the account's quota is used up"),
@@ -72,21 +74,22 @@ def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
             return "size"
     if status not in (400, 422) or _NO_ROOM.search(text) or _OVERFLOW.search(text):
         return None
-    used = (feature for feature in _FEATURES if feature in sent.features)
+    text, used = (
+        _ADDRESS.sub("", text),
+        (feature for feature in _FEATURES if feature in sent.features),
+    )
     return next((name for name in used if re.search(_FEATURES[name], text, re.IGNORECASE)), None)
 
 
-def classify(error: Exception, model: str, sent: Sent, secrets: Collection[str]) -> Fault:
+def classify(error: Exception, model: str, sent: Sent) -> Fault:
     """No message holds a key."""
     status, text = wire.status_of(error), str(error) or type(error).__name__
     is_garbled = sent.over_http and wire.is_garbled(error, sent.has_begun)
     if not (status or is_garbled or wire.is_of_a_client(error)):
-        return Fault("fatal", error)  # Not the provider's: it surfaces as it is.
+        error.args = tuple(masked(part) if isinstance(part, str) else part for part in error.args)
+        return Fault("fatal", error)  # Not the provider's, so it keeps its type.
 
-    detail = text
-    for secret in secrets:
-        detail = detail.replace(secret, "***")
-    detail = clip(_KEY.sub("***", detail), 500)
+    detail = clip(masked(text), 500)
 
     def told(kind: type[lc.ModelError], cause: str) -> lc.ModelError:
         return kind(f"{model}: {cause} ({detail})")

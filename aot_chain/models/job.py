@@ -65,7 +65,7 @@ class Job:
         }
 
     def prepare(self, call: Call) -> Prepared:
-        return self.model.prepare(call, self.session.seconds_left, self.context)
+        return self.model.prepare(call, self.context)
 
     def cache_entry(self, call: Call) -> caching.Entry | None:
         """A call that broke is not kept, and neither is one that our deadline cut."""
@@ -83,14 +83,15 @@ class Job:
     def spent(self) -> dict[str, Any]:
         """The `queries` and `usage` of the calls so far."""
         calls = self.session.spent
+        has_output = not any(call.unseen for call in calls)
+        has_input = has_output and not (self.context.has_media and any(c.estimated for c in calls))
         usage = Usage(
-            input_tokens=sum(call.input for call in calls),
+            input_tokens=sum(call.input for call in calls) if has_input else None,
             output_tokens=sum(call.output for call in calls),
-            cost=self.model.cost(calls),
+            cost=self.model.cost(calls) if has_input else None,
             estimated=any(call.estimated for call in calls),
         )
-        is_known = not any(call.unseen for call in calls)
-        return {"queries": len(calls), "usage": usage if is_known else Usage()}
+        return {"queries": len(calls), "usage": usage if has_output else Usage()}
 
     def conclude(self, result: Result, method: str) -> Program[Result]:
         """Announce a result, and add what it cost."""

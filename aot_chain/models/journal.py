@@ -1,7 +1,8 @@
 """Finished calls in a file, so that they can be replayed and need never be paid for twice.
 
 A call is found again by its subject (the task, the method and the problem) and its number, so a
-recording outlives our wording. Version 1 knew a call only by the hash of its prompt.
+recording outlives our wording. But a reply may hold what the user's code has told the model, such
+as an observation, so that must be the same too. Version 1 knew a call only by its prompt's hash.
 """
 
 import hashlib
@@ -10,6 +11,7 @@ import threading
 import time
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ def _prompt_key(call: Call) -> str:
 def record_of(call: Call) -> Record:
     return {
         "reply": call.text,
-        "ending": None if call.fault else call.ending,
+        "ending": "length" if call.fault else call.ending,
         "tokens": call.tokens()._asdict(),
         "has_reasoned": call.has_reasoned,
         "choices": json.loads(json.dumps(call.choices)),
@@ -42,7 +44,8 @@ def play(call: Call, record: Record) -> None:
     call.choices = [Choice(*choice) for choice in record.get("choices", ())]
     call.reported = Tokens(**record["tokens"])
     call.has_reasoned = record.get("has_reasoned", False)
-    call.end(record["ending"] or "length")  # We hung up, and will at the same line again.
+    call.was_left = record["ending"] is None  # We hung up, and will at the same line again.
+    call.end(record["ending"] or "length")
     call.feed(record["reply"])
 
 
@@ -76,10 +79,12 @@ class Journal:
         self._used[name] += 1
         return turn % count if count and (self.repeat or turn < count) else None
 
-    def find(self, subject: str, call: Call) -> Record | None:
-        """Of several recordings of a call, those of this very prompt come first."""
+    def find(self, subject: str, call: Call, told: str | None) -> Record | None:
+        """Of several recordings of a call, those of this very prompt come first. Version 2 has no
+        `told`, which only a replay can overlook."""
         records, key = self._by_call.get((subject, call.number), []), _prompt_key(call)
         exact = [record for record in records if record["key"] == key]
+        records = [r for r in records if r.get("told", told if self.repeat else None) == told]
         name, records = (key, exact) if exact else ("", records)
         with self._lock:
             turn = self._turn((subject, call.number, name), len(records))
@@ -113,14 +118,23 @@ class Journal:
 class Playback:
     """One problem's use of a journal. `subject` is JSON data that says which problem."""
 
-    def __init__(self, journal: Journal, subject: Any) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, subject: Any, told: Collection[str]) -> None:
+        """`told` grows by each text of the user's code that a prompt may show."""
+        self.journal, self._told = journal, told
         self._subject = _digest(json.dumps(subject, sort_keys=True))
         self._place: int | None = None
+        self._told_of: dict[Call, str | None] = {}
+
+    def _told_in(self, call: Call) -> str | None:
+        prompt = call.checkpoint.prompt
+        shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])
+        texts = sorted(text for text in list(self._told) if text in shown)
+        return _digest(texts) if texts else None
 
     def replay(self, call: Call) -> bool:
         """Answer a call from the file, if it holds that call."""
-        record = self.journal.find(self._subject, call)
+        told = self._told_of[call] = self._told_in(call)
+        record = self.journal.find(self._subject, call, told)
         if not record and (found := self.journal.find_in_first_version(call, self._place)):
             self._place, record = found
         if not record:
@@ -136,6 +150,7 @@ class Playback:
                 "subject": self._subject,
                 "call": call.number,
                 "key": _prompt_key(call),
+                "told": self._told_of.pop(call, None),
                 "traits": traits._asdict(),
                 "elapsed": self.journal.elapsed,
                 **record_of(call),

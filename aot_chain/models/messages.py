@@ -17,6 +17,9 @@ from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
 
 _MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+_TEXTS = ("thinking", "reasoning", "tool_result", "search_result", "json")
+_CALLS = ("tool_use", "tool_call", "function_call")
+"""Blocks that repeat a message's `tool_calls`."""
 
 
 class Context(NamedTuple):
@@ -34,8 +37,26 @@ class Context(NamedTuple):
         ]
         return [*said, *(attachments(self.last) if self.last else ())]
 
+    def _blocks(self) -> list[Any]:
+        blocks = [block for message in self.earlier for block in blocks_of(message)]
+        return blocks + (attachments(self.last) if self.last else [])
+
     def estimated_tokens(self) -> int:
-        return sum(estimate_tokens(str(message.text)) + 4 for message in self.earlier)
+        """Of all that is text: documents, and the arguments of tool calls too."""
+        texts = [block.get("text") or str(block) for block in self._blocks() if _is_text(block)]
+        calls = [call for message in self.earlier for call in getattr(message, "tool_calls", ())]
+        return sum(estimate_tokens(str(text)) for text in [*texts, *calls]) + 4 * len(self.earlier)
+
+    @property
+    def has_media(self) -> bool:
+        """Only the provider can say what an image or a file costs."""
+        return any(not _is_text(b) and b.get("type") not in _CALLS for b in self._blocks())
+
+
+def _is_text(block: dict[str, Any]) -> bool:
+    source = block.get("source")
+    is_inline = isinstance(source, dict) and source.get("type") in ("text", "content")
+    return "text" in block or is_inline or block.get("type") in _TEXTS
 
 
 def blocks_of(message: BaseMessage) -> list[Any]:

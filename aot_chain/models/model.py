@@ -10,9 +10,9 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
-from pydantic import SecretStr
 
 from aot_chain.models import faults, prices
+from aot_chain.models.clients import taken_over
 from aot_chain.models.journal import Journal
 from aot_chain.models.messages import Context, History, to_messages
 from aot_chain.models.provider import TOKEN_LIMITS, Arguments, Provider, Wanted, given
@@ -20,6 +20,7 @@ from aot_chain.models.quirks import provider_of
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import unwrap
 from aot_chain.search.call import Call, Fault, Tokens, Traits
+from aot_chain.text import estimate_tokens
 
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6
@@ -60,6 +61,7 @@ class Model:
         config: RunnableConfig | None = None,
     ) -> None:
         llm, bound, self.config = unwrap(llm, bound or {}, config or {})
+        llm, bound, _ = unwrap(taken_over(llm), bound, {})
         self.provider = provider = provider_of(llm, bound, from_string)
         self.name, self.description = provider.name, provider.description
         self.journal: Journal | None = None
@@ -69,6 +71,7 @@ class Model:
         self.reply: BaseMessage | None = None
         """With `keeps_reply`, the latest that ended by itself, as its client gave it."""
         self._prefill = prefill
+        self._most_tokens: int | None = None
         self.traits = self._traits()
 
     def _traits(self) -> Traits:
@@ -124,7 +127,7 @@ class Model:
             return None
         return call.max_tokens if call.max_tokens > thinking else thinking + _ABOVE_THINKING
 
-    def prepare(self, call: Call, seconds: float, context: Context) -> Prepared:
+    def prepare(self, call: Call, context: Context) -> Prepared:
         checkpoint, provider, quirks = call.checkpoint, self.provider, self.provider.quirks
         without, prompt, asked = (
             call.without | provider.memory.rejected,
@@ -132,6 +135,7 @@ class Model:
             checkpoint.structured,
         )
         may_hold = asked and "schema" not in without and (asked.given or self.traits.schema)
+        has_tool = False
         if held := provider.structured(asked) if asked and may_hold else None:
             has_tool = held.arguments.get("tools") is not provider.bound.get("tools")
             call.answers_by_tool, provider = has_tool or bool(provider.members), copy(provider)
@@ -146,7 +150,6 @@ class Model:
             messages = step.invoke(messages)
         wanted = Wanted(
             call,
-            seconds,
             temperature=None
             if "temperature" in without
             else self._temperature(checkpoint.temperature),
@@ -172,6 +175,8 @@ class Model:
             "prefill": prompt.prefill,
         }
         features |= {name for name, is_used in uses.items() if is_used} - without
+        shown = [kwargs.get("tools"), asked.schema if held and asked and not has_tool else None]
+        call.schema_tokens = sum(estimate_tokens(str(part)) for part in shown if part)
         if limiter := vars(llm).get("rate_limiter"):
             llm = llm.model_copy(update={"rate_limiter": None})
         return Prepared(llm, messages, kwargs, features, limiter)
@@ -194,15 +199,18 @@ class Model:
         return repr([self.description, provider.address, own and own(), bound])
 
     def fault(self, error: Exception, sent: faults.Sent) -> Fault:
-        """What an error comes to. One that will hold for every problem is remembered."""
-        settings, memory = vars(self.provider.llm).values(), self.provider.memory
-        keys = [value.get_secret_value() for value in settings if isinstance(value, SecretStr)]
-        fault = faults.classify(error, self.name, sent, [key for key in keys if len(key) > 5])
+        fault = faults.classify(error, self.name, sent)
         if fault.feature == "size":
-            memory.most_tokens = sent.max_tokens // 2
-        elif fault.feature and fault.feature not in _OF_ONE_REQUEST:
-            memory.rejected |= {fault.feature}
+            self._most_tokens = sent.max_tokens // 2
         return fault
+
+    def has_taken(self, call: Call) -> None:
+        """A request that was turned down has gone through without some features. Only that shows
+        that they were the cause, and that later problems should do without them."""
+        memory = self.provider.memory
+        memory.rejected |= call.without.difference(_OF_ONE_REQUEST)
+        if self._most_tokens and call.max_tokens <= self._most_tokens:
+            memory.most_tokens = self._most_tokens
 
     def cost(self, calls: list[Tokens]) -> float | None:
         provider = self.provider

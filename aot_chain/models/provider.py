@@ -48,7 +48,6 @@ class Wanted(NamedTuple):
     """The settings of one call, in no provider's terms. None leaves the model's own."""
 
     call: Call
-    seconds: float
     temperature: float | None
     max_tokens: int | None
     alternatives: bool
@@ -90,8 +89,8 @@ class Quirks:
     token_a_chunk: bool = False
     keeps_reasoning: bool = False
     """Whether an earlier reply can be sent back with its reasoning."""
-    leaves_streams_open: bool = False
-    """Whether the connection of a stream that we left may stay open until it is collected."""
+    no_retries: Arguments | None = None
+    """What keeps its SDK from retrying a request, where that is an argument."""
 
 
 class Provider:
@@ -231,12 +230,6 @@ class Provider:
             restate = self.quirks.structured or (lambda _, arguments: arguments)
             return bound._replace(arguments=restate(self, self.bound | bound.arguments))
         return None
-
-    def timeout(self, wanted: Wanted) -> float | None:
-        """To free a connection that stalls past the budget, unless the model's own is shorter."""
-        own = self.setting("timeout", "request_timeout", "default_request_timeout")
-        is_longer = not own or (isinstance(own, int | float) and own > wanted.seconds)
-        return wanted.seconds + 0.5 if is_longer else None
 
 
 def given(**arguments: Any) -> Arguments:

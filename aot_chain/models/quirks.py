@@ -1,12 +1,12 @@
 """One record a provider: all that differs between LangChain's clients, and their servers."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
 
-from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.runnables import RunnableSequence, RunnableWithFallbacks
 
 from aot_chain.models import servers
 from aot_chain.models.provider import Arguments, Provider, Quirks, Wanted, given
@@ -25,32 +25,17 @@ _OLLAMA_CONTEXT, _REPLY_ROOM, _REASONING_ROOM = 4096, 2048, 8192
 
 def _plain(provider: Provider, wanted: Wanted) -> Arguments:
     limit = "max_completion_tokens" if provider.setting("max_completion_tokens") else "max_tokens"
-    settings = {limit: wanted.max_tokens, "timeout": provider.timeout(wanted)}
-    return provider.bound | given(temperature=wanted.temperature, **settings)
+    return provider.bound | given(temperature=wanted.temperature, **{limit: wanted.max_tokens})
 
 
 def _gemini(provider: Provider, wanted: Wanted) -> Arguments:
-    timeout = provider.timeout(wanted)
     return provider.bound | given(
-        temperature=wanted.temperature,
-        max_output_tokens=wanted.max_tokens,
-        timeout=timeout and max(timeout, 10),  # The server takes no shorter deadline.
+        temperature=wanted.temperature, max_output_tokens=wanted.max_tokens
     )
-
-
-def _openrouter(provider: Provider, wanted: Wanted) -> Arguments:
-    arguments = _plain(provider, wanted)
-    if (timeout := arguments.pop("timeout", None)) and provider.setting("request_timeout") is None:
-        arguments["timeout_ms"] = round(1000 * timeout)
-    if provider.setting("max_retries") == 0:  # Or else its SDK would retry for an hour.
-        arguments["retries"] = None
-    return arguments
 
 
 def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
-    arguments = provider.bound | given(
-        temperature=wanted.temperature, timeout=provider.timeout(wanted)
-    )
+    arguments = provider.bound | given(temperature=wanted.temperature)
     body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
     if wanted.max_tokens:
         arguments.pop("max_completion_tokens", None)
@@ -103,11 +88,10 @@ def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
     """Ollama drops the earliest messages of a prompt that does not fit, and does not say so."""
     options, call, memory = _ollama_options(provider), wanted.call, provider.memory
     if own := options.get("num_ctx"):
-        if own < call.prompt_tokens + min(call.max_tokens, 256):
-            warnings.warn(
-                f"{provider.name} has num_ctx={own}, too small for the prompt and a reply, so "
-                "Ollama will drop examples or messages: raise it, or leave it unset",
-                stacklevel=2,
+        if own < call.prompt_tokens:
+            raise ContextOverflowError(
+                f"num_ctx={own} is too small for about {call.prompt_tokens} tokens, and Ollama "
+                "would drop examples or messages: raise it, or leave it unset"
             )
     else:
         reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
@@ -146,7 +130,7 @@ _OPENAI = Quirks(
     second_system=True,
     keeps_reasoning=True,
 )
-_BEDROCK = Quirks(priced_as="aws", keeps_reasoning=True, leaves_streams_open=True)
+_BEDROCK = Quirks(priced_as="aws", keeps_reasoning=True)
 _IN_PROCESS = Quirks(_in_process, prefills="", in_process=True, shows_thinking=True)
 
 _BY_CLASS = {
@@ -174,7 +158,6 @@ _BY_CLASS = {
         cache_mark=_EPHEMERAL,
         fills_in_limit=True,
         keeps_reasoning=True,
-        leaves_streams_open=True,
     ),
     "ChatBedrock": _BEDROCK,
     "ChatBedrockConverse": replace(
@@ -185,15 +168,17 @@ _BY_CLASS = {
     ),
     "ChatGoogleGenerativeAI": Quirks(
         _gemini,
+        no_retries={"max_retries": 1},  # It counts attempts.
         priced_as="google",
         holds_schema=True,
         # Google warns that Gemini 3 may loop below its default, and serves 2.5's names with it.
         keeps_temperature=r"gemini-(2\.5|[3-9]|.*latest)",
         keeps_reasoning=True,
     ),
-    "ChatGroq": Quirks(_plain, priced_as="groq", holds_schema=None, leaves_streams_open=True),
+    "ChatGroq": Quirks(_plain, priced_as="groq", holds_schema=None),
     "ChatOpenRouter": Quirks(
-        _openrouter,
+        _plain,
+        no_retries={"retries": None},
         priced_as="openrouter",
         holds_schema=None,
         cache_mark=_EPHEMERAL,
@@ -214,9 +199,16 @@ _BY_CLASS = {
 }
 
 
-def provider_of(llm: Any, bound: Arguments, from_string: bool = False) -> Provider:
+def quirks_of(llm: Any) -> Quirks | None:
     """Classes are known by name, so that no client need be installed."""
+    return next(filter(None, (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)), None)
+
+
+def provider_of(llm: Any, bound: Arguments, from_string: bool = False) -> Provider:
     wrapped = llm.runnables if isinstance(llm, RunnableWithFallbacks) else ()
     members = [provider_of(*unwrap(member, bound, {})[:2]) for member in wrapped]
-    known = (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)
-    return Provider(llm, bound, next(filter(None, known), None), from_string, members)
+    provider = Provider(llm, bound, quirks_of(llm), from_string, members)
+    for step in llm.steps if isinstance(llm, RunnableSequence) else ():
+        inner = provider_of(*unwrap(step, {}, {})[:2])
+        provider.memory.reasons = provider.memory.reasons or inner.reasons
+    return provider

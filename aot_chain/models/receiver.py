@@ -59,6 +59,15 @@ def tokens_of(usage: Any) -> Tokens:
     return Tokens(usage["input_tokens"], usage["output_tokens"], read, cache_written=written)
 
 
+def _filled_in(counts: Tokens, call: Call) -> Tokens:
+    """A client gives 0 for a count that the server left out."""
+    filled = counts._replace(
+        input=counts.input or call.prompt_tokens,
+        output=counts.output or (call.tokens_seen if call.text else 0),
+    )
+    return filled._replace(estimated=filled != counts)
+
+
 def _choices(logprobs: Any) -> list[Choice]:
     """Ollama gives a list, and OpenAI's protocol the same under `content`."""
     entries = logprobs.get("content") if isinstance(logprobs, dict) else logprobs
@@ -115,6 +124,8 @@ class Receiver:
         hidden = self._started and not (text or usage or self._ending)
         if hidden and not call.text:
             self._count_thought(chunk)
+        if not self._started:
+            self.model.has_taken(call)
         self._started = True
         if call.chunks is not None and not usage:
             call.chunks += 1
@@ -165,7 +176,7 @@ class Receiver:
             # A gateway may bill reasoning without naming it.
             is_far_more = call.so_far.output > 4 * call.tokens_seen + 256
             call.has_reasoned = self._reasoning_is_billed or (self.streaming and is_far_more)
-            call.reported = call.so_far
+            call.reported = _filled_in(call.so_far, call)
             provider.memory.reasons = provider.memory.reasons or call.has_reasoned
         if is_whole and self._ending != "fault":
             call.end(self._ending or "stop")

@@ -20,12 +20,7 @@ EMBEDDED_TASK = "game24"
 _FORMS = "openai:NAME, PROVIDER:NAME, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
 _OF_A_CLIENT = re.compile(r"^AWS_|_(KEY|URL|BASE|HOST|ENDPOINT|VERSION)$")
 """The environment variables that a client reads when it is built."""
-_FROM_A_STRING: dict[str, dict[str, Any]] = {
-    **{n: {"max_retries": 0} for n in "anthropic bedrock bedrock_converse groq openrouter".split()},
-    **{n: {"max_retries": 0, "stream_usage": True} for n in ("azure_openai", "deepseek")},
-    "google_genai": {"max_retries": 1},  # It counts attempts.
-}
-"""Settings for a model that we build. Retries are ours, so that they stay inside the budget."""
+_FROM_A_STRING: dict[str, Any] = {n: {"stream_usage": True} for n in ("azure_openai", "deepseek")}
 _building = threading.Lock()
 
 
@@ -144,7 +139,6 @@ def _build(string: str, environment: object, loop: object) -> Any:
 
 
 def _openai(string: str, name: str, loop: object) -> Any:
-    """Retries are ours, so that they stay inside the budget."""
     key, address = os.environ.get("OPENAI_API_KEY"), os.environ.get("OPENAI_BASE_URL")
     if not key and not address:
         raise ValueError(

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, Program, Returned, perform
 from aot_chain.models import caching
-from aot_chain.models.hanging_up import collect_soon, sever_soon
+from aot_chain.models.connections import Connections
 from aot_chain.models.job import EarlyStop, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
@@ -36,7 +36,7 @@ class _Pump:
     def __init__(self, job: Job, call: Call) -> None:
         self.job, self.call = job, call
         self._receiver = Receiver(call, job.model)
-        self._features = set[str]()
+        self._features, self._connections = set[str](), Connections(job.session.seconds_left)
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._inbox = deque[Any]()
@@ -48,13 +48,15 @@ class _Pump:
 
     # The caller's side
 
-    def advance(self) -> None:
-        """Return once the call has a new line or has ended."""
+    def advance(self, seconds: float) -> None:
+        """Return once the call has a new line or has ended, or after so many seconds."""
         session = self.job.session
         with self._lock:
             if not (self._feed() or self._read_ahead()):
                 asked = time.monotonic()
-                self._is_stopped |= not self._wait(session.seconds_left)
+                if not self._wait(min(seconds, left := session.seconds_left)):
+                    self._is_wanted = False
+                    self._is_stopped |= left <= seconds
                 is_quick = time.monotonic() - asked < _MOMENT
                 self._quick_lines = self._quick_lines + 1 if is_quick else 0
             if self._is_stopped or session.seconds_left <= 0:
@@ -69,13 +71,14 @@ class _Pump:
     def stop(self) -> None:
         with self._lock:
             self._is_stopped, is_reading = True, not (self._is_paused or self._has_ended)
+            self._connections.is_over = True
             self._changed.notify_all()
         if not self._thread.is_alive():
             return
         # Tracers should hear of the stop before the run ends, but a read may have stalled.
         self._thread.join(_MOMENT if is_reading else 1)
-        if is_reading and self.job.model.provider.over_http:
-            sever_soon(self._thread)
+        if self._thread.is_alive():
+            self._connections.end_read_soon()
 
     def _wait(self, seconds: float) -> bool:
         """Have the thread feed the call. False if the time ran out."""
@@ -112,6 +115,7 @@ class _Pump:
     # The thread's side
 
     def _run(self) -> None:
+        self._connections.enter()
         try:
             for chunk in (stream := self._open()):
                 if not self._deliver(chunk):
@@ -119,6 +123,8 @@ class _Pump:
             self._deliver(_END, is_last=True)
         except Exception as error:
             self._deliver(error, is_last=True)
+        finally:
+            self._connections.close()
 
     def _open(self) -> Iterator[Any]:
         job = self.job
@@ -153,8 +159,6 @@ class _Pump:
         if isinstance(stream, Generator):
             with closing(stream), suppress(EarlyStop, StopIteration):
                 stream.throw(EarlyStop())
-        if self.job.model.provider.quirks.leaves_streams_open:
-            collect_soon()
 
 
 class SyncShell:
@@ -197,12 +201,12 @@ class SyncShell:
 
     def _perform(self, effect: effects.Effect) -> Any:
         match effect:
-            case Read(call):
+            case Read(call, seconds):
                 if call not in self._pumps:
                     if self.job.replay(call) or self._from_cache(call):
                         return None
                     self._pumps[call] = _Pump(self.job, call)
-                self._pumps[call].advance()
+                self._pumps[call].advance(seconds)
             case Close(call, seconds):
                 if pump := self._pumps.get(call):
                     pump.drain(seconds)

@@ -1,4 +1,4 @@
-"""What a reply to a plan is made of, in the layouts that models really use."""
+"""What a reply to a plan is made of. A step is a number and one JSON value, and nothing else."""
 
 import re
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +11,7 @@ _NUMBERED = re.compile(
     re.DOTALL,
 )
 FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*[\w+#-]*\s*")
+_DONE = re.compile(r"[*_#`\" ]*done[*_`\"]*(?:[.!]|\s*$)", re.IGNORECASE)
 
 
 class Prose(NamedTuple):
@@ -24,6 +25,8 @@ class Written(NamedTuple):
     text: str
     lines: list[str]
     fault: str | None = None
+    is_bare: bool = False
+    """Text with no quotes, which later prose may put in doubt."""
 
 
 class Heading(NamedTuple):
@@ -31,6 +34,7 @@ class Heading(NamedTuple):
 
     number: int
     line: str
+    fault: str | None = None
 
 
 class Loose(NamedTuple):
@@ -71,17 +75,10 @@ def numbered_line(line: str) -> Numbered | None:
     return Numbered(int(found["named"] or found["bare"]), rest.strip(), indent)
 
 
-_MARKED = re.compile(r"^[\s`~]|[\s:*]$|^$")
+def written(number: int, text: str) -> str:
+    return f"{number}. {text}"
 
 
-def written(number: int, text: str, fenced: bool = False) -> str:
-    """A step in the notation. Text of several lines goes into a fenced block.
-
-    With `fenced`, so does any text that might be taken for markup on a line.
-    """
-    if "\n" not in text and not (fenced and _MARKED.search(text)):
-        return f"{number}. {text}"
-    fence = "```"
-    while fence in text:
-        fence += "`"
-    return f"{number}.\n{fence}\n{text}\n{fence}"
+def says_done(line: str) -> bool:
+    """Whether a line opens with the notation's word for the end, as a sentence of its own."""
+    return bool(_DONE.match(line))

@@ -3,10 +3,12 @@
 import re
 from typing import Any
 
+from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.openings import BRACE, opening_of
 from aot_chain.notations.scanner import scan
 
-_BLOCK = re.compile(r"[^`]*(`{3,})[^`\n]*\n.*?^\s*\1", re.DOTALL | re.MULTILINE)
+_MARKED = re.compile(r' *"[^\n]*(?=\n)|\s*(`{3,})[^`\n]*\n.*?^\s*\1', re.DOTALL | re.MULTILINE)
+_NEXT_LINE = re.compile(r"\n(?=\S)(.*\n?)")
 _SCALAR_TOKEN = re.compile(r" ?(-|[0-9]+|true|false|null)")
 _AFTER_A_VALUE = (",", "}", "]", "\n")
 
@@ -22,15 +24,15 @@ class Shape:
     """What every step begins with. It holds no value."""
 
     def whole(self, text: str) -> str | None:
-        """The step, once the text holds all of it: its line or, where that opens one, a block."""
-        first, newline, below = text.partition("\n")
-        if not newline:
+        """The step, once the text holds all of it. A bare one ends only at the next number, so
+        any other line comes with it, for the reader to refuse."""
+        if marked := _MARKED.match(text):
+            return marked[0]
+        if text.lstrip().startswith("`" * 3) or not (below := _NEXT_LINE.search(text)):
             return None
-        if first.strip() and "```" not in first and not first.rstrip().endswith(":"):
-            return first
-        closed = _BLOCK.match(text)
-        may_be_block = "```" in first or "```".startswith(below.lstrip()[:3])
-        return closed[0] if closed else None if may_be_block else first
+        if numbered_line(below[1]):
+            return text[: below.start()]
+        return text if below[1].endswith("\n") or len(below[1]) > len("**Step 100:**") else None
 
     def is_astray(self, text: str) -> bool:
         """Whether it opens with a field that no step has, as a copy of the schema does."""

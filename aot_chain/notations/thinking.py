@@ -1,7 +1,7 @@
 """Taking a model's thinking out of its reply.
 
-Thinking is what opens a reply, in any of the spellings below. Later on, a mark counts only where
-it cannot be the model's content: a step may well hold the text `<think>`.
+Thinking is what opens a reply: in any of the spellings below or, if more follows it, inside a tag
+of any name. Later on, a mark counts only where it cannot be content, or a mention of the mark.
 """
 
 import re
@@ -26,8 +26,21 @@ _CLOSER_OF = {
 }
 _MARKS = "|".join(re.escape(opener) for opener in _CLOSER_OF if opener != "analysis")
 _OPENER = re.compile(rf"\s*((?i:{_MARKS})|analysis(?=[A-Z]))")
-_LATER_OPENER = re.compile("|".join(map(re.escape, _CLOSERS)), re.IGNORECASE)
-_LONE_CLOSER = re.compile("|".join(_CLOSERS.values()), re.IGNORECASE)
+_ANY_TAG = re.compile(
+    r"\s*(?:<\|?|\[|◁)(?!(?:final.)?(?:answer|solution))(?:(?:begin|start)_(?:of_)?)?"
+    r"([a-z][\w:-]*)(?: [^<>]*)?(?:\|?>|\]|▷)",
+    re.IGNORECASE,
+)
+_CLOSER = r"(?:<\|?|\[|◁)(?:/|end_(?:of_)?){name}(?:\|?>|\]|▷)"
+_LATER_OPENER = re.compile(
+    rf"(?:^\s*|(?<=[.!?] ))({'|'.join(map(re.escape, _CLOSERS))})(?![ .,;:)'\"`])", re.IGNORECASE
+)
+_LONE_CLOSER = re.compile(
+    r"(?:^\s*|(?<![ ('\"`]))"
+    + _CLOSER.format(name=r"[\w:-]{0,20}(?:think|thought|reason)\w{0,20}")
+    + r"(?![.,;:)'`]| +(?-i:[a-z]))",
+    re.IGNORECASE,
+)
 _BEFORE_THE_ANSWER = re.compile(
     r"\s*(?:<\|start\|>assistant|<\|channel\|>final[^<]*(?:<\|constrain\|>\w+)?<\|message\|>"
     r"|<\|START_RESPONSE\|>|<\|begin_of_solution\|>)"
@@ -41,8 +54,11 @@ class Visible:
     """Reads one reply, line by line."""
 
     def __init__(self) -> None:
-        self.all_was_thinking = False
-        """Whether the latest line closed thinking whose opening mark the server kept back."""
+        self.closings = 0
+        """How often a mark has shown that all before it was thinking."""
+        self._tag_closer: re.Pattern[str] | None = None
+        """That of a tag which opened the reply, and is none that we know."""
+        self._has_closed_tag = False
         self._closer: re.Pattern[str] | None = None
         self._begun = self._has_thought = self._framed = False
         self._fence = self._before = ""
@@ -50,12 +66,13 @@ class Visible:
     def __call__(self, line: str) -> str | None:
         """What the reader may see of a line, or None if it is all thinking."""
         whole = line = line.removesuffix("\r")
-        self.all_was_thinking, self._before = False, ""
+        self._before = ""
         while (rest := self._skip(line)) is not None:
             line = rest
         line = self._before + ("" if self._closer else line)
         if self._closer and not line.strip():
             return None
+        line = self._after_tag(line)
         if self._framed:
             line = _AFTER_THE_ANSWER.sub("", line)
         self._begun |= bool(line.strip())
@@ -65,11 +82,24 @@ class Visible:
     def lines(self, lines: Iterable[str]) -> list[str]:
         """Of lines that have come together, without those that a later one shows to be thinking."""
         seen: list[str] = []
-        for line in map(self, lines):
-            if self.all_was_thinking:
+        for whole in lines:
+            closings, line = self.closings, self(whole)
+            if self.closings > closings:
                 seen.clear()
             seen += [] if line is None else [line]
         return seen
+
+    def _after_tag(self, line: str) -> str:
+        """A tag of an unknown name may hold the answer, unless more follows it."""
+        if not self._begun and (tag := _ANY_TAG.match(line)):
+            self._tag_closer = re.compile(_CLOSER.format(name=re.escape(tag[1])), re.IGNORECASE)
+        rest = line
+        if self._tag_closer and (found := self._tag_closer.search(line)):
+            self._tag_closer, self._has_closed_tag, rest = None, True, line[found.end() :]
+        if not (self._has_closed_tag and rest.strip()):
+            return line
+        self._has_closed_tag, self._fence, self.closings = False, "", self.closings + 1
+        return rest
 
     def _follow_fences(self, line: str) -> None:
         if not self._fence:
@@ -90,12 +120,13 @@ class Visible:
         elif not self._begun and (found := _OPENER.match(line)):
             self._closer, self._has_thought = _CLOSER_OF[found[1].lower()], True
         elif (found := _LATER_OPENER.search(line)) and not _is_content(line[: found.start()]):
-            self._closer, self._has_thought = _CLOSER_OF[found[0].lower()], True
+            self._closer, self._has_thought = _CLOSER_OF[found[1].lower()], True
             self._before += line[: found.start()]
         elif not self._has_thought and (found := _LONE_CLOSER.search(line)):
             if _is_content(line[: found.start()]):
                 return None
-            self._has_thought = self.all_was_thinking = True
+            self._has_thought, self._tag_closer = True, None
+            self.closings += 1
         else:
             return None
         return line[found.end() :] if found else None

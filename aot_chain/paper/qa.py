@@ -27,6 +27,9 @@ class QAChecker(Checker):
 
     def __init__(self, question: str, strict: bool) -> None:
         super().__init__(question, strict)
+        self.restart()
+
+    def restart(self) -> None:
         self._answers = AnswerLines()
         self._answer: str | None = None
         self._only_line: str | None = None

@@ -83,6 +83,9 @@ class AoTRunnable(Method):
     def _wants(self) -> tuple[str, bool | None]:
         return self.definition.name, self.prefill
 
+    def _searches_a_plan(self) -> bool:
+        return self.checked and isinstance(self.definition, PlanTask)
+
     def typical_queries(self) -> int:
         return 2 if self.checked else 1
 

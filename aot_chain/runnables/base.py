@@ -76,7 +76,18 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     @property
     def limits(self) -> Budget:
         """The budget in force: yours, with the method's defaults where you set none."""
-        return self.budget.over(self.default_budget)
+        default = self._default_limits()
+        if self._searches_a_plan() and self.budget.queries is None:
+            queries = (default.queries or 0) + POLICY.spare_queries
+            default = replace(default, queries=queries, prompt_reads=POLICY.prompt_reads)
+        return self.budget.over(default)
+
+    def _default_limits(self) -> Budget:
+        return self.default_budget
+
+    def _searches_a_plan(self) -> bool:
+        """If so, a call that gets somewhere does not count against the default queries."""
+        return False
 
     def typical_queries(self) -> int:
         """For default budgets, and a dry run's estimate."""
@@ -88,7 +99,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
     def _limits_for(self, problem: Any, traits: Traits) -> Budget:
         """The method's defaults grow to fit the problem and the model."""
-        default = self.limits
+        default = replace(self.limits, queries=self._default_limits().queries)
         assert default.output_tokens and default.seconds
         tokens = max(default.output_tokens, self._tokens_needed(problem), traits.own_limit or 0)
         tokens += traits.reasoning_room * (self.typical_queries() + POLICY.spare_reasoning_calls)
@@ -128,7 +139,8 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
     def _job(self, model: Model, asked: Asked, config: RunnableConfig, streams: bool) -> Job:
         problem, context = asked
-        spare_queries = POLICY.spare_queries if self.budget.queries is None else 0
+        has_spare = self._searches_a_plan() and self.budget.queries is None
+        spare_queries = POLICY.spare_queries if has_spare else 0
         limit = model.traits.doubtful_limit
         if limit and (self.budget.output_tokens or 0) >= limit:  # So it is meant.
             model.traits = model.traits._replace(own_limit=limit)
@@ -144,12 +156,12 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
             context,
             tuple((self.wording or {}).items()),
         )
+        job.session.has_default_reads = self.budget.prompt_reads is None
         job.session.context_tokens = context.estimated_tokens()
         if model.journal:
-            subject = self._subject(problem)
-            job.playback = Playback(
-                model.journal, [subject, *said] if (said := context.summary()) else subject
-            )
+            subject, said = self._subject(problem), context.summary()
+            told = getattr(problem, "told", ())
+            job.playback = Playback(model.journal, [subject, *said] if said else subject, told)
         job.program = self._program(job, problem)
         return job
 

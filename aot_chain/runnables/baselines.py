@@ -43,11 +43,10 @@ class Baseline(Method):
 
         def __init__(self, task: Any, llm: Any = None, **settings: Any) -> None: ...
 
-    @property
-    def limits(self) -> Budget:
+    def _default_limits(self) -> Budget:
         calls = self.typical_queries()
         queries, tokens = calls + max(_RETRIES, calls // 4), 14_000 + 2_000 * calls
-        return self.budget.over(Budget(queries, tokens, 600 + 10 * calls))
+        return Budget(queries, tokens, 600 + 10 * calls)
 
     def _prompt(self, session: Session, problem: Any, reasoning: bool) -> Program[Prompt]:
         """Writing its examples may run a user's code."""
@@ -310,10 +309,9 @@ class ToTRunnable(Baseline):
     def typical_queries(self) -> int:
         return 14 * self.breadth * self.votes
 
-    @property
-    def limits(self) -> Budget:
+    def _default_limits(self) -> Budget:
         calls = 10 * self.typical_queries()
-        return self.budget.over(Budget(calls, 250 * calls, 3600))
+        return Budget(calls, 250 * calls, 3600)
 
     def solve(self, session: Session, problem: Any) -> Program[Result]:
         task = self.definition

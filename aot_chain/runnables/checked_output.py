@@ -1,7 +1,7 @@
 """`with_checked_output`: what stands where `llm.with_structured_output(Schema)` stood."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar, Unpack, overload
@@ -14,6 +14,7 @@ from pydantic import Field, InstanceOf, RootModel
 
 from aot_chain import reading, templates
 from aot_chain.checks.judge import Judge, PathCheck
+from aot_chain.checks.origins import as_written, problem_of, remember
 from aot_chain.checks.outputs import Output, OutputSteps
 from aot_chain.checks.parts import Part
 from aot_chain.checks.plans import PlanProblem
@@ -103,6 +104,9 @@ class CheckedOutput(ProgramRunnable[Any]):
             self.prompt.get_input_schema() if self.prompt else self.task.input or LanguageModelInput
         )
 
+    def _searches_a_plan(self) -> bool:
+        return self.has_rules or self.resume == "steps"
+
     def typical_queries(self) -> int:
         return 2
 
@@ -112,8 +116,11 @@ class CheckedOutput(ProgramRunnable[Any]):
     def _read(self, given: Any) -> Asked:
         task = self.task
         if isinstance(given, Request):
-            steps = self._steps_of(given.start_from)
-            return with_request(task, self._read(given.value), replace(given, start_from=steps))
+            asked = self._read(given.value)
+            steps = self._steps_of(given.start_from, asked.problem.request)
+            return with_request(
+                task, asked, replace(given, start_from=steps), problem_of(given.start_from)
+            )
         messages = self.prompt.invoke(given) if self.prompt else given
         if task.input or not (said := conversation(task, messages)):
             return read(task, given)
@@ -123,7 +130,7 @@ class CheckedOutput(ProgramRunnable[Any]):
             problem.verbatim = str(context.last.text) if context.last else ""
         return Asked(problem, context)
 
-    def _steps_of(self, earlier: Any) -> Any:
+    def _steps_of(self, earlier: Any, request: Any) -> Any:
         """The plan of an earlier output, or of its result. Anything else is left as it is."""
         if earlier is None:
             return None
@@ -134,7 +141,10 @@ class CheckedOutput(ProgramRunnable[Any]):
         if isinstance(earlier, Result) and earlier.task == _NAME:
             earlier = earlier.answer or []
         steps = next(plan.values(earlier, earlier), ((), earlier))[1] or []
-        return steps.root if isinstance(steps, RootModel) else steps
+        steps = steps.root if isinstance(steps, RootModel) else steps
+        if isinstance(earlier, Result | Mapping | list | str) or not isinstance(steps, Collection):
+            return steps
+        return as_written(self.task.rule_set.form, list(steps), request, earlier)
 
     def _subject(self, problem: PlanProblem) -> Any:
         names = {"shots", "temperature", "wording", "prefill", "resume", "method", "strict"}
@@ -156,13 +166,16 @@ class CheckedOutput(ProgramRunnable[Any]):
             )
             build = partial(self._list_search, session, problem, output.plan)
             plan = Plan(output.plan, problem, self.has_rules, comes_first, build)
-        document = Document(output.root, Tree(clip(one_line(problem.data))))
+        document = Document(output.root, Tree(clip(one_line(problem.data))), problem.told)
         judge, streams = (
             Judge(self._checks(), problem.request),
             job.streams and not self.include_raw,
         )
         search = DocumentSearch(session, self._first(job, problem), document, judge, plan, streams)
         failure = yield from search.run()
+        if output.plan and not failure:
+            at, steps = next(output.plan.values(search.value, document.data), ((), None))
+            remember(search.value, steps, document.at(at), problem.data)
         if failure or self.include_raw or session.wants_events:
             result = yield from self._result(job, problem, search, failure)
             error = Unsolved(result) if failure else None

@@ -17,6 +17,7 @@ from langchain_core.prompt_values import PromptValue
 from pydantic_core import to_jsonable_python
 
 from aot_chain import reading
+from aot_chain.checks.origins import problem_of
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.errors import InvalidProblem
 from aot_chain.models.messages import Context, attachments
@@ -99,7 +100,7 @@ def read(task: BaseTask[Any], given: Any) -> Asked:
     if isinstance(given, Parsed):
         return Asked(copy(given.problem))  # Runs of one problem share nothing.
     if isinstance(given, Request):
-        return with_request(task, read(task, given.value), given)
+        return with_request(task, read(task, given.value), given, problem_of(given.start_from))
     if messages := _messages_in(task, given):
         return _read_messages(task, messages)
     try:
@@ -111,13 +112,16 @@ def read(task: BaseTask[Any], given: Any) -> Asked:
     return Asked(task.problem(data))
 
 
-def with_request(task: BaseTask[Any], asked: Asked, request: Request) -> Asked:
-    """With the messages and the earlier steps that came beside the problem."""
+def with_request(task: BaseTask[Any], asked: Asked, request: Request, answered: Any) -> Asked:
+    """With the messages and the earlier steps that came beside the problem. `answered` is the
+    problem that those steps were for, if that is known."""
     problem, context = asked
     if request.start_from is not None:
         if not isinstance(problem, PlanProblem):
             raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
-        problem.start_from = steps_of(request.start_from, task.name)
+        problem.start_from = steps_of(request.start_from, task.name, problem)
+        is_new_text = isinstance(problem.data, str) and problem.data != answered
+        problem.must_be_shown = bool(request.messages or context.earlier or is_new_text)
     earlier = [*_converted(request.messages), *context.earlier]
     return Asked(problem, context._replace(earlier=earlier))
 

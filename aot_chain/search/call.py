@@ -1,5 +1,6 @@
 """One call to a model: what the model can do, what it is asked, and its reply as it arrives."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -125,6 +126,10 @@ class Tokens(NamedTuple):
         )
 
 
+class WasThinking:
+    """Comes among a reply's lines, where a mark shows that all before it was thinking."""
+
+
 class Call:
     """A shell feeds it, and a program takes its text."""
 
@@ -136,6 +141,8 @@ class Call:
         """Features that the server has rejected earlier in this run."""
         self.context_tokens = 0
         """An estimate of the user's own messages, which go with every prompt."""
+        self.schema_tokens = 0
+        """The same, of the tools and the schema."""
         self.number = number
         """Its place among the problem's calls. A retry of one that brought nothing shares it."""
         self.began = time.monotonic()
@@ -147,6 +154,8 @@ class Call:
         self.answers_by_tool = self.hides_reasoning = self.has_reasoned = self.was_turned_away = (
             False
         )
+        self.was_left = False
+        """Of a stored call: that we hung up where its text ends."""
         self.is_free = False
         """Whether a cache answered it. It then counts against the budget, but is not billed."""
         self.choices: list[Choice] = []
@@ -212,22 +221,32 @@ class Call:
         start, self._taken = self._taken, len(self._pieces)
         return "".join(self._pieces[start : self._taken])
 
-    def lines(self, ends_in_a_line: bool = True) -> "Iterator[str | Read]":
+    def lines(self, ends_in_a_line: bool = True) -> "Iterator[str | Read | WasThinking]":
         """Each line without its thinking, and a `Read` to yield whenever more must come.
 
         What follows the last newline is left in `last_line`. It is a whole line only if the reply
         ended by itself.
         """
         visible, rest, self._taken = Visible(), "", 0
-        while self.ending is None:
+        has_shown = False
+        while True:
+            ending = self.ending
             *whole, rest = (rest + self.take()).split("\n")
-            yield from visible.lines(whole)
+            if ends_in_a_line and rest and ending == "stop":
+                whole, rest = [*whole, rest], ""
+            closings, seen = visible.closings, visible.lines(whole)
+            self.last_line = (visible(rest) or "") if ending and rest else ""
+            if has_shown and visible.closings > closings:
+                yield WasThinking()
+            has_shown |= bool(seen)
+            yield from seen
+            if ending:
+                return
             yield Read(self)
-        *whole, rest = (rest + self.take()).split("\n")
-        if ends_in_a_line and rest and self.ending == "stop":
-            whole, rest = [*whole, rest], ""
-        yield from visible.lines(whole)
-        self.last_line = visible(rest) or ""
+
+    @property
+    def pieces(self) -> int:
+        return len(self._pieces)
 
     @property
     def text(self) -> str:
@@ -252,17 +271,18 @@ class Call:
     @property
     def prompt_tokens(self) -> int:
         """An estimate."""
-        return self.checkpoint.prompt.estimated_tokens() + self.context_tokens
+        return self.checkpoint.prompt.estimated_tokens() + self.context_tokens + self.schema_tokens
 
     def tokens(self) -> Tokens:
         """What the provider reported or, as after an early stop, an estimate."""
         if self.reported:
             return self.reported
-        if self.was_turned_away or (self.fault and not (self._pieces or self.hides_reasoning)):
+        if self.was_turned_away:
             return Tokens(0, 0)
         output = max(self.tokens_seen, self.counted)
         if self.so_far and self.so_far.output > 1:  # It holds the reasoning, which comes first.
-            return self.so_far._replace(output=max(self.so_far.output, output), estimated=True)
+            read, written = self.so_far.input or self.prompt_tokens, max(self.so_far.output, output)
+            return self.so_far._replace(input=read, output=written, estimated=True)
         if self.hides_reasoning and "<think>" not in self.text:
             return Tokens(
                 self.prompt_tokens, max(output, self.max_tokens), estimated=True, unseen=True
@@ -274,6 +294,8 @@ class Read(NamedTuple):
     """Start or advance a call, until it has lines to read or has ended."""
 
     call: Call
+    seconds: float = math.inf
+    """The longest to wait, within the budget."""
 
 
 class Close(NamedTuple):

@@ -14,7 +14,7 @@ from aot_chain.text import clip
 from aot_chain.tree import Tree
 
 RESTART = "Starting over."
-"""The line of a result's text that marks a fresh start. No model is shown it."""
+"""The line of a result's text that marks a fresh start."""
 
 _IMPOSSIBLE = re.compile(
     r"[-*_#>` ]{0,12}impossible[*_]{0,2} ?(?:[:–—]|- )(.*)|(?:\*\*|#+ )impossible[.*]*\s*$", re.I
@@ -105,6 +105,10 @@ class Checker(ABC):
     def settle(self) -> Program[None]:
         """A lenient reading has had its last line."""
         return at_once(None)
+
+    def forget_reply(self) -> Sequence[str] | None:
+        """The reply so far was thinking. Gives lines that say so, or None to start over."""
+        return None
 
     def interrupted(self) -> None:  # noqa: B027
         """The reply is over, however it ended, and another is about to begin."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Call, Checkpoint, Read
+from aot_chain.search.call import Call, Checkpoint, Read, WasThinking
 from aot_chain.search.checker import RESTART, Checker, claim_in
 from aot_chain.search.loop import Ruling, Search, State, Stop, emit, finish
 from aot_chain.search.prompt import Prompt, Transcript
@@ -140,6 +140,10 @@ class LineSearch(Search):
             if isinstance(line, Read):
                 yield line
                 continue
+            if isinstance(line, WasThinking):
+                yield from self._forget_reply()
+                drops, idle, notes = 0, 0, []
+                continue
             ruling = yield from self.take((yield from checker.judge(line)))
             if ruling.action == "keep" and not reads_on:
                 idle += (
@@ -162,9 +166,19 @@ class LineSearch(Search):
                 must_tell = drops > POLICY.most_drops or ruling.action != "drop"
                 if must_tell and not self.session.exhausted():  # Or the rest is the only chance.
                     return ruling
-        return (yield from self._end(notes)) if call.ending == "stop" else None
+        return (yield from self._end(notes) if call.ending == "stop" else self._cut(call))
 
-    def _new_lines(self, call: Call) -> Iterator[str | Read]:
+    def _cut(self, call: Call) -> Program[Ruling | None]:
+        """The ruling on a reply that did not end by itself, if there is one."""
+        return at_once(None)
+
+    def _forget_reply(self) -> Program[None]:
+        if (lines := self.checker.forget_reply()) is not None:
+            yield from self.keep(lines)
+        else:
+            yield from self._start_over()
+
+    def _new_lines(self, call: Call) -> Iterator[str | Read | WasThinking]:
         """Without what the model repeats of the transcript, or copies of our notes."""
         if self.checker.numbers_its_lines:
             yield from call.lines()
@@ -176,7 +190,7 @@ class LineSearch(Search):
         )
         mark = templates.text("note_mark")
         for written in call.lines():
-            if isinstance(written, Read):
+            if not isinstance(written, str):
                 yield written
                 continue
             known = self._corrections.get(written, written)
@@ -259,9 +273,13 @@ class UncheckedSearch(LineSearch):
         for line in call.lines(ends_in_a_line=False):
             if isinstance(line, Read):
                 yield line
-            else:
+            elif isinstance(line, str):
                 yield from self.checker.judge(line)
                 yield from self.record([line])
+            else:
+                if self.checker.forget_reply() is None:
+                    self.checker.restart()
+                yield from self.record(["</think>"])
         if call.fault and (call.brought_nothing or call.fault.kind not in ("transient", "limited")):
             return None
         yield from self.checker.judge(call.last_line)

@@ -165,7 +165,7 @@ class Search(ABC):
         if action == "finish":
             return False
         moved, has_grown = self.standing()[0] > progress, self.standing()[1] > reach
-        if action == "show" or has_grown or (ruling and self.is_cheap()):
+        if (action == "show" and moved) or has_grown or (ruling and self.is_cheap()):
             session.grant_query()
         if ruling or call.ending == "length":
             self._after_reply(ruling, moved)

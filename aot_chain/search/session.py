@@ -23,6 +23,9 @@ CUT_SHORT = {
 }
 
 
+_WHOLE = ("queries", "output_tokens")
+
+
 @dataclass(frozen=True)
 class Budget:
     """Limits for one problem, over all of its calls, enforced in the client.
@@ -34,15 +37,18 @@ class Budget:
         queries: Calls to the model.
         output_tokens: Tokens that the model writes.
         seconds: Time on the clock.
+        prompt_reads: Prompt tokens, as a multiple of the first prompt's. A prompt of under 4,000
+            tokens counts as 4,000. The default does not hold on your own server.
     """
 
     queries: int | None = None
     output_tokens: int | None = None
     seconds: float | None = None
+    prompt_reads: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            kinds, noun = ((int, float), "") if name == "seconds" else ((int,), "whole ")
+            kinds, noun = ((int,), "whole ") if name in _WHOLE else ((int, float), "")
             if value is not None and (type(value) not in kinds or not 0 < value < math.inf):
                 raise ValueError(f"Budget.{name} must be a positive {noun}number, not {value!r}")
 
@@ -100,7 +106,8 @@ class Session:
         """How many more `grant_query` may add. There are none where the user set a number."""
         self.tokens_left = budget.output_tokens
         self.spent: list[Tokens] = []
-        self.context_tokens = self.calls = 0
+        self.context_tokens = self.calls = self._prompt_tokens = self._first_read = 0
+        self.has_default_reads = True
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
@@ -153,7 +160,6 @@ class Session:
         with self._lock:
             if failure := self.exhausted():
                 return failure
-            self.queries_left -= 1
             call = Call(
                 checkpoint,
                 self._limit(checkpoint, share),
@@ -161,8 +167,22 @@ class Session:
                 self._spend,
             )
             call.without, call.context_tokens = self.rejected, self.context_tokens
+            if failure := self._read_prompt(call):
+                return failure
+            self.queries_left -= 1
             self._open.add(call)
         return call
+
+    def _read_prompt(self, call: Call) -> Failure | None:
+        reads = self.budget.prompt_reads
+        if reads is None or (self.has_default_reads and (self.traits.local or self.traits.tuned)):
+            return None
+        next_read = call.prompt_tokens
+        self._first_read = self._first_read or max(next_read, POLICY.least_prompt_tokens)
+        if self._prompt_tokens and self._prompt_tokens + next_read > reads * self._first_read:
+            return Failure("out_of_tokens", f"the budget of {reads:g} reads of the prompt is spent")
+        self._prompt_tokens += next_read
+        return None
 
     def _limit(self, checkpoint: Checkpoint, share: float) -> int:
         """The owner's limit stands, whether it is higher or lower, but not for a single step."""
@@ -204,6 +224,7 @@ class Session:
             if fault and fault.kind in ("feature", "limited") and not call.text:
                 self.queries_left += 1
                 self.tokens_left += tokens.output
+                self._prompt_tokens = max(self._prompt_tokens - call.prompt_tokens, 0)
             else:
                 self.calls += 1
                 self.spent += [] if call.is_free else [tokens]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from aot_chain import formats, reading, templates
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.rules import Refuse
-from aot_chain.checks.steps import Step, as_text
+from aot_chain.checks.steps import Step
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written, written
 from aot_chain.result import Result
@@ -51,7 +51,7 @@ def work_out(problem: PlanProblem, example: Example, where: str) -> Program[Work
         placed = [(int(number), step) for number, tried in given_ends.items() for step in tried]
     else:
         placed = [(0, step) for step in given_ends]
-    waiting = {n: as_text(rule_set.form, step) for n, (_, step) in enumerate(placed)}
+    waiting = {n: rule_set.form.given(step) for n, (_, step) in enumerate(placed)}
     prefix, search, states, observed = (yield from problem.root()), "", [], []
     for index, given in enumerate(example.steps):
         if prefix.complete and not rule_set.open_ended and not rule_set.objective:
@@ -65,7 +65,7 @@ def work_out(problem: PlanProblem, example: Example, where: str) -> Program[Work
                 )
                 search += f"{written(index + 1, waiting.pop(n))}\n{reason}\n"
         states.append((yield from problem.show(prefix)))
-        reached = yield from problem.advance(prefix, as_text(rule_set.form, given))
+        reached = yield from problem.advance(prefix, rule_set.form.given(given))
         if isinstance(reached, Refuse):
             raise ValueError(f"{where}.steps[{index}] is refused: {reached.reason}")
         prefix = reached
@@ -93,14 +93,14 @@ def dead_ends(problem: PlanProblem, result: Result, most: int) -> Program[dict[i
     """Steps that the rules refused on the way of a result's plan, each for another reason."""
     path = [(yield from problem.root())]
     for step in result.answer:
-        reached = yield from problem.advance(path[-1], as_text(problem.rule_set.form, step))
+        reached = yield from problem.advance(path[-1], problem.rule_set.form.given(step))
         if isinstance(reached, Refuse):
             break
         path.append(reached)
     found: dict[int, list[Any]] = {}
     reasons: set[str] = set()
     for repair in result.repairs:
-        reader = problem.rule_set.reader()
+        reader = problem.rule_set.form.reader()
         items = [item for line in repair.line.split("\n") for item in reader.feed(line)]
         item = next(iter(items + reader.flush()), None)
         if not isinstance(item, Written) or item.fault or not 0 < item.number < len(path):
@@ -108,7 +108,7 @@ def dead_ends(problem: PlanProblem, result: Result, most: int) -> Program[dict[i
         verdict = yield from problem.advance(path[item.number - 1], item.text)
         is_new = item.number not in found and repair.reason not in reasons and len(found) < most
         if verdict == Refuse(repair.reason) and is_new:
-            found[item.number] = [problem.data_of(item.text)]
+            found[item.number] = [problem.rule_set.form.data_of(item.text)]
             reasons.add(repair.reason)
     return found
 

@@ -83,10 +83,7 @@ class PlanTask(BaseTask[PlanProblem]):
 
     def common_instruction(self) -> str:
         """What the prompt of every method that uses the notation opens with."""
-        form = self.rule_set.form
-        step_form = (
-            templates.text("plan_move_step") if self.rule_set.restates else steps.wording(form)
-        )
+        step_form = self.rule_set.form.wording()
         return templates.fill(
             "plan_task", instruction=self.with_fields(self.description), step_form=step_form
         )

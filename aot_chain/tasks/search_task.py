@@ -12,8 +12,9 @@ from pydantic import BaseModel
 
 from aot_chain import templates
 from aot_chain.checks.plans import PlanProblem, RuleSet
-from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Snapshot, own_copy
-from aot_chain.checks.steps import Step, Steps
+from aot_chain.checks.rules import Accept, AcceptMove, Refuse
+from aot_chain.checks.snapshots import Snapshot, Unchanging, own_copy
+from aot_chain.checks.steps import MoveSteps, Step
 from aot_chain.notations import quoting
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.tasks.examples import Worked
@@ -27,7 +28,7 @@ _MAX_MISSES = 500
 
 
 @dataclass(frozen=True, eq=False)
-class _Route:
+class _Route(Unchanging):
     request: Snapshot[Any]
     states: tuple[Hashable, ...]
 
@@ -94,7 +95,7 @@ class SearchTask(PlanTask):
         name: str = "search_task",
     ) -> None:
         rules = Moves(start, moves, goal, show)
-        rule_set = RuleSet(Steps(str), rules, proves=True, open_ended=False, restates=True)
+        rule_set = RuleSet(MoveSteps(str), rules, proves=True, open_ended=False, restates=True)
         super().__init__(instruction, input, name, rule_set)
         self.has_styles = draw is not None
         self.start, self.moves, self.goal, self.draw, self.show = start, moves, goal, draw, show

@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, overload
 from typing_extensions import TypeForm, TypeVar
 
 from aot_chain import templates
+from aot_chain.checks.origins import remember
 from aot_chain.checks.plans import PlanProblem, RuleSet
 from aot_chain.checks.rules import CheckAndDone, Rules
 from aot_chain.checks.steps import Steps
@@ -218,4 +219,8 @@ class Task(PlanTask, Generic[Step]):
 
     def typed(self, result: Result) -> Result:
         form = self.rule_set.form
-        return result.as_type(list[form.kind]) if form.kind else result  # type: ignore[name-defined]
+        if not form.kind:
+            return result
+        typed = result.as_type(list[form.kind])  # type: ignore[name-defined]
+        remember(None, typed.answer, result.answer, result.problem)
+        return typed

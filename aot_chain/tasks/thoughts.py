@@ -68,14 +68,14 @@ class PlanThoughts(BreadthThoughts[Partial]):
         self, state: Partial, replies: Sequence[str]
     ) -> Program[list[tuple[str, Partial]]]:
         """Proposals that the rules refuse are dropped."""
-        reader, found = self.problem.rule_set.reader(), {}
+        reader, found = self.problem.rule_set.form.reader(), {}
         items = [item for line in "\n".join(replies).split("\n") for item in reader.feed(line)]
         for item in items + reader.flush():
             if not isinstance(item, Written) or item.fault:
                 continue
             reached = yield from self.problem.advance(state.prefix, item.text)
             if isinstance(reached, Prefix) and reached.step and not reached.loops:
-                label = written(reached.length, reached.step.text)
+                label = reached.step.label(reached.length)
                 found[label] = Partial(reached, (yield from self.problem.show(reached)))
         return list(found.items())
 

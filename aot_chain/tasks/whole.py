@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel
 
 from aot_chain import templates
+from aot_chain.checks.origins import as_written
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.rules import Refuse
 from aot_chain.effects import Program
@@ -35,7 +36,7 @@ def read(reply: str) -> tuple[list[Any], bool] | None:
     return [step for step in steps if id(step) in closed], scanner.end is not None
 
 
-def steps_of(given: Any, task: str) -> list[Any]:
+def steps_of(given: Any, task: str, problem: PlanProblem) -> list[Any]:
     """The steps of a result, of its JSON data, or of a list, as JSON data."""
     if isinstance(given, Mapping) and "status" in given:
         given = Result.model_validate(given)
@@ -43,11 +44,12 @@ def steps_of(given: Any, task: str) -> list[Any]:
         if given.task != task:
             raise InvalidProblem(f"start_from is a result of {given.task}, not of {task}")
         return list(given.model_dump(mode="json")["answer"] or ())
-    if (steps := steps_in(to_jsonable_python(given, by_alias=True, fallback=str))) is None:
+    fields = dict(given) if isinstance(given, BaseModel) else given
+    if (steps := steps_in(list(given) if isinstance(given, tuple) else fields)) is None:
         raise InvalidProblem(
             f"start_from is a Result or a list of steps, not {clip(repr(given), 60)}"
         )
-    return steps
+    return as_written(problem.rule_set.form, steps, problem.request)
 
 
 def faults(problem: PlanProblem, steps: Sequence[Any]) -> Program[list[str]]:

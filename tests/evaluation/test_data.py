@@ -6,7 +6,7 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-from aot_chain import InvalidProblem, compare
+from aot_chain import InvalidProblem, Task, compare
 from aot_chain.testing import ScriptedChatModel
 from tests.samples import ANSWER, dinners
 
@@ -237,3 +237,16 @@ def test_a_damaged_file_and_a_missing_reader_are_named(file, monkeypatch, name, 
 def test_other_files_say_what_to_do(file, name, advice):
     with pytest.raises(InvalidProblem, match=advice):
         bench(file(name, "question\nWhy?"))
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_task_with_no_input_gets_any_columns(tmp_path, delimiter):
+    seen = []
+    task = Task("Plan.", step=str, check=lambda _, request: seen.append(request))
+    text = 'city,budget (EUR)\nParis,"120,5"\n'.replace("y,", f"y{delimiter}")
+    (path := tmp_path / "rows.csv").write_text(text.replace("s,", f"s{delimiter}"))
+    compare(task, "aot", ScriptedChatModel("1. a"), data=path, progress=False)
+    assert seen == [{"city": "Paris", "budget (EUR)": "120,5"}]
+    path.write_text("Paris,120\nRome,80\n")
+    with pytest.raises(InvalidProblem, match="header"):
+        compare(task, "aot", ScriptedChatModel("1. a"), data=path, progress=False)

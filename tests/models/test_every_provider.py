@@ -83,8 +83,6 @@ def test_a_win_has_the_servers_own_usage_and_a_price(clients, run, case):
 @but("responses", "gemini")
 @pytest.mark.parametrize("then", ["endless", "stall"])
 def test_a_stream_that_does_not_end_after_a_win_is_hung_up_on(clients, run, case, then):
-    if (case.protocol, then) == (protocols.Bedrock, "stall"):
-        pytest.skip("under ainvoke, its client reads in a thread that we do not hold")
     clients.script(Reply(WIN, then=then))
     result = run(AoTRunnable("game24", case.plain), GAME)
     assert result.status == "solved" and run.wait(clients.hung_up)

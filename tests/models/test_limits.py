@@ -152,11 +152,10 @@ def test_ollama_gets_a_context_that_fits_and_keeps_it(clients):
     assert short is None and long == later > len(str(clients.requests[1]["messages"])) / 3
 
 
-def test_a_context_of_the_users_that_is_too_small_is_warned_of(clients):
-    clients.script(WIN)
-    with pytest.warns(UserWarning, match="num_ctx=2048"):
+def test_a_context_of_the_users_that_is_too_small_is_refused(clients):
+    with pytest.raises(ContextOverflowError, match="num_ctx=2048"):
         AoTRunnable("game24", init_chat_model("ollama:m", num_ctx=2048)).invoke(LONG)
-    assert clients.requests[0]["options"]["num_ctx"] == 2048
+    assert not clients.requests
 
 
 def test_ctrl_c_stops_a_bench_on_a_stalled_stream_and_it_resumes(server, cli, tmp_path):

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import pytest
 from langchain_core.runnables import RunnableLambda
+from langchain_ollama import ChatOllama
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 from typing_extensions import TypedDict
 
@@ -33,6 +34,7 @@ from tests.outputs.samples import (
     told,
 )
 from tests.samples import MENU, Dinner, listed, menu, no_repeats
+from tests.server import Reply
 
 
 class Week(BaseModel):
@@ -244,7 +246,7 @@ def test_a_refused_step_is_hung_up_on_and_searched_from_the_good_steps(call):
     replies = route("a", "bad", *"x" * 50), "2. bad2\nNo.\n2. b\n3. c\n", {"summary": "new"}
     chain = checked(Route, *replies, **PLAN)
     assert call(chain) == Route(**route(*"abc", summary="new")) and len(chain.llm.streamed) < 40
-    assert chain.llm.requests[1][-2].text == "1. a\n" and "bad is not sold" in told(chain, 1)
+    assert chain.llm.requests[1][-2].text == '1. "a"\n' and "bad is not sold" in told(chain, 1)
     assert "summary" in told(chain, 2) and "reasoning" not in told(chain, 2)
 
 
@@ -338,7 +340,7 @@ def test_an_objective_asks_for_a_better_plan():
 
 def test_with_examples_the_search_comes_first():
     chain = checked(Words, listed(*"abc"), examples=[Example("Kent", [*"xyz"])], **PLAN)
-    assert chain.invoke("go") == {"words": [*"abc"]} and "1. x" in str(chain.llm.requests[0])
+    assert chain.invoke("go") == {"words": [*"abc"]} and '1. "x"' in str(chain.llm.requests[0])
 
 
 def test_the_result_of_a_failure_can_be_gone_on_from():
@@ -349,3 +351,26 @@ def test_the_result_of_a_failure_can_be_gone_on_from():
     )
     chain = checked(Route, "2. b\n3. c\n", {"reasoning": "r", "summary": "s"}, **PLAN)
     assert chain.invoke(Request("go", start_from=failed)).towns == [*"abc"]
+
+
+class Names(BaseModel):
+    names: list[str]
+
+
+def each_once(steps, request):
+    return "it comes twice" if steps[-1] in steps[:-1] else not_bad(steps[-1], request)
+
+
+def test_a_small_model_repairs_a_list_that_it_ends_itself_as_values(server):
+    first = json.dumps({"names": ["a", "bad", "b", "a"]})
+    server.script(first, '{"names_1": "c", "names_3": null}')
+    llm = ChatOllama(model="small", base_url=server.url)
+    assert with_checked_output(llm, Names, check=each_once).invoke("go").names == [*"acb"]
+    server.script(first, "2. c\n3. d\nDone")
+    assert with_checked_output(llm, Names, check=each_once).invoke("go").names == [*"acd"]
+
+
+def test_and_is_hung_up_on_where_it_repeats_itself(server):
+    server.script(Reply('{"names": [' + '"a", "b", ' * 20, then="stall"), '{"names": ["a"]}')
+    llm = ChatOllama(model="small", base_url=server.url)
+    assert with_checked_output(llm, Names, check=each_once).invoke("go").names == ["a"]

@@ -1,4 +1,4 @@
-"""An answer is what the model wrote: every layout is read, and no step is lost or changed."""
+"""An answer is what the model wrote: a layout is read or refused, and no step is changed."""
 
 import re
 from dataclasses import dataclass
@@ -37,24 +37,17 @@ def dishes(reply, kind=AoTRunnable):
 @pytest.mark.parametrize(
     "second",
     [
-        f"2. Tuesday\n{PIE}",
-        f"2. Tuesday\n\nSomething filling:\n   {PIE}",
-        f"2. Tuesday - {PIE}",
-        f"2. **Tuesday:** {PIE}",
-        f"**2. Tuesday**\n- Step: `{PIE}`",
-        f"**2.** {PIE} (a favourite)",
+        f"**2.** {PIE}",
         f"2) `{PIE}`",
         f"(2) {PIE}",
-        f"### Step 2: Tuesday\n```json\n{PIE}\n```",
+        f"### Step 2:\n```json\n{PIE}\n```",
         f"Step 2\n{PIE}",
         f"STEP 2 - {PIE}",
         f"- 2. {PIE}\r\n",
         '2. {\n  "dish":\n\n    "pie"\n}',
         '2.\n```\n{\n  "dish": "pie"\n}\n```\nEnjoy!',
         f"2. ```json\n{PIE}\n```",
-        f"2. Day {{two}}, which is a long day with a very long label indeed: {PIE}",
         f"2. First, a thought.\n2. {PIE}",
-        f"2. {PIE}\nWhy:\n1. It is cheap.\n2. It is quick.\n3. It is good.",
         f"2. {PIE}\nIn all: [{SOUP}, {PIE}]",
     ],
 )
@@ -67,6 +60,13 @@ def test_layouts_of_a_json_step(kind, second):
     "rest",
     [
         "2. Tuesday: pie",
+        f"2. Never: {PIE}",
+        f"2. I must not serve {PIE} here.",
+        f"2. {PIE} - no, wait",
+        f"2. Not this one:\n```json\n{PIE}\n```",
+        f"2. {PIE}\nOr rather:\n1. tart\n2. stew",
+        f"2. {PIE}\nWeek 2:\n1. {PIE}",
+        f"1. {PIE}",
         "2. {'dish': 'pie'}",
         '2. {"dish": "pie"',
         '2. {\n"dish": "pie",\n}',
@@ -90,18 +90,24 @@ def test_what_looks_like_a_step_and_cannot_be_read_is_refused(kind, rest):
     ("reply", "steps"),
     [
         (
-            "Sure:\n1. SELECT *  FROM `t`\n**2.** 2 ** 3\n3. `a`\n**4. b**",
+            "1. SELECT *  FROM `t`\n**2.** 2 ** 3\n3. `a`\n**4. b**",
             ["SELECT *  FROM `t`", "2 ** 3", "a", "b"],
         ),
         ("1.\n```py\ndef f():\n\n    2. + 3\n```\n2. b", ["def f():\n\n    2. + 3", "b"]),
-        ("1. Make it:\n\n   ```sql\n   A\n     B\n   ```\n2. if x:", ["A\n  B", "if x:"]),
-        ("1. Make it\n```\nA\n```", ["A"]),
+        ("1.\n\n   ```sql\n   A\n     B\n   ```\n2. if x:", ["A\n  B", "if x:"]),
+        ("1. def f():\n       if x:\n\n           y", ["def f():\n    if x:\n\n        y"]),
+        ('Sure:\n1. "a \\"b\\"\\nc"\nThen:\n2. "d"\nEnjoy!', ['a "b"\nc', "d"]),
+        ("1. a\n2. b\nDone. I will not serve liver.", ["a", "b"]),
+        ('1. "a" is too dear', None),
+        ("Sure:\n1. a", None),
+        ("1. a\n\nTell me that first.", None),
+        ("1. Make it\n```\nA\n```", None),
         (
             "1. ````\n```\nImpossible: no\n[Checker] x\n<think>\n```\n````",
             ["```\nImpossible: no\n[Checker] x\n<think>\n```"],
         ),
         ("```\n1. a\n2. b\n```", ["a", "b"]),
-        ("1. a\n   1. in detail\n   2. more\n2. b", ["a", "b"]),
+        ("1. a\n   1. in detail\n   2. more\n2. b", None),
         ("1. strip <think> and </think> from it", ["strip <think> and </think> from it"]),
         ("1. a\n2.\n```\nhalf", None),
         ("1. a\n2.", None),
@@ -142,6 +148,11 @@ def test_a_step_may_hold_a_thinking_mark(kind, code, layout):
         ("analysisWe try.\n", "assistantfinal", ""),
         ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>", "<|END_RESPONSE|>"),
         ("<|channel|>final<|message|><think>", "</think>", ""),
+        ("", "</think>\n", ""),
+        ("Let me see.\n", "That is it.</mm:think>", ""),
+        ("<inner_voice>\n", "</inner_voice>\n\n", ""),
+        ("[SCRATCH] ", "[/SCRATCH]", ""),
+        ("<|begin_of_musing|>", "<|end_of_musing|>\n", ""),
     ],
 )
 def test_thinking_is_what_opens_a_reply(kind, opening, closing, end):
@@ -214,19 +225,19 @@ class Colour(Enum):
 @pytest.mark.parametrize(
     ("step", "text", "value"),
     [
-        (Move | Wait, 'Rest: {"kind": "wait"}', Wait(kind="wait")),
+        (Move | Wait, '{"kind": "wait"}', Wait(kind="wait")),
         (
             Annotated[Move | Wait, Field(discriminator="kind")],
-            '**Rest**\n{"kind": "wait"}',
+            '\n{"kind": "wait"}',
             Wait(kind="wait"),
         ),
         (Point, '{"x": 1}', {"x": 1}),
         (Visit, '{"on": "2030-01-02"}', Visit(date(2030, 1, 2))),
-        (Colour, 'Monday: "red"', Colour.RED),
-        (tuple[int, str], 'A pair: [1,\n"a"]', (1, "a")),
+        (Colour, '"red"', Colour.RED),
+        (tuple[int, str], '[1,\n"a"]', (1, "a")),
         (int, "`7`", 7),
         (Point | None, "null", None),
-        ({"anyOf": [{"type": "object"}, {"type": "integer"}]}, 'Go - {"a": 1}', {"a": 1}),
+        ({"anyOf": [{"type": "object"}, {"type": "integer"}]}, '{"a": 1}', {"a": 1}),
     ],
 )
 def test_kinds_of_step(step, text, value):
@@ -278,19 +289,13 @@ def test_a_strict_input_is_read_from_json(request_):
 @pytest.mark.parametrize(
     ("reply", "steps"),
     [
-        ("1. Add it\n```sql\nA\n```\n2. Fill it\n```sql\nB\n```", ["A", "B"]),
-        (
-            "1. Add it\n\n```sql\nA\n```\n\n2. **Fill it**\nThis keeps the rows.\n```\nB\n```",
-            ["A", "B"],
-        ),
-        (
-            "1. DELETE FROM t\n   WHERE id = 3;\n2. f(a,\nb)",
-            ["DELETE FROM t\nWHERE id = 3;", "f(a,\nb)"],
-        ),
-        ("1. a\n   This is why.\n2. b", ["a", "b"]),
-        ("1. a\n```\n1. a\n2. b\n```", ["a", "b"]),
-        ("1. a\nThat is wrong. Instead:\n   1. x\n2. y", ["x", "y"]),
-        ("1. a\nNotes:\n1. Back up first.\n\nNow on.\n2. b", ["a", "b"]),
+        ("1. Add it\n```sql\nA\n```\n2. Fill it\n```sql\nB\n```", None),
+        ("1. a\n2. DELETE FROM t\n   WHERE id = 3;\n", ["a", "DELETE FROM t\nWHERE id = 3;"]),
+        ("1. a\n2. DELETE FROM t\nWHERE id = 3;", None),
+        ("1. a\n   This is why.\n2. b", None),
+        ('1. "a"\n   This is why.\n2. "b"', ["a", "b"]),
+        ('1. "a"\nThat is wrong. Instead:\n   1. "x"\n2. "y"', ["x", "y"]),
+        ("1. a\nNotes:\n1. Back up first.\n\nNow on.\n2. b", None),
         ("1. ls\n```\na.txt\n```\n2. rm a.txt", None),
         ("1.\n```\nA\n```\n```\nB\n```\n2. b", None),
     ],
@@ -304,8 +309,8 @@ def test_a_text_step_is_never_its_title_or_a_part_of_itself(kind, reply, steps):
 @pytest.mark.parametrize(
     "aside",
     [
-        "Options for Tuesday:\n1. tart\n2. stew",
-        "Note:\n1. Shop early.",
+        "I leave out </think> and <think> marks.",
+        "The tag is <think>",
         'Total: {"cost": 12}',
         f"I chose {SOUP} because it is cheap.",
         '<think>Maybe\n2. {"dish": "draft"}\nno</think>',
@@ -320,7 +325,7 @@ def test_thinking_aloud_is_no_step(kind, aside):
 @pytest.mark.parametrize(
     ("step", "reply", "steps"),
     [
-        (dict, f'1. Monday\nWe had {{"x": 1}} yesterday, so instead:\n{SOUP}', [{"dish": "soup"}]),
+        (dict, f'1. Monday\nWe had {{"x": 1}} yesterday, so instead:\n{SOUP}', None),
         (dict, f'1. Monday: {{main: "steak", side: {SOUP}}}', None),
         (dict, f"1. Monday\n{SOUP}\n{PIE}\n2. Tuesday\n{SOUP}", None),
         (dict, f"1. {SOUP}\n1b. {PIE}\n2. {SOUP}", None),

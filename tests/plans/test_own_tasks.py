@@ -43,8 +43,8 @@ def test_it_stops_at_the_first_complete_plan(server, run):
         Reply("Let me think.\n1. First, a soup.\n" + MENU + menu("cake", start=4), then="stall")
     )
     result = run(AoTRunnable(dinners(), "openai:m"), FAMILY)
-    assert (result.status, len(result.answer), result.repairs) == ("solved", 3, [])
-    assert server.hung_up.wait(5)
+    assert (result.status, len(result.answer), result.queries) == ("solved", 3, 1)
+    assert "cake" in result.repairs[0].line and server.hung_up.wait(5)
 
 
 def test_a_refused_step_that_the_model_replaces_costs_no_query(run):
@@ -291,7 +291,7 @@ def test_validators_run_once_on_what_the_model_wrote(run):
         seconds: Annotated[int, AfterValidator(lambda minutes: 60 * minutes), Field(alias="min")]
 
     task = Task("Rest.", step=Pause, check=lambda *_: None, done=lambda *_: True)
-    assert run(scripted(task, '1. Noon: {"min": 5}'), "now", task=task).answer[0].seconds == 300
+    assert run(scripted(task, '1. {"min": 5}'), "now", task=task).answer[0].seconds == 300
 
 
 def test_a_number_that_runs_on_is_no_step(run):

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import threading
 from collections import Counter
+from contextlib import closing
 from types import MappingProxyType
 from typing import Any
 
@@ -83,7 +84,7 @@ def test_each_step_is_applied_once_however_often_it_is_written(run, kind):
 @pytest.mark.parametrize("kind", [RefineRunnable, BestOfNRunnable, ToTRunnable])
 def test_a_baseline_applies_each_step_once_too(run, kind):
     rules = Words()
-    llm = ScriptedChatModel([listed("a", "bad"), "1. a\n2. b\n3. c\nsure"])
+    llm = ScriptedChatModel([listed("a", "bad"), '1. "a"\n2. "b"\n3. "c"\nsure'])
     assert run(kind(words(rules), llm), "go").status == "solved"
     assert set(rules.applied.values()) == {1}
 
@@ -143,7 +144,7 @@ def test_an_example_shows_its_observations_as_the_users_turns():
     method = scripted(words(examples=[Example("try", ["id?", "b", "c"], ["bad"])]), listed(*"abc"))
     method.invoke("go")
     first, seen, rest = method.llm.requests[0][2:5]
-    assert first.text.endswith("1. id?") and rest.text == "2. b\n3. c"
+    assert first.text.endswith('1. "id?"') and rest.text == '2. "b"\n3. "c"'
     assert seen.type == "human" and '{"found": "id"}' in seen.text
 
 
@@ -171,9 +172,9 @@ def test_a_request_that_needs_no_step_costs_no_call(run):
 @pytest.mark.parametrize(
     ("reply", "done", "answer"),
     [
-        ("The schemas are identical.", lambda steps, _: not steps, []),
+        ("The schemas are identical.", lambda steps, _: not steps, None),
         ("Done.", lambda steps, _: not steps, []),
-        ("No changes are needed.", lambda steps, _: steps[-1], None),
+        ("Done.", lambda steps, _: steps[-1], None),
         ("Sorry, I cannot help.", lambda steps, _: all(steps), None),
         ("Sorry, no steps can satisfy this.", lambda steps, _: all(steps), None),
         ("", lambda steps, _: True, None),
@@ -190,7 +191,7 @@ def test_an_objective_reads_on_then_asks_until_two_rounds_bring_nothing(run):
     method = scripted(task, first, "Done.", listed(*"abc"), listed("bad", "x"), listed(*"xyz"))
     result = run(method, "go")
     assert (result.answer, result.objective, result.queries) == ([*"abc"], 3, 5)
-    assert "costs 8" in told(method, 1) and "3. cc\n" in told(method, 1)
+    assert "costs 8" in told(method, 1) and '3. "cc"\n' in told(method, 1)
     assert AoTOutputParser(task, "go").parse(result.text).answer == result.answer
 
 
@@ -222,7 +223,7 @@ def test_a_check_cannot_change_the_answer_or_the_request(run):
         step={"type": "object"},
         input=Purse,
         check=check,
-        done=lambda s, r: len(s) > 1 and s.pop(),
+        done=lambda s, r: len(s) > 1 and bool(s.pop()),
     )
     purse = Purse(coins=[1, 2], lock=threading.Lock())
     result = run(scripted(task, listed('{"tags": ["x"]}', '{"tags": ["x"]}')), purse)
@@ -371,7 +372,9 @@ def test_a_better_plan_that_was_given_up_is_not_the_answer(run, second):
 @pytest.mark.parametrize(
     ("reply", "ends"),
     [
-        ("That is all.", True),
+        ("That is all.", False),
+        ("**Done.** I will not look again.", True),
+        ("Done with that, I go on", False),
         ("Done", True),
         ("Sorry, I can't help.", False),
         ("Let me think.", False),
@@ -405,3 +408,44 @@ def test_what_cannot_be_copied_or_is_no_text_does_no_harm(run):
 
     result = run(scripted(words(Odd()), "1. a", "2. b"), "go")
     assert (result.status, result.observations[0].value) == ("solved", "ff")
+
+
+def test_a_state_of_an_ordinary_class_is_copied_and_its_connection_shared(run):
+    class Cart:
+        def __init__(self):
+            self.items, self.database = [], database
+
+    class Shop:
+        def start(self, request):
+            return Cart(), FREE
+
+        def apply(self, state, item):
+            cart, mark = state
+            assert cart.database is database and mark is FREE
+            cart.items.append(item)
+            return Refuse("not sold") if item == "bad" else Accept(state)
+
+        def done(self, state):
+            return len(state[0].items) == 3
+
+    database, FREE = sqlite3.connect(":memory:"), object()
+    with closing(database):
+        result = run(scripted(words(Shop()), "1. a\n2. bad\n2. b\n3. c"), "go")
+    assert result.answer == [*"abc"]
+
+
+def test_an_object_that_is_its_own_copy_keeps_its_identity(run):
+    class Room:
+        def __deepcopy__(self, memo):
+            return self
+
+    class House:
+        doors = {(hall := Room()): Room()}
+
+        def start(self, request):
+            return self.hall
+
+        def apply(self, room, step):
+            return Accept(self.doors[room])
+
+    assert run(scripted(words(House()), "1. go"), "go").answer == ["go"]

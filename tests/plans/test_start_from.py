@@ -3,8 +3,17 @@
 import json
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from aot_chain import AoTRunnable, Budget, CoTRunnable, InvalidProblem, Request, Task
+from aot_chain import (
+    AoTRunnable,
+    Budget,
+    CoTRunnable,
+    InvalidProblem,
+    Request,
+    Task,
+    with_checked_output,
+)
 from aot_chain.testing import ScriptedChatModel
 from tests.samples import FAMILY, GAME, MENU, Dinner, dinners, listed, menu, scripted, told
 
@@ -64,3 +73,53 @@ def test_what_cannot_be_gone_on_from_is_named(run):
         run(scripted("game24", "x"), Request(GAME, start_from=["a"]))
     with pytest.raises(InvalidProblem, match="list of steps"):
         run(scripted(dinners(), "x"), Request(FAMILY, start_from="1. soup"))
+
+
+SWAP = [("user", "Swap pie for dal")]
+
+
+@pytest.mark.parametrize(("value", "said"), [("go", SWAP), (SWAP, ()), ("Swap pie for dal", ())])
+def test_a_change_that_is_asked_for_in_words_reaches_the_model(run, value, said):
+    task = Task("Plan.", step=str, check=lambda *_: None, done=lambda steps, _: len(steps) == 2)
+    request = Request(value, said, steps := ["soup", "pie"])
+    method = scripted(task, "2. dal")
+    assert run(method, request).answer == ["soup", "dal"] and "Swap" in str(method.llm.requests)
+    assert run(scripted(task, "Done"), request).answer == steps
+
+
+class Line(BaseModel):
+    cents: int
+    count: int = Field(1, validation_alias="quantity")
+    is_dry: bool = Field(False, exclude=True)
+    pin: SecretStr
+
+    @field_validator("cents")
+    @classmethod
+    def from_dollars(cls, dollars):
+        return 100 * dollars
+
+
+class Order(BaseModel):
+    lines: list[Line]
+
+
+LINE = {"cents": 5, "quantity": 9, "is_dry": True, "pin": "1234"}
+ONE = {"check": lambda *_: None, "done": lambda steps, _: len(steps) == 1}
+
+
+def test_typed_steps_come_back_as_they_were(run):
+    chain = with_checked_output(ScriptedChatModel(json.dumps({"lines": [LINE]})), Order, **ONE)
+    first = chain.invoke("go")
+    for earlier in (first, first.lines):
+        assert chain.invoke(Request("go", start_from=earlier)) == first
+    method = scripted(task := Task("Plan.", step=Line, **ONE), listed(json.dumps(LINE)))
+    result = run(method, "go", task=task)
+    for earlier in (result, result.answer):
+        assert run(method, Request("go", start_from=earlier), task=task).answer == first.lines
+    assert len(chain.llm.requests) == len(method.llm.requests) == 1
+
+
+def test_typed_steps_that_would_change_are_refused():
+    chain = with_checked_output(ScriptedChatModel("unused"), Order, **ONE)
+    with pytest.raises(InvalidProblem, match="step 1 of start_from would change"):
+        chain.invoke(Request("go", start_from=Order(lines=[LINE])))

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import InjectedToolArg, StructuredTool, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, create_model
 
 from aot_chain import Budget, Request, Task
 from tests.samples import listed, scripted, told
@@ -163,13 +163,25 @@ def test_validators_hold_beside_an_injected_argument(run):
     assert [step["args"] for step in run(method, "go").answer] == [{"amount": 5}]
 
 
-def test_a_tools_own_definitions_are_written_out(run):
-    schema = {
-        "type": "object",
-        "properties": {"a": {"$ref": "#/$defs/A"}},
-        "$defs": {"A": {"type": "integer"}},
-    }
+def test_two_tools_keep_their_own_definitions(run):
+    def tool_of(name, kind):
+        fields = {"a": {"$ref": "#/$defs/A"}, "more": {"$ref": "#"}}
+        return {"name": name, "inputSchema": {"properties": fields, "$defs": {"A": {"type": kind}}}}
+
+    task = Task.from_tools("Go.", [tool_of("t", "integer"), tool_of("u", "string")])
+    replies = listed(call("t", more={"a": "x"})), listed(call("t", a=1), call("u", a="x"))
+    method = scripted(task, *replies)
+    assert [step["args"] for step in run(method, "go").answer] == [{"a": 1}, {"a": "x"}]
+    assert '"u_A": {"type": "string"}' in method.llm.requests[0][0].text
+
+
+def test_a_nested_schema_is_no_longer_in_the_prompt_than_it_is(run):
+    model = create_model("Level0", x=(int, ...))
+    for level in range(1, 30):
+        model = create_model(f"Level{level}", a=(model | None, None), b=(model | None, None))
+    deep = StructuredTool(name="f", description="f", args_schema=model, func=dict)
     method = scripted(
-        Task.from_tools("Go.", [{"name": "t", "inputSchema": schema}]), listed(call("t", a=1))
+        Task.from_tools("Go.", [deep]), listed(call("f", a={"b": 42})), listed(call("f"))
     )
-    assert run(method, "go").answer and "$ref" not in method.llm.requests[0][0].text
+    assert run(method, "go").answer[0]["args"] == {}
+    assert len(method.llm.requests[0][0].text) < 2 * len(json.dumps(model.model_json_schema()))

@@ -6,8 +6,17 @@ import time
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, Field
 
-from aot_chain import AoTRunnable, CoTRunnable, SelfConsistencyRunnable, Task
+from aot_chain import (
+    Accept,
+    AoTRunnable,
+    CoTRunnable,
+    Refuse,
+    SelfConsistencyRunnable,
+    Task,
+    with_checked_output,
+)
 from aot_chain.testing import ScriptedChatModel, record, replay
 from tests.project import released_program
 from tests.samples import ANSWER, DEAD, FAMILY, GAME, MENU, WIN, Dinner, dinners, menu
@@ -82,3 +91,49 @@ def test_recording_onto_a_first_version_asks_the_model_what_it_lacks(run, tmp_pa
     (tmp_path / "calls").write_bytes((STORED / "1" / "calls.jsonl").read_bytes())
     llm = record(ScriptedChatModel("answer: 1 * 2 * 3 * 4"), tmp_path / "calls")
     assert run(AoTRunnable("game24", llm), "1 2 3 4").status == "solved"
+
+
+class Ask(BaseModel):
+    user: str = Field(exclude=True)
+
+
+@pytest.mark.parametrize(
+    "tell", [lambda state, text: Accept(state, text), lambda _, text: Refuse(text)]
+)
+def test_one_user_never_gets_a_reply_to_what_another_was_told(run, tmp_path, tell):
+    class Account:
+        def start(self, request):
+            return request.user
+
+        def apply(self, user, step):
+            return tell(user, f"the account of {user}") if step == "look" else Accept(None)
+
+        def done(self, user):
+            return user is None
+
+    def model(messages):
+        user = messages[-1].text.partition("account of ")[2][:3]
+        return f"1. mail {user}" if user else "1. look"
+
+    task, path = Task("Plan.", step=str, input=Ask, rules=Account()), tmp_path / "calls"
+    for user in ("ann", "bob"):
+        llm = record(ScriptedChatModel(model), path)
+        assert run(AoTRunnable(task, llm), {"user": user}).answer == [f"mail {user}"]
+    reword(path)
+    assert run(AoTRunnable(task, replay(path)), {"user": "bob"}).answer == ["mail bob"]
+    with pytest.raises(LookupError):
+        run(AoTRunnable(task, replay(path)), {"user": "cat"})
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_a_checked_outputs_recording_replays(version):
+    class Plan(BaseModel):
+        title: str
+        dishes: list[str]
+
+    def check(dishes, request):
+        return "that was served already" if dishes[-1] in dishes[:-1] else None
+
+    llm = replay(STORED / version / "checked_output.jsonl")
+    chain = with_checked_output(llm, Plan, check=check, done=lambda dishes, _: len(dishes) == 3)
+    assert chain.invoke("Three dinners") == Plan(title="Cold", dishes=["soup", "pie", "dal"])

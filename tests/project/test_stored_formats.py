@@ -89,3 +89,10 @@ def test_a_result_with_an_objective_and_observations():
 def test_calls_recorded_by_their_subject():
     message = AoTRunnable("game24", replay(STORED.parent / "2" / "calls.jsonl")).invoke(GAME)
     assert AoTOutputParser().invoke(message).queries == 2
+
+
+def test_a_result_with_faults():
+    stored = json.loads((STORED.parent / "3" / "result.json").read_text())
+    result = Result.model_validate(stored)
+    assert result.faults == {"dishes[1]": "nobody likes liver"}
+    assert result.model_dump(mode="json").items() >= stored.items()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, assert_type
 
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
@@ -126,3 +127,12 @@ assert_type(
 assert_type(with_checked_output(llm, Week, include_raw=True).invoke("x"), dict[str, Any])
 assert_type(learn_examples(dinners, llm, "rows.csv"), Task[Dinner])
 with_checked_output(llm, Week, chek=check)  # type: ignore[call-overload]
+
+checked = with_checked_output(
+    llm,
+    Week,
+    prompt=ChatPromptTemplate([("user", "{question}")]),
+    checks={"$": lambda week, request: None},
+    budget=Budget(prompt_reads=10),
+)
+assert_type(checked.invoke({"question": "x"}), Week)

@@ -38,6 +38,9 @@ class CrosswordChecker(Checker):
         self._working = Working()
         self._answer.forget()
 
+    def forget_reply(self) -> None:
+        self.best, self._best_node = self.start, ROOT
+
     def begin(self) -> Program[Ruling]:
         """A warm start with a word in every slot leaves nothing to decide."""
         return at_once(keep() if self.board.open else self._finish())

@@ -63,6 +63,9 @@ class Game24Checker(Checker):
         self._guesses: set[str] = set()
         self._before_repeat: Branch | None = None
 
+    def forget_reply(self) -> None:
+        self.answer, self.found, self.gave_up, self._answer_follows = None, None, False, False
+
     def interrupted(self) -> None:
         self.cursor, self._before_repeat = self._before_repeat or self.cursor, None
 

@@ -107,6 +107,9 @@ class TableChecker(Checker):
     def restart(self) -> None:
         self._next, self._node = 0, ROOT
 
+    def forget_reply(self) -> None:
+        self._answers, self._answer = AnswerLines(), None
+
     def briefing(self) -> Program[str]:
         return at_once(templates.fill("table_briefing", number=self._next))
 

@@ -50,12 +50,14 @@ def _changes(old: Any, new: Any, at: Location = ()) -> Iterator[tuple[Location, 
 
 
 class Document:
-    def __init__(self, root: Part, tree: Tree) -> None:
-        self.root, self.tree = root, tree
+    def __init__(self, root: Part, tree: Tree, told: set[str]) -> None:
+        self.root, self.tree, self._told = root, tree, told
         self.data: Any = MISSING
         self.faults = Reasons()
         self.unwritten: list[Location] = []
         """The fields that the model has yet to be asked for."""
+        self.written: Location = ()
+        """The list that they are around."""
         self.repairs: list[Repair] = []
         self.best: tuple[Any, Reasons] = None, {}
         """The data with the fewest faults so far, and those faults."""
@@ -67,7 +69,7 @@ class Document:
 
     def put(self, location: Location, value: Any, reason: str | None = None) -> None:
         """`MISSING` takes the value out. With a reason, that is a repair."""
-        if reason:
+        if reason and identity(value) != identity(self.at(location)):
             self._record(location, self.at(location), value, reason)
         self.data = with_value(self.data, location, value)
 
@@ -84,6 +86,7 @@ class Document:
 
     def refuse(self, faults: Reasons) -> Ruling:
         self.faults = dict(faults)
+        self._told.update(faults.values())
         self.versions.add(hash(one_line(self.data)))
         remaining = faults | dict.fromkeys(self.unwritten, "it has not been written")
         if not self.best[1] or len(remaining) <= len(self.best[1]):
@@ -129,7 +132,7 @@ class Document:
 
     def ask_for_fields_around(self, part: Part) -> None:
         """The reply ended inside this list, so the objects above it may lack any field."""
-        self.unwritten = []
+        self.unwritten, self.written = [], part.location_in(self.data)
         for step in part.route:
             assert step.parent
             above = step.parent.location_in(self.data)
@@ -140,7 +143,7 @@ class Document:
                 self.unwritten += [location] if self.at(location) is MISSING else []
 
     def ask_again_for_fields_after(self, location: Location) -> None:
-        after = []
+        after, self.written = [], location
         for depth, key in enumerate(location):
             keys = list(self.at(location[:depth]))
             after += [(*location[:depth], later) for later in keys[keys.index(key) + 1 :]]

@@ -118,7 +118,11 @@ class Patch:
                 if not self.decides and (gone := self._withdrawn(location)):
                     lines[-1] += " " + templates.fill("output_may_go", path=spelt(gone))
         if not lines:
-            return templates.fill("output_rest", schema=one_line(self.schema))
+            return templates.fill(
+                "plan_other_fields",
+                plan=spelt(self._document.written),
+                schema=one_line(self.schema),
+            )
         wording = "output_decide" if self.decides else "output_patch"
         return templates.fill(wording, faults="\n".join(lines))
 

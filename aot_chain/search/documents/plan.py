@@ -95,6 +95,26 @@ class Plan:
         reached = yield from self.problem.advance_by(prefix, step)
         return reached if isinstance(reached, Prefix) else None
 
+    def is_patched(self, session: Session) -> Program[bool]:
+        """Whether refused steps are repaired as values are. Asked for one step a call, a small
+        model never ends a list that only it can end, and fills it with whatever passes."""
+        rule_set = self.problem.rule_set
+        if self.search or not rule_set.open_ended or rule_set.objective:
+            return False
+        return (yield from session.find_traits()).local
+
+    def refusals(self, data: Any) -> Program[Reasons]:
+        """Each step is judged as if the refused ones were not there. An observation needs a
+        search, and then there are none."""
+        prefix, found, steps = (yield from self.problem.root()), Reasons(), self._steps(data)
+        for index, step in enumerate(steps if isinstance(steps, list) else ()):
+            reached = yield from self.problem.advance_by(prefix, step)
+            if isinstance(reached, Refuse):
+                found[*self.part.location_in(data), index] = reached.reason
+            elif (prefix := reached).observation is not None:
+                return {}
+        return found
+
     def stands(self, document: Document) -> Program[bool]:
         """Whether the list needs no search. One that is absent or null is empty."""
         steps, problem, self.last = self._steps(document.data), self.problem, None

@@ -64,7 +64,7 @@ class DocumentSearch(Search):
         self._begun = ""
         """The closed values of the latest reply, if it was cut off."""
         self._looped = set[Location]()
-        self._refused = set[Hashable]()
+        self._refused, self._patches_plan = set[Hashable](), False
         self._room, self._plans, self._rounds = 1, 0, 0
 
     def standing(self) -> tuple[int, int]:
@@ -111,7 +111,8 @@ class DocumentSearch(Search):
         begun = call.checkpoint.prompt.prefill
         opening, text = ("json", begun) if begun else (yield from opening_of_reply(call))
         self._unread = self._begun = ""
-        plan = self.plan if self.plan and (self.plan.search or not self._patch) else None
+        may_search = self.plan and (self.plan.search or self._patches_plan or not self._patch)
+        plan = self.plan if may_search else None
         if plan and plan.has_rules and opening == "steps" and not self.session.traits.reasons:
             return (yield from self._search(plan, call))
         reply = JsonReply(call, text)
@@ -156,11 +157,17 @@ class DocumentSearch(Search):
             if is_item and plan and self.root.at(holder) is plan.part:
                 prefix = yield from plan.after(prefix, value.data)
                 if not prefix:
+                    growth, count = None, repeats.count(value)
                     if self.session.traits.reasons:  # The call is all but paid for.
                         continue
-                    yield from self.session.close(reply.call)
-                    self.document.rewrite(so_far)
-                    return (yield from self._search(plan))
+                    if not (yield from plan.is_patched(self.session)):
+                        yield from self.session.close(reply.call)
+                        self.document.rewrite(so_far)
+                        return (yield from self._search(plan))
+                    if count and (why := (yield from plan.refusals(so_far)).get(value.location)):
+                        reply.call.end("length")
+                        return (yield from self._end_loop(so_far, holder, count, why))
+                    continue
             count = repeats.count(value) if is_item else 0
             if count and (reason := (yield from repeats.refusal(so_far, holder, count))):
                 reply.call.end("length")
@@ -226,7 +233,12 @@ class DocumentSearch(Search):
     def _settle(self) -> Program[Ruling]:
         """Rule on the document as it stands."""
         document, plan = self.document, self.plan
+        self._patches_plan = False
         if plan and not (yield from plan.stands(document)):
+            is_patched = yield from plan.is_patched(self.session)
+            if is_patched and (refused := (yield from plan.refusals(document.data))):
+                self._patches_plan = True
+                return document.refuse(refused)
             return (yield from self._search(plan, is_whole=not document.unwritten))
         if document.unwritten:
             return document.refuse({})
@@ -239,6 +251,6 @@ class DocumentSearch(Search):
         for index, step in enumerate(
             plan.last.steps if plan and plan.last and not plan.search else ()
         ):
-            label = clip(f"{index + 1}. {step.text}")
+            label = clip(step.label(index + 1))
             document.tree.add(document.tree.latest, label, step=PlanStep(step.data, index))
         return finish()

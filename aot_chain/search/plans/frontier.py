@@ -63,6 +63,8 @@ class Tries:
     was_malformed: bool = False
     may_end: bool = False
     """Whether the model has yet to be given the chance to end the plan here."""
+    has_rambled: bool = False
+    """Whether it met that chance with prose, which may be an apology as well as an end."""
     _note: str | None = None
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
     _sure_start: str | None = None

@@ -30,7 +30,7 @@ def later_faults(numbers: Mapping[str, int]) -> list[str]:
     ][: POLICY.most_notes]
 
 
-def standing(prefix: Prefix, state: str | None, open_ended: bool) -> str:
+def standing(prefix: Prefix, state: str | None, may_end: bool) -> str:
     """It names no next number, because only the rules know whether there is room for one."""
     if not prefix.length:
         lines = [templates.text("plan_none_stands")]
@@ -40,7 +40,7 @@ def standing(prefix: Prefix, state: str | None, open_ended: bool) -> str:
         lines = [templates.fill("plan_several_stand", count=prefix.length)]
     if state is not None:
         lines.append(templates.fill("plan_state", state=state))
-    if open_ended and prefix.length and prefix.complete:
+    if may_end and prefix.length and prefix.complete:
         lines.append(templates.text("plan_may_end"))
     return "\n".join(lines)
 

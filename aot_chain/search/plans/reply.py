@@ -1,41 +1,39 @@
 """What one reply holds beside its steps, and whether that ends the plan."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from aot_chain.checks.plans import Prefix
-from aot_chain.notations.numbered import Heading, Loose, Reader
+from aot_chain.notations.numbered import Heading, Loose, Reader, Written, says_done
 from aot_chain.policy import POLICY
 from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import one_line
-
-_DONE = re.compile(
-    r"^\W*(all )?(done|finished)\b|\bplan (is )?(now )?(complete|done|finished)\b"
-    r"|\bthat('s| is) all\b|\bno (more|further) steps\b",
-    re.IGNORECASE,
-)
-_NOTHING_NEEDED = re.compile(
-    r"\bno(thing)? (\w+ ){0,4}(needed|required|necessary)\b|\bnothing (to|needs)\b"
-    r"|\b(are|is) (already|identical|the same)\b|\balready (match|meet)",
-    re.IGNORECASE,
-)
-REGRET = re.compile(r"\b(sorry|apolog\w+|cannot|can['’]t|unable|not)\b", re.IGNORECASE)
-_SECOND_THOUGHTS = re.compile(r"\b(wait|actually|instead|wrong|again|revis\w+|redo|back)\b", re.I)
 
 
 @dataclass
 class Reply:
     reader: Reader
+    start: Prefix | None = None
+    """The plan that stood before its first step."""
+    best: "Best | None" = None
+    """The best plan at that time."""
+    bare: tuple[Prefix, Written] | None = None
+    """Its first step with no quotes, and the plan before that."""
+    first_list: Prefix | None = None
+    """A plan that could have been its answer, after which it began again from 1."""
     refusal: Refusal | None = None
     """That of a step which it has not replaced."""
     beyond: Prefix | None = None
     """Where the steps after that one lead without it, if the reply is read on."""
     later_faults: dict[str, int] = field(default_factory=dict)
+    surplus: list[Written] = field(default_factory=list)
+    """Steps that follow a complete plan."""
     has_form: bool = False
     has_step: bool = False
     has_new_step: bool = False
+    has_prose: bool = False
+    opens_with_prose: bool = False
     # What has come since its latest step:
     headings: list[Heading] = field(default_factory=list)
     loose: list[Loose] = field(default_factory=list)
@@ -44,29 +42,13 @@ class Reply:
     def forget_asides(self) -> None:
         self.headings, self.loose, self.prose = [], [], []
 
-    def _says(self, words: re.Pattern[str]) -> bool:
-        return any(map(words.search, self.prose)) and not any(map(REGRET.search, self.prose))
-
     @property
     def says_done(self) -> bool:
-        return self._says(_DONE)
-
-    @property
-    def says_nothing_is_needed(self) -> bool:
-        return self.says_done or self._says(_NOTHING_NEEDED)
+        return any(map(says_done, self.prose))
 
     @property
     def ends_in_its_step(self) -> bool:
-        return self.has_step and all(_DONE.search(line) for line in self.prose if line.strip())
-
-    def steplike_headings(self) -> list[Heading]:
-        """Numbered lines with no step, unless they are a list of thoughts from 1."""
-        is_introduced = any(line.rstrip("*_ ").endswith(":") for line in self.prose)
-        from_one = [heading.number for heading in self.headings[:1]] == [1]
-        is_list = from_one and (is_introduced or len(self.headings) > 1)
-        return (
-            [] if is_list and not any(map(_SECOND_THOUGHTS.search, self.prose)) else self.headings
-        )
+        return self.has_step and all(says_done(line) for line in self.prose if line.strip())
 
     def steplike_objects(self, schema: Any, plan: Sequence[Any], coming: Any = None) -> list[Loose]:
         """Objects with no number, but for a recap of the plan or a draft of the coming step."""

@@ -5,6 +5,7 @@ The model chooses every value. We choose only where to ask, and help with the fo
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 from typing import Literal
@@ -12,22 +13,23 @@ from typing import Literal
 from aot_chain import templates
 from aot_chain.checks.plans import Prefix
 from aot_chain.checks.rules import Malformed, Refuse
-from aot_chain.checks.steps import as_text_of, in_field
+from aot_chain.checks.steps import in_field
 from aot_chain.effects import Program, at_once
-from aot_chain.notations.numbered import written
+from aot_chain.notations.numbered import says_done, written
 from aot_chain.notations.scanner import first_value
 from aot_chain.notations.shapes import is_whole_object, shape_of
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Call, Checkpoint, Read, Structured, Traits
+from aot_chain.search.call import Call, Checkpoint, Read, Structured, Traits, WasThinking
 from aot_chain.search.checker import claim_in
 from aot_chain.search.lines import LineSearch
 from aot_chain.search.loop import Ruling, State, keep
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.plans.frontier import Frontier, Tries, choose_step
-from aot_chain.search.plans.reply import REGRET
+from aot_chain.search.plans.reading import Leaving
 from aot_chain.search.prompt import Prompt, Transcript
 from aot_chain.search.session import Session
+from aot_chain.text import estimate_tokens
 
 Resume = Literal["auto", "notes", "steps"]
 _FIELD = "step"
@@ -76,6 +78,7 @@ class PlanSearch(LineSearch):
         self._refused_starts = Counter[str]()
         self._step_tokens = POLICY.step_tokens
         self._has_run_wild = self._was_a_step = False
+        self._left_at: Leaving | None = None
         self._idle_tries = 0
         self._whole_steps: list[int] = []
         """What the first try at each step cost."""
@@ -93,8 +96,9 @@ class PlanSearch(LineSearch):
         session, checker = self.session, self.checker
         if self._may_lead and not self._leads and self.state in (State.REFUSED, State.CUT_SHORT):
             self._leads = self._stumbles((yield from session.find_traits()))
-        # A better plan, and a second look at an impossible one, are asked for in words.
-        if not self._leads or checker.has_answer or self.state is State.DECLINED:
+        # A better plan, and a second look at a complete or impossible one, are asked for in words.
+        is_for_words = checker.has_answer or checker.awaits_end or self.state is State.DECLINED
+        if not self._leads or is_for_words:
             checkpoint = yield from super().checkpoint()
             if self._may_lead and session.traits.local:
                 self.idle_tokens = POLICY.idle_tokens
@@ -105,8 +109,8 @@ class PlanSearch(LineSearch):
         if reason := here.note():
             state = yield from checker.problem.show(here.prefix)
             note = notes.mend(here.prefix.length + 1, reason, state)
-        must_hold = here.was_malformed and self._schema is not None
-        if prefills and here.may_end and here.prefix.observation is None:
+        must_hold = here.was_malformed and not checker.rule_set.restates
+        if prefills and here.may_end and here.prefix.observation is None and not here.has_rambled:
             # The plan alone is prefilled. If no number follows, the model has ended it.
             checkpoint = Checkpoint(plan.after(prompt), is_whole=_shows_how_it_goes_on)
             return replace(
@@ -149,7 +153,7 @@ class PlanSearch(LineSearch):
     ) -> Checkpoint:
         """The plan, the next number and a start are the model's turn, which it goes on with."""
         shape, start = self._shape, "" if must_hold else self._shape.opener
-        held = Structured(self._schema) if must_hold and self._schema is not None else None
+        held = Structured(self._schema or {"type": "string"}) if must_hold else None
         if not held and (
             taken := (frontier := here.frontier(reason, shape)).take(self._refused_starts)
         ):
@@ -204,8 +208,8 @@ class PlanSearch(LineSearch):
             return Ruling("decline", reason=claim)
         elif not is_ending:
             step = self._step_in(here, reply)
-        elif _ANOTHER_STEP.match(reply.lstrip()) or REGRET.search(reply):  # An apology is no end.
-            here.may_end = False
+        elif reply.strip() and not says_done(reply.strip()):
+            here.may_end, here.has_rambled = not _ANOTHER_STEP.match(reply.lstrip()), True
             return keep()
         else:
             step = None
@@ -215,6 +219,33 @@ class PlanSearch(LineSearch):
         self._count(here, call)
         return (yield from self.take(ruling))
 
+    def _new_lines(self, call: Call) -> Iterator[str | Read | WasThinking]:
+        """They end early where a complete plan is followed by silence, or by very much."""
+        checker, afterword = self.checker, 0
+        for line in call.lines():
+            if isinstance(line, Read) and checker.surplus is not None:
+                heard = call.pieces
+                yield Read(call, POLICY.silence)
+                if call.ending is None and call.pieces == heard and not checker.is_bare:
+                    self._left_at = "silent"
+                    return
+                continue
+            yield line
+            if (surplus := checker.surplus) is not None and isinstance(line, str):
+                afterword += estimate_tokens(line) + 1
+                is_long = surplus > POLICY.most_drops or afterword > POLICY.afterword_tokens
+                if is_long and not checker.reads_on and call.ending != "stop":
+                    self._left_at = "runs on"
+                    return
+
+    def _cut(self, call: Call) -> Program[Ruling | None]:
+        checker, left_at, self._left_at = self.checker, self._left_at, None
+        is_plain = checker.is_plainly_over and (checker.surplus or not call.last_line.strip())
+        if not (why := left_at or ("stored" if call.was_left else "silent" if is_plain else None)):
+            return None
+        ruling = yield from self.take((yield from checker.leave(why)))
+        return None if ruling.action == "keep" else ruling
+
     def _step_in(self, here: Tries, reply: str) -> str | None:
         """As it would follow its number. None for the end of the plan."""
         scanner, is_bare = first_value(reply)[0], self._is_bare(here)
@@ -223,7 +254,7 @@ class PlanSearch(LineSearch):
             return " " if self._schema is None else reply
         if not is_bare and (data := data[_FIELD]) is None and here.may_end:
             return None
-        return written(1, as_text_of(self._schema, data), self._schema is None).removeprefix("1.")
+        return self.checker.rule_set.form.text_of(data)
 
     def _count(self, here: Tries, call: Call) -> None:
         cost = call.tokens().output + POLICY.call_tokens
@@ -252,7 +283,7 @@ class PlanSearch(LineSearch):
         if isinstance(verdict, Prefix):
             self._here = self._tries_after(verdict)
         elif not isinstance(verdict, Malformed):
-            here.add_reason(verdict.reason, checker.problem.data_of(item.text))
+            here.add_reason(verdict.reason, checker.rule_set.form.data_of(item.text))
         if checker.reach > reach:
             self._idle_tries = 0
         return ruling

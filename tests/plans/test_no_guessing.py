@@ -1,0 +1,181 @@
+"""An answer is never guessed: it is the plan that was offered, another call, or a failure."""
+
+import json
+from collections import Counter
+from random import Random
+
+import pytest
+from langchain_core.messages import AIMessageChunk
+from langchain_core.runnables import RunnableGenerator
+from pydantic import BaseModel
+
+from aot_chain import (
+    AoTOutputParser,
+    AoTRunnable,
+    Budget,
+    CoTRunnable,
+    Task,
+    Unsolved,
+    with_checked_output,
+)
+from aot_chain.testing import ScriptedChatModel
+from tests.samples import FAMILY, MENU, dinners, listed, menu, scripted, told
+from tests.server import Reply
+
+RIGHT = ["soup", "DELETE FROM users\nWHERE id = 7;", "if x:\n    y()"]
+TAGS = [
+    ("<think>", "</think>"),
+    ("", "</think>"),
+    ("<musing>", "</musing>"),
+    ("[NOTES]", "[/NOTES]"),
+]
+
+
+def accept(steps, request):
+    return None
+
+
+def written(kind, steps):
+    if kind == "bare":
+        return listed(*(step.replace("\n", "\n   ") for step in steps))
+    return listed(*(json.dumps({"text": step} if kind == "json" else step) for step in steps))
+
+
+def wrapped(kind, rng):
+    """The right plan, among things that are not."""
+    other = rng.choice([["onions"], ["How many?", "Any allergies?", "Which day?"], [*"wxyz"]])
+    decoy = written(rng.choice([kind, "bare"]), other)
+    opening, closing = rng.choice(TAGS)
+    before = [
+        "",
+        "Here is the plan:\n",
+        f"Let me think.\n{decoy}\nThe plan:\n",
+        f"{opening}\nA draft:\n{decoy}Hmm, no.\n{closing}\n",
+        f"1. I must not write {json.dumps({'text': 'liver'})} here.\n",
+        "I leave out any <think> or </think> mark.\n",
+    ]
+    after = ["", "Done. I will not serve liver.", "\nEnjoy!", f"\nShopping list:\n{listed(*other)}"]
+    return rng.choice(before) + written(kind, RIGHT) + rng.choice(after)
+
+
+def streaming(text, is_cut, rng, calls):
+    """Later calls get the plan in the notation that we ask for."""
+
+    def stream(inputs):
+        calls.append(list(inputs))
+        rest = text if len(calls) == 1 else stream.plan
+        while rest:
+            size = rng.choice((1, 7, 200))
+            yield AIMessageChunk(rest[:size])
+            rest = rest[size:]
+        ending = "length" if is_cut and len(calls) == 1 else "stop"
+        yield AIMessageChunk("", response_metadata={"finish_reason": ending})
+
+    return stream
+
+
+@pytest.mark.parametrize("has_done", [True, False])
+@pytest.mark.parametrize("kind", ["bare", "quoted", "json"])
+def test_a_plan_among_prose_lists_drafts_thinking_and_cuts(kind, has_done):
+    step = {"type": "object", "required": ["text"]} if kind == "json" else str
+    done = (lambda steps, _: len(steps) == 3) if has_done else None
+    task, rng = Task("Plan.", step=step, check=accept, done=done), Random(f"{kind} {has_done}")
+    outcomes = Counter()
+    for _ in range(250):
+        text, is_cut = wrapped(kind, rng), rng.random() < 0.4
+        text = text[: rng.randrange(len(text))] if is_cut else text
+        stream = streaming(text, is_cut, rng, [])
+        stream.plan = written("json" if kind == "json" else "quoted", RIGHT)
+        kind_of_method = rng.choice([AoTRunnable, AoTRunnable, CoTRunnable])
+        method = kind_of_method(task, RunnableGenerator(stream), budget=Budget(queries=2))
+        result = AoTOutputParser(strict=False).invoke(method.invoke("go"))
+        outcomes[result.status != "failed" and result.queries] += 1
+        if result.status != "failed":
+            assert [s["text"] if kind == "json" else s for s in result.answer] == RIGHT, text
+            assert AoTOutputParser(task, "go").parse(result.text).answer == result.answer, text
+    assert outcomes[1] > 10 and outcomes[2] > 10
+
+
+TWO = Task("Plan.", step=str, check=accept, done=lambda steps, _: len(steps) == 2)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I need more information:\n1. How many people?\n2. Any allergies?",
+        "1. How many people?\n2. Any allergies?\n\nThen I can plan.",
+        "Week 1:\n1. tart\n2. stew\nWeek 2:\n1. cod\n2. dal",
+        '1. "tart"\n2. "stew"\nWeek 2:\n1. "cod"\n2. "dal"',
+        "1. tart\n2. Drop the table\n```sql\nDROP TABLE old;\n```",
+    ],
+)
+def test_a_reply_with_two_readings_is_asked_for_again(run, reply):
+    assert run(scripted(TWO, reply), "go").status == "failed"
+    result = run(scripted(TWO, reply, "1. soup\n2. pie"), "go")
+    assert (result.answer, result.queries) == (["soup", "pie"], 2)
+    assert AoTOutputParser(TWO, "go").parse(result.text).answer == result.answer
+
+
+def test_a_list_that_goes_on_from_a_later_step_is_no_other_list(run):
+    result = run(scripted(TWO, "1. soup", "Sorry about that.\n2. pie\n\nEnjoy!"), "go")
+    assert (result.answer, result.queries) == (["soup", "pie"], 2)
+
+
+def test_a_later_list_does_not_replace_an_outputs_plan():
+    class Plan(BaseModel):
+        dishes: list[str]
+
+    reply = "1. soup\n2. pie\n\nShopping list:\n1. onions"
+    with pytest.raises(Unsolved):
+        with_checked_output(ScriptedChatModel(reply), Plan, check=accept).invoke("go")
+
+
+def test_a_complete_plan_may_be_taken_back(run):
+    result = run(scripted(dinners(), MENU + "No, wait.\n" + menu("dal", start=3)), FAMILY)
+    assert (result.answer[-1], result.queries) == ({"dish": "dal"}, 1)
+
+
+def test_remarks_below_a_complete_plan_cost_a_word(run):
+    method = scripted(dinners(), MENU + "Why:\n1. It is cheap.", "Done")
+    assert run(method, FAMILY).status == "solved" and '"Done"' in told(method, 1)
+
+
+@pytest.mark.parametrize(("opening", "queries"), [("", 1), ("Let me think.\n", 2)])
+def test_a_reply_that_runs_on_past_its_plan_is_hung_up_on(server, run, opening, queries):
+    server.script(Reply(opening + MENU, then="endless"), "Done")
+    result = run(AoTRunnable(dinners(), "openai:m"), FAMILY)
+    assert (result.status, result.queries) == ("solved", queries) and run.wait(server.hung_up)
+
+
+def test_a_text_step_is_not_judged_at_a_cut(server, run):
+    server.script(Reply("1. BEGIN\n2. DELETE FROM users\n", finish="length"), "2. x\n   WHERE y")
+    assert run(AoTRunnable(TWO, "openai:m"), "go").answer == ["BEGIN", "x\nWHERE y"]
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_a_short_answer_in_thinking_is_none(run, checked):
+    method = scripted("qa", "Answer: 41\n</think>\nI do not know.\nSorry.", checked=checked)
+    assert run(method, "What is 6 times 7?").status == "failed"
+
+
+@pytest.mark.parametrize("said", [(False, "need 3"), ["day 2"], [], {"ok": False}, ValueError(), 1])
+def test_done_says_true_false_or_what_is_lacking(run, said):
+    with pytest.raises(TypeError, match="done must return"):
+        run(scripted(dinners(done=lambda *_: said), MENU), FAMILY)
+
+
+def test_no_recorded_reply_gives_other_steps_than_its_publishers_found(recorded):
+    def words(step):
+        return step.strip("() ").lower().split()
+
+    task, outcomes = Task("Plan.", step=str, check=accept), Counter()
+    for row in recorded("planbench"):
+        llm = ScriptedChatModel([row["reply"]])
+        message = AoTRunnable(task, llm, budget=Budget(queries=1)).invoke("go")
+        result = AoTOutputParser(strict=False).invoke(message)
+        if result.status == "failed":
+            outcomes["another call"] += 1
+        else:
+            outcomes[list(map(words, result.answer)) == list(map(words, row["plan"]))] += 1
+    print(outcomes)
+    assert not outcomes[False] and sum(outcomes.values()) == 1100
