@@ -11,7 +11,7 @@ from typing import Any
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, OutOfTime, Program, Raised, Returned
 from aot_chain.models import caching
-from aot_chain.models.connections import Connections
+from aot_chain.models.clients import Connections
 from aot_chain.models.job import EarlyStop, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read

@@ -1,5 +1,15 @@
-"""A user's model as we call it: one request a query, with hooks, and with its keys known."""
+"""A user's model as we call it: one HTTP request a query, which we can hang up on.
 
+Clients offer no way to, so we add hooks to their HTTP clients. Outside our calls they do nothing.
+"""
+
+import socket
+import threading
+import time
+from contextlib import closing, suppress
+from contextvars import ContextVar
+from functools import reduce
+from inspect import iscoroutinefunction
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -7,15 +17,117 @@ from langchain_core.runnables import RunnableBinding, RunnableSequence, Runnable
 from pydantic import SecretStr
 
 from aot_chain import masking
-from aot_chain.models import connections
 from aot_chain.models.quirks import quirks_of
 
+_GRACE_SECONDS = 1.5
+"""A stream that is merely slow is left at its next chunk, which tracers show as a cancellation."""
+_HTTP_CLIENTS = (
+    *("", "_client", "_client._client"),
+    *("_api_client._httpx_client", "sdk_configuration.client", "sdk_configuration.async_client"),
+)
+"""Where the providers' SDKs keep theirs."""
 _SDKS = ("root_client", "root_async_client", "client", "async_client", "_client", "_async_client")
 _WRAPPED = {
     RunnableWithFallbacks: ("runnable", "fallbacks"),
     RunnableSequence: ("first", "middle", "last"),
     RunnableBinding: ("bound",),
 }
+_current: ContextVar["Connections | None"] = ContextVar("connections", default=None)
+_lock = threading.Lock()
+
+
+class Connections:
+    def __init__(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+        self.is_over = False
+        """From then on no request goes out, as that of a fallback would."""
+        self.responses: list[Any] = []
+        """Those of httpx, or of urllib3 under Amazon's SDK."""
+
+    def enter(self) -> None:
+        """For the thread or task that reads the call's stream."""
+        _current.set(self)
+
+    def close(self) -> None:
+        """For the reader, once it has left the stream."""
+        for response in self.responses:
+            with suppress(Exception):
+                response.close()
+
+    async def aclose(self) -> None:
+        """Amazon's SDK reads in a thread, which a cancellation does not reach."""
+        self.is_over = True
+        for response in self.responses:
+            with suppress(Exception):
+                if hasattr(response, "aclose"):
+                    await response.aclose()
+                else:
+                    with closing(response):
+                        response.shutdown()
+
+    def end_read_soon(self) -> None:
+        """A read that has stalled in another thread ends only when its socket is shut down."""
+        timer = threading.Timer(_GRACE_SECONDS, self._shut_down)
+        timer.daemon = True
+        timer.start()
+
+    def _shut_down(self) -> None:
+        for response in self.responses:
+            with suppress(Exception):
+                if not hasattr(response, "extensions"):
+                    response.shutdown()
+                elif not response.is_closed and response.http_version != "HTTP/2":  # It is shared.
+                    connection = response.extensions["network_stream"].get_extra_info("socket")
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def _ours() -> Connections | None:
+    if (connections := _current.get()) and connections.is_over:
+        raise ConnectionAbortedError("aot-chain has left this call")
+    return connections
+
+
+def _before(request: Any = None, **_: Any) -> None:
+    if (connections := _ours()) and (limits := getattr(request, "extensions", {}).get("timeout")):
+        left = max(connections.deadline - time.monotonic(), 0) + 0.5
+        request.extensions["timeout"] = {name: min(s or left, left) for name, s in limits.items()}
+
+
+def _after(response: Any = None, http_response: Any = None, **_: Any) -> None:
+    if connections := _current.get():
+        connections.responses.append(response if http_response is None else http_response.raw)
+        _ours()
+
+
+async def _abefore(request: Any) -> None:
+    _before(request)
+
+
+async def _aafter(response: Any) -> None:
+    _after(response)
+
+
+def _never_again(**_: Any) -> bool | None:
+    return False if _current.get() else None
+
+
+def _watch(sdk: Any) -> None:
+    """Add the hooks to the HTTP clients of a provider's SDK, once."""
+    if events := getattr(getattr(sdk, "meta", None), "events", None):
+        hooks = {"before-send": _before, "after-call": _after, "needs-retry": _never_again}
+        for event, hook in hooks.items():
+            events.register_first(f"{event}.bedrock-runtime", hook, f"aot-chain {event}")
+    for path in _HTTP_CLIENTS:
+        client = reduce(
+            lambda at, name: getattr(at, name, None), filter(None, path.split(".")), sdk
+        )
+        if isinstance(own := getattr(client, "event_hooks", None), dict):
+            is_async = iscoroutinefunction(client.send)
+            before, after = (_abefore, _aafter) if is_async else (_before, _after)
+            with _lock:
+                if before not in own["request"]:
+                    own["request"].append(before)
+                    own["response"].append(after)
 
 
 def taken_over(llm: Any) -> Any:
@@ -34,7 +146,7 @@ def taken_over(llm: Any) -> Any:
     sdks = {name: sdk for name in _SDKS if (sdk := getattr(llm, name, None)) is not None}
     twin = llm.model_copy()
     for name, sdk in sdks.items():
-        connections.watch(sdk)
+        _watch(sdk)
         vars(twin)[name] = _without_retries(sdk)
     return twin.bind(**quirks.no_retries) if quirks.no_retries else twin
 

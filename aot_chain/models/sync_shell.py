@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, Program, Returned, perform
 from aot_chain.models import caching
-from aot_chain.models.connections import Connections
+from aot_chain.models.clients import Connections
 from aot_chain.models.job import EarlyStop, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read

@@ -23,6 +23,16 @@ def _spelt(plan: Iterable[Prefix]) -> list[str]:
     return [written(at.length, at.step.text) for at in plan if at.step]
 
 
+def _beyond(plan: Prefix, other: Prefix) -> list[Prefix]:
+    """The steps of a plan that another does not share, from the last."""
+    own = []
+    for at in plan.upward():
+        if (other := other.back_to(at.length)) is at:
+            break
+        own.append(at)
+    return own
+
+
 class Trail:
     def __init__(self, root: Prefix, tree: Tree) -> None:
         self.tree = tree
@@ -69,15 +79,14 @@ class Trail:
 
     def move_to(self, prefix: Prefix) -> None:
         """To a plan that has been seen, on this branch or another."""
-        ahead = [at for at in prefix.upward() if self.prefix.back_to(at.length) is not at]
+        ahead = _beyond(prefix, self.prefix)
         self.return_to(prefix.back_to(prefix.length - len(ahead)))
         for at in reversed(ahead):
             self.enter(at, self.lines(at))
 
     def left_behind(self, prefix: Prefix) -> list[str]:
         """The lines of the standing steps that another plan does not share."""
-        left = [at for at in self.prefix.upward() if prefix.back_to(at.length) is not at]
-        return [line for at in reversed(left) for line in self.lines(at)]
+        return [line for at in reversed(_beyond(self.prefix, prefix)) for line in self.lines(at)]
 
     def forget_text(self) -> None:
         """The model no longer sees it, so what it writes again is no echo."""
@@ -92,7 +101,7 @@ class Trail:
         read that text in two ways, the plan is written out."""
         if prefix is (before := self._in_text):
             return []
-        missing = [at for at in prefix.upward() if at is prefix or not self.is_in_text(at)]
+        missing = _beyond(prefix, before) or [prefix]
         is_second_list = missing[-1].length <= 1 <= before.length and before.complete
         if (is_second_list and before.cost is None) or (self._has_bare and not is_bare):
             return self.restate(prefix)
