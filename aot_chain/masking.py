@@ -25,10 +25,15 @@ def remember(key: SecretStr) -> None:
     _known[id(key)] = key
 
 
-def masked(text: str) -> str:
-    """Without the keys of the models in use and of the environment, or what looks like a key."""
+def without_keys(text: str) -> str:
+    """Without those of the models in use, and of the environment."""
     keys = [known.get_secret_value() for ref in _known.valuerefs() if (known := ref())]
     keys += [os.environ.get(name, "") for name in list(os.environ) if _VARIABLE.search(name)]
     for key in sorted(keys, key=len, reverse=True):
         text = text.replace(key, "***") if len(key) >= _SHORTEST else text
-    return _NAMED.sub(r"\1***", _SHAPES.sub("***", text))
+    return text
+
+
+def masked(text: str) -> str:
+    """An exception's text, also without what only looks like a key."""
+    return _NAMED.sub(r"\1***", _SHAPES.sub("***", without_keys(text)))

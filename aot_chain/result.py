@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    SerializationInfo,
     SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
@@ -173,8 +174,10 @@ class Result(BaseModel, Generic[Answer]):
         result._written = _AsWritten(json.loads(text))
         return result
 
-    @field_serializer("answer", mode="wrap", when_used="json")
-    def _write_typed(self, answer: Any, handler: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    @field_serializer("answer", mode="wrap")
+    def _write_typed(
+        self, answer: Any, handler: SerializerFunctionWrapHandler, info: SerializationInfo
+    ):  # type: ignore[no-untyped-def]
         """The first form that reads back: an alias, or a validator, may rule out the plainer."""
         plain = handler(answer)
         if not self._answer_type() or answer is None:
@@ -183,7 +186,13 @@ class Result(BaseModel, Generic[Answer]):
         aliased = adapter.dump_python(answer, mode="json", by_alias=True, round_trip=True)
         for form in (plain, aliased, self._written.data):
             with suppress(ValidationError):
-                if adapter.validate_json(json.dumps(form)) == answer:
+                is_python = form is plain and not info.mode_is_json()
+                read = (
+                    adapter.validate_python(form)
+                    if is_python
+                    else adapter.validate_json(json.dumps(form))
+                )
+                if read == answer:
                     return form
         return plain
 

@@ -93,15 +93,15 @@ class Judge:
                 if value is not MISSING and not (
                     yield from self._is_at(part, item, data, location)
                 ):
-                    first = next(n for n, key in enumerate(location) if isinstance(key, int))
+                    first = next(n for n, at in enumerate(part.route[depth:]) if at.key is None)
                     location, reason = location[:first], f"{clip(repr(item))}: {reason}"
                 refused.setdefault(location, reason)
                 spoilt |= {location[:n] for n in range(len(location))}
         return refused
 
     def _is_at(self, part: Part, item: Any, data: Any, location: Location) -> Program[bool]:
-        """Whether a refused value stands there in the JSON too. A validator may sort a list."""
-        if not any(isinstance(key, int) for key in location):
+        """Whether a refused value stands there in the JSON too. A validator may sort members."""
+        if all(at.key is not None for at in part.route[len(part.route) - len(location) :]):
             return True
         written = value_at(data, location)
         if written is MISSING:  # A default, unless its item is gone.

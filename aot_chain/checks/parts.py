@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails, SchemaValidator, core_schema
 
 from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
-from aot_chain.masking import masked
+from aot_chain.masking import without_keys
 from aot_chain.notations.openings import required_by
 from aot_chain.notations.scanner import MISSING, Location, value_at
 
@@ -32,6 +32,9 @@ class Reading(NamedTuple):
 
 class Part:
     """One path of a JSON Schema. In a union, it stands for that path in every member."""
+
+    is_nested = False
+    """Whether a field is read from deeper down than its name, as by an `AliasPath`."""
 
     def __init__(
         self, schemas: Sequence[Any], parent: Self | None = None, key: str | None = None
@@ -57,7 +60,24 @@ class Part:
         is_foreign = isinstance(data, dict) and data and not any(map(self.child, data))
         if is_foreign and self.fields and not faults and not getattr(value, "model_fields_set", ()):
             return Reading(MISSING, {(): templates.text("output_foreign")})  # It is all defaults.
-        return Reading(value, faults)
+        if not faults and not isinstance(value, dict):  # A dict keeps every key.
+            faults = dict(self._misplaced(data, ()))
+        return Reading(MISSING if faults else value, faults)
+
+    def _misplaced(self, data: Any, at: Location) -> Iterator[tuple[Location, str]]:
+        """Fields that were written under another spelling or inside an unknown key. The value
+        would be dropped, and a default stand in its place."""
+        if not isinstance(data, dict | list):
+            return
+        for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
+            if part := self.child(key):
+                yield from part._misplaced(inner, (*at, key))
+                continue
+            names = set(map(_loosely, [str(key), *(inner if isinstance(inner, dict) else ())]))
+            for name, field in self.fields.items():
+                is_absent = field.key_in(data) not in data and not field.is_nested
+                if is_absent and field.is_optional and _loosely(name) in names:
+                    yield at, templates.fill("output_misplaced", field=field.key, key=key)
 
     # Below it
 
@@ -129,6 +149,11 @@ class Part:
             kind in variant.get("type", ()) or variant.get(keyword) for variant in self.variants
         )
 
+    @cached_property
+    def is_judged_whole(self) -> bool:
+        """Whether a validator of its own may refuse or change what is inside it."""
+        return False
+
     def keyword(self, name: str) -> Any:
         return next((variant[name] for variant in self.variants if name in variant), None)
 
@@ -185,6 +210,7 @@ class Part:
             found = [(part.key_in(data), part._field_of(value))]
         elif isinstance(value, Mapping):
             is_aligned = isinstance(data, dict) and len(data) == len(value)
+            is_aligned = is_aligned and data.keys() != set(map(str, value))  # Its keys are typed.
             found = zip(data if is_aligned else map(str, value), value.values(), strict=True)
         elif isinstance(value, list | tuple | set | frozenset | deque):
             found = enumerate(value)
@@ -230,17 +256,27 @@ class TypedPart(Part):
 
     def _faults(self, data: Any, context: Any) -> Reading:
         keeps = self.root.keeps_json
+        text = json.dumps(data)
+        if keeps:  # In JSON, 3.0 is an integer.
+            text = json.dumps(json.loads(text, parse_float=_number))
         try:
-            value = self.validator.validate_json(
-                json.dumps(data), strict=keeps or None, context=context
-            )
+            value = self.validator.validate_json(text, strict=keeps or None, context=context)
         except ValidationError as error:
             return Reading(MISSING, faults_of(error, data))
         return Reading(deepcopy(data) if keeps else value, {})
 
-    @cached_property
+    @property
     def _containers(self) -> list[_Node]:
         """Its nodes without their wrappers: validators, defaults, references and unions."""
+        return [node for node, is_wrapper in self._layers if not is_wrapper]
+
+    @cached_property
+    def is_judged_whole(self) -> bool:
+        kinds = (node.schema["type"] for node, _ in self._layers)
+        return any(kind.startswith("function") or kind.endswith("set") for kind in kinds)
+
+    @cached_property
+    def _layers(self) -> list[tuple[_Node, bool]]:
         found, pending, seen = [], list(self.nodes), set()
         for schema, owner, config in pending:
             if id(schema) in seen:
@@ -255,7 +291,7 @@ class TypedPart(Part):
             owner, config = schema.get("cls", owner), schema.get("config", config)
             inner = [part[0] if isinstance(part, tuple) else part for part in inner if part]
             pending += [_Node(part, owner, config) for part in inner]
-            found += [] if inner else [_Node(schema, owner, config)]
+            found.append((_Node(schema, owner, config), bool(inner)))
         return found
 
     @cached_property
@@ -266,14 +302,12 @@ class TypedPart(Part):
             for name, field in (
                 listed.items() if isinstance(listed, dict) else ((f["name"], f) for f in listed)
             ):
-                alias = field.get("validation_alias", [])
-                spellings = [
-                    a if isinstance(a, str) else a[0]
-                    for a in ([alias] if isinstance(alias, str) else alias)
-                ]
+                paths = _paths(field.get("validation_alias"))
+                spellings = [path[0] for path in paths if len(path) == 1]
                 key = next((key for key in (*spellings, name) if key in properties), name)
                 part = found.get(key) or type(self)(properties.get(key, [{}]), self, key)
                 part.name, part.nodes = name, [*part.nodes, _Node(field["schema"], None, config)]
+                part.is_nested = len(spellings) < len(paths)
                 found |= {name: found.get(name, part)} | dict.fromkeys((*spellings, key), part)
         return found
 
@@ -294,6 +328,20 @@ class TypedPart(Part):
         """The models and dataclasses that a value here may be."""
         owners = (node.owner for node in self._containers if not self.root.keeps_json)
         return [o for o in owners if is_dataclass(o) or hasattr(o, "model_construct")]
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _paths(alias: Any) -> list[Any]:
+    """An alias is a key, a path, or a list of paths."""
+    paths = [[alias]] if isinstance(alias, str) else alias or []
+    return paths if all(isinstance(path, list) for path in paths) else [paths]
+
+
+def _loosely(key: str) -> str:
+    return re.sub(r"[\W_]", "", key).lower()
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -324,7 +372,10 @@ def _located(
     below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
     for detail in details:
         if len(detail["loc"]) == depth:
-            yield at, masked(detail["msg"]) if detail["type"].endswith("_error") else detail["msg"]
+            yield (
+                at,
+                without_keys(detail["msg"]) if detail["type"].endswith("_error") else detail["msg"],
+            )
         else:
             below[detail["loc"][depth]].append(detail)
     members = []

@@ -16,6 +16,7 @@ from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules, reason_of
 from aot_chain.checks.snapshots import own_copy
 from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import OutOfTime, Program, call_user
+from aot_chain.masking import without_keys
 from aot_chain.notations import quoting
 from aot_chain.notations.numbered import Written, written
 from aot_chain.text import scrub
@@ -205,7 +206,7 @@ class PlanProblem:
         if said is True and prefix.length < (least := self.rule_set.form.lengths[0]):
             said = templates.fill("plan_must_meet", keyword="minItems", value=least)
         prefix.lacking, prefix.complete = (
-            scrub(said.strip()) if isinstance(said, str) else "",
+            without_keys(scrub(said.strip())) if isinstance(said, str) else "",
             said is True,
         )
         self.told.update(filter(None, [prefix.lacking]))

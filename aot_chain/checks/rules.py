@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from aot_chain import templates
 from aot_chain.checks.snapshots import Snapshot, Unchanging
-from aot_chain.masking import masked
+from aot_chain.masking import without_keys
 from aot_chain.text import scrub
 
 State = TypeVar("State", default=Any)
@@ -131,4 +131,8 @@ def reason_of(said: object) -> str | None:
     """What a check has returned."""
     if said is not None and not isinstance(said, str):
         raise TypeError(f"check must return a reason or None, not {said!r}")
-    return said if said is None else masked(scrub(said.strip())) or templates.text("plan_no_reason")
+    return (
+        said
+        if said is None
+        else without_keys(scrub(said.strip())) or templates.text("plan_no_reason")
+    )

@@ -21,7 +21,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from aot_chain import reading
-from aot_chain.notations.openings import referent
+from aot_chain.notations.openings import referent, required_by
 from aot_chain.notations.scanner import MAX_DEPTH, Location, spelt
 from aot_chain.text import clip
 
@@ -56,12 +56,21 @@ def _pattern(validator: Any, pattern: str, data: Any, schema: Any) -> Iterator[V
         yield ValidationError(f"{data!r} does not match {pattern!r}")
 
 
-def _without_openapi(schema: Any) -> Any:
-    """A copy with OpenAPI's `nullable` and true or false bounds in JSON Schema's words."""
+def _in_one_dialect(schema: Any) -> Any:
+    """A copy in today's words. Providers take those of OpenAPI, Gemini and older drafts too."""
     schema = deepcopy(schema)
     for part in _parts(schema):
-        if part.get("nullable") is True and isinstance(part.get("type"), str):
-            part["type"] = [part["type"], "null"]
+        if isinstance(kind := part.get("type"), str):
+            part["type"] = [kind.lower(), "null"] if part.get("nullable") is True else kind.lower()
+        if part.get("nullable") is True and isinstance(part.get("enum"), list):
+            part["enum"] = [*part["enum"], *([] if None in part["enum"] else [None])]
+        if "$schema" not in schema and isinstance(part.get("items"), list):
+            part["prefixItems"], part["items"] = part["items"], part.pop("additionalItems", True)
+        fields = part.get("properties") if "$schema" not in schema else None
+        for name, field in fields.items() if isinstance(fields, dict) else ():
+            is_flagged = isinstance(field, dict) and isinstance(field.get("required"), bool)
+            if is_flagged and field.pop("required") and name not in required_by(part):
+                part["required"] = [*required_by(part), name]
         for bound in ("minimum", "maximum") if "$schema" not in schema else ():
             flag = f"exclusive{bound.title()}"
             if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:
@@ -140,7 +149,7 @@ class Schema:
     def __init__(self, schema: Any, field: str) -> None:
         """`field` names the schema in errors."""
         reading.check_size(schema, field, nesting=MAX_DEPTH)
-        schema = self.data = _without_openapi(schema)
+        schema = self.data = _in_one_dialect(schema)
         self.text = json.dumps(schema, ensure_ascii=False)
         try:
             draft: Any = validator_for(schema, Draft202012Validator)

@@ -2,27 +2,44 @@
 
 import io
 import pickle
-from contextlib import suppress
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from enum import Enum
+from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 _ATOMS = (str, int, float, bool, type(None))
 _PLAIN = frozenset({*_ATOMS, bytes, list, dict, tuple, set, frozenset})
 _ONE_OF_A_KIND = (type, Enum, FunctionType, BuiltinFunctionType, ModuleType)
-_OF_A_HANDLE = ("close", "aclose", "dispose", "__del__")
+_OF_A_HANDLE = ("close", "aclose", "dispose")
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def _is_hashed_by_identity(kind: Any) -> bool:
+    return kind.__hash__ is object.__hash__
+
+
+@lru_cache(maxsize=1024)
+def _may_be_its_own_copy(kind: type) -> bool:
+    """A library's client is nothing without its sockets. A user's class may merely hold one."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    is_handle = file.startswith(_INSTALLED) and any(hasattr(kind, name) for name in _OF_A_HANDLE)
+    return is_handle or (_is_hashed_by_identity(kind) and hasattr(kind, "__deepcopy__"))
 
 
 def _is_shared(part: object) -> bool:
-    """Whether it cannot be copied, as a connection, or says that a copy of it is itself."""
-    kind = type(part)
-    if isinstance(part, _ONE_OF_A_KIND) or kind is object:
-        return True
+    """Whether it cannot be copied, as a connection, or says that a copy of it is itself. A copy
+    with a finalizer would release what the original still uses."""
+    kind: type = type(part)
+    if isinstance(part, _ONE_OF_A_KIND) or kind is object or hasattr(kind, "__del__"):
+        return not isinstance(part, io.StringIO | io.BytesIO)
     try:
-        is_handle = any(hasattr(kind, name) for name in _OF_A_HANDLE)
-        if is_handle or (kind.__hash__ is object.__hash__ and hasattr(kind, "__deepcopy__")):
+        if _may_be_its_own_copy(kind):
             return deepcopy(part) is part
         return isinstance(part.__reduce_ex__(pickle.DEFAULT_PROTOCOL), str)
     except Exception:
@@ -56,15 +73,27 @@ class Snapshot(Generic[T]):
     def __init__(self, value: T) -> None:
         self._value, self._shared, self._data = value, list[object](), b""
         if type(value) not in _ATOMS:
-            with suppress(TypeError, RecursionError, pickle.PicklingError):
+            with self._or_else():
                 _Writer(buffer := io.BytesIO(), self._shared).dump(value)
                 self._data = buffer.getvalue()
 
     def copy(self) -> T:
-        with suppress(Exception):  # Its class may not take the arguments that it gave for a copy.
+        with self._or_else():
             if self._data:
                 return cast("T", _Reader(self._data, self._shared).load())
         return self._value
+
+    @contextmanager
+    def _or_else(self) -> Iterator[None]:
+        """A value that is hashed by its contents does not change, and so needs no copy."""
+        try:
+            yield
+        except Exception as error:
+            if (kind := type(self._value)).__hash__ in (None, object.__hash__):
+                raise TypeError(
+                    f"a {kind.__name__} could not be copied for a branch of the search. If what "
+                    "it holds never changes, give that class a __deepcopy__ that returns self"
+                ) from error
 
 
 def own_copy(value: T) -> T:

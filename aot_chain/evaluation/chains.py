@@ -17,6 +17,7 @@ from aot_chain.effects import complete
 from aot_chain.masking import masked
 from aot_chain.models import prices
 from aot_chain.models.receiver import tokens_of
+from aot_chain.notations.scanner import offered
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.message import stored_result
 from aot_chain.runnables.parsers import Unsolved
@@ -85,7 +86,7 @@ def _judged(task: BaseTask[Any], problem: Any, output: Any, cut: Failure | None)
                 f"not {clip(repr(output))}"
             )
     elif isinstance(problem, PlanProblem) and output.lstrip("`json \n")[:1] in ("{", "["):
-        steps = found[0] if (found := whole.read(output)) and found[1] else None
+        steps = whole.steps_in(offered(output, dict | list))
     if steps is None:
         text = scrub("" if output is None else str(output))
     else:

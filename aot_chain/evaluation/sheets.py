@@ -19,7 +19,7 @@ from aot_chain.evaluation.columns import Columns, Row, key
 _DELIMITERS = ",;\t|"
 _UNDIVIDED = "\x1f"  # In a table of one column, a comma is text.
 _LINES_SEARCHED = 20
-_NAME = re.compile(r"[^\W\d][^\s.?!]*(?: [^\s.?!]+){0,3}")
+_NAME = re.compile(r"[^\W\d]\S*(?: \S+){0,6}(?<![.!])")
 
 
 class Line(NamedTuple):
@@ -34,11 +34,10 @@ class Header(NamedTuple):
 
 def in_csv(text: str, path: Path, columns: Columns) -> list[Row]:
     """A table, which needs a header unless its rows are bare numbers."""
-    if header := _best(_headers(text, path, columns), columns):
-        return _below(header, text, path, columns)
     delimiter, rows = max(_DELIMITERS, key=text.lstrip().partition("\n")[0].count), []
-    if first := _any_names(_lines(text, delimiter, path), columns):
-        return _below(Header(first, delimiter), text, path, columns)
+    named = _best(_headers(text, path, columns), columns)
+    if header := _or_first(named, _lines(text, delimiter, path, strict=False), delimiter, columns):
+        return _below(header, text, path, columns)
     for number, cells in _lines(text, max(_DELIMITERS, key=text[:2000].count), path):
         shape = r"[\dAJQK]*" if len(cells) > 1 else r"[\dAJQK ,;]+"
         if columns.takes_text or not all(re.fullmatch(shape, cell) for cell in cells):
@@ -68,9 +67,8 @@ def in_workbook(path: Path, columns: Columns) -> list[Row]:
     """The one sheet that has a header."""
     tables = {}
     for title, lines in _sheets(path).items():
-        first = _any_names(lines, columns)
         named = _best(map(Header, _header_lines(lines, columns)), columns)
-        if header := named or (first and Header(first)):
+        if header := _or_first(named, lines, "", columns):
             tables[title] = _records(header, lines, f"{path}, sheet {title!r}, row", columns)
     if not tables:
         raise columns.missing_header(str(path))
@@ -143,11 +141,18 @@ def _header_lines(lines: Iterable[Line], columns: Columns) -> Iterator[Line]:
             yield line
 
 
-def _any_names(lines: Iterable[Line], columns: Columns) -> Line | None:
-    """For a task that takes any columns: the first line, if it is two or more names."""
+def _or_first(
+    named: Header | None, lines: Iterable[Line], delimiter: str, columns: Columns
+) -> Header | None:
+    """For a task that takes any columns, a first line of names is the header. A later line with a
+    name that we know is a row, unless the first is a title, of another width."""
     first = next(iter(lines), None) if columns.takes_any else None
     names = [cell for cell in first.cells if cell] if first else []
-    return first if names[1:] and all(map(_NAME.fullmatch, names)) else None
+    if not (first and names[1:] and all(map(_NAME.fullmatch, names))):
+        return named
+    cells = named.line.cells if named else []
+    is_a_row = len(cells) == len(first.cells) and not all(map(columns.knows, cells))
+    return Header(first, delimiter) if is_a_row or not named else named
 
 
 def _best(headers: Iterable[Header], columns: Columns) -> Header | None:

@@ -3,6 +3,7 @@
 Clients offer no way to, so we add hooks to their HTTP clients. Outside our calls they do nothing.
 """
 
+import re
 import socket
 import threading
 import time
@@ -14,6 +15,8 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableBinding, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.configurable import DynamicRunnable
+from langchain_core.runnables.retry import RunnableRetry
 from pydantic import SecretStr
 
 from aot_chain import masking
@@ -31,7 +34,9 @@ _WRAPPED = {
     RunnableWithFallbacks: ("runnable", "fallbacks"),
     RunnableSequence: ("first", "middle", "last"),
     RunnableBinding: ("bound",),
+    DynamicRunnable: ("default",),
 }
+_OF_A_KEY = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 _current: ContextVar["Connections | None"] = ContextVar("connections", default=None)
 _lock = threading.Lock()
 
@@ -43,6 +48,8 @@ class Connections:
         """From then on no request goes out, as that of a fallback would."""
         self.responses: list[Any] = []
         """Those of httpx, or of urllib3 under Amazon's SDK."""
+        self.keys: list[SecretStr] = []
+        """Those in its requests' headers, which an error may echo."""
 
     def enter(self) -> None:
         """For the thread or task that reads the call's stream."""
@@ -88,7 +95,13 @@ def _ours() -> Connections | None:
 
 
 def _before(request: Any = None, **_: Any) -> None:
-    if (connections := _ours()) and (limits := getattr(request, "extensions", {}).get("timeout")):
+    if not (connections := _ours()):
+        return
+    for name, value in request.headers.items():
+        if _OF_A_KEY.search(name):
+            connections.keys.append(key := SecretStr(str(value).removeprefix("Bearer ")))
+            masking.remember(key)
+    if limits := getattr(request, "extensions", {}).get("timeout"):
         left = max(connections.deadline - time.monotonic(), 0) + 0.5
         request.extensions["timeout"] = {name: min(s or left, left) for name, s in limits.items()}
 
@@ -134,8 +147,15 @@ def taken_over(llm: Any) -> Any:
     """A copy in which no SDK retries: retries are ours, so that the budget counts them."""
     if isinstance(llm, list | tuple):
         return list(map(taken_over, llm))
+    if isinstance(llm, RunnableRetry):
+        return taken_over(RunnableBinding(bound=llm.bound, kwargs=llm.kwargs, config=llm.config))
     if names := next((names for kind, names in _WRAPPED.items() if isinstance(llm, kind)), None):
-        return llm.model_copy(update={name: taken_over(getattr(llm, name)) for name in names})
+        parts = {name: taken_over(getattr(llm, name)) for name in names}
+        if isinstance(
+            parts.get("default"), RunnableBinding
+        ):  # It must stay a model, to be rebuilt.
+            return llm
+        return llm.model_copy(update=parts)
     if not isinstance(llm, BaseChatModel):
         return llm
     for value in list(vars(llm).values()):

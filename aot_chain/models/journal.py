@@ -7,6 +7,7 @@ as an observation, so that must be the same too. Version 1 knew a call only by i
 
 import hashlib
 import json
+import re
 import threading
 import time
 import warnings
@@ -79,10 +80,13 @@ class Journal:
         self._used[name] += 1
         return turn % count if count and (self.repeat or turn < count) else None
 
-    def find(self, subject: str, call: Call, told: str | None) -> Record | None:
+    def find(
+        self, subject: str, call: Call, told: str | None, speakers: list[str]
+    ) -> Record | None:
         """Of several recordings of a call, those of this very prompt come first. Version 2 has no
         `told`, which only a replay can overlook."""
         records, key = self._by_call.get((subject, call.number), []), _prompt_key(call)
+        records = [record for record in records if record.get("speakers", speakers) == speakers]
         exact = [record for record in records if record["key"] == key]
         records = [r for r in records if r.get("told", told if self.repeat else None) == told]
         name, records = (key, exact) if exact else ("", records)
@@ -118,9 +122,11 @@ class Journal:
 class Playback:
     """One problem's use of a journal. `subject` is JSON data that says which problem."""
 
-    def __init__(self, journal: Journal, subject: Any, told: Collection[str]) -> None:
+    def __init__(
+        self, journal: Journal, subject: Any, told: Collection[str], speakers: list[str]
+    ) -> None:
         """`told` grows by each text of the user's code that a prompt may show."""
-        self.journal, self._told = journal, told
+        self.journal, self._told, self._speakers = journal, told, speakers
         self._subject = _digest(json.dumps(subject, sort_keys=True))
         self._place: int | None = None
         self._told_of: dict[Call, str | None] = {}
@@ -128,13 +134,16 @@ class Playback:
     def _told_in(self, call: Call) -> str | None:
         prompt = call.checkpoint.prompt
         shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])
-        texts = sorted(text for text in list(self._told) if text in shown)
+        found = (
+            (m.start(), t) for t in list(self._told) if t for m in re.finditer(re.escape(t), shown)
+        )
+        texts = [text for _, text in sorted(found)]
         return _digest(texts) if texts else None
 
     def replay(self, call: Call) -> bool:
         """Answer a call from the file, if it holds that call."""
         told = self._told_of[call] = self._told_in(call)
-        record = self.journal.find(self._subject, call, told)
+        record = self.journal.find(self._subject, call, told, self._speakers)
         if not record and (found := self.journal.find_in_first_version(call, self._place)):
             self._place, record = found
         if not record:
@@ -151,6 +160,7 @@ class Playback:
                 "call": call.number,
                 "key": _prompt_key(call),
                 "told": self._told_of.pop(call, None),
+                "speakers": self._speakers,
                 "traits": traits._asdict(),
                 "elapsed": self.journal.elapsed,
                 **record_of(call),

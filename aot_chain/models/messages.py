@@ -37,6 +37,9 @@ class Context(NamedTuple):
         ]
         return [*said, *(attachments(self.last) if self.last else ())]
 
+    def speakers(self) -> list[str]:
+        return [message.name for message in (*self.earlier, self.last) if message and message.name]
+
     def _blocks(self) -> list[Any]:
         blocks = [block for message in self.earlier for block in blocks_of(message)]
         return blocks + (attachments(self.last) if self.last else [])
@@ -44,7 +47,8 @@ class Context(NamedTuple):
     def estimated_tokens(self) -> int:
         """Of all that is text: documents, and the arguments of tool calls too."""
         texts = [block.get("text") or str(block) for block in self._blocks() if _is_text(block)]
-        calls = [call for message in self.earlier for call in getattr(message, "tool_calls", ())]
+        kinds = ("tool_calls", "invalid_tool_calls")
+        calls = [call for m in self.earlier for kind in kinds for call in getattr(m, kind, ())]
         return sum(estimate_tokens(str(text)) for text in [*texts, *calls]) + 4 * len(self.earlier)
 
     @property

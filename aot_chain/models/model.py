@@ -25,7 +25,7 @@ from aot_chain.text import estimate_tokens
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6
 """Groq's client turns a temperature of 0 into 1e-8."""
-_OF_ONE_REQUEST = ("schema", "reasoning", "room")
+_OF_ONE_REQUEST = ("schema", "reasoning", "room", "temperature")
 """Features whose rejection says nothing of the next problem."""
 
 
@@ -72,6 +72,7 @@ class Model:
         """With `keeps_reply`, the latest that ended by itself, as its client gave it."""
         self._prefill = prefill
         self._most_tokens: int | None = None
+        self._has_lost_temperature = False
         self.traits = self._traits()
 
     def _traits(self) -> Traits:
@@ -148,11 +149,12 @@ class Model:
         features = self.history.restore(messages, prompt, without)
         for step in held.before if held else ():
             messages = step.invoke(messages)
+        temperature = self._temperature(checkpoint.temperature)
+        if "temperature" in without or temperature in provider.memory.temperatures:
+            temperature = None
         wanted = Wanted(
             call,
-            temperature=None
-            if "temperature" in without
-            else self._temperature(checkpoint.temperature),
+            temperature=temperature,
             max_tokens=None if "max_tokens" in without else self._limit(call),
             alternatives=checkpoint.alternatives
             and self.traits.local
@@ -209,6 +211,9 @@ class Model:
         that they were the cause, and that later problems should do without them."""
         memory = self.provider.memory
         memory.rejected |= call.without.difference(_OF_ONE_REQUEST)
+        if "temperature" in call.without and not self._has_lost_temperature:
+            memory.temperatures |= {self._temperature(call.checkpoint.temperature)}
+            self._has_lost_temperature = True
         if self._most_tokens and call.max_tokens <= self._most_tokens:
             memory.most_tokens = self._most_tokens
 

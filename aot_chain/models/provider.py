@@ -32,6 +32,8 @@ class Memory:
     server: Server | None = None
     rejected: frozenset[str] = frozenset()
     """Features that the server turns down for this model."""
+    temperatures: frozenset[float | None] = frozenset()
+    """Those that it turns down. It may take others."""
     most_tokens: int | None = None
     """A limit of output tokens to stay within, once a larger one was turned down."""
     reasons: bool | None = None

@@ -9,8 +9,10 @@ from aot_chain.notations.numbered import (
     Heading,
     Item,
     Loose,
+    Numbered,
     Prose,
     Written,
+    is_below,
     numbered_line,
 )
 from aot_chain.notations.scanner import Scanner
@@ -29,6 +31,7 @@ class JsonReader:
         self._lone: Heading | None = None
         """A number with nothing after it, while its value may come."""
         self._value: _Value | None = None
+        self._above: Numbered | None = None
 
     def feed(self, line: str) -> list[Item]:
         found, is_fence = numbered_line(line), FENCE.fullmatch(line)
@@ -39,13 +42,18 @@ class JsonReader:
         if is_fence:
             return self.flush() if self._value else []
         if found:
-            items = self.flush()
+            items, above = self.flush(), self._above
+            if above and is_below(line, above):  # It is in a list below that step.
+                return [*items, Heading(found.number, line)]
+            self._above = found
             if text := self._value_in(found.rest):
                 return items + self._decode(_Value(found.number, text, [line]))
             if found.rest and not FENCE.fullmatch(found.rest):
+                self._above = None
                 return [*items, Heading(found.number, line)]
             self._lone = Heading(found.number, line)
             return items
+        self._above = self._above if line[:1] in " \t" else None
         if (lone := self._lone) and (text := self._value_in(line)):
             self._lone = None
             return self._decode(_Value(lone.number, text, [lone.line, line]))

@@ -82,3 +82,8 @@ def written(number: int, text: str) -> str:
 def says_done(line: str) -> bool:
     """Whether a line opens with the notation's word for the end, as a sentence of its own."""
     return bool(_DONE.match(line))
+
+
+def is_below(line: str, step: Numbered) -> bool:
+    """Whether a line is indented as more of a step."""
+    return line[:1] == "\t" or len(line) - len(line.lstrip()) >= step.indent + 2

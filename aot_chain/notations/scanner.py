@@ -6,6 +6,7 @@ No parser in a library says where a value starts, or tells a closed number from 
 import json
 import re
 from collections.abc import Iterator
+from types import UnionType
 from typing import Any, NamedTuple
 
 Location = tuple[str | int, ...]
@@ -18,6 +19,8 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _WORD = re.compile(r"[\w.+-]+")
 _IN_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _LINE_OPENER = re.compile(r"(?:^[ \t]*|```(?:json)?[ \t]*)(?=[\[{])", re.MULTILINE | re.IGNORECASE)
+_AFTERWORDS = re.compile(r"^(?!\s*</\w+>\s*$).*[\w\[{]")
+_KEY = re.compile(r'\{\s*"([^"]*)"\s*:')
 _BRACKET = re.compile(r"[\[{]")
 _DECODER = json.JSONDecoder(strict=False)  # As LangChain's parsers: a string may hold a newline.
 
@@ -153,17 +156,23 @@ def first_value(text: str) -> tuple[Scanner, list[Value]]:
     return scan(text[bracket.start() :] if (bracket := _BRACKET.search(text)) else text)
 
 
-def offered(reply: str) -> Iterator[Scanner]:
-    """The values that open a line or a fence. JSON that a sentence mentions is not among them."""
-    at = 0
+def offered(reply: str, kind: type | UnionType) -> Any:
+    """The one value of that kind that stands on lines of its own. `MISSING` if there is none, or
+    if another may be meant. JSON that a sentence mentions is never the one."""
+    found, rest, at = list[Any](), list[str](), 0
     while opener := _LINE_OPENER.search(reply, at):
+        rest.append(reply[at : opener.end()])
         scanner, at = Scanner(), opener.end()
         while scanner.end is None and not scanner.is_broken and at < len(reply):
             line = reply[at : reply.find("\n", at) + 1 or None]
             list(scanner.feed(line))
             at += len(line)
-        scanner.is_broken |= bool(_BRACKET.search(scanner.rest))  # Another value follows it.
-        yield scanner
+        if isinstance(scanner.data, kind):
+            is_alone = scanner.end and not _AFTERWORDS.search(scanner.rest)
+            found.append(scanner.data if is_alone else MISSING)
+    value, mentioned = found[0] if found else MISSING, _KEY.findall("".join(rest) + reply[at:])
+    has_rival = isinstance(value, dict) and not value.keys().isdisjoint(mentioned)
+    return MISSING if has_rival or any(other != value for other in found) else value
 
 
 def spelt(location: Location) -> str:

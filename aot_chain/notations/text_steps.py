@@ -15,17 +15,18 @@ from aot_chain.notations.numbered import (
     Numbered,
     Prose,
     Written,
+    is_below,
     numbered_line,
     says_done,
+    written,
 )
 from aot_chain.notations.scanner import only_value
 from aot_chain.text import one_line, scrub
 
 _CODE_SPAN = re.compile(r"(`+) ?(.+?) ?\1\.?")
-_MAY_BE_A_REMARK = re.compile(
-    r"\s*(?:[-*+•] |\d+[.)] |```|~~~|\W*[A-Z][a-z]*[ ,:].*[a-z][.!?]\W*$)"
-)
-"""A list, a block or a sentence below a line may be more of it, or be about it."""
+_MAY_BE_A_REMARK = re.compile(r"\s*([-*+•] |\d+[.)] |```|~~~)")
+"""A list or a block below a line may be more of it, or be about it."""
+_REMARK = re.compile(r"\s*([-*+•] |\(?[A-Z][a-z]*[ ,:].*[a-z][.!?]\)?$)")
 
 
 def _unquoted(text: str) -> str:
@@ -56,6 +57,8 @@ class TextReader:
 
     def __init__(self) -> None:
         self._head: Numbered | None = None
+        self._quoted: Numbered | None = None
+        """The step just above, if it is in quotes."""
         self._lines: list[str] = []
         """Those of the step under way, from its number on."""
         self._block: list[str] | None = None
@@ -70,8 +73,13 @@ class TextReader:
             self._lines.append(line)
             self._block, self._fence = [], fence[1]
             return []
-        is_below = head and (line[:1] == "\t" or _indent(line) >= head.indent + 2)
-        if head and (not line.strip() or is_below or (fence and not self._is_wrapped)):
+        if (quoted := self._quoted) and line.strip() and is_below(line, quoted):
+            if _REMARK.match(line):
+                return [Prose(line)]
+            lines = [written(quoted.number, quoted.rest), line]
+            return [Written(quoted.number, "", lines, templates.text("plan_two_texts"))]
+        self._quoted = quoted if not line.strip() else None
+        if head and (not line.strip() or is_below(line, head) or (fence and not self._is_wrapped)):
             self._lines.append(line)
             return self.flush() if fence else []
         if fence:  # It holds the whole plan.
@@ -90,6 +98,7 @@ class TextReader:
         items = self.flush()
         self._has_a_first |= found.number <= 1
         if is_quoted:
+            self._quoted = found
             text = only_value(found.rest.removesuffix("."))
             if isinstance(text, str) and scrub(text) == text:
                 fault = None if text.strip() else templates.text("plan_no_text")
@@ -114,7 +123,7 @@ class TextReader:
         if is_unclear or may_be_a_list or not (head.rest or below):
             fault = templates.text("plan_two_texts") if is_unclear else None
             return [Heading(head.number, first, fault), *map(Prose, below)]
-        indents = [_indent(line) for line in below if line.strip()]
+        indents = [len(line) - len(line.lstrip(" ")) for line in below if line.strip()]
         margin = min([first.find(head.rest), *indents] if head.rest else indents)
         text = "\n".join([head.rest, *(line[margin:] for line in below)]).strip("\n")
         return [Written(head.number, one_line(_unquoted(text)), lines, is_bare=True)]

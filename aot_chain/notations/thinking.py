@@ -26,21 +26,24 @@ _CLOSER_OF = {
 }
 _MARKS = "|".join(re.escape(opener) for opener in _CLOSER_OF if opener != "analysis")
 _OPENER = re.compile(rf"\s*((?i:{_MARKS})|analysis(?=[A-Z]))")
+_NAME = r"(?!(?:final.)?(?:answer|solution|plan|steps|output|response|result|json)\b)[a-z][\w:-]*"
+"""That of a tag which may hold thinking."""
 _ANY_TAG = re.compile(
-    r"\s*(?:<\|?|\[|◁)(?!(?:final.)?(?:answer|solution))(?:(?:begin|start)_(?:of_)?)?"
-    r"([a-z][\w:-]*)(?: [^<>]*)?(?:\|?>|\]|▷)",
+    rf"\s*(?:<\|?|\[|◁)(?:(?:begin|start)_(?:of_)?)?({_NAME})(?: [^<>]*)?(?:\|?>|\]|▷)",
     re.IGNORECASE,
 )
 _CLOSER = r"(?:<\|?|\[|◁)(?:/|end_(?:of_)?){name}(?:\|?>|\]|▷)"
 _LATER_OPENER = re.compile(
     rf"(?:^\s*|(?<=[.!?] ))({'|'.join(map(re.escape, _CLOSERS))})(?![ .,;:)'\"`])", re.IGNORECASE
 )
+_OF_THINKING = _CLOSER.format(
+    name=r"[\w:-]{0,20}(?:think|thought|reason|analysis|scratch|reflect)\w{0,20}"
+)
 _LONE_CLOSER = re.compile(
-    r"(?:^\s*|(?<![ ('\"`]))"
-    + _CLOSER.format(name=r"[\w:-]{0,20}(?:think|thought|reason)\w{0,20}")
-    + r"(?![.,;:)'`]| +(?-i:[a-z]))",
+    rf"(?:(?<![ ('`])|(?<=[.!?] )|(?<=  )){_OF_THINKING}(?![.,;:)'`])|{_OF_THINKING}\s*$",
     re.IGNORECASE,
 )
+"""In the middle of a sentence, it is only mentioned."""
 _BEFORE_THE_ANSWER = re.compile(
     r"\s*(?:<\|start\|>assistant|<\|channel\|>final[^<]*(?:<\|constrain\|>\w+)?<\|message\|>"
     r"|<\|START_RESPONSE\|>|<\|begin_of_solution\|>)"
@@ -58,9 +61,9 @@ class Visible:
         """How often a mark has shown that all before it was thinking."""
         self._tag_closer: re.Pattern[str] | None = None
         """That of a tag which opened the reply, and is none that we know."""
-        self._has_closed_tag = False
+        self._has_closed_tag = self._has_steps = False
         self._closer: re.Pattern[str] | None = None
-        self._begun = self._has_thought = self._framed = False
+        self._begun = self._framed = False
         self._fence = self._before = ""
 
     def __call__(self, line: str) -> str | None:
@@ -91,9 +94,11 @@ class Visible:
 
     def _after_tag(self, line: str) -> str:
         """A tag of an unknown name may hold the answer, unless more follows it."""
-        if not self._begun and (tag := _ANY_TAG.match(line)):
+        may_open = not self._begun or not (self._tag_closer or self._has_steps or self._fence)
+        if may_open and (tag := _ANY_TAG.fullmatch(line) if self._begun else _ANY_TAG.match(line)):
             self._tag_closer = re.compile(_CLOSER.format(name=re.escape(tag[1])), re.IGNORECASE)
         rest = line
+        self._has_steps |= bool(_NUMBERED.match(line))
         if self._tag_closer and (found := self._tag_closer.search(line)):
             self._tag_closer, self._has_closed_tag, rest = None, True, line[found.end() :]
         if not (self._has_closed_tag and rest.strip()):
@@ -111,29 +116,35 @@ class Visible:
     def _skip(self, line: str) -> str | None:
         """What follows the next mark, if the line has one that counts."""
         if self._closer:
-            if found := self._closer.search(line):
+            closers = self._closer.finditer(line)
+            if found := next((at for at in closers if not _is_quoted(line, at)), None):
                 self._closer = None
         elif self._fence:
             return None
         elif not self._begun and (found := _BEFORE_THE_ANSWER.match(line)):
             self._framed = True
         elif not self._begun and (found := _OPENER.match(line)):
-            self._closer, self._has_thought = _CLOSER_OF[found[1].lower()], True
-        elif (found := _LATER_OPENER.search(line)) and not _is_content(line[: found.start()]):
-            self._closer, self._has_thought = _CLOSER_OF[found[1].lower()], True
+            self._closer = _CLOSER_OF[found[1].lower()]
+        elif (found := _LATER_OPENER.search(line)) and not _is_content(line, found):
+            self._closer = _CLOSER_OF[found[1].lower()]
             self._before += line[: found.start()]
-        elif not self._has_thought and (found := _LONE_CLOSER.search(line)):
-            if _is_content(line[: found.start()]):
-                return None
-            self._has_thought, self._tag_closer = True, None
+        elif (found := _LONE_CLOSER.search(line)) and not _is_content(line, found):
+            self._tag_closer = None
             self.closings += 1
         else:
             return None
         return line[found.end() :] if found else None
 
 
-def _is_content(before: str) -> bool:
-    """Whether a mark that follows this text is quoted, or is part of a step."""
-    quoted = before.count('"') % 2 or before.count("`") % 2 or before.endswith("'")
-    in_step = _NUMBERED.match(before) and not before.endswith(("}", "]"))
-    return bool(quoted or in_step)
+def _is_quoted(line: str, mark: re.Match[str]) -> bool:
+    before, after = line[: mark.start()], line[mark.end() :]
+    return any(before.count(quote) % 2 and quote in after for quote in '"`') or (
+        before.endswith("'") and after.startswith("'")
+    )
+
+
+def _is_content(line: str, mark: re.Match[str]) -> bool:
+    """Whether a mark is quoted, or is part of a step."""
+    before = line[: mark.start()]
+    in_step = _NUMBERED.match(before) and not before.rstrip().endswith(("}", "]", '"'))
+    return _is_quoted(line, mark) or bool(in_step)

@@ -161,7 +161,8 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         if model.journal:
             subject, said = self._subject(problem), context.summary()
             told = getattr(problem, "told", ())
-            job.playback = Playback(model.journal, [subject, *said] if said else subject, told)
+            subject = [subject, *said] if said else subject
+            job.playback = Playback(model.journal, subject, told, context.speakers())
         job.program = self._program(job, problem)
         return job
 

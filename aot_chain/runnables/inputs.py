@@ -112,6 +112,12 @@ def read(task: BaseTask[Any], given: Any) -> Asked:
     return Asked(task.problem(data))
 
 
+def _phrases(data: Any) -> set[str]:
+    if isinstance(data, dict | list):
+        return set().union(*map(_phrases, data.values() if isinstance(data, dict) else data))
+    return {data} if isinstance(data, str) and " " in data else set()
+
+
 def with_request(task: BaseTask[Any], asked: Asked, request: Request, answered: Any) -> Asked:
     """With the messages and the earlier steps that came beside the problem. `answered` is the
     problem that those steps were for, if that is known."""
@@ -120,7 +126,10 @@ def with_request(task: BaseTask[Any], asked: Asked, request: Request, answered: 
         if not isinstance(problem, PlanProblem):
             raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
         problem.start_from = steps_of(request.start_from, task.name, problem)
-        is_new_text = isinstance(problem.data, str) and problem.data != answered
+        is_new_text = problem.data != answered and (
+            isinstance(problem.data, str)
+            or (answered is not None and bool(_phrases(problem.data) - _phrases(answered)))
+        )
         problem.must_be_shown = bool(request.messages or context.earlier or is_new_text)
     earlier = [*_converted(request.messages), *context.earlier]
     return Asked(problem, context._replace(earlier=earlier))

@@ -11,7 +11,7 @@ from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.rules import Refuse
 from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
-from aot_chain.notations.scanner import first_value
+from aot_chain.notations.scanner import first_value, offered
 from aot_chain.result import Result
 from aot_chain.search.plans import notes
 from aot_chain.text import clip
@@ -29,11 +29,16 @@ def steps_in(data: Any) -> list[Any] | None:
 
 def read(reply: str) -> tuple[list[Any], bool] | None:
     """A reply's steps, and whether it is whole. Of one that is cut off, those that have closed."""
+    data = offered(reply, dict | list)
     scanner, values = first_value(reply)
-    if scanner.is_broken or (steps := steps_in(scanner.data)) is None:
+    is_cut = scanner.end is None and not scanner.is_broken
+    data = scanner.data if is_cut else data
+    if not isinstance(steps := data.get(FIELD) if isinstance(data, dict) else data, list):
         return None
+    if not is_cut:
+        return steps, True
     closed = {id(value.data) for value in values}
-    return [step for step in steps if id(step) in closed], scanner.end is not None
+    return [step for step in steps if id(step) in closed], False
 
 
 def steps_of(given: Any, task: str, problem: PlanProblem) -> list[Any]:

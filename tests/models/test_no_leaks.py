@@ -86,3 +86,28 @@ def test_hanging_up_needs_no_collection(clients, run, case, monkeypatch):
     finally:
         gc.enable()
         monkeypatch.undo()
+
+
+def test_a_key_that_only_a_header_holds_is_masked(server, run):
+    server.script(error(503, f"Failed for {KEY}"))
+    llm = ChatOpenAI(model="m", api_key="none", default_headers={"X-Gateway-Key": KEY})
+    assert (
+        "for ***" in run(AoTRunnable("game24", llm, budget=Budget(queries=1)), GAME).failure.message
+    )
+
+
+def test_a_checks_reason_loses_only_real_keys(run, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    task = Task("Go.", step=str, check=lambda *_: f"pick key_ring_2024, not {KEY}")
+    assert run(scripted(task, "1. a"), "go").repairs[0].reason == "pick key_ring_2024, not ***"
+
+
+def test_one_rejected_temperature_leaves_the_others(server, run):
+    server.script(
+        lambda body: (
+            error(400, "temperature is too high") if body.get("temperature", 0) > 1 else WIN
+        )
+    )
+    for temperature in (1.5, 1.5, 0.3):
+        run(AoTRunnable("game24", "openai:m", temperature=temperature), GAME)
+    assert [request.get("temperature") for request in server.requests] == [1.5, None, None, 0.3]

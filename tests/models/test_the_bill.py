@@ -6,7 +6,7 @@ import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.runnables import RunnableGenerator, RunnableLambda
+from langchain_core.runnables import ConfigurableField, RunnableGenerator, RunnableLambda
 from langchain_core.tools import tool
 
 from aot_chain import AoTRunnable, Budget, Task
@@ -15,6 +15,7 @@ from tests.samples import FAMILY, GAME, MENU, dinners, scripted
 from tests.server import Reply, error
 
 WORDS = "word " * 8000
+MODEL = {"model_name": ConfigurableField("model")}
 LONG = [("system", WORDS), ("user", "go")]
 
 
@@ -60,6 +61,7 @@ def test_no_sdk_retries_beside_the_budget(clients, run, case):
     [
         (lambda llm: llm.with_fallbacks([llm.bind(top_p=0.5)]), 2),
         (lambda llm: RunnableLambda(list) | llm | StrOutputParser(), 1),
+        (lambda llm: llm.with_retry().with_fallbacks([llm.configurable_fields(**MODEL)]), 2),
     ],
 )
 def test_nor_inside_a_wrapper_and_the_users_model_is_left_alone(clients, run, wrap, requests):

@@ -11,7 +11,7 @@ from typing import Annotated, NotRequired
 import pytest
 from langchain_core.documents import Document
 from langchain_core.prompts import ChatPromptTemplate
-from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator, v1
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, RootModel, field_validator, v1
 
 from aot_chain import AoTOutputParser, Budget, Request, Unsolved, with_checked_output
 from tests.outputs.samples import NAMES, Basket, Item, basket, checked, model, names, not_bad
@@ -215,7 +215,7 @@ def test_a_model_of_pydantic_1_is_checked_by_its_aliases():
     [
         "```json\n@\n```",
         "Here it is:\n\n```\n@\n```\nEnjoy!\n[1] a footnote",
-        "@ Enjoy!",
+        "@\nEnjoy!",
         '<think>\n{"shop": "draft", "items": []}\n</think>@',
         '{"shop": "draft", "items": []}\nNo.</think>\n@',
         "1. First I look.\n2. Then I answer.\n@",
@@ -276,3 +276,30 @@ def test_it_pickles_and_binds():
     chain = pickle.loads(pickle.dumps(with_checked_output("openai:m", Basket, checks=NAMES)))
     with pytest.raises(Unsolved, match="budget of 2 queries"):
         chain.bind(llm=model(basket("bad")), budget=Budget(queries=2)).invoke("go")
+
+
+@pytest.mark.parametrize(
+    ("field", "good", "bad"),
+    [
+        ({"type": "STRING"}, "a", 1),
+        ({"type": "string", "required": True}, "a", 1),
+        ({"type": "array", "items": [{"type": "string"}]}, ["a", 1], [1]),
+        ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
+    ],
+)
+def test_dialects_that_providers_take(field, good, bad):
+    chain = checked({"title": "T", "properties": {"a": field}}, {"a": bad}, {"a": good})
+    assert chain.invoke("go") == {"a": good} and len(chain.llm.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "wrap"), [(0, lambda name: [name]), ("first", lambda name: {"first": name})]
+)
+def test_a_field_that_is_read_from_deeper_down(path, wrap):
+    class Person(BaseModel):
+        name: str = Field(validation_alias=AliasPath("names", path))
+
+    chain = checked(
+        Person, {"names": wrap("bad")}, {"names": wrap("Ann")}, checks={"name": not_bad}
+    )
+    assert chain.invoke("go").name == "Ann"

@@ -101,7 +101,7 @@ def test_other_fields_are_asked_for_once_the_list_is_complete():
     replies = [
         menu("soup", "pie"),
         '{"title": "T", "shopping": []}',
-        '{"title": "T", "shopping": ["a", "b"], "dinners": []}',
+        '{"title": "T", "shopping": ["a", "b"]}',
     ]
     llm = ScriptedChatModel(replies)
     *_, week = with_checked_output(llm, Titled, "dinners", check=no_repeats).stream("go")

@@ -20,6 +20,7 @@ from tests.outputs.samples import (
     not_bad,
     told,
 )
+from tests.server import error
 
 
 def result_of(chain):
@@ -251,3 +252,69 @@ def test_no_item_is_held_at_fault_for_one_that_is_missing():
     chain = checked(Invoice, {"subtotal": 3, "items": items("a", "b")}, include_raw=True)
     assert result_of(chain).status == "failed"
     assert not any('"remove"' in told(chain, call) for call in range(8))
+
+
+@pytest.mark.parametrize("amounts", [[100] * 12, [600, 600, *[5, -5] * 5], [1200, *[7] * 6, -42]])
+def test_repeats_on_the_way_to_a_sum_are_data(amounts):
+    class Loan(BaseModel):
+        amounts: list[int] = Field(min_length=2)
+
+    checks = {"$": lambda loan, _: None if sum(loan.amounts) == 1200 else "it does not add up"}
+    chain = checked(Loan, {"amounts": amounts}, checks=checks)
+    assert chain.invoke("go").amounts == amounts and len(chain.llm.requests) == 1
+
+
+def test_many_lists_with_repeats_are_looked_at_once():
+    class Table(BaseModel):
+        rows: list[list[int]]
+
+    seen = []
+    checked(
+        Table, {"rows": [[n] * 12 for n in range(50)]}, checks={"$": lambda *_: seen.append(1)}
+    ).invoke("go")
+    assert len(seen) <= 3
+
+
+def test_a_repair_that_meets_a_fault_is_asked_for_again(server):
+    busy = error(503, "busy", retry_after="0")
+    server.script(json.dumps(basket("a", "bad")), busy, '{"items_1_name": "b"}')
+    assert names(with_checked_output("openai:m", Basket, checks=NAMES).invoke("go")) == [*"ab"]
+    assert server.requests[1] == server.requests[2]
+
+
+def test_a_reply_that_lacks_good_values_is_no_whole_document():
+    chain = checked(
+        Basket, basket("a", "bad", "c"), basket("b"), {"items_1_name": "b"}, checks=NAMES
+    )
+    assert names(chain.invoke("go")) == [*"abc"]
+
+
+def test_a_validator_that_sorts_a_dict_does_not_get_a_good_entry_redone():
+    class Prices(BaseModel):
+        prices: dict[str, int]
+        _sort = field_validator("prices")(lambda prices: dict(sorted(prices.items())))
+
+    checks = {"prices[*]": lambda price, _: "negative" if price < 0 else None}
+    chain = checked(Prices, {"prices": {"tent": -1, "bag": 5}}, {"prices_tent": 1}, checks=checks)
+    assert chain.invoke("go").prices == {"bag": 5, "tent": 1}
+
+
+def test_a_null_that_a_list_takes_moves_no_neighbour():
+    class Row(BaseModel):
+        cells: list[str | None]
+
+    checks = {"cells[*]": lambda cell, _: not_bad(cell or "", _)}
+    chain = checked(Row, {"cells": ["a", "bad", "c"]}, {"cells_1": None}, checks=checks)
+    assert chain.invoke("go").cells == ["a", None, "c"]
+
+
+def test_yes_or_no_is_never_taken_for_a_value():
+    replies = [1, -1], {"at_1": -1}, {"at_1": True}
+    chain = checked(
+        list[int],
+        *replies,
+        checks={"[*]": lambda n, _: "no" if n < 0 else None},
+        budget=Budget(queries=3),
+    )
+    with pytest.raises(Unsolved):
+        chain.invoke("go")

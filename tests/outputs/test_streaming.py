@@ -1,9 +1,10 @@
 """`stream` of a checked output."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from tests.outputs.samples import (
     NAMES,
@@ -67,3 +68,23 @@ def test_changing_a_piece_does_not_change_the_answer():
         for item in piece.get("items", []):
             item["name"] = "changed"
     assert last == ["a", "b"]
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+
+
+def test_a_piece_has_its_own_type_and_has_been_through_its_validators():
+    class Home(BaseModel):
+        pet: Cat | Dog
+        mails: list[str]
+        state: str = "bad"
+        _mask = field_validator("mails")(lambda mails: ["***" for _ in mails])
+
+    reply = {"pet": {"kind": "dog"}, "mails": ["a@b"], "state": "good"}
+    pieces = repr(list(checked(Home, reply, checks={"state": not_bad}).stream("go")))
+    assert "***" in pieces and not any(text in pieces for text in ("Cat", "a@b", "bad"))

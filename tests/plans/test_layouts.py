@@ -292,7 +292,7 @@ def test_a_strict_input_is_read_from_json(request_):
         ("1. Add it\n```sql\nA\n```\n2. Fill it\n```sql\nB\n```", None),
         ("1. a\n2. DELETE FROM t\n   WHERE id = 3;\n", ["a", "DELETE FROM t\nWHERE id = 3;"]),
         ("1. a\n2. DELETE FROM t\nWHERE id = 3;", None),
-        ("1. a\n   This is why.\n2. b", None),
+        ("1. a\n   - as a detail\n2. b", None),
         ('1. "a"\n   This is why.\n2. "b"', ["a", "b"]),
         ('1. "a"\nThat is wrong. Instead:\n   1. "x"\n2. "y"', ["x", "y"]),
         ("1. a\nNotes:\n1. Back up first.\n\nNow on.\n2. b", None),

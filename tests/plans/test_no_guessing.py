@@ -179,3 +179,54 @@ def test_no_recorded_reply_gives_other_steps_than_its_publishers_found(recorded)
             outcomes[list(map(words, result.answer)) == list(map(words, row["plan"]))] += 1
     print(outcomes)
     assert not outcomes[False] and sum(outcomes.values()) == 1100
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '1. "x"\n2. "y"\nNo, too risky. </think>\nWhich order?',
+        '1. "x"\n2. "y"\nA 5" pan.</think> which order?',
+        'Sure.\n<notes>\n1. "x"\n2. "y"\n</notes>\nWhich order?',
+        '<think>I end with `</think>`.\n1. "x"\n2. "y"\n</think>\nWhich order?',
+        '1. "BEGIN"\n2. "DELETE FROM users"\n   WHERE id = 7;',
+        '1. "a"\n   1. "x"\n   2. "y"',
+        '1. "a"\n2. "b"\nDone.\nWhat I avoided:\n2. "liver"',
+    ],
+)
+def test_more_that_is_no_answer(run, reply):
+    assert run(scripted(TWO, reply, budget=Budget(queries=1)), "go").status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("reply", "steps"),
+    [
+        ('<plan>\n1. "a"\n2. "b"\n</plan>\nEnjoy!', ["a", "b"]),
+        ('1. "x"\n2. "y"</think>1. "a"\n2. "b"', ["a", "b"]),
+        ("1. if x:\n\ty\n2. Boil it\n   Then add salt.", ["if x:\n\ty", "Boil it\nThen add salt."]),
+    ],
+)
+def test_more_that_is_one(run, reply, steps):
+    assert run(scripted(TWO, reply, budget=Budget(queries=1)), "go").answer == steps
+
+
+class Meal(BaseModel):
+    day: int
+    dish: str = "liver"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        'Never {"day": 1, "dish": "tart"}',
+        '{"day": 1, "dish": "tart"} would be wrong.',
+        '{"day": 1, "dish": "tart"}\nCorrection: {"day": 2, "dish": "tart"}',
+        '{"day": 1, "Dish": "soup"}',
+        '{"day": 1, "meal": {"dish": "soup"}}',
+    ],
+)
+def test_json_that_is_spoken_of_or_misplaced_is_asked_for_again(run, reply):
+    replies = [reply, '{"day": 1, "dish": "soup"}']
+    assert with_checked_output(ScriptedChatModel(replies), Meal).invoke("go").dish == "soup"
+    task = Task("Plan.", step=Meal, check=accept, done=lambda *_: True)
+    if "}\n" not in reply and "} " not in reply:  # We hang up where the value of one step closes.
+        assert run(scripted(task, *replies, resume="steps"), "go").answer[0]["dish"] == "soup"

@@ -39,9 +39,7 @@ def test_steps_come_back_typed_or_plain(run):
 
 
 def test_it_stops_at_the_first_complete_plan(server, run):
-    server.script(
-        Reply("Let me think.\n1. First, a soup.\n" + MENU + menu("cake", start=4), then="stall")
-    )
+    server.script(Reply(MENU + menu("cake", start=4), then="stall"))
     result = run(AoTRunnable(dinners(), "openai:m"), FAMILY)
     assert (result.status, len(result.answer), result.queries) == ("solved", 3, 1)
     assert "cake" in result.repairs[0].line and server.hung_up.wait(5)

@@ -415,6 +415,9 @@ def test_a_state_of_an_ordinary_class_is_copied_and_its_connection_shared(run):
         def __init__(self):
             self.items, self.database = [], database
 
+        def close(self):
+            self.database.close()
+
     class Shop:
         def start(self, request):
             return Cart(), FREE

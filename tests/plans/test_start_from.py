@@ -114,7 +114,7 @@ def test_typed_steps_come_back_as_they_were(run):
         assert chain.invoke(Request("go", start_from=earlier)) == first
     method = scripted(task := Task("Plan.", step=Line, **ONE), listed(json.dumps(LINE)))
     result = run(method, "go", task=task)
-    for earlier in (result, result.answer):
+    for earlier in (result, result.answer, result.model_dump()):
         assert run(method, Request("go", start_from=earlier), task=task).answer == first.lines
     assert len(chain.llm.requests) == len(method.llm.requests) == 1
 
@@ -123,3 +123,11 @@ def test_typed_steps_that_would_change_are_refused():
     chain = with_checked_output(ScriptedChatModel("unused"), Order, **ONE)
     with pytest.raises(InvalidProblem, match="step 1 of start_from would change"):
         chain.invoke(Request("go", start_from=Order(lines=[LINE])))
+
+
+def test_steps_that_a_revision_leaves_out_are_asked_for_and_then_named(run):
+    method = scripted(Task("Plan.", step=str), "2. dal", "Done")
+    result = run(method, Request("Swap pie for dal", start_from=["soup", "pie", "rice"]))
+    assert (result.answer, result.queries) == (["soup", "dal"], 2) and "rice" in result.repairs[
+        0
+    ].line

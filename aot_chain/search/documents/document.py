@@ -53,7 +53,7 @@ class Document:
     def __init__(self, root: Part, tree: Tree, told: set[str]) -> None:
         self.root, self.tree, self._told = root, tree, told
         self.data: Any = MISSING
-        self.faults = Reasons()
+        self.faults, self.refusals = Reasons(), 0
         self.unwritten: list[Location] = []
         """The fields that the model has yet to be asked for."""
         self.written: Location = ()
@@ -84,8 +84,19 @@ class Document:
             self._record(at, old, new, next(filter(None, above), "the model wrote it again"))
         self.data, self.unwritten = data, []
 
+    def would_lose(self, data: Any) -> bool:
+        """Whether another document lacks a value of this one that nothing has refused."""
+        above_faults = {at[:n] for at in self.faults for n in range(1, len(at) + 1)}
+        return any(
+            new is MISSING
+            and old is not None
+            and at not in above_faults
+            and not any(at[:n] in self.faults for n in range(len(at)))
+            for at, old, new in _changes(self.data, data)
+        )
+
     def refuse(self, faults: Reasons) -> Ruling:
-        self.faults = dict(faults)
+        self.faults, self.refusals = dict(faults), self.refusals + 1
         self._told.update(faults.values())
         self.versions.add(hash(one_line(self.data)))
         remaining = faults | dict.fromkeys(self.unwritten, "it has not been written")

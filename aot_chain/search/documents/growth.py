@@ -1,8 +1,9 @@
 """What `stream` shows of a document while it is written."""
 
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, RootModel
 
@@ -20,16 +21,16 @@ class _Open(dict[Any, Any]):
 
 class Growth:
     """It holds only values that have passed their validators and checks. A list's item comes
-    whole, and so does a list or an object that has a check of its own."""
+    whole, and so does a list or an object that has a check or a validator of its own."""
 
     def __init__(self, root: Part, judge: Judge) -> None:
         self._root, self._judge = root, judge
         self._shown, self._seen = _Open(), Counter[Any]()
 
     def _grows(self, location: Location) -> bool:
-        return (
-            not isinstance(location[-1], int) and self._root.at(location) not in self._judge.checks
-        )
+        part = self._root.at(location)
+        is_judged = not part or part in self._judge.checks or part.is_judged_whole
+        return not (isinstance(location[-1], int) or is_judged)
 
     def add(self, location: Location, data: Any) -> Program[Any]:
         """Take a value that has closed. Returns the output so far, if that has changed."""
@@ -41,6 +42,9 @@ class Growth:
         ):
             return None
         if data and isinstance(data, dict | list) and self._grows(location):
+            return None
+        most = part.parent.keyword("maxItems") if part.parent else None
+        if isinstance(location[-1], int) and most is not None and location[-1] >= most:
             return None
         value = (yield from self._judge.read(part, data, self._seen)).value
         if value is MISSING:
@@ -58,15 +62,17 @@ class Growth:
 
     def _output(self) -> Any:
         with suppress(Exception):  # A model's own code may not take half an object.
-            return _built(self._root, self._shown)
+            return _built(self._root, self._shown, self._judge.checks)
         return None
 
 
-def _built(part: Part | None, holder: _Open) -> Any:
-    """In the user's type. A required field that has yet to come is None, or an empty list."""
+def _built(part: Part | None, holder: _Open, checked: Container[Part]) -> Any:
+    """In the user's type. A field that has yet to come is None or an empty list, if it is
+    required or its default is `checked`."""
     values: Any = list(holder.values()) if holder.is_list else dict(holder)
     for key, value in () if holder.is_list else holder.items():
-        values[key] = _built(part and part.child(key), value) if isinstance(value, _Open) else value
+        if isinstance(value, _Open):
+            values[key] = _built(part and part.child(key), value, checked)
     if not isinstance(part, TypedPart):
         return values
     for owner in part.owners():
@@ -74,11 +80,11 @@ def _built(part: Part | None, holder: _Open) -> Any:
             return owner.model_construct(values)
         fields = getattr(owner, "model_fields", None) or owner.__dataclass_fields__
         named = {str(part.fields[key].name): v for key, v in values.items() if key in part.fields}
-        if not named.keys() <= fields.keys():  # It is another member of a union.
-            continue
+        if not all(name in fields and _may_hold(fields[name], named[name]) for name in named):
+            continue  # It is another member of a union.
         is_model = issubclass(owner, BaseModel)
         for name in fields.keys() & part.fields.keys() - named.keys():
-            if not (is_model and part.fields[name].is_optional):
+            if not (is_model and part.fields[name].is_optional) or part.fields[name] in checked:
                 named[name] = [] if part.fields[name].takes("array") else None
         if is_model:
             return owner.model_construct(**named)
@@ -87,3 +93,8 @@ def _built(part: Part | None, holder: _Open) -> Any:
             object.__setattr__(built, name, value)
         return built
     return values
+
+
+def _may_hold(field: Any, value: Any) -> bool:
+    kind = getattr(field, "annotation", None) or field.type
+    return get_origin(kind) is not Literal or value in get_args(kind)

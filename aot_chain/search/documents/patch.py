@@ -48,7 +48,8 @@ class Patch:
     def _reachable(self, location: Location) -> Location:
         """The nearest value that can be asked for."""
         while location and (
-            not self._document.root.at(location)
+            not (part := self._document.root.at(location))
+            or part.is_nested
             or not isinstance(self._document.at(location[:-1]), dict | list)
             or (isinstance(location[-1], int) and self._document.at(location) is MISSING)
         ):
@@ -62,7 +63,8 @@ class Patch:
 
     def _withdrawn(self, location: Location) -> Location | None:
         """What a null there takes away. None if it is just a value, or if nothing can go."""
-        if self._part(location).takes("null") and isinstance(location[-1], str):
+        is_null = self._document.at(location) is None
+        if self._part(location).takes("null") and not is_null:
             return None
         if self._part(location).is_optional:
             return location
@@ -133,8 +135,8 @@ class Patch:
         gone = {}
         for key, value in reply.items():
             location, reason = self.keys[key], self._reason(self.keys[key])
-            if self.decides and isinstance(value, str):
-                if value.strip().lower() != _REMOVE:
+            if self.decides and not isinstance(value, dict | list | None):
+                if str(value).strip().lower() != _REMOVE:
                     continue
                 value = None
             if value is None and (withdrawn := self._withdrawn(location)):

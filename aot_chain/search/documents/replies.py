@@ -46,9 +46,7 @@ def document_in(reply: str, root: Part) -> Any:
     if (alone := only_value(reply)) is not MISSING:
         return alone
     kind = list if root.takes("array") and not root.takes("object") else dict
-    found = [scanner for scanner in offered(reply) if isinstance(scanner.data, kind)]
-    is_plain = all(s.end and not s.is_broken and s.data == found[0].data for s in found)
-    return found[0].data if found and is_plain else MISSING
+    return offered(reply, kind)
 
 
 def holds(document: Any, plan: Part, reply: str) -> bool:
@@ -103,6 +101,8 @@ class Repeats:
         self._root, self._judge = root, judge
         self._items: dict[Location, set[Hashable]] = defaultdict(set)
         self._in_a_row = Counter[Location]()
+        self._harmless = Counter[Part | None]()
+        """At each path, the most repeats that have proved to be data."""
 
     def count(self, value: Value) -> int:
         """Take a list's item. Gives the number of repeats that end in it, where that is worth a
@@ -113,16 +113,18 @@ class Repeats:
         )
         self._items[holder].add(item)
         times, rest = divmod(count, POLICY.repeats)
-        return count if not rest and times.bit_count() == 1 else 0
+        is_due = not rest and times.bit_count() == 1
+        return count if is_due and count > self._harmless[self._root.at(holder)] else 0
 
     def refusal(self, document: Any, holder: Location, count: int) -> Program[str | None]:
-        """Why the last repeats are refused, if the list would pass without them."""
+        """Why the last repeats are refused, if no further item could mend that. So the list must
+        pass without them, and at one item shorter still: a sum passes only where it is reached."""
         items, found = value_at(document, holder), []
-        for length in (len(items) - count, len(items) - 1, len(items)):
+        self._harmless[self._root.at(holder)], first = count, len(items) - count
+        for length in (len(items), len(items) - 1, first, max(first - 1, 1)):
             shorter = with_value(document, holder, items[:length])
-            if (faults := (yield from self._judge.trial(self._root, shorter))) is None:
+            faults = yield from self._judge.trial(self._root, shorter)
+            found.append([why for at, why in (faults or {}).items() if holder[: len(at)] == at])
+            if faults is None or bool(found[-1]) != (length > first):
                 return None
-            found.append(faults)
-        without, *with_repeats = found
-        new = [[why for at, why in faults.items() if at not in without] for faults in with_repeats]
-        return new[-1][0] if all(new) else None
+        return found[0][0]

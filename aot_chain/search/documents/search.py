@@ -65,7 +65,7 @@ class DocumentSearch(Search):
         """The closed values of the latest reply, if it was cut off."""
         self._looped = set[Location]()
         self._refused, self._patches_plan = set[Hashable](), False
-        self._room, self._plans, self._rounds = 1, 0, 0
+        self._room, self._plans, self._rounds, self._patched = 1, 0, 0, 0
 
     def standing(self) -> tuple[int, int]:
         return len(self.document.versions), self._plans
@@ -79,10 +79,7 @@ class DocumentSearch(Search):
         checkpoint, prompt, asked = self._first, self.prompt, self._first.structured
         assert asked
         if self.document.data is not MISSING:
-            if decides := self._is_stuck():
-                yield from self.document.trace_faults_to_items(self.judge)
-            patch = self._patch = Patch(self.document, decides)
-            self._rounds = 0 if decides else self._rounds + 1
+            patch = self._patch = yield from self._next_patch()
             prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
             if not patch.is_whole:
                 asked = asked._replace(schema=patch.schema, given=patch.schema)
@@ -97,13 +94,18 @@ class DocumentSearch(Search):
         temperature = POLICY.sampling if samples else self.temperature
         return replace(checkpoint, prompt=prompt, temperature=temperature)
 
-    def _is_stuck(self) -> bool:
-        """Whether repairs have left a refused value as it was, or have gone on for long."""
+    def _next_patch(self) -> Program[Patch]:
+        """After a call that brought no answer, it is the same. It asks what can go where repairs
+        have left a refused value as it was, or have gone on for long."""
         document, earlier = self.document, self._refused
+        if self._patch and self._patched == document.refusals:
+            return self._patch
         self._refused = {(why, identity(document.at(at))) for at, why in document.faults.items()}
-        if self._unread or self._begun or not self._rounds:
-            return False
-        return bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
+        is_stuck = bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
+        if decides := is_stuck and self._rounds > 0:
+            yield from document.trace_faults_to_items(self.judge)
+        self._patched, self._rounds = document.refusals, 0 if decides else self._rounds + 1
+        return Patch(document, decides)
 
     # Reading
 
@@ -137,7 +139,8 @@ class DocumentSearch(Search):
             return Ruling("refuse", reason=templates.text("plan_broken_json"))
         if call.ending == "length" and self.stalls:
             raise Stop(CUT_SHORT["length"])
-        self._begun, self._room = reply.closed_text, 2 * self._room
+        self._begun = reply.closed_text
+        self._room *= 2 if call.ending == "length" else 1
         if begun and len(self._begun) > len(begun):
             self.document.versions.add(hash(self._begun))
         return None
@@ -195,18 +198,16 @@ class DocumentSearch(Search):
         document, patch, plan = self.document, self._patch, self.plan
         if patch and patch.fits(data):
             patch.apply(data)
-        elif patch and not self._is_a_document(data):
+            return (yield from self._settle())
+        is_a_document = not patch or self._is_a_document(data)
+        if is_a_document and plan and plan.search and plan.part.route:
+            steps = value_at(data, at := plan.part.location_in(document.data))
+            if steps is MISSING or (steps == [] and not document.faults.keys() & {(), at}):
+                data = with_value(data, at, document.at(at))  # It was not asked for again.
+        if not is_a_document or (patch and not patch.is_whole and document.would_lose(data)):
             self._unread = one_line(data)
             return Ruling("refuse", reason=self.note)
-        else:
-            if plan and plan.search and plan.part.route:
-                at = plan.part.location_in(document.data)
-                if value_at(data, at) in (
-                    MISSING,
-                    [],
-                ):  # It need not write the searched plan again.
-                    data = with_value(data, at, document.at(at))
-            document.rewrite(data)
+        document.rewrite(data)
         return (yield from self._settle())
 
     def _is_a_document(self, data: Any) -> bool:
@@ -217,9 +218,12 @@ class DocumentSearch(Search):
         needed = (
             part
             for part in self.root.fields.values()
-            if not (part.is_optional or part.is_of_one_member or part in kept)
+            if not (part.is_optional or part.is_of_one_member or part.is_nested or part in kept)
         )
-        return any(map(self.root.child, data)) and all(part.key_in(data) in data for part in needed)
+        is_ours = any(
+            self.root.child(key) or self.document.at((key,)) is not MISSING for key in data
+        )
+        return is_ours and all(part.key_in(data) in data for part in needed)
 
     # Judging
 

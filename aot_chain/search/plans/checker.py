@@ -69,15 +69,19 @@ class PlanChecker(ReplyChecker):
             self.draft = templates.fill("plan_draft", plan=rest) if rest else ""
             ruling = Ruling("refuse", reason=f"{ruling.reason}\n{self.draft}".strip())
         elif ruling.action == "keep" and must_show:
-            if self._reply.surplus:
-                left = (step.lines[0] for step in self._reply.surplus)
-                self.repairs.append(Repair(clip("\n".join(left), 2000), AFTER_THE_END))
+            self._unfinished.reached = self.trail.prefix.length
             ruling = Ruling("refuse", reason=templates.text("plan_revise"))
         elif ruling.action == "keep" and self._is_whole:
             ruling = yield from self.end()
             lines += ruling.lines
         self._given, self._given_end, self._is_a_reply, self._is_whole = deque(), 0, False, False
         return ruling._replace(lines=lines)
+
+    def _completed(self, prefix: Prefix, lines: Sequence[str]) -> Program[Ruling]:
+        if self.problem.must_be_shown and (lost := self.problem.start_from[prefix.length :]):
+            text = self.problem.in_notation(lost, prefix.length + 1)
+            self.repairs.append(Repair(clip(text, 2000), "the revised plan ends before it"))
+        return super()._completed(prefix, lines)
 
     # One step a call
 

@@ -159,7 +159,7 @@ class ReplyChecker(StepChecker):
         yield from self.end()
 
     def leave(self, why: Leaving) -> Program[Ruling]:
-        """Rule on a reply that did not end by itself. One that opened with prose and runs on may
+        """Rule on a reply that did not end by itself. One that opened with prose may
         all be thinking, so its plan counts only if it stood before."""
         reply, length = self._reply, self.trail.prefix.length
         held = reply.reader.flush()
@@ -168,7 +168,7 @@ class ReplyChecker(StepChecker):
         last = yield from self._take(held)
         if not self.awaits_end:
             return last
-        may_be_thinking = why == "runs on" and reply.opens_with_prose
+        may_be_thinking = why != "stored" and reply.opens_with_prose
         is_sure = not may_be_thinking or reply.start is self.trail.prefix
         ruling = Ruling("refuse", reason=templates.text("plan_unconfirmed"))
         ruling = (yield from self._ending()) if is_sure else ruling

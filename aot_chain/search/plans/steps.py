@@ -97,7 +97,7 @@ class StepChecker(Checker):
             if isinstance((yield from self.verdict_on(before, item)), Refuse):
                 return keep()  # No move, but a remark on the route.
         may_be_answer = reply.has_step and trail.prefix.complete and not self.rule_set.objective
-        if number == 1 and may_be_answer and trail.prefix.length:
+        if (number == 1 or reply.says_done) and may_be_answer and trail.prefix.length:
             reply.first_list = reply.first_list or trail.prefix
         reply.surplus = []
         if not reply.refusal:

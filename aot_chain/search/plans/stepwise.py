@@ -16,7 +16,7 @@ from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.steps import in_field
 from aot_chain.effects import Program, at_once
 from aot_chain.notations.numbered import says_done, written
-from aot_chain.notations.scanner import first_value
+from aot_chain.notations.scanner import offered
 from aot_chain.notations.shapes import is_whole_object, shape_of
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Call, Checkpoint, Read, Structured, Traits, WasThinking
@@ -248,8 +248,7 @@ class PlanSearch(LineSearch):
 
     def _step_in(self, here: Tries, reply: str) -> str | None:
         """As it would follow its number. None for the end of the plan."""
-        scanner, is_bare = first_value(reply)[0], self._is_bare(here)
-        data = scanner.data if scanner.end else None
+        data, is_bare = offered(reply, dict), self._is_bare(here)
         if not isinstance(data, dict) or not (is_bare or _FIELD in data):
             return " " if self._schema is None else reply
         if not is_bare and (data := data[_FIELD]) is None and here.may_end:
