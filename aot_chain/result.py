@@ -175,9 +175,9 @@ class Result(BaseModel, Generic[Answer]):
         return result
 
     @field_serializer("answer", mode="wrap")
-    def _write_typed(
+    def _write_typed(  # type: ignore[no-untyped-def]
         self, answer: Any, handler: SerializerFunctionWrapHandler, info: SerializationInfo
-    ):  # type: ignore[no-untyped-def]
+    ):
         """The first form that reads back: an alias, or a validator, may rule out the plainer."""
         plain = handler(answer)
         if not self._answer_type() or answer is None:
