@@ -151,11 +151,8 @@ def taken_over(llm: Any) -> Any:
         return taken_over(RunnableBinding(bound=llm.bound, kwargs=llm.kwargs, config=llm.config))
     if names := next((names for kind, names in _WRAPPED.items() if isinstance(llm, kind)), None):
         parts = {name: taken_over(getattr(llm, name)) for name in names}
-        if isinstance(
-            parts.get("default"), RunnableBinding
-        ):  # It must stay a model, to be rebuilt.
-            return llm
-        return llm.model_copy(update=parts)
+        is_usable = not isinstance(parts.get("default"), RunnableBinding)  # It gets rebuilt.
+        return llm.model_copy(update=parts) if is_usable else llm
     if not isinstance(llm, BaseChatModel):
         return llm
     for value in list(vars(llm).values()):

@@ -117,7 +117,7 @@ class Visible:
         """What follows the next mark, if the line has one that counts."""
         if self._closer:
             closers = self._closer.finditer(line)
-            if found := next((at for at in closers if not _is_quoted(line, at)), None):
+            if found := next((at for at in closers if not _is_between_quotes(line, at)), None):
                 self._closer = None
         elif self._fence:
             return None
@@ -136,15 +136,14 @@ class Visible:
         return line[found.end() :] if found else None
 
 
-def _is_quoted(line: str, mark: re.Match[str]) -> bool:
+def _is_between_quotes(line: str, mark: re.Match[str]) -> bool:
     before, after = line[: mark.start()], line[mark.end() :]
-    return any(before.count(quote) % 2 and quote in after for quote in '"`') or (
-        before.endswith("'") and after.startswith("'")
-    )
+    return any(before.endswith(quote) and after.startswith(quote) for quote in "`'\"")
 
 
 def _is_content(line: str, mark: re.Match[str]) -> bool:
-    """Whether a mark is quoted, or is part of a step."""
-    before = line[: mark.start()]
+    """Whether a mark is inside a quotation, or is part of a step."""
+    before, after = line[: mark.start()], line[mark.end() :]
+    is_quoted = any(before.count(quote) % 2 and quote in after for quote in '"`')
     in_step = _NUMBERED.match(before) and not before.rstrip().endswith(("}", "]", '"'))
-    return _is_quoted(line, mark) or bool(in_step)
+    return is_quoted or bool(in_step) or _is_between_quotes(line, mark)

@@ -200,6 +200,7 @@ def test_more_that_is_no_answer(run, reply):
 @pytest.mark.parametrize(
     ("reply", "steps"),
     [
+        ('<think>A 5" pan.</think>1. "a"\n2. "b"', ["a", "b"]),
         ('<plan>\n1. "a"\n2. "b"\n</plan>\nEnjoy!', ["a", "b"]),
         ('1. "x"\n2. "y"</think>1. "a"\n2. "b"', ["a", "b"]),
         ("1. if x:\n\ty\n2. Boil it\n   Then add salt.", ["if x:\n\ty", "Boil it\nThen add salt."]),

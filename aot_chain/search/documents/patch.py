@@ -1,13 +1,15 @@
 """Asking again for some values of a document, and putting the reply in their places."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import islice
 from typing import Any
 
 from aot_chain import templates
+from aot_chain.checks.judge import Judge
 from aot_chain.checks.parts import Part
-from aot_chain.checks.schemas import explain, with_definitions
+from aot_chain.checks.schemas import explain, identity, with_definitions
+from aot_chain.effects import Program
 from aot_chain.notations.scanner import MISSING, Location, spelt
 from aot_chain.policy import POLICY
 from aot_chain.search.documents.document import Document, shown
@@ -147,3 +149,27 @@ class Patch:
             self._document.put(location, MISSING, gone[location])
         if not self.decides:
             self._document.unwritten = []
+
+
+class Patches:
+    """One after another. Where repairs have left a refused value as it was, or have gone on for
+    long, the next asks what can go."""
+
+    def __init__(self, document: Document, judge: Judge) -> None:
+        self._document, self._judge = document, judge
+        self.latest: Patch | None = None
+        self._refused = set[Hashable]()
+        self._refusals = self._rounds = 0
+
+    def next(self) -> Program[Patch]:
+        """After a call that brought no answer, it is the same again."""
+        document, earlier = self._document, self._refused
+        if self.latest and self._refusals == document.refusals:
+            return self.latest
+        self._refused = {(why, identity(document.at(at))) for at, why in document.faults.items()}
+        is_stuck = bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
+        if decides := is_stuck and self._rounds > 0:
+            yield from document.trace_faults_to_items(self._judge)
+        self._refusals, self._rounds = document.refusals, 0 if decides else self._rounds + 1
+        self.latest = Patch(document, decides)
+        return self.latest

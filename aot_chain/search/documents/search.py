@@ -13,13 +13,11 @@ Values are checked as they close where something hangs on it: a stream, a plan o
 repeats itself. What is returned is always checked as a whole.
 """
 
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 from aot_chain import templates
 from aot_chain.checks.judge import Judge
-from aot_chain.checks.schemas import identity
 from aot_chain.effects import Emit, Program
 from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
@@ -28,7 +26,7 @@ from aot_chain.result import Repair
 from aot_chain.search.call import Call, Checkpoint, Read
 from aot_chain.search.documents.document import Document, shown, with_value
 from aot_chain.search.documents.growth import Growth
-from aot_chain.search.documents.patch import Patch
+from aot_chain.search.documents.patch import Patch, Patches
 from aot_chain.search.documents.plan import Plan
 from aot_chain.search.documents.replies import (
     JsonReply,
@@ -58,14 +56,18 @@ class DocumentSearch(Search):
         self.value: Any = MISSING
         """The output, once it has passed."""
         self._first, self._growth = first, Growth(self.root, judge) if streams else None
-        self._patch: Patch | None = None
+        self._patches = Patches(document, judge)
         self._unread = ""
         """The latest reply, if it held no document."""
         self._begun = ""
         """The closed values of the latest reply, if it was cut off."""
         self._looped = set[Location]()
-        self._refused, self._patches_plan = set[Hashable](), False
-        self._room, self._plans, self._rounds, self._patched = 1, 0, 0, 0
+        self._patches_plan = False
+        self._room, self._plans = 1, 0
+
+    @property
+    def _patch(self) -> Patch | None:
+        return self._patches.latest
 
     def standing(self) -> tuple[int, int]:
         return len(self.document.versions), self._plans
@@ -79,7 +81,7 @@ class DocumentSearch(Search):
         checkpoint, prompt, asked = self._first, self.prompt, self._first.structured
         assert asked
         if self.document.data is not MISSING:
-            patch = self._patch = yield from self._next_patch()
+            patch = yield from self._patches.next()
             prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
             if not patch.is_whole:
                 asked = asked._replace(schema=patch.schema, given=patch.schema)
@@ -90,22 +92,9 @@ class DocumentSearch(Search):
             return replace(checkpoint, prompt=prompt, structured=None)
         if self._unread:
             prompt = prompt.then(("assistant", self._unread)).told(templates.text("output_unread"))
-        samples = self.stalls and (self._rounds or not self._patch or self.stalls > 1)
-        temperature = POLICY.sampling if samples else self.temperature
+        is_a_new_question = self.stalls == 1 and self._patch and self._patch.decides
+        temperature = POLICY.sampling if self.stalls and not is_a_new_question else self.temperature
         return replace(checkpoint, prompt=prompt, temperature=temperature)
-
-    def _next_patch(self) -> Program[Patch]:
-        """After a call that brought no answer, it is the same. It asks what can go where repairs
-        have left a refused value as it was, or have gone on for long."""
-        document, earlier = self.document, self._refused
-        if self._patch and self._patched == document.refusals:
-            return self._patch
-        self._refused = {(why, identity(document.at(at))) for at, why in document.faults.items()}
-        is_stuck = bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
-        if decides := is_stuck and self._rounds > 0:
-            yield from document.trace_faults_to_items(self.judge)
-        self._patched, self._rounds = document.refusals, 0 if decides else self._rounds + 1
-        return Patch(document, decides)
 
     # Reading
 
@@ -175,10 +164,8 @@ class DocumentSearch(Search):
             if count and (reason := (yield from repeats.refusal(so_far, holder, count))):
                 reply.call.end("length")
                 return (yield from self._end_loop(so_far, holder, count, reason))
-            if (
-                growth
-                and (piece := (yield from growth.add(value.location, value.data))) is not None
-            ):
+            piece = (yield from growth.add(value.location, value.data)) if growth else None
+            if piece is not None:
                 yield Emit("", (), piece)
         return None
 
@@ -252,9 +239,8 @@ class DocumentSearch(Search):
         if faults := faults or ((yield from plan.faults_in(value, document)) if plan else {}):
             return document.refuse(faults)
         self.value, document.best = value, (document.data, {})
-        for index, step in enumerate(
-            plan.last.steps if plan and plan.last and not plan.search else ()
-        ):
+        steps = plan.last.steps if plan and plan.last and not plan.search else []
+        for index, step in enumerate(steps):
             label = clip(step.label(index + 1))
             document.tree.add(document.tree.latest, label, step=PlanStep(step.data, index))
         return finish()
