@@ -208,7 +208,7 @@ class Game24Checker(Checker):
             self.cursor = branch  # The model may search it after all, in the lines below.
         if not slip:
             return keep(line)
-        fixed = f"{move}: ({notation.listed(left)})"
+        fixed = notation.followed(parent.state, move)
         if written.value is not None:
             fixed = notation.equation(parent.state, move)
         elif is_skipped:

@@ -26,8 +26,8 @@ _COMES_BACK, _NEEDS_FRACTION = 2, 4
 """The places of the checked examples that show these."""
 
 
-def instruction(name: str) -> str:
-    return templates.fill(f"game24_{name}", rules=templates.text("game24_rules"))
+def instruction(name: str, **fields: object) -> str:
+    return templates.fill(f"game24_{name}", rules=templates.text("game24_rules"), **fields)
 
 
 def draw(size: int, target: int, rng: Random) -> Iterator[Game]:
@@ -88,9 +88,7 @@ def search(game: Game, style: Style) -> Prompt:
 def _search_instruction(game: Game, style: Style) -> str:
     if style.search == "random":
         return instruction("random")
-    text = templates.fill(
-        "game24_tree", rules=templates.text("game24_rules"), big=rules.big(game.target)
-    )
+    text = instruction("tree", big=rules.big(game.target))
     return f"{text}\n\n{templates.text('game24_skipping')}" if style.checked else text
 
 

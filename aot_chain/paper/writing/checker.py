@@ -95,28 +95,23 @@ class WritingChecker(Checker):
         paragraphs = self._paragraphs()
         if not paragraphs:
             return at_once(Ruling("refuse", reason=templates.text("writing_no_passage")))
+        if not (fault := self._fault(paragraphs)):
+            return at_once(finish(*lines))
         if len(paragraphs) != len(self.sentences):
-            self._asked = "Revised passage:"
-            self._record(paragraphs[0], self._fault(paragraphs))
-            return at_once(
-                Ruling("ask", lines, templates.fill("writing_rewrite", count=len(self.sentences)))
-            )
-        if wrong := self._wrong(paragraphs):
-            number = wrong[0]
-            self._asked = f"Revised paragraph {number}:"
-            self._record(paragraphs[number - 1], self._fault(paragraphs))
+            self._asked, faulty = "Revised passage:", paragraphs[0]
+            request = templates.fill("writing_rewrite", count=len(self.sentences))
+        else:
+            number = self._wrong(paragraphs)[0]
+            self._asked, faulty = f"Revised paragraph {number}:", paragraphs[number - 1]
             request = templates.fill(
                 "writing_repair", number=number, sentence=self.sentences[number - 1]
             )
-            return at_once(Ruling("ask", lines, request))
-        return at_once(finish(*lines))
+        self.repairs.append(Repair(clip(faulty, 2000), fault))
+        self.tree.refuse(self._node, "…" + faulty[-80:], fault)
+        return at_once(Ruling("ask", lines, request))
 
     def interrupted(self) -> None:
         self._repair = []
-
-    def _record(self, paragraph: str, reason: str | None) -> None:
-        self.repairs.append(Repair(clip(paragraph, 2000), reason or ""))
-        self.tree.refuse(self._node, "…" + paragraph[-80:], reason or "")
 
     def _take_repair(self) -> list[str]:
         """Keep the repair that we asked for, if it is one."""
