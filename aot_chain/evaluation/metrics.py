@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
     """All that a report keeps of one record."""
 
     problem: int
-    scores: tuple[tuple[str, float], ...]
+    scores: dict[str, float]
     queries: int | None
     input_tokens: int | None
     output_tokens: int | None
@@ -78,7 +78,7 @@ def _outcome(record: dict[str, Any]) -> Outcome:
     scores = scores | record.get("metrics", {})
     return Outcome(
         record["problem"],
-        tuple(scores.items()),
+        scores,
         result.queries,
         result.usage.input_tokens,
         result.usage.output_tokens,
@@ -104,21 +104,15 @@ class MethodFigures:
 
     def by_problem(self, measure: str) -> dict[int, float]:
         """Samples of one problem are not independent, so each problem counts once."""
-        pairs = (
-            (o.problem, {**dict(o.scores), "nodes": o.nodes}.get(measure)) for o in self.outcomes
-        )
-        return _means(pairs)
+        grouped = defaultdict(list)
+        for outcome in self.outcomes:
+            value = outcome.nodes if measure == "nodes" else outcome.scores.get(measure)
+            if value is not None:
+                grouped[outcome.problem].append(value)
+        return {problem: fmean(values) for problem, values in sorted(grouped.items())}
 
     def error_classes(self) -> Counter[str]:
         return Counter(outcome.error_class for outcome in self.outcomes if outcome.error_class)
-
-
-def _means(pairs: Iterable[tuple[int, float | None]]) -> dict[int, float]:
-    grouped = defaultdict(list)
-    for key, value in pairs:
-        if value is not None:
-            grouped[key].append(value)
-    return {key: fmean(values) for key, values in sorted(grouped.items())}
 
 
 def read_figures(log: Log, methods: Sequence[str]) -> dict[str, MethodFigures]:

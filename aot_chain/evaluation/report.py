@@ -24,6 +24,7 @@ _SPENDING = {
     "input_tokens": "prompt tokens",
     "output_tokens": "completion tokens",
     "seconds": "seconds",
+    "cost": "cost",
 }
 
 
@@ -62,12 +63,12 @@ class Report:
         self.finished = sum(len(figures.outcomes) for figures in every.values())
         self.planned: int = settings["problems"] * settings["samples"] * len(every)
         self._figures = {name: figures for name, figures in every.items() if figures.outcomes}
-        named = (name for f in self._figures.values() for o in f.outcomes for name, _ in o.scores)
+        named = (name for f in self._figures.values() for o in f.outcomes for name in o.scores)
         self._measures = sorted(dict.fromkeys(named), key=lambda name: name != "coherence")
         self._scales = {
             measure: _Scale.of(
                 measure,
-                [dict(o.scores).get(measure, 0) for f in every.values() for o in f.outcomes],
+                [o.scores.get(measure, 0) for f in every.values() for o in f.outcomes],
                 is_own=measure in (settings.get("metrics") or ()),
             )
             for measure in self._measures
@@ -120,43 +121,32 @@ class Report:
                 name,
                 *(self._scales[m].shown(found[m]) if m in found else "" for m in self._measures),
                 min(outcome.picked_by for outcome in self._figures[name].outcomes),
-                *([theirs.get(name, "")] if theirs else []),
             ]
             for name, found in self.scores.items()
         ]
-        header = [
-            "method",
-            *self._measures,
-            "picked by",
-            *(["the paper's GPT-4"] if theirs else []),
-        ]
+        header = ["method", *self._measures, "picked by"]
         note = "With 95% intervals. 'Picked by' says what chose among several candidates."
         if self.columns:
             note += f" The data's columns were read as {self.columns}."
-        return Table(
-            "Results",
-            header,
-            rows,
-            f"{note} The last column is the paper's, not this run's." if theirs else note,
-        )
+        if theirs:
+            header.append("the paper's GPT-4")
+            rows = [[name, *cells, theirs.get(name, "")] for name, *cells in rows]
+            note += " The last column is the paper's, not this run's."
+        return Table("Results", header, rows, note)
 
     def _spending(self) -> Table:
         def cells(figures: MethodFigures) -> list[str]:
             about = "~" if any(outcome.estimated for outcome in figures.outcomes) else ""
             forms = ["{:.2f}", about + "{:,.0f}", about + "{:,.0f}", "{:.2f}", about + "${:.4f}"]
-            means = map(figures.mean, [*_SPENDING, "cost"])
+            means = map(figures.mean, _SPENDING)
             return [
                 "unknown" if mean is None else form.format(mean)
                 for form, mean in zip(forms, means, strict=True)
             ]
 
         rows = [[name, *cells(figures)] for name, figures in self._figures.items()]
-        return Table(
-            "Spent on a problem",
-            ["method", *_SPENDING.values(), "cost"],
-            rows,
-            "Means; ~ marks an estimate.",
-        )
+        header = ["method", *_SPENDING.values()]
+        return Table("Spent on a problem", header, rows, "Means; ~ marks an estimate.")
 
     def _differences(self) -> Table:
         measure = self._measures[0]
@@ -234,7 +224,7 @@ class Report:
         rows = []
         for name, figures in self._figures.items():
             found = [v for m in self._measures for v in self.scores[name].get(m, (None,) * 3)]
-            numbers = [*found, *map(figures.mean, _SPENDING), figures.mean("cost")]
+            numbers = [*found, *map(figures.mean, _SPENDING)]
             labels = [self.settings[key] for key in ("task", "model", "data")]
             rows.append(
                 [
@@ -243,7 +233,7 @@ class Report:
                     *("" if n is None else f"{n:.6f}".rstrip("0").rstrip(".") for n in numbers),
                 ]
             )
-        return Table("", [*header, *_SPENDING.values(), "cost"], rows).csv()
+        return Table("", [*header, *_SPENDING.values()], rows).csv()
 
     def _body(self) -> str:
         parts = [f"<p><b>{html.text(self.title)}</b></p>", *(table.html() for table in self.tables)]

@@ -121,9 +121,10 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     @abstractmethod
     def _program(self, job: Job, problem: Any) -> Program[Any]: ...
 
-    def _piece(self, text: str) -> Output | None:
+    def _piece(self, emit: Emit) -> Output | None:
         """A streamed piece of the output, if it comes in pieces."""
-        return None
+        piece: Output | None = emit.piece
+        return piece
 
     def _output(self, text: str | None, value: Any) -> Output:
         """The whole output or, where the text has been streamed and is None, its last piece."""
@@ -166,10 +167,6 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         job.program = self._program(job, problem)
         return job
 
-    def _streamed(self, emit: Emit) -> Output | None:
-        piece: Output | None = emit.piece
-        return self._piece(emit.text) if piece is None and emit.text else piece
-
     def _run(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> Iterator[Output]:
@@ -187,7 +184,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
                         dispatch_custom_event(EVENT_NAME, event, config=config)
                 if whole:
                     texts.append(emit.text)
-                elif (piece := self._streamed(emit)) is not None:
+                elif (piece := self._piece(emit)) is not None:
                     yield piece
         yield self._output("".join(texts) if whole else None, shell.value)
 
@@ -208,7 +205,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
                         await adispatch_custom_event(EVENT_NAME, event, config=config)
                 if whole:
                     texts.append(emit.text)
-                elif (piece := self._streamed(emit)) is not None:
+                elif (piece := self._piece(emit)) is not None:
                     yield piece
         yield self._output("".join(texts) if whole else None, shell.value)
 

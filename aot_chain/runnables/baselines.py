@@ -169,6 +169,7 @@ class UntilItPasses(Baseline):
     def solve(self, session: Session, problem: Any) -> Program[Result]:
         prompt = yield from self._opening(session, problem)
         attempts: list[Attempt] = []
+        declined = None
         while len(attempts) < self.typical_queries():
             attempts.append(attempt := (yield from self._try(session, problem, prompt)))
             if _RANK[attempt.result.status] > 1 or (
@@ -176,16 +177,12 @@ class UntilItPasses(Baseline):
             ):
                 break
             if sum(map(_declines, attempts)) == 2 and not session.traits.tuned:
-                return (yield from self._conclude(session, attempts, attempt))
+                declined = attempt
+                break
             prompt = self._next(prompt, attempt)
-        best = max(
+        best = declined or max(
             reversed(attempts), key=lambda a: (_RANK[a.result.status], a.result.answer is not None)
         )
-        return (yield from self._conclude(session, attempts, best))
-
-    def _conclude(
-        self, session: Session, attempts: list[Attempt], best: Attempt
-    ) -> Program[Result]:
         rejected = [
             Repair(clip(a.reply.text, 2000), _fault(a))
             for a in attempts

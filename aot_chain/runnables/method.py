@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable
 from pydantic import Field, WithJsonSchema
 
 from aot_chain.checks.plans import PlanProblem
-from aot_chain.effects import OutOfTime, Program
+from aot_chain.effects import Emit, OutOfTime, Program
 from aot_chain.lookup import get_task
 from aot_chain.models.job import Job
 from aot_chain.result import Result
@@ -98,8 +98,8 @@ class Method(ProgramRunnable[AIMessage]):
             result = task.result(problem, task.checker(problem, False), session.out_of_time())
         return (yield from job.conclude(result, self.method))
 
-    def _piece(self, text: str) -> AIMessage:
-        return AIMessageChunk(content=text)
+    def _piece(self, emit: Emit) -> AIMessage | None:
+        return AIMessageChunk(content=emit.text) if emit.text else None
 
     def _output(self, text: str | None, value: Result) -> AIMessage:
         if text is None:
