@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from aot_chain.models.servers import Server
-from aot_chain.models.wrappers import Bound, can_be_strict, closed, structured_request
+from aot_chain.models.wrappers import Bound, can_be_strict, closed, has_mapping, structured_request
 from aot_chain.search.call import Call, Structured
 
 Arguments = dict[str, Any]
@@ -72,6 +72,8 @@ class Quirks:
     """Its id in genai-prices."""
     holds_schema: bool | None = False
     """None leaves that to the model's profile."""
+    closes_mappings: bool = False
+    """Whether its client would hold a `dict[str, X]` to `{}`, unless the schema is a tool's."""
     prefills: str = "(?!)"
     """The models that are known to continue a prefill, unless they reason."""
     keeps_temperature: str = "(?!)"
@@ -228,6 +230,8 @@ class Provider:
             schema, options = closed(asked.schema), {"method": "json_schema"}
             if self.quirks.structured:  # OpenAI's form, which takes a schema that is no object too.
                 schema = {"name": "reply", "schema": schema, "strict": can_be_strict(schema)}
+        if self.quirks.closes_mappings and has_mapping(asked.schema):
+            options = {"method": "function_calling"}
         if bound := structured_request(self.llm, schema, options):
             restate = self.quirks.structured or (lambda _, arguments: arguments)
             return bound._replace(arguments=restate(self, self.bound | bound.arguments))

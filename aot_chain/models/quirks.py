@@ -130,7 +130,7 @@ _OPENAI = Quirks(
     second_system=True,
     keeps_reasoning=True,
 )
-_BEDROCK = Quirks(priced_as="aws", keeps_reasoning=True)
+_BEDROCK = Quirks(priced_as="aws", closes_mappings=True, keeps_reasoning=True)
 _IN_PROCESS = Quirks(_in_process, prefills="", in_process=True, shows_thinking=True)
 
 _BY_CLASS = {
@@ -153,6 +153,7 @@ _BY_CLASS = {
     "ChatAnthropic": Quirks(
         _plain,
         priced_as="anthropic",
+        closes_mappings=True,
         holds_schema=True,
         prefills=r"^claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest|@|$))",
         cache_mark=_EPHEMERAL,

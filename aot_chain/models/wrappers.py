@@ -107,3 +107,12 @@ def can_be_strict(schema: dict[str, Any]) -> bool:
         and set(required) == set(part.get("properties", ()))
         for part in _objects(schema)
     )
+
+
+def has_mapping(schema: dict[str, Any]) -> bool:
+    """Whether it takes keys that it does not name, as `dict[str, int]` does."""
+    return any(
+        part.get("additionalProperties", "properties" not in part) is not False
+        or "patternProperties" in part
+        for part in _objects(schema)
+    )

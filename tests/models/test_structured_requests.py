@@ -233,3 +233,14 @@ def test_a_repair_is_recorded_and_cached(clients, case, tmp_path):
     for source in (record(llm, tmp_path / "calls"), llm, None):
         chain = with_checked_output(source or replay(tmp_path / "calls"), Basket, checks=NAMES)
         assert names(chain.invoke("go")) == ["a"]
+
+
+@on("anthropic", "bedrock")
+@pytest.mark.parametrize("options", [{}, {"method": "json_schema"}])
+def test_a_dict_is_not_held_to_an_empty_one(clients, case, options):
+    class Prices(BaseModel):
+        prices: dict[str, int]
+
+    clients.script(structured({"prices": {"tea": 1}}))
+    assert with_checked_output(case.plain, Prices, **options).invoke("go").prices == {"tea": 1}
+    assert '"additionalProperties": {"type": "integer"}' in json.dumps(clients.requests[0])
