@@ -157,19 +157,19 @@ class Patches:
 
     def __init__(self, document: Document, judge: Judge) -> None:
         self._document, self._judge = document, judge
-        self.latest: Patch | None = None
+        self._latest: Patch | None = None
         self._refused = set[Hashable]()
         self._refusals = self._rounds = 0
 
     def next(self) -> Program[Patch]:
         """After a call that brought no answer, it is the same again."""
         document, earlier = self._document, self._refused
-        if self.latest and self._refusals == document.refusals:
-            return self.latest
+        if self._latest and self._refusals == document.refusals:
+            return self._latest
         self._refused = {(why, identity(document.at(at))) for at, why in document.faults.items()}
         is_stuck = bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
         if decides := is_stuck and self._rounds > 0:
             yield from document.trace_faults_to_items(self._judge)
         self._refusals, self._rounds = document.refusals, 0 if decides else self._rounds + 1
-        self.latest = Patch(document, decides)
-        return self.latest
+        self._latest = Patch(document, decides)
+        return self._latest

@@ -14,6 +14,7 @@ repeats itself. What is returned is always checked as a whole.
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from aot_chain import templates
@@ -56,7 +57,7 @@ class DocumentSearch(Search):
         self.value: Any = MISSING
         """The output, once it has passed."""
         self._first, self._growth = first, Growth(self.root, judge) if streams else None
-        self._patches = Patches(document, judge)
+        self._patch: Patch | None = None
         self._unread = ""
         """The latest reply, if it held no document."""
         self._begun = ""
@@ -65,9 +66,9 @@ class DocumentSearch(Search):
         self._patches_plan = False
         self._room, self._plans = 1, 0
 
-    @property
-    def _patch(self) -> Patch | None:
-        return self._patches.latest
+    @cached_property
+    def _patches(self) -> Patches:
+        return Patches(self.document, self.judge)
 
     def standing(self) -> tuple[int, int]:
         return len(self.document.versions), self._plans
@@ -81,7 +82,7 @@ class DocumentSearch(Search):
         checkpoint, prompt, asked = self._first, self.prompt, self._first.structured
         assert asked
         if self.document.data is not MISSING:
-            patch = yield from self._patches.next()
+            patch = self._patch = yield from self._patches.next()
             prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
             if not patch.is_whole:
                 asked = asked._replace(schema=patch.schema, given=patch.schema)
