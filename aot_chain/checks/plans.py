@@ -149,6 +149,20 @@ class PlanProblem:
             prefix = reached
         return prefix, None
 
+    def refusals(
+        self, steps: Iterable[Any], stops_to_show: bool = False
+    ) -> Program[tuple[Prefix, dict[int, str]]]:
+        """How far these steps get if refused ones are passed over, and the reasons by index."""
+        prefix, reasons = (yield from self.root()), dict[int, str]()
+        for index, data in enumerate(steps):
+            if stops_to_show and prefix.observation is not None:
+                break
+            if isinstance(reached := (yield from self.advance_by(prefix, data)), Refuse):
+                reasons[index] = reached.reason
+            else:
+                prefix = reached
+        return prefix, reasons
+
     def _advance(
         self, prefix: Prefix, text: str, read: Callable[[], Any]
     ) -> Program[Prefix | Refuse]:

@@ -74,10 +74,8 @@ def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
             return "size"
     if status not in (400, 422) or _NO_ROOM.search(text) or _OVERFLOW.search(text):
         return None
-    text, used = (
-        _ADDRESS.sub("", text),
-        (feature for feature in _FEATURES if feature in sent.features),
-    )
+    text = _ADDRESS.sub("", text)
+    used = (feature for feature in _FEATURES if feature in sent.features)
     return next((name for name in used if re.search(_FEATURES[name], text, re.IGNORECASE)), None)
 
 

@@ -84,6 +84,11 @@ def says_done(line: str) -> bool:
     return bool(_DONE.match(line))
 
 
+def is_prose(line: str) -> bool:
+    """Of a line that is no step: whether it is more than blank space or the word for the end."""
+    return bool(line.strip()) and not says_done(line)
+
+
 def is_below(line: str, step: Numbered) -> bool:
     """Whether a line is indented as more of a step."""
     return line[:1] == "\t" or len(line) - len(line.lstrip()) >= step.indent + 2

@@ -16,8 +16,8 @@ from aot_chain.notations.numbered import (
     Prose,
     Written,
     is_below,
+    is_prose,
     numbered_line,
-    says_done,
     written,
 )
 from aot_chain.notations.scanner import only_value
@@ -87,9 +87,8 @@ class TextReader:
             return self.flush()
         if found := numbered_line(line):
             return self._begin(found, line)
-        is_prose = bool(line.strip()) and not says_done(line)
-        self._has_more_than_steps |= is_prose
-        may_go_on = is_prose and bool(self._lines[-1:] and self._lines[-1].strip())
+        self._has_more_than_steps |= is_prose(line)
+        may_go_on = is_prose(line) and bool(self._lines[-1:] and self._lines[-1].strip())
         return [*self.flush(may_go_on), Prose(line)]
 
     def _begin(self, found: Numbered, line: str) -> list[Item]:

@@ -77,13 +77,17 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     def limits(self) -> Budget:
         """The budget in force: yours, with the method's defaults where you set none."""
         default = self._default_limits()
-        if self._searches_a_plan() and self.budget.queries is None:
-            queries = (default.queries or 0) + POLICY.spare_queries
+        if spare := self._spare_queries():
+            queries = (default.queries or 0) + spare
             default = replace(default, queries=queries, prompt_reads=POLICY.prompt_reads)
         return self.budget.over(default)
 
     def _default_limits(self) -> Budget:
         return self.default_budget
+
+    def _spare_queries(self) -> int:
+        has_spare = self._searches_a_plan() and self.budget.queries is None
+        return POLICY.spare_queries if has_spare else 0
 
     def _searches_a_plan(self) -> bool:
         """If so, a call that gets somewhere does not count against the default queries."""
@@ -140,13 +144,11 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
     def _job(self, model: Model, asked: Asked, config: RunnableConfig, streams: bool) -> Job:
         problem, context = asked
-        has_spare = self._searches_a_plan() and self.budget.queries is None
-        spare_queries = POLICY.spare_queries if has_spare else 0
         limit = model.traits.doubtful_limit
         if limit and (self.budget.output_tokens or 0) >= limit:  # So it is meant.
             model.traits = model.traits._replace(own_limit=limit)
         budget = self._limits_for(problem, model.traits)
-        job = Job(model, budget, spare_queries, config)
+        job = Job(model, budget, self._spare_queries(), config)
         roomy = self._limits_for(problem, model.traits._replace(reasons=True))
         job.session.tokens_to_think = (roomy.output_tokens or 0) - (budget.output_tokens or 0)
         own_share = (self.budget.output_tokens or 0) // self.typical_queries()

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from aot_chain import templates
 from aot_chain.checks.origins import as_written
 from aot_chain.checks.plans import PlanProblem
-from aot_chain.checks.rules import Refuse
 from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
 from aot_chain.notations.scanner import first_value, offered
@@ -29,10 +28,9 @@ def steps_in(data: Any) -> list[Any] | None:
 
 def read(reply: str) -> tuple[list[Any], bool] | None:
     """A reply's steps, and whether it is whole. Of one that is cut off, those that have closed."""
-    data = offered(reply, dict | list)
     scanner, values = first_value(reply)
     is_cut = scanner.end is None and not scanner.is_broken
-    data = scanner.data if is_cut else data
+    data = scanner.data if is_cut else offered(reply, dict | list)
     if not isinstance(steps := data.get(FIELD) if isinstance(data, dict) else data, list):
         return None
     if not is_cut:
@@ -59,13 +57,10 @@ def steps_of(given: Any, task: str, problem: PlanProblem) -> list[Any]:
 
 def faults(problem: PlanProblem, steps: Sequence[Any]) -> Program[list[str]]:
     """All that is wrong. The check goes on past a refused step, as if it were not there."""
-    prefix, found = (yield from problem.root()), dict[str, str]()
-    for number, step in enumerate(steps, 1):
-        reached = yield from problem.advance_by(prefix, step)
-        if isinstance(reached, Refuse):
-            fault = templates.fill("plan_whole_fault", number=number, reason=reached.reason)
-            found.setdefault(reached.reason, fault)
-        else:
-            prefix = reached
+    prefix, reasons = yield from problem.refusals(steps)
+    found = dict[str, str]()
+    for index, reason in reasons.items():
+        fault = templates.fill("plan_whole_fault", number=index + 1, reason=reason)
+        found.setdefault(reason, fault)
     unfinished = not prefix.complete and (prefix.lacking or not found)
     return [*found.values(), *([f"- {notes.incomplete(prefix)}"] if unfinished else [])]

@@ -106,14 +106,12 @@ class Plan:
     def refusals(self, data: Any) -> Program[Reasons]:
         """Each step is judged as if the refused ones were not there. An observation needs a
         search, and then there are none."""
-        prefix, found, steps = (yield from self.problem.root()), Reasons(), self._steps(data)
-        for index, step in enumerate(steps if isinstance(steps, list) else ()):
-            reached = yield from self.problem.advance_by(prefix, step)
-            if isinstance(reached, Refuse):
-                found[*self.part.location_in(data), index] = reached.reason
-            elif (prefix := reached).observation is not None:
-                return {}
-        return found
+        steps, at = self._steps(data), self.part.location_in(data)
+        steps = steps if isinstance(steps, list) else []
+        prefix, reasons = yield from self.problem.refusals(steps, stops_to_show=True)
+        if prefix.observation is not None:
+            return {}
+        return {(*at, index): reason for index, reason in reasons.items()}
 
     def stands(self, document: Document) -> Program[bool]:
         """Whether the list needs no search. One that is absent or null is empty."""

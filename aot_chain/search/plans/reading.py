@@ -18,8 +18,8 @@ from aot_chain.notations.numbered import (
     Loose,
     Prose,
     Written,
+    is_prose,
     numbered_line,
-    says_done,
 )
 from aot_chain.result import Repair
 from aot_chain.search.checker import RESTART
@@ -74,7 +74,7 @@ class ReplyChecker(StepChecker):
             self._reply = Reply(reply.reader, reply.start, reply.best, has_form=reply.has_form)
             trail.return_to(trail.root)
             return []
-        if own[0].strip() and not says_done(own[0]):
+        if is_prose(own[0]):
             reply.opens_with_prose |= not reply.start
             reply.has_prose, lines = True, self._doubt_bare()
         if isinstance(item, Heading):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aot_chain.checks.plans import Prefix
-from aot_chain.notations.numbered import Heading, Loose, Reader, Written, says_done
+from aot_chain.notations.numbered import Heading, Loose, Reader, Written, is_prose, says_done
 from aot_chain.policy import POLICY
 from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import one_line
@@ -48,7 +48,7 @@ class Reply:
 
     @property
     def ends_in_its_step(self) -> bool:
-        return self.has_step and all(says_done(line) for line in self.prose if line.strip())
+        return self.has_step and not any(map(is_prose, self.prose))
 
     def steplike_objects(self, schema: Any, plan: Sequence[Any], coming: Any = None) -> list[Loose]:
         """Objects with no number, but for a recap of the plan or a draft of the coming step."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from aot_chain.checks.plans import Prefix
-from aot_chain.notations.numbered import says_done, written
+from aot_chain.notations.numbered import is_prose, written
 from aot_chain.result import Observation
 from aot_chain.search.checker import RESTART
 from aot_chain.text import clip
@@ -116,7 +116,7 @@ class Trail:
         return self.restate(answer) if self.has_strays else self.text_up_to(answer)
 
     def text_with(self, prose: list[str]) -> list[str]:
-        if not any(line.strip() and not says_done(line) for line in prose):
+        if not any(map(is_prose, prose)):
             return prose
         self._has_more = True
         return [*self.restate(self._in_text), *prose] if self._has_bare else prose
