@@ -14,7 +14,7 @@ VERSIONS: dict[Format, int] = {
     "proposal": 1,
     "task file": 1,
     "examples": 1,
-    "run": 2,
+    "run": 3,
     "recording": 3,
     "trained model": 1,
     "checkpoint": 2,

@@ -154,6 +154,10 @@ class Part:
         """Whether a validator of its own may refuse or change what is inside it."""
         return False
 
+    @property
+    def has_validator(self) -> bool:
+        return False
+
     def keyword(self, name: str) -> Any:
         return next((variant[name] for variant in self.variants if name in variant), None)
 
@@ -270,10 +274,14 @@ class TypedPart(Part):
         """Its nodes without their wrappers: validators, defaults, references and unions."""
         return [node for node, is_wrapper in self._layers if not is_wrapper]
 
+    @property
+    def has_validator(self) -> bool:
+        return any(node.schema["type"].startswith("function") for node, _ in self._layers)
+
     @cached_property
     def is_judged_whole(self) -> bool:
-        kinds = (node.schema["type"] for node, _ in self._layers)
-        return any(kind.startswith("function") or kind.endswith("set") for kind in kinds)
+        is_a_set = any(node.schema["type"].endswith("set") for node, _ in self._layers)
+        return is_a_set or self.has_validator
 
     @cached_property
     def _layers(self) -> list[tuple[_Node, bool]]:

@@ -21,13 +21,13 @@ def bench(
         Path | None, Option(help="The run's folder. The same command resumes it.")
     ] = None,
     methods: Annotated[
-        str,
+        str | None,
         Option(
             help="Any of aot, aot-unchecked, aot-short, aot-long, aot-bfs, aot-random, io, cot, "
             "cot-sc, refine, best-of-n, structured-retry, tot, tot-first; or your own chain, as "
-            "LABEL=FILE.py:NAME."
+            "LABEL=FILE.py:NAME. Default: aot,cot. A checked output has aot,plain,drop."
         ),
-    ] = "aot,cot",
+    ] = None,
     model: ModelName = None,
     data: Annotated[
         str | None,
@@ -68,14 +68,15 @@ def bench(
 ) -> None:
     """Compare methods on the same problems."""
     from aot_chain import Budget, compare
-    from aot_chain.evaluation.experiment import Experiment
+    from aot_chain.evaluation.runner import kind_of_experiment
 
-    definition, budget = common.find_task(task, examples), Budget(queries, output_tokens, seconds)
-    chosen = dict(map(_method, methods.split(",")))
+    definition: Any = common.find_task(task, examples, may_be_an_output=True)
+    budget = Budget(queries, output_tokens, seconds)
+    chosen = None if methods is None else dict(map(_method, methods.split(",")))
     metrics = {name.rpartition(":")[2]: common.find_in_file(name) for name in metric or ()}
     if dry_run:
         return _print(
-            Experiment(
+            kind_of_experiment(definition)(
                 definition, chosen, model, data, limit, samples, budget, judge, columns
             ).estimate()
         )

@@ -64,18 +64,20 @@ def find_in_file(name: str) -> Any:
     return found
 
 
-def find_task(name: str, examples: Path | None = None) -> "BaseTask[Any]":
+def find_task(
+    name: str, examples: Path | None = None, may_be_an_output: bool = False
+) -> "BaseTask[Any]":
     """As `get_task`, or a Task that a Python file defines."""
     from aot_chain.lookup import get_task
     from aot_chain.tasks.base import BaseTask
     from aot_chain.tasks.task import Task
 
     located = name if ".py:" in name else f"{name}:task"
-    task = find_in_file(located) if ".py:" in located else get_task(name)
-    if not isinstance(task, BaseTask):
+    task: BaseTask[Any] = find_in_file(located) if ".py:" in located else get_task(name)
+    if not isinstance(task, BaseTask) and not may_be_an_output:
         raise ValueError(f"{located} is no Task or SearchTask")
     if examples is None:
         return task
     if not isinstance(task, Task):
-        raise ValueError(f"{task.name} writes its own examples: leave out --examples")
+        raise ValueError(f"--examples is for a Task, and {name} is none: leave it out")
     return task.with_examples(examples)

@@ -54,11 +54,12 @@ class _Meter(BaseCallbackHandler):
         return sum(self._reported[1:], self._reported[0])
 
 
-def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem: Any) -> Result:
-    """The chain is given the problem as JSON data. Output that it cannot parse is a failure."""
+def metered(chain: Runnable[Any, Any], given: Any) -> tuple[Any, Failure | None, dict[str, Any]]:
+    """A chain's output, why it has none, and its queries and usage. Output that it cannot parse
+    is a failure."""
     meter, cut = _Meter(), None
     try:
-        output = chain.invoke(to_jsonable_python(task.dump(problem)), {"callbacks": [meter]})
+        output = chain.invoke(given, {"callbacks": [meter]})
     except Unsolved as error:
         output = error.result
     except (OutputParserException, ValidationError) as error:
@@ -71,6 +72,13 @@ def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem
         if output.queries == meter.calls:
             spent["usage"] = output.usage
         cut = output.failure if output.status == "failed" else None
+    return output, cut, spent
+
+
+def run_chain(name: str, chain: Runnable[Any, Any], task: BaseTask[Any], problem: Any) -> Result:
+    """The chain is given the problem as JSON data."""
+    output, cut, spent = metered(chain, to_jsonable_python(task.dump(problem)))
+    if isinstance(output, Result):
         is_plan = isinstance(problem, PlanProblem) and not cut
         output = output.model_dump(mode="json")["answer"] if is_plan else output.text
     return _judged(task, copy(problem), output, cut).model_copy(update={"method": name, **spent})

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aot_chain.errors import InvalidProblem
-from aot_chain.tasks.base import BaseTask
+from aot_chain.tasks.base import Scored
 from aot_chain.text import clip
 
 Choice = str | Sequence[str] | Mapping[str, str | Sequence[str]]
@@ -60,7 +60,7 @@ def _entries(choice: Choice) -> list[tuple[str | None, list[str]]]:
 class Columns:
     """Splits rows into a problem and an answer, and keeps what became of each column."""
 
-    def __init__(self, task: BaseTask[Any], choice: Choice | None = None) -> None:
+    def __init__(self, task: Scored[Any], choice: Choice | None = None) -> None:
         self._task, self._layout = task, task.data_layout
         self._fields = {key(n): f for f, names in self._layout.columns.items() for n in names}
         self.takes_text = task.free_text
@@ -148,7 +148,7 @@ class Columns:
         usual = [name for name in _ANSWERS if name != "target" or not self._layout.any_fields]
         wanted = [key(name) for name in self.chosen.get(ANSWER, usual)]
         answers = [filled[name] for name in wanted if name in filled and filled[name] not in used]
-        if type(self._task).gold is BaseTask.gold:  # It works its answers out.
+        if type(self._task).gold is Scored.gold:  # It works its answers out.
             answers = []
         for name in record:
             self.roles.setdefault(name, PASSED_OVER)

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from aot_chain.effects import complete
-from aot_chain.tasks.base import BaseTask
+from aot_chain.tasks.base import BaseTask, Scored
 
 MAX_PROBLEMS = 100
 MAX_NODES = 2000
@@ -24,9 +24,9 @@ def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int
     return None
 
 
-def run(task: BaseTask[Any], problems: Sequence[Any]) -> dict[str, Any]:
+def run(task: Scored[Any], problems: Sequence[Any]) -> dict[str, Any]:
     """Empty for a task whose moves cannot be listed."""
-    if task.blind_search(problems[0], None) is None:
+    if not isinstance(task, BaseTask) or task.blind_search(problems[0], None) is None:
         return {"dfs": [], "random": []}
     rng, problems = Random(0), problems[:MAX_PROBLEMS]
     return {

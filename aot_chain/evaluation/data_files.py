@@ -12,7 +12,7 @@ from aot_chain import reading
 from aot_chain.errors import InvalidProblem, MissingExtra
 from aot_chain.evaluation import sheets
 from aot_chain.evaluation.columns import Columns, Row, key
-from aot_chain.tasks.base import BaseTask
+from aot_chain.tasks.base import Scored
 
 _TEXT_TABLES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _UNREAD = {
@@ -30,7 +30,7 @@ class Item(NamedTuple):
     gold: Any = None
 
 
-def items(task: BaseTask[Any], rows: Sequence[Row], columns: Columns) -> list[Item]:
+def items(task: Scored[Any], rows: Sequence[Row], columns: Columns) -> list[Item]:
     """Read every row before any call."""
     found, unanswered = [], []
     for (where, _), (raw, gold) in zip(rows, columns.split(rows), strict=True):
@@ -84,7 +84,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def read(task: BaseTask[Any], path: Path, columns: Columns) -> list[Row]:
+def read(task: Scored[Any], path: Path, columns: Columns) -> list[Row]:
     """The rows of a file, or a folder's files."""
     suffix = path.suffix.lower()
     if path.is_dir():

@@ -15,7 +15,7 @@ from aot_chain.evaluation import data_files
 from aot_chain.evaluation.columns import Choice, Columns
 from aot_chain.evaluation.data_files import Item
 from aot_chain.paper.writing import sentences
-from aot_chain.tasks.base import BaseTask
+from aot_chain.tasks.base import Scored
 
 _HOST = "https://raw.githubusercontent.com"
 _TOT = "princeton-nlp/tree-of-thought-llm/ab400345c5ea39d28ea6d7d3be0e417b11113c87/src/tot/data"
@@ -125,7 +125,7 @@ class Data(NamedTuple):
 
 
 def load(
-    task: BaseTask[Any], data: str | Path | Iterable[Any] | None, choice: Choice | None = None
+    task: Scored[Any], data: str | Path | Iterable[Any] | None, choice: Choice | None = None
 ) -> Data:
     """The problems that `data` names or holds. None means the paper's split."""
     name = {"qa": "gsm8k"}.get(task.name, task.name) if data is None else data

@@ -14,18 +14,23 @@ from langchain_core.runnables import Runnable
 
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation import datasets
+from aot_chain.evaluation.chains import run_chain
 from aot_chain.evaluation.columns import Choice
-from aot_chain.evaluation.log import Key
+from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.tables import Table
 from aot_chain.lookup import get_task
+from aot_chain.models.journal import Journal, journaled
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.result import Result
 from aot_chain.runnables import catalog
 from aot_chain.runnables.baselines import SAMPLING
+from aot_chain.runnables.inputs import Parsed
 from aot_chain.runnables.judge import CoherenceJudge
 from aot_chain.runnables.method import Method
+from aot_chain.runnables.parsers import AoTOutputParser
 from aot_chain.search.call import Tokens, Traits
 from aot_chain.search.session import Budget
+from aot_chain.tasks.base import Scored
 from aot_chain.text import estimate_tokens
 
 _UNKNOWN_REPLY = 500
@@ -60,10 +65,13 @@ def _source(function: Any) -> str:
 
 
 class Experiment:
+    task: Scored[Any]
+    usual_methods: Sequence[str] = ("aot", "cot")
+
     def __init__(
         self,
         task: Any,
-        methods: Methods,
+        methods: Methods | None,
         llm: Any,
         data: str | Path | Iterable[Any] | datasets.Data | None,
         limit: int | None,
@@ -76,12 +84,11 @@ class Experiment:
     ) -> None:
         if samples < 1 or (limit is not None and limit < 1):
             raise ValueError("samples and limit must be at least 1")
-        self.task, self.samples, self.budget = get_task(task), samples, budget
+        self.samples, self.budget = samples, budget
         self.metrics, self.seed = dict(metrics or {}), seed
-        named = _by_name(methods)
+        named = _by_name(self.usual_methods if methods is None else methods)
         self._own = [name for name, method in named.items() if name != method]
-        needs_model = any(isinstance(method, str) for method in named.values())
-        self.llm = default_model(self.task.name) if llm is None and needs_model else llm
+        self._set_up(task, llm, any(isinstance(method, str) for method in named.values()))
         self.methods = {name: self._build(method) for name, method in named.items()}
         if judge is not None and not self.task.judged:
             raise ValueError(f"the judge rates passages, and {self.task.name} writes none")
@@ -94,12 +101,16 @@ class Experiment:
         if not self.items:
             raise InvalidProblem(f"{self.data_name} holds no problems")
 
+    def _set_up(self, task: Any, llm: Any, needs_model: bool) -> None:
+        self.task = self._definition = get_task(task)
+        self.llm = default_model(self.task.name) if llm is None and needs_model else llm
+
     def _build(self, method: str | Runnable[Any, Any]) -> Runnable[Any, Any]:
         """One of ours that the user built keeps its settings, and gets those that it lacks."""
         if isinstance(method, str):
             # Greedy replies would all be the same sample.
             sampled = {"temperature": SAMPLING} if self.samples > 1 else {}
-            return catalog.build(method, self.task, self.llm, budget=self.budget, **sampled)
+            return catalog.build(method, self._definition, self.llm, budget=self.budget, **sampled)
         if not isinstance(method, Method):
             return method
         if method.definition.name != self.task.name:
@@ -110,6 +121,21 @@ class Experiment:
     @property
     def ours(self) -> dict[str, Method]:
         return {name: m for name, m in self.methods.items() if isinstance(m, Method)}
+
+    def models(self) -> list[Any]:
+        return [method.llm for method in self.ours.values()]
+
+    def solve(self, key: Key, log: Log, journal: Journal) -> Result:
+        problem = self.items[key.problem].problem
+        if not isinstance(method := self.methods[key.method], Method):
+            return run_chain(key.method, method, self._definition, problem)
+        method = method.model_copy(update={"llm": journaled(method.llm, journal)})
+        message = method.invoke(Parsed(problem), None, **self.arguments(key))
+        return AoTOutputParser(strict=False).invoke(message)
+
+    def remarks(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
+        """Further fields for the record of a run that has been scored."""
+        return {}
 
     def runs(self) -> Iterator[Key]:
         """Problem by problem, so that a run cut short still compares like with like."""
@@ -128,10 +154,13 @@ class Experiment:
     def _name(self, llm: Any) -> str:
         return llm if isinstance(llm, str) else resolve(llm, self.task.name).description
 
-    def settings(self) -> dict[str, Any]:
-        """All that must be the same for a run to be resumed."""
+    def _prompts(self) -> Any:
         first = self.items[0].problem
         prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.ours.values())
+        return [[p.turns for p in stage] for stage in prompts]
+
+    def settings(self) -> dict[str, Any]:
+        """All that must be the same for a run to be resumed."""
         return {
             "task": self.task.name,
             "methods": list(self.methods),
@@ -140,7 +169,7 @@ class Experiment:
             "data": self.data_name,
             "problems": len(self.items),
             "data_digest": _digest((self.task.dump(i.problem), i.gold) for i in self.items),
-            "prompts_digest": _digest([p.turns for p in stage] for stage in prompts),
+            "prompts_digest": _digest(self._prompts()),
             "checks_digest": _digest(map(_source, self.task.functions())),
             "samples": self.samples,
             "seed": self.seed,

@@ -11,14 +11,16 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from aot_chain.errors import MissingExtra
-from aot_chain.evaluation import controls, failures, paper
+from aot_chain.evaluation import controls, effect, failures, paper
 from aot_chain.evaluation.log import Log
 from aot_chain.evaluation.metrics import Interval, MethodFigures, interval, read_figures
 from aot_chain.evaluation.tables import Table, markdown_text
+from aot_chain.runnables.checked_output import NAME
 from aot_chain.views import html
 from aot_chain.views.parts import inert
 
-_MEANS = {"coherence": (1, 10), "words": (0, 1), "letters": (0, 1)}  # The rest are shares.
+_MEANS = {"coherence": (1, 10), "words": (0, 1), "letters": (0, 1), "match": (0, 1)}
+"""The other measures are shares."""
 _SPENDING = {
     "queries": "queries",
     "input_tokens": "prompt tokens",
@@ -64,7 +66,12 @@ class Report:
         self.planned: int = settings["problems"] * settings["samples"] * len(every)
         self._figures = {name: figures for name, figures in every.items() if figures.outcomes}
         named = (name for f in self._figures.values() for o in f.outcomes for name in o.scores)
-        self._measures = sorted(dict.fromkeys(named), key=lambda name: name != "coherence")
+        is_an_output = settings["task"] == NAME  # Its own measures say less than the user's.
+        leading = (settings.get("metrics") or ()) if is_an_output else ["coherence"]
+        self._measures = sorted(dict.fromkeys(named), key=lambda name: name not in leading)
+        self._effect = (
+            effect.tables(log, self._measures[0]) if is_an_output and self._figures else []
+        )
         self._scales = {
             measure: _Scale.of(
                 measure,
@@ -104,6 +111,7 @@ class Report:
             self._results(),
             self._spending(),
             self._differences(),
+            *self._effect,
             self._chance(),
             self._failures(),
         ]

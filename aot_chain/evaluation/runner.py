@@ -10,23 +10,22 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from langchain_core import exceptions as lc
+from langchain_core.runnables import Runnable
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from aot_chain.evaluation import controls
-from aot_chain.evaluation.chains import run_chain
 from aot_chain.evaluation.columns import Choice
 from aot_chain.evaluation.experiment import Experiment, Methods, Metrics
 from aot_chain.evaluation.log import Key, Log
+from aot_chain.evaluation.output_experiment import OutputExperiment
 from aot_chain.evaluation.report import Report
 from aot_chain.masking import masked
 from aot_chain.models.journal import Journaled
 from aot_chain.models.resolve import resolve
 from aot_chain.models.sync_shell import Interruption
 from aot_chain.result import Failure, Result
-from aot_chain.runnables.inputs import Parsed
-from aot_chain.runnables.method import Method
-from aot_chain.runnables.parsers import AoTOutputParser
+from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.search.call import Tokens
 from aot_chain.search.session import Budget
 
@@ -40,7 +39,7 @@ _ENDS_THE_RUN = (
 
 def compare(
     task: Any,
-    methods: Methods = ("aot", "cot"),
+    methods: Methods | None = None,
     llm: Any = None,
     *,
     data: str | Path | Iterable[Any] | None = None,
@@ -60,9 +59,10 @@ def compare(
     """Run methods on the same problems, and return a report with `scores`, which draws itself.
 
     Args:
-        task: In any form that `AoTRunnable` takes.
+        task: In any form that `AoTRunnable` takes, or what `with_checked_output` returns.
         methods: Methods' names, or a mapping from a label to a method's name or any Runnable. Your
             own chain is given each problem as JSON data, and its output is judged by the task.
+            None is `aot` and `cot` or, for a checked output, `aot`, `plain` and `drop`.
         llm: The model of each of our methods that has none of its own.
         data: A file, a folder, a list of problems, a pandas frame, a Hugging Face data set or the
             name of a data set. None is the paper's split.
@@ -80,10 +80,10 @@ def compare(
         max_cost, max_tokens: No problem is started once so many dollars, or tokens, are spent.
         progress: Show progress on stderr.
     """
-    experiment = Experiment(
+    experiment = kind_of_experiment(task)(
         task, methods, llm, data, limit, samples, budget, judge, columns, metrics, seed
     )
-    for llm in filter(None, [*(method.llm for method in experiment.ours.values()), judge]):
+    for llm in filter(None, [*experiment.models(), judge]):
         model = resolve(llm, experiment.task.name)
         if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
             raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
@@ -95,6 +95,15 @@ def compare(
         folder = Path(out or scratch)
         run_experiment(experiment, folder, concurrency, progress, max_cost, max_tokens)
         return Report(folder)
+
+
+def kind_of_experiment(task: Any) -> type[Experiment]:
+    if isinstance(task, Runnable) and not isinstance(task, CheckedOutput):
+        raise TypeError(
+            f"a {type(task).__name__} is no task. To measure a checked output, pass what "
+            "with_checked_output returns, with its prompt as prompt="
+        )
+    return OutputExperiment if isinstance(task, CheckedOutput) else Experiment
 
 
 def run_experiment(
@@ -190,14 +199,8 @@ class _Run:
 
     def _fill(self, key: Key, record: dict[str, Any]) -> None:
         experiment, task = self.experiment, self.experiment.task
-        problem, gold = experiment.items[key.problem]
-        journal = self.log.journal(key, "method")
-        if isinstance(method := experiment.methods[key.method], Method):
-            method = method.model_copy(update={"llm": Journaled(method.llm, journal)})
-            message = method.invoke(Parsed(problem), None, **experiment.arguments(key))
-            result = AoTOutputParser(strict=False).invoke(message)
-        else:
-            result = run_chain(key.method, method, task, problem)
+        gold, journal = experiment.items[key.problem].gold, self.log.journal(key, "method")
+        result = experiment.solve(key, self.log, journal)
         record.update(
             seconds=journal.elapsed,
             gold=gold,
@@ -208,6 +211,7 @@ class _Run:
         )
         if experiment.metrics:
             record["metrics"] = _measured(experiment.metrics, task.typed(result), gold)
+        record |= experiment.remarks(key, record)
         failure: Failure | None = result.failure
         if experiment.judge and result.answer and not (failure and failure.code == "server_error"):
             llm = Journaled(experiment.judge.llm, self.log.journal(key, "judge"))

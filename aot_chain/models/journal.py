@@ -55,7 +55,17 @@ class Journal:
 
     def __init__(self, path: Path, repeat: bool = False) -> None:
         self.path, self.repeat = path, repeat
-        self.records = list(formats.read_lines(path, "recording"))
+        self._load()
+
+    def begin_with(self, records: Collection[Record]) -> None:
+        """Calls that another has paid for, unless this one has been under way before."""
+        if records and not self.records:
+            for record in records:
+                self.add(record)
+            self._load()
+
+    def _load(self) -> None:
+        self.records = list(formats.read_lines(self.path, "recording"))
         self._by_call: dict[tuple[str, int], list[Record]] = defaultdict(list)
         self._first_version = [record for record in self.records if record["version"] == 1]
         self._places_by_prompt: dict[str, list[int]] = defaultdict(list)
@@ -175,3 +185,8 @@ class Journaled:
     llm: Any
     journal: Journal
     replay_only: bool = False
+
+
+def journaled(llm: Any, journal: Journal) -> Journaled:
+    """One that `record` or `replay` made keeps its own file."""
+    return llm if isinstance(llm, Journaled) else Journaled(llm, journal)

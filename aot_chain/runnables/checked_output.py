@@ -44,7 +44,7 @@ from aot_chain.text import clip, one_line
 from aot_chain.tree import Tree
 
 T = TypeVar("T")
-_NAME = "checked_output"
+NAME = "checked_output"
 _OF_A_PLAN = ("check", "done", "rules", "objective", "examples")
 
 
@@ -93,6 +93,18 @@ class CheckedOutput(ProgramRunnable[Any]):
             by_part[self.output.root.find(path)].append(check)
         return dict(by_part)
 
+    def problem(self, given: Any) -> PlanProblem:
+        problem: PlanProblem = self._read(given).problem
+        return problem
+
+    def judge(self, problem: PlanProblem) -> Judge:
+        return Judge(self._checks(), problem.request)
+
+    @property
+    def opens_with_a_search(self) -> bool:
+        """Whether its first call is a search of the plan, and not the plain one."""
+        return self.task.has_examples or self.resume == "steps"
+
     @property
     def OutputType(self) -> Any:
         kind = self.output.kind
@@ -111,7 +123,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         return 2
 
     def _wants(self) -> tuple[str, bool | None]:
-        return _NAME, self.prefill
+        return NAME, self.prefill
 
     def _read(self, given: Any) -> Asked:
         task = self.task
@@ -136,9 +148,9 @@ class CheckedOutput(ProgramRunnable[Any]):
             return None
         if not (plan := self.output.plan):
             raise InvalidProblem(f"start_from needs a plan, and {self.output.name} has none")
-        if isinstance(earlier, Mapping) and earlier.get("task") == _NAME:
+        if isinstance(earlier, Mapping) and earlier.get("task") == NAME:
             earlier = Result.model_validate(earlier)
-        if isinstance(earlier, Result) and earlier.task == _NAME:
+        if isinstance(earlier, Result) and earlier.task == NAME:
             earlier = earlier.answer or []
         steps = next(plan.values(earlier, earlier), ((), earlier))[1] or []
         steps = steps.root if isinstance(steps, RootModel) else steps
@@ -155,22 +167,17 @@ class CheckedOutput(ProgramRunnable[Any]):
             else [self.instruction, self.output.root.schema]
         )
         data = reading.tidy(problem.data).strip() if isinstance(problem.data, str) else problem.data
-        return [_NAME, about, "aot", settings, data, *filter(None, [problem.start_from])]
+        return [NAME, about, "aot", settings, data, *filter(None, [problem.start_from])]
 
     def _program(self, job: Job, problem: PlanProblem) -> Program[Any]:
         session, output, plan = job.session, self.output, None
         problem.goes_on, job.model.keeps_reply = True, self.include_raw
         if output.plan:
-            comes_first = bool(
-                problem.start_from or self.task.has_examples or self.resume == "steps"
-            )
+            comes_first = bool(problem.start_from) or self.opens_with_a_search
             build = partial(self._list_search, session, problem, output.plan)
             plan = Plan(output.plan, problem, self.has_rules, comes_first, build)
         document = Document(output.root, Tree(clip(one_line(problem.data))), problem.told)
-        judge, streams = (
-            Judge(self._checks(), problem.request),
-            job.streams and not self.include_raw,
-        )
+        judge, streams = self.judge(problem), job.streams and not self.include_raw
         search = DocumentSearch(session, self._first(job, problem), document, judge, plan, streams)
         failure = yield from search.run()
         if output.plan and not failure:
@@ -224,7 +231,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         )
         text = "" if document is None else one_line(document)
         result = Result(
-            task=_NAME,
+            task=NAME,
             problem=problem.data,
             answer=document,
             status="failed" if failure else "solved" if is_proved else "unverified",
@@ -310,7 +317,7 @@ def with_checked_output(
         field = output.plan.path if output.plan else "$"
         wording = templates.fill("plan_output", field=field, name=output.name, description=about)
         wording = f"{instruction} {about}" if instruction else wording
-        task = Task[Any](wording, step=step, input=rest.pop("input", None), name=_NAME, **rules)
+        task = Task[Any](wording, step=step, input=rest.pop("input", None), name=NAME, **rules)
     return CheckedOutput(
         llm=llm, output=output, task=task, has_rules=bool(rules), include_raw=include_raw, **rest
     )

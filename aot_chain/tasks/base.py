@@ -36,25 +36,61 @@ class DataLayout:
     """Whether scores come from the answers, so that every row must have one if any has."""
 
 
-class BaseTask(ABC, Generic[P]):
+class Scored(ABC, Generic[P]):
+    """What a benchmark needs of a task."""
+
     name: str
-    description: str
-    result_type: ClassVar[type[Result]] = Result
-    methods: frozenset[str] = ALL_METHODS
     free_text: bool = False
     """Whether a problem is any text, so that JSON or a whole conversation is just more text."""
-    has_styles: bool = False
-    """Whether its examples can be written with other searches and at other lengths."""
     judged: bool = False
     """Whether its answers are passages, which the coherence judge can rate."""
     data_layout = DataLayout()
+
+    @abstractmethod
+    def problem(self, raw: Any) -> P:
+        """Read a problem in any form that the task accepts, or raise InvalidProblem."""
+
+    @abstractmethod
+    def dump(self, problem: P) -> Any:
+        """The problem as JSON that `problem` reads back."""
+
+    def typed(self, result: Result) -> Result:
+        """The result with its answer in the user's types."""
+        return result
+
+    def gold(self, problem: P, given: Any) -> Any:
+        """The answer to score by, as JSON: the data's, or one that came with the problem."""
+        return None
+
+    def score(self, result: Result, gold: Any) -> dict[str, float]:
+        """A benchmark's measures, the main one first."""
+        return {"success": float(result.status == "solved")}
+
+    def error_class(self, result: Result) -> str:
+        """The kind of failure, as the paper's error analysis sorts them."""
+        return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
+
+    def functions(self) -> Sequence[object]:
+        """The user's code that decides its scores."""
+        return ()
+
+    def held_out(self, split: str) -> Sequence[P]:
+        """Its `validation` or `test` problems, which no lesson uses."""
+        return ()
+
+
+class BaseTask(Scored[P]):
+    description: str
+    result_type: ClassVar[type[Result]] = Result
+    methods: frozenset[str] = ALL_METHODS
+    has_styles: bool = False
+    """Whether its examples can be written with other searches and at other lengths."""
     lesson_shares: Mapping[str, float] = {}
     """The methods that it can write training data for, with their shares of the tokens."""
 
     # Problems
 
     def problem(self, raw: Any) -> P:
-        """Read a problem in any form that the task accepts, or raise InvalidProblem."""
         if isinstance(raw, Path):
             return self.load(raw)
         reading.check_size(raw, "the problem")
@@ -71,10 +107,6 @@ class BaseTask(ABC, Generic[P]):
 
     @abstractmethod
     def parse(self, raw: Any) -> P: ...
-
-    @abstractmethod
-    def dump(self, problem: P) -> Any:
-        """The problem as JSON that `problem` reads back."""
 
     @abstractmethod
     def input_schema(self) -> dict[str, Any]:
@@ -138,31 +170,9 @@ class BaseTask(ABC, Generic[P]):
             **verdict.parts,
         )
 
-    def typed(self, result: Result) -> Result:
-        """The result with its answer in the user's types."""
-        return result
-
     def ballot(self, result: Result) -> str:
         """The same text for answers that self-consistency should count together."""
         return "".join(repr(result.answer).split())
-
-    # Benchmarks
-
-    def gold(self, problem: P, given: Any) -> Any:
-        """The answer to score by, as JSON: the data's, or one that came with the problem."""
-        return None
-
-    def score(self, result: Result, gold: Any) -> dict[str, float]:
-        """A benchmark's measures, the main one first."""
-        return {"success": float(result.status == "solved")}
-
-    def error_class(self, result: Result) -> str:
-        """The kind of failure, as the paper's error analysis sorts them."""
-        return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
-
-    def functions(self) -> Sequence[object]:
-        """The user's code that decides its scores."""
-        return ()
 
     def blind_search(self, problem: P, rng: Random | None) -> Iterator[str] | None:
         """Legal moves, depth first, in random order or as listed, if they can be listed."""
@@ -173,10 +183,6 @@ class BaseTask(ABC, Generic[P]):
     def lesson(self, method: str, rng: Random) -> Prompt:
         """A prompt that ends in the reply to learn, for a method in `lesson_shares`."""
         raise NotImplementedError
-
-    def held_out(self, split: str) -> Sequence[P]:
-        """Its `validation` or `test` problems, which no lesson uses."""
-        return ()
 
 
 def object_schema(optional: Sequence[str] = (), **properties: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A document between calls: its data, what is wrong with it, and a repair for every change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -83,6 +83,35 @@ class Document:
             above = (self.faults.get(at[:n]) for n in reversed(range(len(at) + 1)))
             self._record(at, old, new, next(filter(None, above), "the model wrote it again"))
         self.data, self.unwritten = data, []
+
+    def withdrawn(self, location: Location) -> Location | None:
+        """What a null there takes away: the least that the schema lets go. None if it is just a
+        value, or if nothing can go."""
+        route = part.route if (part := self.root.at(location)) else ()
+        if not part or (part.takes("null") and self.at(location) is not None):
+            return None
+        may_go = (
+            location[:n]
+            for n, above in reversed(list(enumerate(route, 1)))
+            if above.is_optional and (above is part or above.key is None)
+        )
+        return next(may_go, None)
+
+    def may_go(self, location: Location) -> bool:
+        part = self.root.at(location)
+        return bool(self.withdrawn(location) or (part and location and part.takes("null")))
+
+    def withdraw(self, reasons: Mapping[Location, str | None]) -> None:
+        """Make these values null, or take them or their items out, where the schema lets us."""
+        gone = {}
+        for location, reason in reasons.items():
+            if withdrawn := self.withdrawn(location):
+                gone[withdrawn] = reason
+            elif self.may_go(location) and self.at(location) is not None:
+                self.put(location, None, reason)
+        for location in sorted(gone, reverse=True):  # From the end, so that no index moves.
+            if self.at(location) is not MISSING:
+                self.put(location, MISSING, gone[location])
 
     def would_lose(self, data: Any) -> bool:
         """Whether another document lacks a value of this one that nothing has refused."""

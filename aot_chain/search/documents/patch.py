@@ -63,28 +63,15 @@ class Patch:
         assert part
         return part
 
-    def _withdrawn(self, location: Location) -> Location | None:
-        """What a null there takes away. None if it is just a value, or if nothing can go."""
-        is_null = self._document.at(location) is None
-        if self._part(location).takes("null") and not is_null:
-            return None
-        if self._part(location).is_optional:
-            return location
-        above = (location[:n] for n in reversed(range(1, len(location))))
-        return next(
-            (at for at in above if self._part(at).key is None and self._part(at).is_optional), None
-        )
-
     def _may_go(self, location: Location) -> bool:
-        is_refused = self._reason(location) is not None
-        return is_refused and bool(self._withdrawn(location) or self._part(location).takes("null"))
+        return self._reason(location) is not None and self._document.may_go(location)
 
     @property
     def schema(self) -> dict[str, Any]:
         fields, required = {}, []
         for key, location in self.keys.items():
             part, is_refused = self._part(location), self._reason(location) is not None
-            may_go = is_refused and self._withdrawn(location) is not None
+            may_go = is_refused and self._document.withdrawn(location) is not None
             fields[key] = {"anyOf": [part.schema, {"type": "null"}]} if may_go else part.schema
             if self.decides:
                 fields[key] = {"type": "string", "enum": [_REMOVE, _KEEP]}
@@ -119,7 +106,7 @@ class Patch:
                 lines.append(
                     templates.fill("output_refused", key=one_line(key), value=value, reason=reason)
                 )
-                if not self.decides and (gone := self._withdrawn(location)):
+                if not self.decides and (gone := self._document.withdrawn(location)):
                     lines[-1] += " " + templates.fill("output_may_go", path=spelt(gone))
         if not lines:
             return templates.fill(
@@ -141,12 +128,11 @@ class Patch:
                 if str(value).strip().lower() != _REMOVE:
                     continue
                 value = None
-            if value is None and (withdrawn := self._withdrawn(location)):
-                gone[withdrawn] = reason
+            if value is None and self._document.withdrawn(location):
+                gone[location] = reason
             else:
                 self._document.put(location, value, reason)
-        for location in sorted(gone, reverse=True):  # From the end, so that no index moves.
-            self._document.put(location, MISSING, gone[location])
+        self._document.withdraw(gone)
         if not self.decides:
             self._document.unwritten = []
 

@@ -1,0 +1,109 @@
+"""One item under each method. All but the step loop share the plain call's reply."""
+
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from langchain_core.messages import convert_to_openai_messages
+from pydantic import BaseModel
+
+from aot_chain import AoTOutputParser, with_checked_output
+from aot_chain.evaluation.outputs import OutputTask, Plain
+from aot_chain.notations.scanner import scan, spelt, value_at
+from aot_chain.testing import record
+from aot_chain.text import one_line
+from benchmarks.gold import peers
+from benchmarks.gold.data import Item
+from benchmarks.step_loop import step_by_step
+
+PEERS = {"instructor": peers.with_instructor, "pydantic-ai": peers.with_pydantic_ai}
+METHODS = ("plain", "drop", *PEERS, "step-loop", "aot")
+Row = dict[str, Any]
+
+
+class Trial:
+    """`calls` is a file for the item's recorded calls, of which the first is the plain one."""
+
+    def __init__(self, module: ModuleType, item: Item, llm: Any, calls: Path) -> None:
+        self.module, self.request, self.llm, self.calls = module, item.request, llm, calls
+        self.messages = module.PROMPT.invoke(item.request).to_messages()
+        self.task = OutputTask(self._chain(recording := record(llm, calls)))
+        self.plain = Plain(**dict(self.task.chain)).invoke(self.request)
+        self.first = recording.journal.records[0]
+        if self.first["ending"] not in ("stop", "length"):
+            raise ConnectionError(self.plain.failure)
+
+    def _chain(self, llm: Any) -> Any:
+        module = self.module
+        return with_checked_output(
+            llm, module.Schema, prompt=module.PROMPT, include_raw=True, **module.SETTINGS
+        )
+
+    def run(self, method: str) -> Row:
+        started, usage = time.monotonic(), [self.first["tokens"]]
+        seconds, more = self.first["elapsed"], Row()
+        if method == "plain":
+            answer = self.plain.answer
+        elif method == "drop":
+            answer = self._salvaged(self.plain.text)
+        elif method == "aot":
+            answer, later, more = self._ours()
+            usage += later
+        elif method == "step-loop":
+            outcome = step_by_step(self.llm, self.messages, self.task.chain.problem(self.request))
+            answer, seconds = {"steps": outcome.steps}, 0
+            usage = [
+                {"input": u["input_tokens"], "output": u["output_tokens"]} for u in outcome.usage
+            ]
+        else:
+            answer, later, more = self._peer(method)
+            usage += later
+        return {
+            "answer": answer,
+            "valid": answer is not None and not self.task.faults(answer, self.request),
+            "calls": len(usage),
+            "input_tokens": sum(call["input"] for call in usage),
+            "output_tokens": sum(call["output"] for call in usage),
+            "seconds": round(seconds + time.monotonic() - started, 1),
+        } | more
+
+    def _salvaged(self, reply: str) -> Any:
+        """Without its failing items. Of a reply that was cut off, the whole items count."""
+        data = scan(reply)[0].data
+        if not isinstance(data, dict) or data.keys() != self.module.Schema.model_fields.keys():
+            return None
+        return self.task.dropped(data, self.request)
+
+    def _ours(self) -> tuple[Any, list[Any], Row]:
+        """A failure is scored as no answer."""
+        recording = record(self.llm, self.calls)
+        output = self._chain(recording).invoke(self.request)
+        result = AoTOutputParser(strict=False).invoke(output["raw"])
+        if result.failure and result.failure.code == "server_error":
+            raise ConnectionError(result.failure.message)
+        later = [call["tokens"] for call in recording.journal.records[1:]]
+        return None if result.failure else result.answer, later, {"tries": len(result.tree) - 1}
+
+    def _peer(self, name: str) -> tuple[Any, list[Any], Row]:
+        """A peer that gives up is scored on its last reply, without the failing items."""
+
+        def faults(output: BaseModel) -> str:
+            data = output.model_dump(mode="json")
+            found = self.task.faults(data, self.request).items()
+            return "\n".join(
+                f"{spelt(at)} = {one_line(value_at(data, at))}: {why}"
+                if not isinstance(value_at(data, at), list)
+                else f"{spelt(at)}: {why}"
+                for at, why in found
+            )
+
+        messages = convert_to_openai_messages(self.messages)
+        wire = peers.Wire(messages, self.plain.text, self.first["ending"] == "length")
+        output = PEERS[name](self.llm, self.module.Schema, faults, wire)
+        later = [
+            {"input": u["prompt_tokens"], "output": u["completion_tokens"]} for u in wire.usage
+        ]
+        if output is None:
+            return self._salvaged(wire.replies[-1]), later, {"valid": False}
+        return output.model_dump(mode="json"), later, {}

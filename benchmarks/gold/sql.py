@@ -1,0 +1,111 @@
+"""Questions on SQLite databases, from Spider's dev set (Yu et al., CC BY-SA 4.0). The share of
+queries that give the gold query's rows."""
+
+import json
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from langchain_core.prompts import ChatPromptTemplate
+from pydantic import BaseModel
+
+from benchmarks.gold import data
+from benchmarks.gold.data import Item, Score
+
+QUESTIONS = (
+    "taoyds/spider/b7b5b8c890cd30e35427348bb9eb8c6d1350ca7c/evaluation_examples/examples/dev.json"
+)
+DATABASES = "hyukkyukang/text2SQL/999f5e467a3c2a263533f1dfa3d0106a18d343d1/datasets/spider/database"
+CHECKSUMS = {"train": "8faea330b348a81e", "test": "726976e9305932f7"}
+SPLITS = {
+    "train": ("concert_singer", "museum_visit", "pets_1"),
+    "test": ("car_1", "course_teach", "employee_hire_evaluation", "network_1", "orchestra"),
+}
+SECONDS = 2
+
+
+class Schema(BaseModel):
+    sql: str
+
+
+PROMPT = ChatPromptTemplate(
+    [
+        ("system", "Answer the question with one SQLite query, as JSON."),
+        (
+            "user",
+            "Tables:\nbook(id, title, year, author_id)\nauthor(id, name)\n"
+            "Question: Which titles did Austen write?",
+        ),
+        (
+            "assistant",
+            '{{"sql": "SELECT book.title FROM book JOIN author ON book.author_id = author.id '
+            "WHERE author.name = 'Austen'\"}}",
+        ),
+        ("user", "Tables:\n{tables}\nQuestion: {question}"),
+    ]
+)
+
+
+@cache
+def _file(name: str) -> Path:
+    return data.local(f"spider/{name}.sqlite") or data.download(f"{DATABASES}/{name}/{name}.sqlite")
+
+
+def run(sql: str, database: str) -> list[Any]:
+    address, deadline = f"{_file(database).as_uri()}?immutable=1", time.monotonic() + SECONDS
+    with closing(sqlite3.connect(address, uri=True)) as connection:
+        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+        if (cursor := connection.execute(sql)).description is None:
+            raise sqlite3.Error("it is no query")
+        return cursor.fetchall()
+
+
+def runs(sql: str, request: dict[str, Any]) -> str | None:
+    try:
+        run(sql, request["database"])
+    except sqlite3.Error as error:
+        return str(error)
+    return None
+
+
+SETTINGS: dict[str, Any] = {"checks": {"sql": runs}}
+
+
+def _tables(database: str) -> str:
+    return "\n".join(
+        f"{table}({', '.join(row[1] for row in run(f'PRAGMA table_info({table})', database))})"
+        for (table,) in run("SELECT name FROM sqlite_master WHERE type = 'table'", database)
+    )
+
+
+def items(split: str) -> list[Item]:
+    """One question for each gold query, and none whose gold gives no rows."""
+    if path := data.local("spider/dev.jsonl"):
+        rows = data.rows(path.read_text(encoding="utf-8"))
+    else:
+        rows = json.loads(data.download(QUESTIONS).read_bytes())
+    tables, found = {name: _tables(name) for name in SPLITS[split]}, dict[str, Item]()
+    for row in rows:
+        name, query = row["db_id"], row["query"]
+        if name in tables and (result := run(query, name)):
+            request = {"database": name, "tables": tables[name], "question": row["question"]}
+            gold = {"sql": query, "digest": data.digest(sorted(map(repr, result)))}
+            found.setdefault(query, Item(f"{name} {data.digest(query)[:6]}", request, gold))
+    return data.shuffled(found.values(), CHECKSUMS[split])
+
+
+def score(answer: Any, item: Item) -> Score:
+    """Rows must be in order only under ORDER BY. Columns may be in any."""
+    if not answer or runs(answer["sql"], item.request):
+        return Score(0)
+    given, wanted = (
+        [tuple(sorted(map(repr, row))) for row in run(sql, item.request["database"])]
+        for sql in (answer["sql"], item.gold["sql"])
+    )
+    is_ordered = "order by" in item.gold["sql"].lower()
+    return Score(given == wanted if is_ordered else Counter(given) == Counter(wanted))

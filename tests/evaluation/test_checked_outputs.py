@@ -1,0 +1,149 @@
+"""`compare` and `bench` on a checked output: does my check help?"""
+
+import json
+from pathlib import Path
+
+import pytest
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
+from pydantic import BaseModel, field_validator
+
+from aot_chain import InvalidProblem, compare, with_checked_output
+from aot_chain.testing import ScriptedChatModel
+
+DATA = [
+    {"text": "Ann met Bob", "answer": {"names": ["Ann", "Bob"]}},
+    {"text": "Cy phoned Di", "answer": {"names": ["Cy", "Di"]}},
+    {"text": "Ed and his wife", "answer": {"names": ["Ed", "Flo"]}},
+]
+FIRST = {"Ann": ["Ann", "Bob", "met"], "Cy": ["Cy", "Dee"], "Ed": ["Ed", "Flo"]}
+PROMPT = ChatPromptTemplate([("user", "{text}")])
+
+
+class Names(BaseModel):
+    names: list[str]
+
+
+def in_text(name, request):
+    return None if name in request["text"] else "it is not in the text"
+
+
+def script(messages):
+    asked = [message.text for message in messages if message.type == "human"]
+    if len(asked) > 1:
+        return json.dumps({"names_1": "Di" if "Cy" in asked[0] else None})
+    return json.dumps({"names": FIRST[asked[0].split()[0]]})
+
+
+def chain_of(llm=None, schema=Names, **settings):
+    settings = settings or {"checks": {"names[*]": in_text}}
+    return with_checked_output(llm or ScriptedChatModel(script), schema, prompt=PROMPT, **settings)
+
+
+def rows(report, title):
+    return next(table.rows for table in report.tables if table.title == title)
+
+
+def test_the_rivals_share_the_first_call_and_all_are_billed_for_it():
+    llm = ScriptedChatModel(script)
+    report = compare(chain_of(llm), data=DATA, progress=False)
+    assert len(llm.requests) == 3 + 2
+    means = {name: round(found["match"].mean, 2) for name, found in report.scores.items()}
+    assert means == {"aot": 0.82, "plain": 0.77, "drop": 0.71}
+    assert report.scores["plain"]["valid"].mean == pytest.approx(1 / 3)
+    assert [row[1] for row in rows(report, "Spent on a problem")] == ["1.67", "1.00", "1.00"]
+
+
+def test_the_report_says_what_the_check_and_the_repairs_did():
+    report = compare(chain_of(), data=DATA, progress=False)
+    assert rows(report, "Checks") == [["names[*]", "1 of 6 (17%)", "1 of 2 (50%)"]]
+    assert rows(report, "Against the plain call") == [
+        ["aot", "1", "1", "1"],
+        ["drop", "1", "1", "1"],
+    ]
+    method, problem, before, after, why = rows(report, "Answers that got worse")[0]
+    assert (method, problem, why) == ("aot", "3", "it is not in the text")
+    assert "Flo" in before and "Flo" not in after and "Flo" in report.to_html()
+
+
+def test_a_validator_is_a_check_and_the_plain_call_raises_on_it():
+    class Strict(BaseModel):
+        names: list[str]
+
+        @field_validator("names")
+        @classmethod
+        def capitals(cls, names):
+            assert all(name.istitle() for name in names), "a name has a capital"
+            return names
+
+    report = compare(chain_of(schema=Strict, name="x"), "plain,drop", data=DATA[:1], progress=False)
+    assert [report.scores[name]["match"].mean for name in ("plain", "drop")] == [0, 1]
+    assert rows(report, "Checks") == [["names", "0 of 1 (0%)", "0 of 1 (0%)"]]
+
+
+def test_a_metric_leads_and_may_take_an_answer_of_any_form():
+    data = [{"text": row["text"], "answer": 2} for row in DATA]
+    metrics = {"count": lambda result, answer: len(result.answer["names"]) == answer}
+    report = compare(chain_of(), data=data, metrics=metrics, progress=False)
+    assert list(report.scores["aot"]) == ["count", "valid"]
+    assert rows(report, "Against the plain call")[1] == ["drop", "0", "2", "1"]
+
+
+def test_with_no_answers_only_validity_is_scored():
+    report = compare(chain_of(), data=["Cy phoned Di"], progress=False)
+    assert [found["valid"].mean for found in report.scores.values()] == [1, 0, 1]
+    assert "Checks" not in [table.title for table in report.tables]
+
+
+def test_a_plan_is_judged_by_its_rules():
+    def check(steps, request):
+        return in_text(steps[-1], request)
+
+    chain = chain_of(check=check, done=lambda steps, request: len(steps) == 2)
+    report = compare(chain, "plain,drop", data=DATA[1:2], progress=False)
+    assert [found["valid"].mean for found in report.scores.values()] == [0, 0]
+
+
+def test_a_chain_of_ones_own_is_judged_by_the_same_checks():
+    own = RunnableLambda(lambda given: Names(names=given["text"].split()[::2]))
+    report = compare(chain_of(), {"plain": "plain", "mine": own}, data=DATA[:2], progress=False)
+    assert report.scores["mine"]["match"].mean == report.scores["mine"]["valid"].mean == 1
+
+
+def test_a_run_resumes_with_no_call_and_not_with_other_checks(tmp_path):
+    compare(chain_of(), data=DATA, out=tmp_path, progress=False)
+    llm = ScriptedChatModel(script)
+    assert compare(chain_of(llm), data=DATA, out=tmp_path, progress=False).finished == 9
+    assert not llm.requests
+    with pytest.raises(ValueError, match="checks_digest"):
+        compare(chain_of(checks={"names[*]": lambda *_: None}), data=DATA, out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"methods": "cot"}, ValueError, "there are aot, plain, drop"),
+        ({"data": [{"body": "Ann"}]}, InvalidProblem, "lacks the prompt's variable text"),
+        ({"data": None}, InvalidProblem, "pass --data"),
+        ({"task": PROMPT | chain_of()}, TypeError, "with its prompt as prompt="),
+    ],
+)
+def test_bad_input_is_named(arguments, error, message):
+    with pytest.raises(error, match=message):
+        compare(**{"task": chain_of(), "data": DATA} | arguments)
+
+
+def test_bench_takes_a_chain_and_answers_in_a_tables_cells(cli, tmp_path):
+    (app := tmp_path / "app.py").write_text(f"from {__name__} import chain_of\nchain = chain_of()")
+    (data := tmp_path / "data.csv").write_text(
+        'text,answer\nEd and his wife,"{""names"": [""Ed"", ""Flo""]}"\n'
+    )
+    shown = cli("bench", f"{app}:chain", "--data", data, "--out", tmp_path / "run").stdout
+    assert "Answers that got worse" in shown and "1 of 2 (50%)" in shown
+    assert "least queries" in cli("bench", f"{app}:chain", "--data", data, "--dry-run").stdout
+
+
+def test_a_stored_run_is_reported(cli, tmp_path):
+    for file in (Path(__file__).parents[1] / "project/stored/3/run").iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    assert "1 of 6 (17%)" in cli("report", tmp_path).stdout
