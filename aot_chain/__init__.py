@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from aot_chain.runnables.checked_output import with_checked_output as with_checked_output
     from aot_chain.runnables.inputs import Request as Request
     from aot_chain.runnables.judge import CoherenceJudge as CoherenceJudge
+    from aot_chain.runnables.middleware import CheckedMiddleware as CheckedMiddleware
     from aot_chain.runnables.parsers import AoTOutputParser as AoTOutputParser
     from aot_chain.runnables.parsers import CrosswordParser as CrosswordParser
     from aot_chain.runnables.parsers import Game24Parser as Game24Parser
@@ -47,6 +48,7 @@ _HOMES = {
         "BestOfNRunnable CoTRunnable IORunnable RefineRunnable SelfConsistencyRunnable ToTRunnable"
     ),
     "runnables.checked_output": "with_checked_output",
+    "runnables.middleware": "CheckedMiddleware",
     "runnables.inputs": "Request",
     "runnables.structured": "StructuredRetryRunnable",
     "runnables.judge": "CoherenceJudge",

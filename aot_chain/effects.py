@@ -130,6 +130,20 @@ def complete(program: Program[T]) -> T:
     return value
 
 
+async def acomplete(program: Program[T]) -> T:
+    outcome: Any = None
+    while not isinstance(step := advance(program, outcome), Returned):
+        assert isinstance(step, Run | Wait)
+        try:
+            outcome = await (
+                asyncio.to_thread(step.function) if isinstance(step, Run) else step.awaitable
+            )
+        except Exception as error:
+            outcome = Raised(error)
+    value: T = step.value
+    return value
+
+
 def perform(effect: Run | Wait, seconds: float | None = None) -> Any:
     """The outcome of a user's code, in this thread. Only what is awaited can be cut off."""
     if isinstance(effect, Run):

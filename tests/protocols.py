@@ -52,6 +52,10 @@ class OpenAI:
     @classmethod
     def whole(cls, reply):
         message = {"role": "assistant", "content": reply.text}
+        for number, (name, arguments) in enumerate(reply.calls, 1):
+            function = {"name": name, "arguments": arguments}
+            call = {"id": f"call_{number}", "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(call)
         choice = {"index": 0, "message": message, "finish_reason": reply.finish}
         return {"choices": [choice], "usage": cls.usage(reply), "model": "m"}
 
@@ -70,10 +74,16 @@ class OpenAI:
         return cls.event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}], **more)
 
     @classmethod
-    def tool_call(cls, name, arguments):
-        first = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": ""}}
+    def tool_call(cls, name, arguments, number=1):
+        first = {
+            "id": f"call_{number}",
+            "type": "function",
+            "function": {"name": name, "arguments": ""},
+        }
         rest = ({"function": {"arguments": piece}} for piece in pieces(arguments))
-        return [cls.delta({"tool_calls": [{"index": 0, **call}]}) for call in (first, *rest)]
+        return [
+            cls.delta({"tool_calls": [{"index": number - 1, **call}]}) for call in (first, *rest)
+        ]
 
     @classmethod
     def token(cls, text, listed):
@@ -241,11 +251,11 @@ class Anthropic(OpenAI):
         return cls.event("content_block_delta", index=1, delta=text)
 
     @classmethod
-    def tool_call(cls, name, arguments):
-        block = {"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}
+    def tool_call(cls, name, arguments, number=1):
+        block = {"type": "tool_use", "id": f"toolu_{number}", "name": name, "input": {}}
         deltas = ({"type": "input_json_delta", "partial_json": p} for p in pieces(arguments))
-        rest = (cls.event("content_block_delta", index=2, delta=delta) for delta in deltas)
-        return [cls.event("content_block_start", index=2, content_block=block), *rest]
+        rest = (cls.event("content_block_delta", index=number + 1, delta=delta) for delta in deltas)
+        return [cls.event("content_block_start", index=number + 1, content_block=block), *rest]
 
     @staticmethod
     def reason(reply):

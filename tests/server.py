@@ -33,6 +33,8 @@ class Reply:
     """More text, as tokens that each come with their alternatives."""
     arguments: str | None = None
     """After the text, a call of the request's tool."""
+    calls: list = field(default_factory=list)
+    """Or several, each as a name and its arguments. Only OpenAI's and Anthropic's have these."""
 
 
 def structured(data, **settings):
@@ -67,6 +69,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
         self.owner, self.continues, self.renders = "someone", True, 0
+        self.context, self.shown = 4096, {}
+        """What Ollama says of its model."""
         self.script("")
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -109,6 +113,9 @@ class Handler(BaseHTTPRequestHandler):
         """The list of models, or else a JSON Schema, for a test that none is fetched."""
         if self.path.endswith("/models"):
             return self.whole(Reply(), {"data": [{"id": "m", "owned_by": self.server.owner}]})
+        if self.path == "/api/ps":
+            loaded = {"name": "m:latest", "context_length": self.server.context}
+            return self.whole(Reply(), {"models": [loaded]})
         self.server.requests.append({"GET": self.path})
         return self.whole(Reply(), {"type": "string"})
 
@@ -123,6 +130,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if body.get("_debug_render_only") or self.path == "/apply-template":
             return self.render(body)
+        if self.path == "/api/show":
+            return self.whole(Reply(), server.shown)
         protocol = protocol_of(self.path)
         with server.lock:
             reply = server.replies[min(len(server.requests), len(server.replies) - 1)]
@@ -170,6 +179,8 @@ class Handler(BaseHTTPRequestHandler):
         )
         if reply.arguments is not None:
             self.send(*protocol.tool_call(tool_of(body), reply.arguments))
+        for number, call in enumerate(reply.calls, 1):
+            self.send(*protocol.tool_call(*call, number))
         for token, others in reply.tokens:
             listed = [{"token": token, "logprob": -0.1, "top_logprobs": others}]
             self.send(protocol.token(token, listed if body.get("top_logprobs") else None))

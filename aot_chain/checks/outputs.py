@@ -53,10 +53,7 @@ class Output:
         lists = [
             part for part in dict.fromkeys((root, *root.fields.values())) if part.takes("array")
         ]
-        try:
-            named = [root.find(steps)] if steps else lists
-        except ValueError:
-            named = []
+        named = ([root.find(steps)] if root.has(steps) else []) if steps else lists
         if len(named) == 1 and named[0].takes("array") and "[*]" not in named[0].path:
             if not isinstance(root, _Pydantic1Part):
                 return named[0]
@@ -127,7 +124,7 @@ def _root_of(given: Any) -> Part:
         root = TypedPart.of(given)
     elif isinstance(given, Mapping | BaseTool) or callable(given):
         root = Part(
-            [_unwrapped(given) if isinstance(given, Mapping) else convert_to_json_schema(given)]
+            [unwrapped(given) if isinstance(given, Mapping) else convert_to_json_schema(given)]
         )
         root.validator = Schema(root.schema, "schema")
         root = Part([root.validator.data])
@@ -138,7 +135,7 @@ def _root_of(given: Any) -> Part:
     return root
 
 
-def _unwrapped(schema: Mapping[str, Any]) -> dict[str, Any]:
+def unwrapped(schema: Mapping[str, Any]) -> dict[str, Any]:
     for key in _ENVELOPES:
         if isinstance(schema.get(key), Mapping) and "properties" not in schema:
             about = {"title": schema.get("name"), "description": schema.get("description")}

@@ -135,6 +135,12 @@ class Part:
             part, rest = below, rest[step.end() :]
         return part
 
+    def has(self, path: str) -> bool:
+        try:
+            return bool(self.find(path))
+        except ValueError:
+            return False
+
     # Of itself
 
     @property

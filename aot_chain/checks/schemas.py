@@ -59,7 +59,7 @@ def _pattern(validator: Any, pattern: str, data: Any, schema: Any) -> Iterator[V
 def _in_one_dialect(schema: Any) -> Any:
     """A copy in today's words. Providers take those of OpenAPI, Gemini and older drafts too."""
     schema = deepcopy(schema)
-    for part in _parts(schema):
+    for part in subschemas(schema):
         if isinstance(kind := part.get("type"), str):
             part["type"] = [kind.lower(), "null"] if part.get("nullable") is True else kind.lower()
         if part.get("nullable") is True and isinstance(part.get("enum"), list):
@@ -79,7 +79,7 @@ def _in_one_dialect(schema: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _validator(text: str) -> Validator:
+def _validator(text: str, checks_formats: bool) -> Validator:
     """Whatever its draft, a schema is held to the keywords of the others too: none is ignored."""
     schema = json.loads(text)
     draft = validator_for(schema, Draft202012Validator)
@@ -94,7 +94,8 @@ def _validator(text: str) -> Validator:
         "pattern": _pattern,
     }
     kind: Any = extend(draft, keywords)  # type: ignore[no-untyped-call]
-    validator: Validator = kind(schema, registry=Registry(), format_checker=_FORMATS)
+    formats = _FORMATS if checks_formats else None
+    validator: Validator = kind(schema, registry=Registry(), format_checker=formats)
     return validator
 
 
@@ -122,7 +123,7 @@ def _references(node: Any) -> Iterator[str]:
         yield from _references(child)
 
 
-def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
     """A schema, and each one inside it."""
     specification = DRAFT202012.detect(schema)
     pending = [schema]
@@ -136,7 +137,7 @@ def _parts(schema: Any) -> Iterator[dict[str, Any]]:
 
 def misspelt_keyword(schema: Any) -> str | None:
     """JSON Schema ignores a keyword that it does not know, so a typo would check nothing."""
-    for part in _parts(schema):
+    for part in subschemas(schema):
         for key in part:
             if key not in _KEYWORDS and not key.startswith(("$", "x-")):
                 close = get_close_matches(key, _KEYWORDS, n=1)
@@ -146,8 +147,9 @@ def misspelt_keyword(schema: Any) -> str | None:
 
 
 class Schema:
-    def __init__(self, schema: Any, field: str) -> None:
+    def __init__(self, schema: Any, field: str, checks_formats: bool = True) -> None:
         """`field` names the schema in errors."""
+        self._checks_formats = checks_formats
         reading.check_size(schema, field, nesting=MAX_DEPTH)
         schema = self.data = _in_one_dialect(schema)
         self.text = json.dumps(schema, ensure_ascii=False)
@@ -167,13 +169,13 @@ class Schema:
             self.fault({})
         except RecursionError:
             raise ValueError(f"{field}: a $ref leads back to itself") from None
-        for pattern in {part["pattern"] for part in _parts(schema) if "pattern" in part}:
+        for pattern in {part["pattern"] for part in subschemas(schema) if "pattern" in part}:
             try:
                 regex.compile(pattern)
             except regex.error as error:
                 raise ValueError(f"{field}: {pattern!r} is not a 'regex': {error}") from None
-        for name in {part["format"] for part in _parts(schema) if "format" in part}:
-            if name not in _FORMATS.checkers:
+        for name in {part["format"] for part in subschemas(schema) if "format" in part}:
+            if checks_formats and name not in _FORMATS.checkers:
                 warnings.warn(
                     f"{field}: the format {name!r} is unknown, and checks nothing", stacklevel=2
                 )
@@ -184,7 +186,7 @@ class Schema:
 
     def faults(self, data: Any, part: Any = None) -> dict[Location, str]:
         """What is wrong, and where: under this schema, or a part of it. The gravest is first."""
-        validator = _validator(self.text)
+        validator = _validator(self.text, self._checks_formats)
         errors = (validator if part is None else validator.evolve(schema=part)).iter_errors(data)
         found: dict[Location, str] = {}
         for error in map(_nearest, sorted(errors, key=relevance, reverse=True)):
@@ -242,6 +244,6 @@ def with_definitions(
 def without_titles(schema: Mapping[str, Any]) -> dict[str, Any]:
     """Pydantic makes them of the names beside them, so they only lengthen a prompt."""
     copy = deepcopy(dict(schema))
-    for part in _parts(copy):
+    for part in subschemas(copy):
         part.pop("title", None)
     return copy

@@ -1,19 +1,16 @@
 """A plan of tool calls: each step is held to its tool's schema, and look-ups are run."""
 
-import json
-from collections.abc import Awaitable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId
-from langchain_core.tools import tool as as_tool
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel, ValidationError
+from langchain_core.tools import BaseTool
 
 from aot_chain import templates
+from aot_chain.checks.arguments import Tool
 from aot_chain.checks.rules import Accept, Malformed, Refuse
-from aot_chain.checks.schemas import Schema, with_definitions, without_titles
+from aot_chain.checks.schemas import explain, with_definitions
 from aot_chain.checks.steps import Step, Steps
 from aot_chain.masking import masked
 from aot_chain.text import one_line
@@ -21,65 +18,16 @@ from aot_chain.text import one_line
 _CALL_ONLY = ("id", "type")
 
 
-def _described(tool: Any) -> tuple[str, str, dict[str, Any]]:
-    """Its name, description and arguments. LangChain would write each `$ref` out in full."""
-    if not isinstance(tool, BaseTool):
-        function = convert_to_openai_tool(tool)["function"]
-        return function["name"], function.get("description", ""), function.get("parameters", {})
-    schema: Any = tool.tool_call_schema
-    if tool.args_schema is None or (isinstance(schema, type) and not issubclass(schema, BaseModel)):
-        return _described(convert_to_openai_tool(tool))
-    schema = without_titles(schema if isinstance(schema, Mapping) else schema.model_json_schema())
-    schema.pop("description", None)
-    return tool.name, tool.description, schema
-
-
-class _Tool:
-    def __init__(self, given: Any) -> None:
-        if isinstance(given, Mapping) and "inputSchema" in given:  # As MCP lists a tool.
-            given = {**given, "parameters": given["inputSchema"]}
-        elif not isinstance(given, Mapping | BaseTool):
-            given = as_tool(given)
-        self.runnable = given if isinstance(given, BaseTool) else None
-        self.name, self.description, parameters = _described(given)
-        # Closed, so that the model cannot supply an injected argument.
-        self.arguments = {
-            "type": "object",
-            "additionalProperties": False,
-            **parameters,
-        }
-        self._schema = Schema(self.arguments, self.name)
-
-    def fault(self, arguments: Any) -> str | None:
-        model = self.runnable.args_schema if self.runnable else None
-        if (fault := self._schema.fault(arguments)) or not isinstance(model, type):
-            return fault
-        try:
-            if issubclass(model, BaseModel):
-                model.model_validate_json(json.dumps(arguments))
-        except ValidationError as error:
-            own = [d for d in error.errors() if not set(d["loc"][:1]) & self.injected.keys()]
-            told = "; ".join(": ".join([*map(str, d["loc"]), d["msg"]]) for d in own)
-            return masked(told) or None
-        return None
-
-    @property
-    def injected(self) -> dict[str, Any]:
-        """The fields of its input that the model is not shown."""
-        fields = getattr(getattr(self.runnable, "args_schema", None), "model_fields", {})
-        return {k: v for k, v in fields.items() if k not in self.arguments.get("properties", ())}
-
-
 class Tools(Steps):
     """The form of a step, and the rules that run a read-only tool."""
 
     def __init__(self, tools: Sequence[Any], read_only: Collection[Any], most_output: int) -> None:
-        listed = [_Tool(tool) for tool in tools]
+        listed = [Tool(tool) for tool in tools]
         self._tools, self._most_output = {tool.name: tool for tool in listed}, most_output
         if not listed or len(self._tools) < len(listed):
             raise ValueError("give at least one tool, and no two with the same name")
         given = [read_only] if isinstance(read_only, str) else read_only
-        self._read_only = [name if isinstance(name, str) else _Tool(name).name for name in given]
+        self._read_only = [name if isinstance(name, str) else Tool(name).name for name in given]
         for name in self._read_only:
             self._check_runnable(name)
         definitions = dict[str, Any]()
@@ -97,16 +45,16 @@ class Tools(Steps):
             )
         if (tool := self._tools[name]).runnable is None:
             raise ValueError(f"{name} is only a schema, so it cannot be run as read_only")
-        for argument, field in tool.injected.items():
-            if field.is_required() and InjectedToolCallId not in field.metadata:
+        for argument, is_needed in tool.injected.items():
+            if is_needed:
                 raise ValueError(
                     f"{name} needs the injected argument {argument!r}, which a search does not "
                     "have: bind it in a closure, or leave the tool out of read_only"
                 )
 
-    def _call_schema(self, tool: _Tool, definitions: dict[str, Any]) -> dict[str, Any]:
+    def _call_schema(self, tool: Tool, definitions: dict[str, Any]) -> dict[str, Any]:
         """What its arguments refer to is added to the `definitions` of all tools."""
-        arguments = with_definitions(tool.arguments, tool.arguments, prefix=f"{tool.name}_")
+        arguments = with_definitions(tool.schema, tool.schema, prefix=f"{tool.name}_")
         definitions |= arguments.pop("$defs", {})
         arguments.pop("$schema", None)
         reads = templates.text("plan_read_only") if tool.name in self._read_only else ""
@@ -122,10 +70,14 @@ class Tools(Steps):
             return Malformed(templates.text("plan_no_call"))
         if not isinstance(data["name"], str) or data["name"] not in self._tools:
             return Malformed(templates.fill("plan_no_tool", tools=", ".join(self._tools)))
-        if fault := self._tools[data["name"]].fault(data["args"]):
-            return Malformed(fault)
+        typed, faults = self._tools[data["name"]].root.read(data["args"], None)
+        if faults:
+            return Malformed(explain(faults))
         call = {"name": data["name"], "args": data["args"]}
-        return Step(one_line(call), call, call)
+        # A check gets JSON, but a number as the tool would: "40" may pass for one.
+        fields = dict(typed).items()
+        numbers = {k: v for k, v in fields if isinstance(v, int | float) and k in data["args"]}
+        return Step(one_line(call), call, call | {"args": data["args"] | numbers})
 
     def as_call(self, step: dict[str, Any]) -> dict[str, Any]:
         return {**step, "id": f"call_{uuid4().hex[:24]}", "type": "tool_call"}

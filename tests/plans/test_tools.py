@@ -1,20 +1,22 @@
 """`Task.from_tools`."""
 
+import datetime
 import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import InjectedToolArg, StructuredTool, tool
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
-from pydantic import AfterValidator, BaseModel, create_model
+from langgraph.prebuilt import InjectedState, ToolNode
+from pydantic import AfterValidator, BaseModel, Field, create_model
 
-from aot_chain import Budget, Request, Task
+from aot_chain import AoTOutputParser, Budget, Request, Task
 from tests.samples import listed, scripted, told
+from tests.server import Reply
 
 RAN = []
 
@@ -72,8 +74,8 @@ def test_only_look_ups_run_and_each_once(run):
     ("step", "reason"),
     [
         (call("find", email="nobody"), "ValueError: that is no address"),
-        (call("find"), "'email' is a required"),
-        (call("refund", order="A", user="admin"), "'user' was unexpected"),
+        (call("find"), "email: Field required"),
+        (call("refund", order="A", user="admin"), "user: that argument is not the model's"),
         (call("steal"), "the tools are find, refund"),
         ('{"tool": "find"}', '"name" and "args"'),
     ],
@@ -128,7 +130,7 @@ def test_tools_that_cannot_work_name_the_cause():
         Task.from_tools("Go.", [mine], [mine])
 
 
-@pytest.mark.parametrize(("answer", "ledger"), [("--approve", "A-17 40\n"), ("--refuse", None)])
+@pytest.mark.parametrize(("answer", "ledger"), [("--approve", "A-17 40\n"), ("--reject", None)])
 def test_the_refund_agent_pays_once_across_a_restart(server, tmp_path, monkeypatch, answer, ledger):
     def agent(words):
         script = Path(__file__).parents[2] / "examples" / "refund_agent.py"
@@ -141,11 +143,12 @@ def test_the_refund_agent_pays_once_across_a_restart(server, tmp_path, monkeypat
 
     monkeypatch.setenv("AOT_MODEL", "openai:m")
     monkeypatch.setenv("OPENAI_API_KEY", "x")
-    paying = [listed(call("refund", order="A-17", amount=amount), start=2) for amount in (400, 40)]
-    server.script(listed(call("find_orders", email="ann@example.com")), *paying, "It is paid.")
-    assert agent("Refund ann@example.com") == ("Approve [{'order': 'A-17', 'amount': 40}]?\n", None)
+    paying = [{"order": "A-17", "amount": amount} for amount in (400, 40)]
+    calls = [("find_orders", {"email": "ann@example.com"}), *(("refund", one) for one in paying)]
+    server.script(*(Reply(calls=[(name, json.dumps(one))]) for name, one in calls), "It is over.")
+    assert agent("Refund ann@example.com") == ("Approve {'order': 'A-17', 'amount': 40}?\n", None)
     assert "A-17" in server.said(1)
-    assert agent(answer)[1] == ledger and len(server.requests) == (4 if ledger else 3)
+    assert agent(answer)[1] == ledger and len(server.requests) == 4
     assert agent("--approve")[1] == ledger
 
 
@@ -185,3 +188,68 @@ def test_a_nested_schema_is_no_longer_in_the_prompt_than_it_is(run):
     )
     assert run(method, "go").answer[0]["args"] == {}
     assert len(method.llm.requests[0][0].text) < 2 * len(json.dumps(model.model_json_schema()))
+
+
+class Home(BaseModel):
+    home_town: str = Field(alias="homeTown")
+
+
+class Act(TypedDict):
+    """Do it."""
+
+    town: str
+
+
+def at(when: datetime.datetime, opens: datetime.time, seats: int = 1):
+    """Book."""
+
+
+TOWN = {"type": "object", "properties": {"town": {"type": "string"}}, "required": ["town"]}
+LEG = {"type": "object", "properties": {"then": {"type": "array", "items": {"$ref": "#"}}}}
+LOCAL = {"when": "2031-03-04T10:00:00", "opens": "09:30"}
+
+
+def mcp(schema):
+    return {"name": "act", "inputSchema": schema}
+
+
+def field(**schema):
+    return mcp({"type": "object", "properties": {"x": schema}})
+
+
+@pytest.mark.parametrize(
+    ("given", "good", "bad"),
+    [
+        (
+            StructuredTool.from_function(print, name="act", description="Do.", args_schema=Home),
+            {"homeTown": "Ely"},
+            {"home_town": "Ely"},
+        ),
+        (at, LOCAL, LOCAL | {"when": "soon"}),
+        (at, LOCAL | {"seats": "2", "spare": 1}, LOCAL | {"seats": 2.5}),
+        (Act, {"town": "Ely"}, {"town": 7}),
+        (Home, {"homeTown": "Ely"}, {}),
+        ({"type": "function", "name": "act", "parameters": TOWN}, {"town": "Ely"}, {}),
+        ({"type": "function", "function": {"name": "act", "parameters": TOWN}}, {"town": "E"}, {}),
+        (mcp({"anyOf": [TOWN, {"required": ["pier"]}]}), {"pier": 1}, {"town": 7}),
+        (mcp(LEG), {"then": [{"then": [{}]}]}, {"then": [{"then": [42]}]}),
+        (field(type="string", format="date-time"), {"x": LOCAL["when"]}, {"x": 1}),
+        (field(type="string", pattern=r"^\p{L}+$"), {"x": "Malmö"}, {"x": "A1"}),
+        (field(type="number", minimum=0, exclusiveMinimum=True), {"x": 1}, {"x": 0}),
+        (field(type="string", nullable=True), {"x": None}, {"x": 7}),
+    ],
+)
+def test_a_tools_own_validation_is_the_judge(given, good, bad):
+    name = getattr(given, "__name__", "act")
+    task = Task.from_tools("Go.", [given], done=lambda calls, _: len(calls) == 1)
+    chain = scripted(task, *(listed(call(name, **args)) for args in (bad, good)))
+    result = (chain | AoTOutputParser(task)).invoke("go")
+    assert result.queries == 2 and result.answer[0]["args"] == good
+
+
+def test_a_look_up_cannot_need_state_that_its_schema_does_not_name():
+    @tool(args_schema=create_model("Where", town=str), description="Look.")
+    def look(town: str, state: Annotated[dict, InjectedState]): ...
+
+    with pytest.raises(ValueError, match="injected argument 'state'"):
+        Task.from_tools("Go.", [look], [look])

@@ -1,0 +1,246 @@
+"""One turn of an agent's model: which of its calls stand, and what it is told of the others.
+
+It is asked again in its own notation and through the agent's handler, so that any other middleware,
+such as one that hides personal data, sees that call too.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages.ai import add_usage
+from langchain_core.tools import BaseTool
+
+from aot_chain import templates
+from aot_chain.checks.arguments import Tool
+from aot_chain.checks.judge import Judge, PathCheck
+from aot_chain.checks.outputs import Output
+from aot_chain.checks.parts import Part, Reasons
+from aot_chain.checks.schemas import explain, identity
+from aot_chain.effects import Program
+from aot_chain.notations.scanner import MISSING, spelt
+from aot_chain.result import Failure, Result, Usage
+from aot_chain.runnables.parsers import Unsolved
+from aot_chain.search.documents.replies import document_in
+from aot_chain.search.session import Budget
+from aot_chain.tree import Tree
+
+Checks = Mapping[str, PathCheck]
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
+
+
+def _judge(root: Part, checks: Checks, state: Any) -> tuple[Part, Judge]:
+    by_part = defaultdict(list)
+    for path, check in checks.items():
+        by_part[root.find(path)].append(check)
+    return root, Judge(dict(by_part), state)
+
+
+def _schemas_of(response_format: Any) -> dict[str, Any]:
+    """By the name of the tool that stands for each."""
+    from langchain.agents.structured_output import ToolStrategy
+
+    is_bare = isinstance(response_format, type | Mapping)
+    schema: Any = response_format if is_bare else getattr(response_format, "schema", None)
+    specs = getattr(response_format, "schema_specs", None)
+    return {
+        s.name: s.schema for s in specs or (ToolStrategy(schema).schema_specs if schema else ())
+    }
+
+
+def _with_calls(message: AIMessage, calls: Sequence[Any]) -> AIMessage:
+    """Providers keep a second copy of each call, in the content or beside it."""
+    ids, content = {call["id"] for call in calls}, message.content
+    if not isinstance(content, str):
+        content = [
+            block
+            for block in content
+            if isinstance(block, str)
+            or block.get("type") not in _CALL_BLOCKS
+            or block.get("call_id", block.get("id")) in ids
+        ] or ""
+    extra = {
+        k: v
+        for k, v in message.additional_kwargs.items()
+        if k not in ("tool_calls", "function_call")
+    }
+    update = {"content": content, "tool_calls": list(calls), "invalid_tool_calls": []}
+    return message.model_copy(update=update | {"additional_kwargs": extra})
+
+
+class Turn:
+    def __init__(
+        self, request: Any, checks: Mapping[str, Checks], output: Checks, limits: Budget
+    ) -> None:
+        """A name or a path that the agent lacks is an error now, before any call."""
+        self.is_over, self.structured_response = False, None
+        self.notes: list[Any] = []
+        """The refused calls and their reasons, for the model alone."""
+        self._state, self._limits, self._began = request.state, limits, time.monotonic()
+        self._replies: list[AIMessage] = []
+        self._kept: list[Any] = []
+        self._results: list[BaseMessage] = []
+        self._tools = {tool.name: tool for tool in request.tools if isinstance(tool, BaseTool)}
+        self._built_in = {
+            t.get("name") or t.get("type") for t in request.tools if isinstance(t, dict)
+        }
+        if unknown := [name for name in checks if name not in self._tools]:
+            raise ValueError(
+                f"there are checks for {unknown[0]!r}, but the tools are {', '.join(self._tools)}. "
+                "List CheckedMiddleware after middleware that adds tools, and before any that "
+                "hides them"
+            )
+        self._judges = {
+            n: _judge(Tool(self._tools[n]).root, c, self._state) for n, c in checks.items()
+        }
+        self._outputs = _schemas_of(request.response_format)
+        if output and not self._outputs:
+            raise ValueError(
+                "there are checks for the output, but the agent has no response_format"
+            )
+        roots = {name: Output(schema, None, False).root for name, schema in self._outputs.items()}
+        for path in output:
+            if not any(root.has(path) for root in roots.values()):
+                next(iter(roots.values())).find(path)
+        for name, root in roots.items():
+            own = {path: check for path, check in output.items() if root.has(path)}
+            self._judges[name] = _judge(root, own, self._state)
+
+    def _faults(self, name: str, arguments: Any) -> Program[Reasons]:
+        if name in self._tools and name not in self._judges:
+            self._judges[name] = _judge(Tool(self._tools[name]).root, {}, self._state)
+        if name not in self._judges:
+            known = templates.fill("plan_no_tool", tools=", ".join([*self._tools, *self._outputs]))
+            return {} if name in self._built_in else {(): known}
+        root, judge = self._judges[name]
+        return (yield from judge.read(root, arguments)).faults
+
+    def take(self, messages: Sequence[BaseMessage], structured_response: Any) -> Program[None]:
+        """Rule on the model's next reply, which comes with the results of any output tool."""
+        reply = next(message for message in messages if isinstance(message, AIMessage))
+        self._replies.append(reply)
+        results: Any = {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}
+        made = {identity([call["name"], call["args"]]) for call in self._kept}
+        refused: list[tuple[Any, Reasons]] = [
+            (_as_call(call), {(): templates.fill("tool_unread", arguments=call["args"])})
+            for call in reply.invalid_tool_calls
+        ]
+        for call in reply.tool_calls:
+            if identity([call["name"], call["args"]]) in made:
+                continue
+            faults = yield from self._faults(call["name"], call["args"])
+            if call["name"] in self._outputs and not faults and structured_response is None:
+                faults = {(): str(results[call["id"]].text)}
+            if faults:
+                refused.append((call, faults))
+                continue
+            is_taken = any(call["id"] == kept["id"] for kept in self._kept)
+            self._kept.append(call | {"id": f"call_{uuid4().hex[:24]}"} if is_taken else call)
+            if call["name"] in self._outputs:
+                self.structured_response = structured_response
+                result = results[call["id"]]
+                self._results.append(
+                    result.model_copy(update={"tool_call_id": self._kept[-1]["id"]})
+                )
+        if refused:
+            self._tell_of_calls(reply, refused)
+        elif self._outputs and not self._kept:
+            yield from self._take_answer(reply, structured_response)
+        elif self.notes and not (self._kept or reply.text.strip()):
+            self._go_on({"$": templates.text("empty_reply")}, None)
+            self.notes.append(HumanMessage(templates.text("empty_reply")))
+        else:
+            self.is_over = True
+
+    def _take_answer(self, reply: AIMessage, structured_response: Any) -> Program[None]:
+        """One that the provider has held to the schema, and that is the reply's text."""
+        name = next(iter(self._outputs))
+        data = document_in(str(reply.text), self._judges[name][0])
+        faults = {} if data is MISSING else (yield from self._faults(name, data))
+        if not faults and structured_response is not None:
+            self.is_over, self.structured_response = True, structured_response
+            return
+        faults = faults or {(): templates.text("output_unread")}
+        self._go_on(
+            {spelt(at): why for at, why in faults.items()}, None if data is MISSING else data
+        )
+        note = templates.fill("output_whole", faults=explain(faults, len(faults)))
+        self.notes += [reply, HumanMessage(note)]
+
+    def _tell_of_calls(self, reply: AIMessage, refused: list[tuple[Any, Reasons]]) -> None:
+        calls = [call for call, _ in refused]
+        self._go_on(
+            {spelt((c["name"], *at)): why for c, faults in refused for at, why in faults.items()},
+            [{"name": call["name"], "args": call["args"]} for call in calls],
+        )
+        others = [{"name": call["name"], "args": call["args"]} for call in self._kept]
+        self.notes.append(_with_calls(reply, calls))
+        for call, faults in refused:
+            note = templates.fill("tool_refused", reason=explain(faults, len(faults)).rstrip("."))
+            if others and call is calls[-1]:
+                note += " " + templates.fill("tool_others", calls=others)
+            self.notes.append(
+                ToolMessage(note, tool_call_id=call["id"], name=call["name"], status="error")
+            )
+
+    @property
+    def _usage(self) -> Any:
+        reported = [reply.usage_metadata for reply in self._replies]
+        return reduce(add_usage, reported) if all(reported) else None
+
+    def _go_on(self, faults: dict[str, str], refused: Any) -> None:
+        """Raises `Unsolved` if the budget allows no further call."""
+        limits, usage, queries = self._limits, self._usage or {}, len(self._replies)
+        spent: dict[Any, Any] = {
+            "queries": (queries, limits.queries),
+            "tokens": (usage.get("output_tokens", 0), limits.output_tokens),
+            "time": (time.monotonic() - self._began, limits.seconds),
+        }
+        for unit, (used, limit) in spent.items():
+            if used >= limit:
+                told = "; ".join(f"{path}: {why}" for path, why in faults.items())
+                code: Any = f"out_of_{unit}"
+                result = Result(
+                    task="agent_turn",
+                    answer=refused,
+                    status="failed",
+                    failure=Failure(code, f"the turn's budget is spent. {told}"),
+                    faults=faults,
+                    queries=queries,
+                    usage=Usage.model_validate(usage),
+                    tree=Tree("the turn").nodes,
+                )
+                raise Unsolved(result)
+
+    def messages(self) -> list[Any]:
+        """One reply with the calls that stand and the whole bill, then any output's result."""
+        first, last = self._replies[0], self._replies[-1]
+        if first is last:
+            return [first, *self._results]
+        has_stood = any(call is kept for call in first.tool_calls for kept in self._kept)
+        is_spoken = bool(first.text and first.tool_calls and last.tool_calls)
+        message = _with_calls(first if has_stood or is_spoken else last, self._kept)
+        for reply in self._replies:  # Such as Gemini's signatures, by the id of their call.
+            for key, more in reply.additional_kwargs.items():
+                if isinstance(own := message.additional_kwargs.get(key), dict):
+                    message.additional_kwargs[key] = more | own
+        if has_stood and last.text and not last.tool_calls:  # It says why it does without a call.
+            said = [{"type": "text", "text": str(last.text)}]
+            content = message.content
+            message.content = (
+                f"{content}\n\n{last.text}".lstrip()
+                if isinstance(content, str)
+                else [*content, *said]
+            )
+        message.usage_metadata = self._usage
+        return [message, *self._results]
+
+
+def _as_call(invalid: Any) -> dict[str, Any]:
+    """Providers take no call whose arguments are not JSON, even as history."""
+    name, id_ = invalid["name"] or "unknown", invalid["id"] or f"call_{uuid4().hex[:24]}"
+    return {"name": name, "args": {}, "id": id_, "type": "tool_call"}

@@ -1,0 +1,221 @@
+"""`CheckedMiddleware` inside `create_agent`, against a scripted server."""
+
+import asyncio
+import datetime
+import json
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_anthropic import ChatAnthropic
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from aot_chain import Budget, CheckedMiddleware, Unsolved
+from tests.server import Reply
+
+RAN = []
+ASKED = {"messages": [("user", "Refund A and B")]}
+
+
+@tool
+def refund(order: str, amount: int) -> str:
+    """Pay an amount back."""
+    RAN.append((order, amount))
+    return "paid"
+
+
+@tool
+def escalate(order: str, at: datetime.datetime) -> str:
+    """Hand an order to a person."""
+    RAN.append((order, at))
+    return "handed over"
+
+
+class Summary(BaseModel):
+    total: int
+
+
+def small(amount, state):
+    return None if amount <= 100 else f"{len(state['messages'])} message, and the most is 100"
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    RAN.clear()
+
+
+@pytest.fixture
+def agent(server):
+    def build(*more, checked=None, llm=None, **settings):
+        llm = llm or ChatOpenAI(model="m", api_key="x", stream_usage=True)
+        checked = CheckedMiddleware(**{"tools": {"refund": {"amount": small}}} | (checked or {}))
+        return create_agent(llm, [refund, escalate], middleware=[checked, *more], **settings)
+
+    return build
+
+
+@pytest.fixture(params=["sync", "async"])
+def stream(request):
+    """Gives the last state, and all that was in the message stream."""
+
+    async def collect(parts):
+        return [part async for part in parts]
+
+    def run(agent, given=ASKED, config=None):
+        arguments = {"input": given, "config": config, "stream_mode": ["values", "messages"]}
+        if request.param == "sync":
+            parts = list(agent.stream(**arguments))
+        else:
+            parts = runner.run(collect(agent.astream(**arguments)))
+        states = [data for mode, data in parts if mode == "values"]
+        return states[-1], [data[0] for mode, data in parts if mode == "messages"]
+
+    with asyncio.Runner() as runner:
+        yield run
+
+
+def pays(*amounts, text="", orders="AB"):
+    arguments = ({"order": order, "amount": n} for order, n in zip(orders, amounts, strict=False))
+    return Reply(text, calls=[("refund", json.dumps(one)) for one in arguments])
+
+
+def test_a_clean_turn_is_the_same_request_and_its_text_streams(server, agent, stream):
+    server.script(pays(40), "It is all paid now.")
+    state, streamed = stream(agent())
+    ours = server.requests
+    server.script(pays(40), "It is all paid now.")
+    stream(create_agent(ChatOpenAI(model="m", api_key="x", stream_usage=True), [refund, escalate]))
+    assert ours == server.requests and state["messages"][-1].text == "It is all paid now."
+    words = [chunk.text for chunk in streamed if chunk.id == state["messages"][-1].id]
+    assert len(words) > 2 and "".join(words) == "It is all paid now."
+
+
+@pytest.mark.parametrize("text", ["", "One moment."])
+def test_a_refused_call_never_runs_and_leaves_no_trace(server, agent, stream, text):
+    server.script(pays(40, 999, text=text), pays(50, orders="B"), "Done.")
+    state, streamed = stream(agent())
+    assert sorted(RAN) == [("A", 40), ("B", 50)] and len(server.requests) == 3
+    turn = state["messages"][1]
+    assert [call["args"]["amount"] for call in turn.tool_calls] == [40, 50] and turn.text == text
+    assert len({call["id"] for call in turn.tool_calls}) == 2
+    assert turn.usage_metadata["input_tokens"] == 200
+    assert [c for m in streamed for c in getattr(m, "tool_calls", ())] == turn.tool_calls
+    assert "': 999" not in str([state, streamed]) and "999" not in str(server.requests[2])
+    assert "amount: 1 message, and the most is 100" in server.said(1)
+
+
+def test_a_good_call_that_is_made_again_runs_once(server, agent):
+    server.script(pays(40, 999), pays(40, 50), "Done.")
+    agent().invoke(ASKED)
+    assert sorted(RAN) == [("A", 40), ("B", 50)]
+
+
+def test_the_model_may_call_another_tool_or_do_without(server, agent):
+    other = Reply(calls=[("escalate", '{"order": "A", "at": "2031-03-04T10:00:00"}')])
+    server.script(pays(999), other, "Done.")
+    agent().invoke(ASKED)
+    assert [("A", datetime.datetime(2031, 3, 4, 10))] == RAN
+    server.script(pays(999), "", "That is over my limit.")
+    assert [m.text for m in agent().invoke(ASKED)["messages"][1:]] == ["That is over my limit."]
+    server.script(pays(40, 999), "B is over my limit.", "Done.")
+    assert agent().invoke(ASKED)["messages"][1].text == "B is over my limit." and len(RAN) == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (("refund", '{"order": "A", "amount": "all"}'), "amount: Input should be a valid integer"),
+        (("escalate", '{"order": "A"}'), "at: Field required"),
+        (("steal", "{}"), "the tools are refund, escalate"),
+        (("refund", "order A"), "not one JSON object"),
+    ],
+)
+def test_a_call_that_its_tool_would_not_take_is_mended_too(server, agent, call, reason):
+    server.script(Reply(calls=[call]), pays(40), "Done.")
+    assert len(agent().invoke(ASKED)["messages"]) == 4 and reason in server.said(1)
+
+
+def test_one_function_gets_the_arguments_as_the_tool_would(server, agent, stream):
+    seen = []
+
+    async def check(arguments, state):
+        seen.append(arguments)
+
+    server.script(pays("40"), "Done.")
+    stream(agent(checked={"tools": {"refund": check}}))
+    assert seen == [{"order": "A", "amount": 40}]
+
+
+def test_a_call_that_cannot_be_mended_raises_within_the_budget(server, agent, stream):
+    server.script(pays(40, 999))
+    with pytest.raises(Unsolved, match="the most is 100") as caught:
+        stream(agent(checked={"budget": Budget(queries=3)}))
+    result = caught.value.result
+    assert (len(server.requests), result.queries, RAN) == (3, 3, [])
+    assert list(result.faults) == ["refund.amount"] and result.usage.input_tokens == 300
+
+
+def test_a_person_approves_the_checked_call_and_a_resume_asks_nothing(server, agent, stream):
+    server.script(pays(999), pays(40), "Done.")
+    built = agent(HumanInTheLoopMiddleware({"refund": True}), checkpointer=InMemorySaver())
+    stream(built, config=(thread := {"configurable": {"thread_id": "1"}}))
+    (waiting,) = built.get_state(thread).interrupts
+    assert waiting.value["action_requests"][0]["args"]["amount"] == 40 and not RAN
+    stream(built, Command(resume={"decisions": [{"type": "approve"}]}), thread)
+    assert RAN == [("A", 40)] and len(server.requests) == 3
+    assert "': 999" not in str([state.values for state in built.get_state_history(thread)])
+
+
+def test_other_middleware_sees_the_call_that_mends(server, agent):
+    @wrap_model_call
+    def anonymous(request, handler):
+        return handler(request.override(messages=[("user", "Hidden"), *request.messages[1:]]))
+
+    server.script(pays(999), pays(40), "Done.")
+    agent(anonymous).invoke(ASKED)
+    assert "Refund A" not in str(server.requests)
+
+
+def test_claudes_own_copy_of_a_refused_call_goes_too(server, agent):
+    server.script(pays(40, 999, text="One moment."), pays(50, orders="B"), "Done.")
+    agent(
+        llm=ChatAnthropic(
+            model="claude-haiku-4-5", api_key="x", base_url=server.url, streaming=True
+        )
+    ).invoke(ASKED)
+    blocks = server.requests[2]["messages"][1]["content"]
+    assert [block["input"]["amount"] for block in blocks if "input" in block] == [40, 50]
+
+
+@pytest.mark.parametrize("first", [999, "many"])
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+def test_the_structured_response_is_checked(server, agent, stream, strategy, first):
+    def answer(total):
+        text = json.dumps({"total": total})
+        return Reply(calls=[("Summary", text)]) if strategy is ToolStrategy else text
+
+    server.script(pays(40), answer(first), answer(40))
+    built = agent(checked={"output": {"total": small}}, response_format=strategy(Summary))
+    state, streamed = stream(built)
+    assert state["structured_response"] == Summary(total=40) and len(server.requests) == 3
+    said = str([(m.text, getattr(m, "tool_calls", 0)) for m in [*state["messages"], *streamed]])
+    assert str(first) not in said
+
+
+@pytest.mark.parametrize(
+    ("checked", "message"),
+    [
+        ({"tools": {"refnud": small}}, "checks for 'refnud', but the tools are refund"),
+        ({"tools": {"refund": {"sum": small}}}, "no path 'sum'"),
+        ({"output": small}, "no response_format"),
+    ],
+)
+def test_a_check_that_would_never_run_is_an_error_before_any_call(server, agent, checked, message):
+    with pytest.raises(ValueError, match=message):
+        agent(checked=checked).invoke(ASKED)
+    assert not server.requests
