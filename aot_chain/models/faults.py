@@ -12,6 +12,7 @@ from aot_chain.search.call import Fault
 from aot_chain.text import clip
 
 _FEATURES = {
+    "held_prefill": r"initialize samplers|prefill",
     "reasoning": r"signature|thinking.{0,30}block|type 'reasoning'|item with id|encrypted.content",
     "schema": r"schema|response_format|output_?config|grammar|\bformat\b|\btool(s|_choice)\b",
     "alternatives": r"logprobs",
@@ -42,6 +43,8 @@ _NO_ROOM = re.compile(
 """The prompt and the limit together pass the context, the minute's quota or the credit."""
 _LEAST_LIMIT = 256
 _SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)|PerDay", re.I)
+_BAD_SAMPLE = re.compile(r"json_validate_failed|tool_use_failed")
+"""Groq has written the reply, and found it out of its schema."""
 _FILTERED = re.compile(
     r"content[ _]filter|ResponsibleAIPolicyViolation|content_policy_violation|was flagged"
 )
@@ -94,6 +97,8 @@ def classify(error: Exception, model: str, sent: Sent) -> Fault:
 
     if status in (400, 403, None) and _FILTERED.search(f"{text} {getattr(error, 'code', '')}"):
         return Fault("filtered", told(lc.ModelInvalidRequestError, "the prompt was filtered"))
+    if _BAD_SAMPLE.search(text) and "schema" in sent.features:  # Unheld, we get to see and mend it.
+        return Fault("transient", told(lc.ModelAPIError, "the reply broke its schema"), "schema", 0)
     if feature := _to_leave_out(text, status, sent):
         return Fault("feature", told(lc.ModelInvalidRequestError, feature), feature)
     if _SPENT.search(f"{text} {getattr(error, 'code', '')}"):

@@ -1,6 +1,7 @@
 """`hf:` models, run by transformers."""
 
 import threading
+import warnings
 from collections.abc import Generator
 from contextlib import suppress
 from functools import lru_cache
@@ -8,6 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from aot_chain.errors import MissingExtra
+from aot_chain.models.grammars import loosened
 from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 
 try:
@@ -61,11 +63,16 @@ def _vocabulary(name: str) -> Any:
 
 
 def _matcher(name: str, schema: dict[str, Any]) -> Any:
-    """None for a schema that has no grammar. The checker refuses a bad reply all the same."""
-    spacing: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    grammar = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=spacing)
-    matcher = llguidance.LLMatcher(_vocabulary(name), grammar, log_level=0)
-    return None if matcher.is_error() else matcher
+    """A pattern may look ahead, as that of a Decimal does, and no grammar can."""
+    options: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    for held in (schema, loosened(schema, ["pattern"])):
+        grammar = llguidance.LLMatcher.grammar_from_json_schema(held, options | {"lenient": True})
+        if not (
+            matcher := llguidance.LLMatcher(_vocabulary(name), grammar, log_level=0)
+        ).is_error():
+            return matcher
+    warnings.warn(f"hf:{name} is only shown this schema: {matcher.get_error()}", stacklevel=2)
+    return None
 
 
 def _allowed_only(logits: torch.Tensor, matcher: Any) -> torch.Tensor:

@@ -85,7 +85,9 @@ class Model:
             prefill=continues if self._prefill is None else self._prefill,
             tuned=self.trained_for is not None,
             schema=bool(provider.profile.get("structured_output") if holds is None else holds),
-            grammar_covers_prefill=server.kind == "llamacpp",
+            grammar_covers_prefill=server.kind == "llamacpp"
+            or not quirks.holds_a_prefill
+            or "held_prefill" in provider.memory.rejected,
             local=local,
             certain=provider.address is None or provider.memory.server is not None,
             reasons=provider.may_hide_reasoning if reasons is None else reasons,
@@ -175,6 +177,7 @@ class Model:
             "schema": held,
             "alternatives": wanted.alternatives,
             "prefill": prompt.prefill,
+            "held_prefill": prompt.prefill and held,
         }
         features |= {name for name, is_used in uses.items() if is_used} - without
         shown = [kwargs.get("tools"), asked.schema if held and asked and not has_tool else None]

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from aot_chain.models.grammars import SELDOM_HELD, can_be_strict, closed, loosened, must_stay_open
 from aot_chain.models.servers import Server
-from aot_chain.models.wrappers import Bound, can_be_strict, closed, has_mapping, structured_request
+from aot_chain.models.wrappers import UNFIT, Bound, structured_request
 from aot_chain.search.call import Call, Structured
 
 Arguments = dict[str, Any]
@@ -18,9 +19,11 @@ _HOSTS = (
     *("endpoint_url", "groq_api_base", "openrouter_api_base"),
 )
 _REASONING_NAME = re.compile(
-    r"(^|[/.])(o\d\b|gpt-([5-9]|oss))|reason|think|\br1\b|qwq|qwen3|magistral|gemini-(2\.5|[3-9])",
+    r"(^|[/.])(o\d\b|gpt-(?!5\.[1-4]|.*chat)([5-9]|oss))|reason|think|\br1\b|qwq"
+    r"|qwen3(?!.*(coder|instruct))|magistral|gemini-(2\.5|[3-9])",
     re.IGNORECASE,
 )
+"""A first guess, where neither the server nor a profile says. Usage corrects it."""
 _CLAUDE_ON_REQUEST = re.compile(r"claude-(3|\w+-4)")
 """These think only when they are asked to."""
 
@@ -74,6 +77,12 @@ class Quirks:
     """None leaves that to the model's profile."""
     closes_mappings: bool = False
     """Whether its client would hold a `dict[str, X]` to `{}`, unless the schema is a tool's."""
+    ignores_schema: bool = False
+    """Whether its server takes a schema and drops it, so that the prompt must show it."""
+    rejects: Sequence[str] = SELDOM_HELD
+    """The keywords that it cannot hold a reply to."""
+    holds_a_prefill: bool = True
+    """Whether a prefill and a schema go together."""
     prefills: str = "(?!)"
     """The models that are known to continue a prefill, unless they reason."""
     keeps_temperature: str = "(?!)"
@@ -178,9 +187,15 @@ class Provider:
             return self.memory.reasons or self.thinks
         if "claude" in self.name:
             return "thinking" in self.name or not _CLAUDE_ON_REQUEST.search(self.name)
+        if (server := self.memory.server) and server.reasons is not None:
+            return server.reasons
         if (known := self.profile.get("reasoning_output")) is not None:
-            return bool(known)
-        return True if _REASONING_NAME.search(self.name) else self.memory.reasons
+            can_be_off = "none" in self.profile.get("reasoning_effort_levels", ())
+            effort = self.profile.get("reasoning_effort_default", "none" if can_be_off else "some")
+            return bool(known) and effort != "none"
+        if self.memory.reasons is None and _REASONING_NAME.search(self.name):
+            return True
+        return self.memory.reasons
 
     @property
     def may_hide_reasoning(self) -> bool:
@@ -224,18 +239,25 @@ class Provider:
                 return None
             first, *others = [bound.llm.bind(**bound.arguments) for bound in held if bound]
             return Bound(self.llm.model_copy(update={"runnable": first, "fallbacks": others}), {})
-        if self.quirks.in_process:
+        if self.quirks.in_process or self.quirks.ignores_schema:
             return None
-        if schema is None:
-            schema, options = closed(asked.schema), {"method": "json_schema"}
+        if asked.is_a_repair:
+            schema = loosened(schema, self.quirks.rejects)
+        elif schema is None:
+            schema = closed(loosened(asked.schema, self.quirks.rejects))
+            options = {"method": "json_schema"}
             if self.quirks.structured:  # OpenAI's form, which takes a schema that is no object too.
                 schema = {"name": "reply", "schema": schema, "strict": can_be_strict(schema)}
-        if self.quirks.closes_mappings and has_mapping(asked.schema):
+        if self.quirks.closes_mappings and must_stay_open(asked.schema):
             options = {"method": "function_calling"}
-        if bound := structured_request(self.llm, schema, options):
-            restate = self.quirks.structured or (lambda _, arguments: arguments)
-            return bound._replace(arguments=restate(self, self.bound | bound.arguments))
-        return None
+        try:
+            bound = structured_request(self.llm, schema, options)
+        except UNFIT:
+            if asked.options:  # The user's method must not be dropped in silence.
+                raise
+            return None
+        restate = self.quirks.structured or (lambda _, arguments: arguments)
+        return bound and bound._replace(arguments=restate(self, self.bound | bound.arguments))
 
 
 def given(**arguments: Any) -> Arguments:

@@ -9,9 +9,10 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.runnables import RunnableSequence, RunnableWithFallbacks
 
 from aot_chain.models import servers
+from aot_chain.models.grammars import BOUNDS, SELDOM_HELD, closed, loosened
 from aot_chain.models.provider import Arguments, Provider, Quirks, Wanted, given
 from aot_chain.models.servers import Server
-from aot_chain.models.wrappers import closed, unwrap
+from aot_chain.models.wrappers import unwrap
 
 _ALTERNATIVES = {"logprobs": True, "top_logprobs": 20}
 """The most that Ollama and vLLM list for a token."""
@@ -37,10 +38,16 @@ def _gemini(provider: Provider, wanted: Wanted) -> Arguments:
 def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
     arguments = provider.bound | given(temperature=wanted.temperature)
     body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
+    server = provider.memory.server or Server()
+    if 0 < server.context < wanted.call.prompt_tokens:
+        raise ContextOverflowError(
+            f"Ollama holds {server.context} tokens of {provider.name}, and would cut a prompt of "
+            f"about {wanted.call.prompt_tokens}: raise OLLAMA_CONTEXT_LENGTH, or use ollama:NAME"
+        )
     if wanted.max_tokens:
         arguments.pop("max_completion_tokens", None)
         arguments.pop("max_tokens", None)
-        if "limit_name" in wanted.without:  # An older server knows it by its older name.
+        if "limit_name" in wanted.without or server.kind == "ollama":  # They know its older name.
             body["max_tokens"] = wanted.max_tokens
         else:
             arguments[limit] = wanted.max_tokens
@@ -93,13 +100,15 @@ def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
                 f"num_ctx={own} is too small for about {call.prompt_tokens} tokens, and Ollama "
                 "would drop examples or messages: raise it, or leave it unset"
             )
-    else:
+    elif provider.quirks.local:  # In its cloud, a model has all of its context.
         reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
         needed = round(1.25 * call.prompt_tokens) + reply  # The prompt's length is an estimate.
-        if needed > max(memory.context, _OLLAMA_CONTEXT):
+        if needed > max(memory.context, (memory.server or Server()).context or _OLLAMA_CONTEXT):
             memory.context = 2 ** needed.bit_length()
         options |= given(num_ctx=memory.context or None)
     options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
+    if wanted.alternatives and "logprobs" not in type(provider.llm).model_fields:
+        raise ImportError('this langchain-ollama is too old: pip install "langchain-ollama>=1.2"')
     if call.checkpoint.is_whole:  # Its default penalty works against JSON's own repetition.
         options.setdefault("repeat_penalty", 1.0)
     return provider.bound | {"options": options} | (_ALTERNATIVES if wanted.alternatives else {})
@@ -115,7 +124,7 @@ def _in_process(provider: Provider, wanted: Wanted) -> Arguments:
     if (seed := provider.bound.get("seed")) is not None:  # The samples of one prompt must differ.
         settings["seed"] = Random(f"{seed} {wanted.call.number}").getrandbits(31)
     if (asked := wanted.call.checkpoint.structured) and provider.quirks.holds_schema:
-        settings["format"] = closed(asked.schema)
+        settings["format"] = closed(loosened(asked.schema, SELDOM_HELD))
     return provider.bound | settings | (_ALTERNATIVES if wanted.alternatives else {})
 
 
@@ -130,7 +139,14 @@ _OPENAI = Quirks(
     second_system=True,
     keeps_reasoning=True,
 )
-_BEDROCK = Quirks(priced_as="aws", closes_mappings=True, keeps_reasoning=True)
+_BEDROCK = Quirks(
+    priced_as="aws",
+    closes_mappings=True,
+    rejects=(*SELDOM_HELD, *BOUNDS),
+    holds_a_prefill=False,
+    keeps_reasoning=True,
+)
+_OLLAMA_CLOUD = Quirks(_ollama, ignores_schema=True, shows_thinking=True)
 _IN_PROCESS = Quirks(_in_process, prefills="", in_process=True, shows_thinking=True)
 
 _BY_CLASS = {
@@ -155,6 +171,7 @@ _BY_CLASS = {
         priced_as="anthropic",
         closes_mappings=True,
         holds_schema=True,
+        holds_a_prefill=False,
         prefills=r"^claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest|@|$))",
         cache_mark=_EPHEMERAL,
         fills_in_limit=True,
@@ -202,7 +219,11 @@ _BY_CLASS = {
 
 def quirks_of(llm: Any) -> Quirks | None:
     """Classes are known by name, so that no client need be installed."""
-    return next(filter(None, (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)), None)
+    quirks = next(filter(None, (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)), None)
+    if quirks is _BY_CLASS["ChatOllama"]:
+        is_hosted = llm._client._client.base_url.host == "ollama.com"
+        return _OLLAMA_CLOUD if is_hosted or llm.model.endswith(("-cloud", ":cloud")) else quirks
+    return quirks
 
 
 def provider_of(llm: Any, bound: Arguments, from_string: bool = False) -> Provider:

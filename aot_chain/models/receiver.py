@@ -13,8 +13,12 @@ from aot_chain.models.model import Model
 from aot_chain.models.servers import Server
 from aot_chain.search.call import Call, Choice, Ending, Fault, Tokens
 
+_SOME_THOUGHTS = 16
+"""Chunks with no text. A server may send a few that are no reasoning."""
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _ENDING_KEYS = frozenset({*_REASON_KEYS, "normalized_finish_reason", "prompt_feedback"})
+_OFF_SCHEMA = "schema_enforcement_failed"
+"""Claude's word for a reply that must be thrown away."""
 _ENDINGS: dict[str, Ending] = {
     "length": "length",
     "max_tokens": "length",
@@ -29,6 +33,7 @@ _ENDINGS: dict[str, Ending] = {
     "failed": "fault",
     "cancelled": "fault",
     "pause_turn": "fault",
+    _OFF_SCHEMA: "fault",
     "insufficient_system_resource": "fault",
     "malformed_response": "fault",
     "malformed_model_output": "fault",
@@ -85,7 +90,7 @@ class Receiver:
     def __init__(self, call: Call, model: Model) -> None:
         self.call, self.model = call, model
         self._ending: Ending | None = None
-        self._started = False
+        self._started = self._is_off_schema = False
         self._thoughts = 0
         """Chunks of reasoning."""
         self._reasoning_is_billed = False
@@ -115,6 +120,7 @@ class Receiver:
             self._count(usage)
         if self._ending in (None, "stop"):
             self._ending = ending_of(chunk) or self._ending
+            self._is_off_schema = chunk.response_metadata.get("stop_reason") == _OFF_SCHEMA
         if self._chunks is not None:
             self._chunks.append(chunk)
         if not isinstance(chunk, BaseMessageChunk):
@@ -150,7 +156,11 @@ class Receiver:
     def _count_thought(self, chunk: Any) -> None:
         """Reasoning in blocks is a summary. Beside plain content, it comes token by token."""
         self._thoughts += 1
-        if self._thoughts > 16 and isinstance(chunk.content, str) and self.model.provider.address:
+        if (
+            self._thoughts > _SOME_THOUGHTS
+            and isinstance(chunk.content, str)
+            and self.model.provider.address
+        ):
             self.call.hides_reasoning = False
 
     def _without_echo(self, text: str) -> str:
@@ -175,7 +185,11 @@ class Receiver:
         if is_whole and call.so_far and (call.so_far.input or call.so_far.output):
             # A gateway may bill reasoning without naming it.
             is_far_more = call.so_far.output > 4 * call.tokens_seen + 256
-            call.has_reasoned = self._reasoning_is_billed or (self.streaming and is_far_more)
+            was_shown = self._thoughts > _SOME_THOUGHTS or "</think>" in call.text
+            was_shown &= not call.answers_by_tool and provider.listed
+            call.has_reasoned = (
+                self._reasoning_is_billed or was_shown or (self.streaming and is_far_more)
+            )
             call.reported = _filled_in(call.so_far, call)
             provider.memory.reasons = provider.memory.reasons or call.has_reasoned
         if is_whole and self._ending != "fault":
@@ -186,7 +200,8 @@ class Receiver:
                 if is_whole
                 else "the stream ended before the reply did"
             )
-            call.end("fault", Fault("transient", IncompleteStreamError(f"{provider.name}: {how}")))
+            error = IncompleteStreamError(f"{provider.name}: {how}")
+            call.end("fault", Fault("transient", error, "schema" if self._is_off_schema else ""))
 
     def finish(self) -> None:
         """The stream has ended with no error."""
@@ -205,7 +220,8 @@ class Receiver:
         over_http = self.model.provider.over_http
         sent = Sent(features, self.call.max_tokens, over_http, self._started)
         fault = self.model.fault(error, sent)
-        self.call.was_turned_away = not self._started and wire.was_turned_away(error)
+        was_written = self._started or (fault.kind == "transient" and fault.feature)
+        self.call.was_turned_away = not was_written and wire.was_turned_away(error)
         if fault.kind == "filtered":
             self.call.end("content_filter")
         else:

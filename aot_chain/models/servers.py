@@ -1,10 +1,13 @@
 """Finding out what kind of server a model is on, and whether it continues a prefill.
 
 That depends on the model's chat template, so the server is asked to render a prompt. No text is
-generated. Each server and model is asked once a process, when a search first has to resume.
+generated. Each server and model is asked once a process, when a search first has to resume, or
+before a prompt that may not fit.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import httpx
@@ -14,20 +17,41 @@ _MESSAGES = [{"role": "user", "content": "Go on."}, {"role": "assistant", "conte
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
 
 Kind = Literal["ollama", "llamacpp", "vllm"]
-_KINDS: dict[str, Kind] = {"library": "ollama", "llamacpp": "llamacpp", "vllm": "vllm"}
-"""By the `owned_by` of a server's list of models."""
+_KINDS: dict[str, Kind] = {
+    "library": "ollama",
+    "llamacpp": "llamacpp",
+    "vllm": "vllm",
+    "sglang": "vllm",
+}
+"""By the `owned_by` of a server's list of models. To us, SGLang is as vLLM."""
+Send = Callable[[str, dict[str, Any] | None], Any]
+"""Posts a body to a path, or gets the path."""
 
 
 class Server(NamedTuple):
     kind: Kind | None = None
     continues: bool = False
+    reasons: bool | None = None
+    """Whether the model thinks, unless it is told not to."""
+    context: int = 0
+    """The tokens that the model is loaded with, if the server says."""
 
 
-def _ollama_continues(post: Callable[[str, dict[str, Any]], Any], model: str) -> bool:
-    """A version too old to render only will write one token instead."""
-    body = {"model": model, "messages": _MESSAGES, "stream": False, "options": {"num_predict": 1}}
-    reply = post("/api/chat", body | {"_debug_render_only": True})
-    return _is_left_open(reply.get("_debug_info", {}).get("rendered_template"))
+def _ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Server:
+    """A version too old to render only will write one token instead. To render loads the model,
+    and only then is its context known: the Modelfile's, or the server's."""
+    body = {"model": model, "messages": _MESSAGES, "stream": False, "_debug_render_only": True}
+    server = Server("ollama")
+    with suppress(errors, ValueError, LookupError, TypeError, AttributeError):
+        reply = send("/api/chat", body | {"options": options | {"num_predict": 1}})
+        rendered = reply.get("_debug_info", {}).get("rendered_template")
+        server = server._replace(continues=_is_left_open(rendered))
+        loaded = {entry["name"]: entry for entry in send("/api/ps", None)["models"]}
+        entry = loaded.get(model) or loaded.get(f"{model}:latest") or {}
+        server = server._replace(context=entry.get("context_length", 0))
+        can = send("/api/show", {"model": model})["capabilities"]
+        server = server._replace(reasons="thinking" in can)
+    return server
 
 
 def _is_left_open(prompt: object) -> bool:
@@ -39,14 +63,10 @@ def look_at_ollama(
 ) -> Server:
     """`options` are the model's own, so that the server need not load it afresh."""
 
-    def post(path: str, body: dict[str, Any]) -> Any:
-        body["options"] = options | body["options"]
-        return http.post(path, json=body, timeout=seconds).json()
+    def send(path: str, body: dict[str, Any] | None) -> Any:
+        return http.request("POST" if body else "GET", path, json=body, timeout=seconds).json()
 
-    try:
-        return Server("ollama", _ollama_continues(post, model))
-    except (httpx.HTTPError, ValueError, AttributeError):
-        return Server("ollama")
+    return _ollama(send, model, options, httpx.HTTPError)
 
 
 def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
@@ -55,8 +75,9 @@ def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
     client = client.with_options(max_retries=0, timeout=seconds)
     root = str(client.base_url).rstrip("/").removesuffix("/v1")
 
-    def post(path: str, body: dict[str, Any]) -> Any:
-        return client.post(root + path, body=body, cast_to=object)
+    def send(path: str, body: dict[str, Any] | None) -> Any:
+        ask = partial(client.post, body=body) if body else client.get
+        return ask(root + path, cast_to=object)
 
     kind = None
     try:
@@ -64,9 +85,9 @@ def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
         owners = {entry.get("owned_by") for entry in listed["data"]}
         kind = next((kind for owner, kind in _KINDS.items() if owner in owners), None)
         if kind == "ollama":
-            return Server(kind, _ollama_continues(post, model))
+            return _ollama(send, model, {}, OpenAIError)
         if kind == "llamacpp":
-            rendered = post("/apply-template", {"model": model, "messages": _MESSAGES, **CONTINUE})
+            rendered = send("/apply-template", {"model": model, "messages": _MESSAGES, **CONTINUE})
             return Server(kind, _is_left_open(rendered["prompt"]))
     except (OpenAIError, ValueError, LookupError, TypeError, AttributeError):
         return Server(kind)

@@ -1,7 +1,6 @@
 """Seeing through LangChain's wrappers, to the model and the arguments that one call will use."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -9,6 +8,9 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, 
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableFields
 from langchain_core.runnables.retry import RunnableRetry
+
+UNFIT = (ValueError, TypeError, KeyError, AttributeError, AssertionError)
+"""What clients raise for a schema that they cannot restate."""
 
 
 class Unwrapped(NamedTuple):
@@ -71,8 +73,8 @@ def structured_request(llm: Any, schema: Any, options: Mapping[str, Any]) -> Bou
             chain = llm.with_structured_output(given, **options)
         except NotImplementedError:
             break
-        except (ValueError, TypeError, KeyError):
-            if options and given is titled:  # The user's method must not be dropped in silence.
+        except UNFIT:
+            if options and given is titled:
                 raise
             continue
         steps = getattr(chain, "steps", [])
@@ -80,39 +82,3 @@ def structured_request(llm: Any, schema: Any, options: Mapping[str, Any]) -> Bou
             if isinstance((found := unwrap(step, {}, {})).llm, BaseChatModel):
                 return Bound(found.llm, found.bound, steps[:at])
     return None
-
-
-def _objects(node: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(node, dict) and node.get("type") == "object":
-        yield node
-    children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    for child in children:
-        yield from _objects(child)
-
-
-def closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """With no room for fields that it does not name, which a small model would fill with junk."""
-    schema = deepcopy(schema)
-    for part in _objects(schema):
-        if "properties" in part:
-            part.setdefault("additionalProperties", False)
-    return schema
-
-
-def can_be_strict(schema: dict[str, Any]) -> bool:
-    """OpenAI's strict mode takes only closed objects whose every field is required."""
-    return all(
-        part.get("additionalProperties") is False
-        and isinstance(required := part.get("required", []), list)
-        and set(required) == set(part.get("properties", ()))
-        for part in _objects(schema)
-    )
-
-
-def has_mapping(schema: dict[str, Any]) -> bool:
-    """Whether it takes keys that it does not name, as `dict[str, int]` does."""
-    return any(
-        part.get("additionalProperties", "properties" not in part) is not False
-        or "patternProperties" in part
-        for part in _objects(schema)
-    )

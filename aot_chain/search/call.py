@@ -69,6 +69,8 @@ class Structured(NamedTuple):
     that a provider need only hold the reply to it if it can."""
     options: Mapping[str, Any] = {}
     """The user's `method` and `strict`."""
+    is_a_repair: bool = False
+    """Whether we wrote what is `given`, so that it need not be sent as it is."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Checkpoint:
 class Fault:
     """Why a call broke.
 
-    transient: it may well work again.
+    transient: it may well work again. With a `feature`, the reply is void, and that is left out.
     limited: the same, after waiting out a rate limit.
     feature: the server turned down something that we can do without.
     filtered, overflow: it turned down the prompt's content, or its length.

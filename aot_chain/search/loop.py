@@ -139,7 +139,7 @@ class Search(ABC):
         try:
             if (yield from self.open()):
                 return None
-            while (yield from self._turn(call or self._begin((yield from self.checkpoint())))):
+            while (yield from self._turn(call or (yield from self._begin()))):
                 call = None
         except OutOfTime:
             return self.session.out_of_time()
@@ -147,7 +147,9 @@ class Search(ABC):
             return stop.failure
         return None
 
-    def _begin(self, checkpoint: Checkpoint) -> Call:
+    def _begin(self) -> Program[Call]:
+        checkpoint = yield from self.checkpoint()
+        yield from self.session.look_before(checkpoint)
         if isinstance(call := self.session.continue_from(checkpoint), Failure):
             raise Stop(replace(call, message=". ".join(filter(None, [call.message, self.note]))))
         return call

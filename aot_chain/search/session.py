@@ -129,6 +129,14 @@ class Session:
             self.traits = found._replace(reasons=found.reasons or self.traits.reasons)
         return self.traits
 
+    def look_before(self, checkpoint: Checkpoint) -> Program[None]:
+        """Ollama cuts a long prompt in silence, so the server is first asked what it holds."""
+        if (
+            not self.traits.certain
+            and checkpoint.prompt.estimated_tokens() + self.context_tokens > POLICY.short_prompt
+        ):
+            yield from self.find_traits()
+
     def can_prefill(self) -> Program[bool]:
         return (yield from self.find_traits()).prefill and "prefill" not in self.rejected
 
@@ -309,6 +317,7 @@ class Session:
     ) -> Program[Completion]:
         """One whole reply, without its thinking."""
         faults = Faults()
+        yield from self.look_before(checkpoint)
         while True:
             with self._lock:
                 call = None if self._is_promised else self.continue_from(checkpoint, share, number)

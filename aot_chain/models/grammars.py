@@ -1,0 +1,76 @@
+"""Our own schemas, in a form that a provider can hold a reply to.
+
+To loosen one loses nothing: the whole schema judges the reply all the same.
+"""
+
+from collections.abc import Collection, Iterator
+from copy import deepcopy
+from typing import Any
+
+from aot_chain.checks.schemas import subschemas, with_definitions
+
+SELDOM_HELD = (
+    *("uniqueItems", "contains", "minContains", "maxContains", "not", "if", "then", "else"),
+    *("propertyNames", "dependencies", "dependentRequired", "dependentSchemas", "discriminator"),
+)
+BOUNDS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems"),
+)
+
+
+def _objects(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    return (part for part in subschemas(schema) if "object" in part.get("type", ()))
+
+
+def _is_combined(schema: dict[str, Any]) -> bool:
+    """Whether an object has fields from several schemas, which would each shut the others' out."""
+    return any(
+        len(part.get("allOf", ())) > 1
+        or (
+            "properties" in part and not part.keys().isdisjoint(("allOf", "anyOf", "oneOf", "$ref"))
+        )
+        for part in subschemas(schema)
+    )
+
+
+def loosened(schema: dict[str, Any], keywords: Collection[str]) -> dict[str, Any]:
+    """Without those keywords, and with every `$ref` under `$defs`, where clients look for it."""
+    schema = with_definitions(schema, schema)
+    schema.pop("definitions", None)
+    for part in subschemas(schema):
+        for keyword in keywords:
+            part.pop(keyword, None)
+        if "oneOf" in part and "anyOf" not in part:
+            part["anyOf"] = part.pop("oneOf")
+        if isinstance(part.get("items"), bool):
+            del part["items"]
+    return schema
+
+
+def closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """With no room for fields that it does not name, which a small model would fill with junk."""
+    schema = deepcopy(schema)
+    for part in () if _is_combined(schema) else _objects(schema):
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+    return schema
+
+
+def can_be_strict(schema: dict[str, Any]) -> bool:
+    """OpenAI's strict mode takes only closed objects whose every field is required."""
+    return not any("allOf" in part or "prefixItems" in part for part in subschemas(schema)) and all(
+        part.get("additionalProperties") is False
+        and isinstance(required := part.get("required", []), list)
+        and set(required) == set(part.get("properties", ()))
+        for part in _objects(schema)
+    )
+
+
+def must_stay_open(schema: dict[str, Any]) -> bool:
+    """Whether an object takes keys that it does not name, as `dict[str, int]` does."""
+    return _is_combined(schema) or any(
+        part.get("additionalProperties", "properties" not in part) is not False
+        or "patternProperties" in part
+        for part in _objects(schema)
+    )
