@@ -36,6 +36,17 @@ def paragraphs_of(text: str, sentences: list[str]) -> list[str]:
     return blocks
 
 
+def _placed(blocks: list[str], sentences: list[str]) -> list[str]:
+    """Of a passage with too many or too few paragraphs: for each sentence, the one that ends in it,
+    or else an empty text."""
+    placed, rest = [], blocks
+    for sentence in sentences:
+        at = next((at for at, block in enumerate(rest) if ends_in(block, sentence)), -1)
+        placed.append(rest[at] if at >= 0 else "")
+        rest = rest[at + 1 :]
+    return placed
+
+
 class WritingChecker(Checker):
     def __init__(self, sentences: list[str], strict: bool) -> None:
         super().__init__(f"{len(sentences)} paragraphs", strict)
@@ -98,6 +109,9 @@ class WritingChecker(Checker):
         if not (fault := self._fault(paragraphs)):
             return at_once(finish(*lines))
         if len(paragraphs) != len(self.sentences):
+            placed = _placed(paragraphs, self.sentences)
+            paragraphs = placed if any(placed) and not all(placed) else paragraphs
+        if len(paragraphs) != len(self.sentences):
             self._asked, faulty = "Revised passage:", paragraphs[0]
             request = templates.fill("writing_rewrite", count=len(self.sentences))
         else:
@@ -141,6 +155,8 @@ class WritingChecker(Checker):
         for name, lines in self._sections:
             text = "\n".join(lines).strip()
             if name.startswith("revised paragraph"):
+                if len(paragraphs) != len(self.sentences):
+                    paragraphs = _placed(paragraphs, self.sentences)
                 if 0 < (number := int(name.split()[-1])) <= len(paragraphs):
                     paragraphs[number - 1] = text
             elif name.endswith(_PASSAGES) or not (name or headed or self._plan_nodes):

@@ -72,7 +72,7 @@ class Writing(BaseTask[list[str]]):
         return Prompt(templates.text(f"writing_{name}"), request)
 
     def prompt(self, problem: list[str], style: Style) -> Prompt:
-        return self._prompt("search", problem)
+        return self._prompt("checked" if style.checked else "search", problem)
 
     def direct(self, problem: list[str], reasoning: bool, shots: int) -> Prompt:
         return self._prompt("cot" if reasoning else "io", problem)
