@@ -32,6 +32,8 @@ class Policy:
     """One step. It doubles when one is cut off, so a low start only stops noise."""
     repair_tokens: int = 512
     """What a repair may take beyond twice the length of what it replaces."""
+    short_prompt: int = 1500
+    """Tokens that fit Ollama's smallest context, with a reply."""
 
     # Broken calls
     most_failures: int = 6
@@ -66,7 +68,7 @@ class Policy:
     least_queries_for_steps: int = 20
     """With fewer, the budget would end before the plan."""
     idle_tries: int = 80
-    """Tries with no longer plan, after which they count against the default number of queries."""
+    """Tries with no new step that passes, after which they count against the default queries."""
     local_sampling: float = 1.3
     """With no alternative left to prefill, a small model at 1 repeats its favourite."""
     plain_tries: int = 3
@@ -92,6 +94,15 @@ class Policy:
     """Refused values in one repair. Providers cap a schema's size, so beyond it all is redone."""
     patient_rounds: int = 2
     """Repairs that bring other wrong values, before the model is asked whether those can go."""
+    redrawn_lengths: int = 3
+    """What a rewind to a refused value may write, in lengths of that value."""
+    least_likely: float = -3.5
+    """The log probability below which a fork is not tried. What passes from there is junk."""
+    likely_removal: float = -3.0
+    last_removal: float = -7.0
+    """The log probability at which removal beats a redraw, and one after a repair has failed."""
+    copied_words: int = 2
+    """A value that opens with so many words of the request is taken for a copy."""
     most_traced: int = 200
     """Items of a refused list that are tried one by one, each in a reading of the document."""
     padding: int = 256

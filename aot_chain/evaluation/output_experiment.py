@@ -7,7 +7,7 @@ from typing import Any
 
 from aot_chain.evaluation.experiment import Experiment
 from aot_chain.evaluation.log import Key, Log
-from aot_chain.evaluation.outputs import OutputTask, Plain
+from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.evaluation.tables import Table
 from aot_chain.models.journal import Journal, journaled
 from aot_chain.models.resolve import default_model
@@ -56,20 +56,21 @@ class OutputExperiment(Experiment):
         if method != "aot" or not task.chain.opens_with_a_search:
             with self._locks[shared]:
                 first = log.journal(shared, "first")
-                plain = Plain(**dict(task.chain) | {"llm": journaled(self.llm, first)})
-                result: Result = plain.invoke(given, **self.arguments(shared))
+                plain = task.plain(journaled(self.llm, first))
+                result: Result = plain.invoke(given, None, **self.arguments(shared))
             journal.begin_with(first.records)
             if method != "aot" or (result.failure and result.failure.code == "server_error"):
                 result = task.ruled(result, given, drops=method == "drop")
                 return result.model_copy(update={"method": method})
         chain = task.chain.model_copy(update={"llm": journaled(self.llm, journal)})
-        output = chain.invoke(given, **self.arguments(key))
+        output = chain.invoke(given, None, **self.arguments(key))
         result = AoTOutputParser(strict=False).invoke(output["raw"])
         return result.model_copy(update={"answer": None}) if result.failure else result
 
     def remarks(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
         given, gold = self.items[key.problem]
-        if self.methods[key.method] != "plain" or gold is None:
+        method: Any = self.methods[key.method]
+        if method != "plain" or gold is None:
             return {}
         is_right = next(iter(record.get("metrics", {}).values()), 0) == 1
         return {"checks": self.task.verdicts(record["result"]["text"], given, gold, is_right)}

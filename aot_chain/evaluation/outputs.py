@@ -88,6 +88,10 @@ class OutputTask(Scored[Any]):
             self.data_layout = DataLayout({name: (name,) for name in names}, any_fields=True)
         self.data_layout = replace(self.data_layout, needs_answers=True)
 
+    def plain(self, llm: Any) -> Plain:
+        settings: dict[str, Any] = dict(self.chain) | {"llm": llm}
+        return Plain(**settings)
+
     def problem(self, raw: Any) -> Any:
         raw = reading.read_text(raw) if isinstance(raw, Path) else raw
         names = self.chain.prompt.input_variables if self.chain.prompt else []

@@ -22,6 +22,13 @@ class Shape:
 
     opener = ""
     """What every step begins with. It holds no value."""
+    listed: tuple[str, ...] = ()
+    """Every step that there is, where the schema lists them."""
+
+    def completions(self, text: str) -> list[str]:
+        """Those of the listed steps that begin like this. Spaces aside."""
+        start = "".join(text.split())
+        return [step for step in self.listed if "".join(step.split()).startswith(start)]
 
     def whole(self, text: str) -> str | None:
         """The step, once the text holds all of it. A bare one ends only at the next number, so
@@ -35,7 +42,7 @@ class Shape:
         return text if below[1].endswith("\n") or len(below[1]) > len("**Step 100:**") else None
 
     def is_astray(self, text: str) -> bool:
-        """Whether it opens with a field that no step has, as a copy of the schema does."""
+        """Whether it opens as no step does, like a copy of the schema."""
         return False
 
     def fork(self, text: str, written: str, other: str) -> str | None:
@@ -48,11 +55,16 @@ class Shape:
 
 class JsonShape(Shape):
     def __init__(self, schema: dict[str, Any]) -> None:
-        self._opening = opening_of(schema)
-        self.opener = self._opening.text
+        opening = self._opening = opening_of(schema)
+        self.opener = opening.text
+        if not opening.text or len(opening.fields) == 1:
+            self.listed = tuple(s + "}" if opening.text else f" {s}" for s in opening.starts)
 
     def whole(self, text: str) -> str | None:
-        """An object is closed after its last field, or a small model would make up more."""
+        """An object is closed after its last field, or a small model would make up more. A listed
+        step is whole once the model has told it from all others."""
+        if text.removeprefix(self.opener).strip(' "') and len(only := self.completions(text)) == 1:
+            return only[0]
         (scanner, values), fields = scan(text), self._opening.fields
         closed = [value for value in values if len(value.location) == 1][: len(fields)]
         if fields and {value.location[0] for value in closed} == set(fields):
@@ -62,6 +74,8 @@ class JsonShape(Shape):
         return None if scanner.end is None else text[: scanner.end]
 
     def is_astray(self, text: str) -> bool:
+        if self.listed and scan(text)[0].in_string:
+            return not self.completions(text)
         return self.opener == BRACE and not self._opening.admits_name(text.partition("{")[2])
 
     def fork(self, text: str, written: str, other: str) -> str | None:

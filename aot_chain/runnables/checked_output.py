@@ -178,7 +178,11 @@ class CheckedOutput(ProgramRunnable[Any]):
             plan = Plan(output.plan, problem, self.has_rules, comes_first, build)
         document = Document(output.root, Tree(clip(one_line(problem.data))), problem.told)
         judge, streams = self.judge(problem), job.streams and not self.include_raw
-        search = DocumentSearch(session, self._first(job, problem), document, judge, plan, streams)
+        first = self._first(job, problem)
+        # The earlier turns of a conversation may be examples, which are no source.
+        shown = [str(m.text) for m in job.context.earlier if m.type in ("system", "tool")]
+        source = "\n".join([*shown, first.prompt.instruction, first.prompt.request])
+        search = DocumentSearch(session, first, document, judge, plan, streams, source)
         failure = yield from search.run()
         if output.plan and not failure:
             at, steps = next(output.plan.values(search.value, document.data), ((), None))

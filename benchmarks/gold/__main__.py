@@ -12,6 +12,7 @@ from pathlib import Path
 
 from langchain_openai import ChatOpenAI
 
+from aot_chain import formats
 from benchmarks.gold import data
 from benchmarks.gold.data import Item
 from benchmarks.gold.methods import METHODS, Trial
@@ -32,13 +33,17 @@ def run(options: argparse.Namespace) -> None:
     rows = data.rows(options.results.read_text()) if options.results.exists() else []
     if any((row["model"], row["split"]) != (options.model, options.split) for row in rows):
         raise SystemExit(f"{options.results} holds results of another model or split")
-    done, lock = {(row["set"], row["item"], row["method"]) for row in rows}, threading.Lock()
+    done = {(row["set"], row["item"], row["method"]): row for row in rows}
+    lock = threading.Lock()
 
     def measure(name: str, item: Item) -> None:
         module = SETS[name]
         calls = options.calls / options.model / name / f"{item.id}.jsonl"
         methods = [m for m in options.methods.split(",") if (name, item.id, m) not in done]
         methods = [m for m in methods if m != "step-loop" or "rules" in module.SETTINGS]
+        if methods and (plain := done.get((name, item.id, "plain"))) and not calls.exists():
+            calls.parent.mkdir(parents=True, exist_ok=True)
+            formats.append_line(calls, "recording", plain["call"])
         trial = Trial(module, item, llm, calls) if methods else None
         for method in methods:
             row = {"model": options.model, "split": options.split, "set": name, "item": item.id}

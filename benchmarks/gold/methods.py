@@ -9,7 +9,7 @@ from langchain_core.messages import convert_to_openai_messages
 from pydantic import BaseModel
 
 from aot_chain import AoTOutputParser, with_checked_output
-from aot_chain.evaluation.outputs import OutputTask, Plain
+from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.notations.scanner import scan, spelt, value_at
 from aot_chain.testing import record
 from aot_chain.text import one_line
@@ -29,7 +29,7 @@ class Trial:
         self.module, self.request, self.llm, self.calls = module, item.request, llm, calls
         self.messages = module.PROMPT.invoke(item.request).to_messages()
         self.task = OutputTask(self._chain(recording := record(llm, calls)))
-        self.plain = Plain(**dict(self.task.chain)).invoke(self.request)
+        self.plain = self.task.plain(recording).invoke(self.request)
         self.first = recording.journal.records[0]
         if self.first["ending"] not in ("stop", "length"):
             raise ConnectionError(self.plain.failure)
@@ -44,7 +44,7 @@ class Trial:
         started, usage = time.monotonic(), [self.first["tokens"]]
         seconds, more = self.first["elapsed"], Row()
         if method == "plain":
-            answer = self.plain.answer
+            answer, more = self.plain.answer, {"call": self.first}
         elif method == "drop":
             answer = self._salvaged(self.plain.text)
         elif method == "aot":

@@ -93,11 +93,11 @@ def with_pydantic_ai(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wi
             raise ModelRetry(told)
         return output
 
-    system, question, answer, last = (message["content"] for message in wire.messages)
-    history = [
-        said.ModelRequest([said.SystemPromptPart(system), said.UserPromptPart(question)]),
-        said.ModelResponse([said.TextPart(answer)]),
-    ]
+    system, *examples, last = (message["content"] for message in wire.messages)
+    history: list[Any] = [said.ModelRequest([said.SystemPromptPart(system)])]
+    for question, answer in zip(examples[::2], examples[1::2], strict=True):
+        history.append(said.ModelRequest([said.UserPromptPart(question)]))
+        history.append(said.ModelResponse([said.TextPart(answer)]))
     try:
         return agent.run_sync(last, message_history=history).output
     except UnexpectedModelBehavior:

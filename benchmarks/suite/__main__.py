@@ -15,6 +15,8 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
+from langchain.chat_models import init_chat_model
+from langchain_core.messages import HumanMessage, SystemMessage
 from pydantic import BaseModel
 
 from aot_chain import (
@@ -26,10 +28,11 @@ from aot_chain import (
     learn_examples,
 )
 from aot_chain.evaluation.metrics import interval
+from benchmarks.step_loop import step_by_step
 from benchmarks.suite import blind
 from benchmarks.suite.splits import MODULES, requests
 
-METHODS = ("aot", "structured-retry", "best-of-n", "aot-learnt")
+METHODS = ("aot", "structured-retry", "best-of-n", "step-loop", "aot-learnt")
 LEAST_TOKENS = 300
 """A rival gets as many output tokens as AoT spent on that request, and never fewer than this."""
 GUESSES = 20
@@ -72,6 +75,23 @@ def measure(runnable: Any, request: BaseModel) -> Row:
     }
 
 
+def measure_loop(name: str, model: str, request: BaseModel) -> Row:
+    started, task = time.monotonic(), MODULES[name].task
+    problem = task.problem(request)
+    messages = [SystemMessage(MODULES[name].INSTRUCTION), HumanMessage(problem.request_text())]
+    limit = "num_predict" if model.startswith("ollama:") else "max_tokens"
+    steps, is_done, usage = step_by_step(init_chat_model(model, **{limit: 128}), messages, problem)
+    spent = {key: sum(call[key] for call in usage) for key in ("input_tokens", "output_tokens")}
+    seconds = round(time.monotonic() - started)
+    return {
+        "solved": is_done,
+        "steps": len(steps),
+        "queries": len(usage),
+        **spent,
+        "seconds": seconds,
+    }
+
+
 def run(options: argparse.Namespace, rows: dict[tuple[str, str, int], Row]) -> None:
     for number in range(options.count):
         for name in MODULES:
@@ -79,9 +99,13 @@ def run(options: argparse.Namespace, rows: dict[tuple[str, str, int], Row]) -> N
             for method in options.methods.split(","):
                 if (method, name, number) in rows:
                     continue
-                runnable = build(method, name, options, rows.get(("aot", name, number)))
                 row = {"model": options.model, "split": options.split, "method": method}
-                row |= {"task": name, "request": number, **measure(runnable, request)}
+                row |= {"task": name, "request": number}
+                if method == "step-loop":
+                    row |= measure_loop(name, options.model, request)
+                else:
+                    ours = rows.get(("aot", name, number))
+                    row |= measure(build(method, name, options, ours), request)
                 rows[method, name, number] = row
                 with options.results.open("a") as file:
                     print(json.dumps(row), file=file)

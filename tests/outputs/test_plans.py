@@ -365,7 +365,7 @@ def test_a_small_model_repairs_a_list_that_it_ends_itself_as_values(server):
     first = json.dumps({"names": ["a", "bad", "b", "a"]})
     server.script(first, '{"names_1": "c", "names_3": null}')
     llm = ChatOllama(model="small", base_url=server.url)
-    assert with_checked_output(llm, Names, check=each_once).invoke("go").names == [*"acb"]
+    assert with_checked_output(llm, Names, check=each_once).invoke("a bad b").names == [*"acb"]
     server.script(first, "2. c\n3. d\nDone")
     assert with_checked_output(llm, Names, check=each_once).invoke("go").names == [*"acd"]
 

@@ -1,8 +1,9 @@
 """Asking again for some values of a document, and putting the reply in their places."""
 
 import re
-from collections.abc import Hashable, Mapping
-from itertools import islice
+from bisect import bisect
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import accumulate, islice
 from typing import Any
 
 from aot_chain import templates
@@ -10,12 +11,15 @@ from aot_chain.checks.judge import Judge
 from aot_chain.checks.parts import Part
 from aot_chain.checks.schemas import explain, identity, with_definitions
 from aot_chain.effects import Program
-from aot_chain.notations.scanner import MISSING, Location, spelt
+from aot_chain.notations.scanner import MISSING, Location, scan, spelt
 from aot_chain.policy import POLICY
+from aot_chain.search.call import Choice
 from aot_chain.search.documents.document import Document, shown
 from aot_chain.text import clip, estimate_tokens, one_line
 
 _REMOVE, _KEEP = "remove", "keep"
+_MOST_WORDS = 50
+"""Of one text, that are looked for in a source which may be long."""
 _LONGEST_KEY = 56
 """Providers take a field's name of up to 64 letters, digits and underscores."""
 
@@ -27,10 +31,10 @@ class Patch:
     go: the value if it may be null or left out, or else the item that it is in.
 
     A small model copies a refused value and never writes that null. So one that `decides` asks
-    only whether each value that could go is to be removed or kept.
+    only whether each `doubtful` value that could go is to be removed or kept.
     """
 
-    def __init__(self, document: Document, decides: bool = False) -> None:
+    def __init__(self, document: Document, doubtful: Collection[Location] = ()) -> None:
         self._document, root = document, document.root
         reached = dict.fromkeys(map(self._reachable, [*document.faults, *document.unwritten]))
         self.is_whole = () in reached or len(document.faults) > POLICY.most_patched
@@ -43,8 +47,9 @@ class Patch:
             while key in self.keys or ((key,) != at and (key in root.fields or key[:1].isdigit())):
                 key = f"at_{key}"
             self.keys[key] = at
-        may_go = {key: at for key, at in self.keys.items() if self._may_go(at)}
-        self.decides = decides and bool(may_go)
+        asked = {at[:n] for at in doubtful for n in range(1, len(at) + 1)}
+        may_go = {key: at for key, at in self.keys.items() if at in asked and self._may_go(at)}
+        self.decides = bool(may_go)
         self.keys = may_go if self.decides else self.keys
 
     def _reachable(self, location: Location) -> Location:
@@ -120,6 +125,22 @@ class Patch:
     def fits(self, reply: Any) -> bool:
         return not self.is_whole and isinstance(reply, dict) and reply.keys() <= self.keys.keys()
 
+    def weighed(self, reply: Mapping[str, Any], choices: Sequence[Choice], least: float) -> Any:
+        """With each value removed whose removal the model found at least so likely. To keep one is
+        only the first step to a redraw, which few survive, so the likelier word does not decide."""
+        starts = [0, *accumulate(len(choice.token) for choice in choices)]
+        removed = {}
+        for value in scan("".join(choice.token for choice in choices))[1]:
+            for _, _, others in choices[
+                bisect(starts, value.start) - 1 : bisect(starts, value.start + 1)
+            ]:
+                words = (other.strip(' "') for other, chance in others if chance >= least)
+                if value.data == _KEEP and any(
+                    word[2:] and _REMOVE.startswith(word) for word in words
+                ):
+                    removed[value.location[0]] = _REMOVE
+        return {**reply, **removed}
+
     def apply(self, reply: Mapping[str, Any]) -> None:
         gone = {}
         for key, value in reply.items():
@@ -137,25 +158,60 @@ class Patch:
             self._document.unwritten = []
 
 
+def _is_made_up(value: Any, source: str) -> bool:
+    """Whether it holds a text with no more than half of its words in the source."""
+    if isinstance(value, dict | list):
+        inside = value.values() if isinstance(value, dict) else value
+        return any(_is_made_up(inner, source) for inner in inside)
+    words = re.findall(r"[^\W_]+", value.casefold())[:_MOST_WORDS] if isinstance(value, str) else []
+    return bool(words) and 2 * sum(word in source for word in words) <= len(words)
+
+
 class Patches:
     """One after another. Where repairs have left a refused value as it was, or have gone on for
-    long, the next asks what can go."""
+    long, the next asks what can go.
 
-    def __init__(self, document: Document, judge: Judge) -> None:
-        self._document, self._judge = document, judge
+    Asked to mend what it has made up, a small model makes up something that passes. So on the
+    user's own server, where a call is cheap, it is first asked if that, or a repeat, can go.
+    """
+
+    def __init__(self, document: Document, judge: Judge, source: str) -> None:
+        self._document, self._judge, self._source = document, judge, source.casefold()
         self._latest: Patch | None = None
-        self._refused = set[Hashable]()
+        self._refused, self._decided = set[Hashable](), set[Hashable]()
         self._refusals = self._rounds = 0
+        self.is_stuck = False
 
-    def next(self) -> Program[Patch]:
+    def next(self, is_local: bool) -> Program[Patch]:
         """After a call that brought no answer, it is the same again."""
         document, earlier = self._document, self._refused
         if self._latest and self._refusals == document.refusals:
             return self._latest
         self._refused = {(why, identity(document.at(at))) for at, why in document.faults.items()}
         is_stuck = bool(earlier & self._refused) or self._rounds >= POLICY.patient_rounds
-        if decides := is_stuck and self._rounds > 0:
+        self.is_stuck = is_stuck and self._rounds > 0
+        doubtful = (yield from self._doubtful()) if is_local and not self.is_stuck else []
+        if self.is_stuck:
             yield from document.trace_faults_to_items(self._judge)
-        self._refusals, self._rounds = document.refusals, 0 if decides else self._rounds + 1
-        self._latest = Patch(document, decides)
+        self._latest = Patch(document, document.faults if self.is_stuck else doubtful)
+        self._refusals = document.refusals
+        self._rounds = 0 if self.is_stuck or self._latest.decides else self._rounds + 1
         return self._latest
+
+    def _doubtful(self) -> Program[list[Location]]:
+        """The refused values that are made up, and the items that repeat one, if they are new."""
+        document, found = self._document, []
+        before = dict(document.faults)
+        if any(isinstance(document.at(at), list) for at in before):
+            yield from document.trace_faults_to_items(self._judge)
+        for at in document.faults:
+            value = document.at(at)
+            if at in before:
+                is_doubtful = not isinstance(value, list) and _is_made_up(value, self._source)
+            else:
+                is_doubtful = isinstance(document.at(at[:-1]), list) and at[:-1] in before
+            found += [at] if is_doubtful and identity(value) not in self._decided else []
+        if not found:
+            document.faults = before
+        self._decided.update(identity(document.at(at)) for at in found)
+        return found

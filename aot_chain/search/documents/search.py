@@ -6,6 +6,7 @@ The first call is the user's own, and a clean reply ends there. Otherwise:
     values that are wrong alone         those values, in a `Patch`
     the whole, or a list that loops     the document, with the reasons
     the same, after a repair            whether the values or items at fault are to be removed
+    the same, if it cannot be removed   on a local server, the model's other choices: a `Redraw`
     a step of the plan                  the plan from its good steps, then the fields after it
     the reply was cut off               its rest by a prefill, or else the same again
 
@@ -23,12 +24,13 @@ from aot_chain.effects import Emit, Program
 from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
 from aot_chain.policy import POLICY
-from aot_chain.result import Repair
+from aot_chain.result import Failure, Repair
 from aot_chain.search.call import Call, Checkpoint, Read
 from aot_chain.search.documents.document import Document, shown, with_value
 from aot_chain.search.documents.growth import Growth
 from aot_chain.search.documents.patch import Patch, Patches
 from aot_chain.search.documents.plan import Plan
+from aot_chain.search.documents.redraw import Redraw
 from aot_chain.search.documents.replies import (
     JsonReply,
     Repeats,
@@ -51,24 +53,28 @@ class DocumentSearch(Search):
         judge: Judge,
         plan: Plan | None,
         streams: bool,
+        source: str,
     ) -> None:
+        """`source` is the text that the model may have copied its values from."""
         super().__init__(session, first.prompt, first.temperature)
         self.document, self.root, self.judge, self.plan = document, document.root, judge, plan
         self.value: Any = MISSING
         """The output, once it has passed."""
         self._first, self._growth = first, Growth(self.root, judge) if streams else None
+        self._source = source
         self._patch: Patch | None = None
         self._unread = ""
         """The latest reply, if it held no document."""
         self._begun = ""
         """The closed values of the latest reply, if it was cut off."""
-        self._looped = set[Location]()
+        self._looped, self._redrawn = set[Location](), set[Location]()
+        self._redraw: Redraw | None = None
         self._patches_plan = False
         self._room, self._plans = 1, 0
 
     @cached_property
     def _patches(self) -> Patches:
-        return Patches(self.document, self.judge)
+        return Patches(self.document, self.judge, self._source)
 
     def standing(self) -> tuple[int, int]:
         return len(self.document.versions), self._plans
@@ -82,12 +88,22 @@ class DocumentSearch(Search):
         checkpoint, prompt, asked = self._first, self.prompt, self._first.structured
         assert asked
         if self.document.data is not MISSING:
-            patch = self._patch = yield from self._patches.next()
+            traits = yield from self.session.find_traits()
+            is_small = traits.local and not traits.reasons
+            patch = self._patch = yield from self._patches.next(is_small)
+            if is_small and (redraw := (yield from self._next_redraw())):
+                return redraw.checkpoint(self._first)
             prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
             if not patch.is_whole:
-                asked = asked._replace(schema=patch.schema, given=patch.schema)
+                asked = asked._replace(schema=patch.schema, given=patch.schema, is_a_repair=True)
             size = self._room * (2 * patch.tokens + POLICY.repair_tokens)
-            checkpoint = replace(checkpoint, structured=asked, size=size, limit="ours")
+            checkpoint = replace(
+                checkpoint,
+                structured=asked,
+                size=size,
+                limit="ours",
+                alternatives=is_small and patch.decides,
+            )
         if self._begun and (yield from self.session.can_prefill()):
             prompt = prompt.showing(asked.schema).begun(self._begun)
             return replace(checkpoint, prompt=prompt, structured=None)
@@ -97,9 +113,39 @@ class DocumentSearch(Search):
         temperature = POLICY.sampling if self.stalls and not is_a_new_question else self.temperature
         return replace(checkpoint, prompt=prompt, temperature=temperature)
 
+    def _next_redraw(self) -> Program[Redraw | None]:
+        """Once a repair has got nowhere, each value that cannot go is rewound to, and only once."""
+        document = self.document
+        if (
+            self._redraw
+            or not self._patches.is_stuck
+            or not (yield from self.session.can_prefill())
+        ):
+            return self._redraw
+        for at in document.faults:
+            is_a_scalar = at and type(document.at(at)) in (str, int, float)
+            if is_a_scalar and at not in self._redrawn and not document.may_go(at):
+                self._redrawn.add(at)
+                self._redraw = Redraw(document, self.judge, at, self._source)
+                return self._redraw
+        return None
+
     # Reading
 
+    def _read_redraw(self, redraw: Redraw, call: Call) -> Program[Ruling | None]:
+        document, value = self.document, (yield from redraw.read(call))
+        if value is not MISSING or redraw.is_over:
+            self._redraw = None
+        if value is not MISSING:
+            document.put(redraw.location, value, document.faults[redraw.location])
+            return (yield from self._settle())
+        if redraw.is_over and call.choices:
+            raise Stop(Failure("wrong_answer", self.note))
+        return Ruling("refuse", reason=self.note) if call.ending in ("stop", "length") else None
+
     def read(self, call: Call) -> Program[Ruling | None]:
+        if self._redraw:
+            return (yield from self._read_redraw(self._redraw, call))
         begun = call.checkpoint.prompt.prefill
         opening, text = ("json", begun) if begun else (yield from opening_of_reply(call))
         self._unread = self._begun = ""
@@ -112,10 +158,10 @@ class DocumentSearch(Search):
             return ruling
         while call.ending is None:
             yield Read(call)
-        if call.ending in ("refusal", "content_filter"):
+        if call.ending in ("refusal", "content_filter") or (call.fault and call.fault.feature):
             return None
         if reply.is_all:
-            return (yield from self._take(reply.scanner.data))
+            return (yield from self._take(reply.scanner.data, call))
         data = document_in(text := begun + call.visible_text, self.root)
         if plan and opening != "json" and not holds(data, plan.part, text):
             lines = text.strip().split("\n")
@@ -123,7 +169,7 @@ class DocumentSearch(Search):
             if has_steps or (plan.has_rules and data is MISSING and not self._patch and call.text):
                 return (yield from self._search(plan, call))
         if data is not MISSING:
-            return (yield from self._take(data))
+            return (yield from self._take(data, call))
         if call.ending == "stop":
             self._unread = text.strip()
             return Ruling("refuse", reason=templates.text("plan_broken_json"))
@@ -182,10 +228,11 @@ class DocumentSearch(Search):
         self._looped.add(holder)
         return document.refuse({(): f"{spelt(holder)}: {reason}"})
 
-    def _take(self, data: Any) -> Program[Ruling]:
+    def _take(self, data: Any, call: Call) -> Program[Ruling]:
         document, patch, plan = self.document, self._patch, self.plan
         if patch and patch.fits(data):
-            patch.apply(data)
+            least = POLICY.last_removal if self._patches.is_stuck else POLICY.likely_removal
+            patch.apply(patch.weighed(data, call.choices, least))
             return (yield from self._settle())
         is_a_document = not patch or self._is_a_document(data)
         if is_a_document and plan and plan.search and plan.part.route:

@@ -7,12 +7,13 @@ fork is sampling without replacement. Nothing here knows what the rules would ac
 
 import math
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from aot_chain import templates
+from aot_chain.checks.judge import is_same
 from aot_chain.checks.plans import Prefix
 from aot_chain.notations.shapes import Shape
 from aot_chain.policy import POLICY
@@ -24,14 +25,27 @@ class Frontier:
         self._forks = dict(starts)
         self._taken: set[str] = set()
 
-    def take(self, refused: Counter[str]) -> tuple[str, float] | None:
-        """The likeliest start that has not been tried, with its log probability."""
-        if not self._forks:
-            return None
+    def __bool__(self) -> bool:
+        return bool(self._forks)
+
+    def take(
+        self, refused: Counter[str], only: Callable[[str], object] | None = None
+    ) -> tuple[str, float] | None:
+        """The likeliest start that has not been tried, with its log probability. With `only`, it
+        is left alone unless it is of that kind."""
         penalty, most = POLICY.fork_penalty, POLICY.most_fork_penalties
-        start = max(self._forks, key=lambda s: self._forks[s] - penalty * min(refused[s], most))
+        start = max(
+            self._forks,
+            key=lambda s: self._forks[s] - penalty * min(refused[s], most),
+            default=None,
+        )
+        if start is None or (only and not only(start)):
+            return None
         self._taken.add(start)
         return start, self._forks.pop(start)
+
+    def keep(self, is_of_use: Callable[[str], object]) -> None:
+        self._forks = {start: chance for start, chance in self._forks.items() if is_of_use(start)}
 
     def grow(self, shape: Shape, text: str, logprob: float, choices: Sequence[Choice]) -> None:
         """Add the forks along a step that was written on from `text`."""
@@ -61,6 +75,11 @@ class Tries:
     verdicts: list[object] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     was_malformed: bool = False
+    steps: set[str] = field(default_factory=set)
+    """Those that have been tried."""
+    is_spent: bool = False
+    """Whether nothing new can come of it: every listed step that the model would write has been
+    tried, or the plan has only come back to where it had been."""
     may_end: bool = False
     """Whether the model has yet to be given the chance to end the plan here."""
     has_rambled: bool = False
@@ -87,6 +106,8 @@ class Tries:
             if note and self._sure_start:  # Or the note would tempt it to change every field.
                 starts = {shape.opener: POLICY.unsure_start, self._sure_start: 0.0}
             self._frontiers[note] = Frontier(starts)
+        if shape.listed:
+            self._frontiers[note].keep(lambda start: set(shape.completions(start)) - self.steps)
         return self._frontiers[note]
 
     def learn_sure_start(self, shape: Shape, choices: Sequence[Choice]) -> None:
@@ -110,6 +131,31 @@ class Tries:
 
 def choose_step(current: Tries, others: Sequence[Tries], step_tokens: float) -> Tries:
     """Stay, unless another step promises clearly more. No plan is ever thrown away."""
+    others = [tries for tries in others if not tries.is_spent] or others
     best = max(others, key=lambda tries: tries.promise(step_tokens))
     is_better = best.promise(step_tokens) > current.promise(step_tokens) + POLICY.reluctance
-    return best if is_better else current
+    return best if is_better or current.is_spent > best.is_spent else current
+
+
+class States:
+    """Tells that a plan has come back to a state of the user's rules that the search has seen.
+
+    A state may leave out what a step is for, so a step that changes nothing is no return, and the
+    first return is taken as meant. A second shows that the model is going round.
+    """
+
+    def __init__(self) -> None:
+        self._by_text: dict[str, list[Any]] = defaultdict(list)
+        self._returns: list[Tries] = []
+
+    def add(self, tries: Tries) -> None:
+        state, parent = tries.prefix.state, tries.prefix.parent
+        compares: object = type(state).__eq__
+        if compares is object.__eq__ or (parent and is_same(state, parent.state)):
+            return
+        alike = self._by_text[repr(state)[:10_000]]
+        if tries.prefix.observation is not None or not any(is_same(state, s) for s in alike):
+            return alike.append(state)
+        self._returns.append(tries)
+        for returned in self._returns[-2:] if self._returns[1:] else ():
+            returned.is_spent = True

@@ -25,7 +25,7 @@ from aot_chain.search.lines import LineSearch
 from aot_chain.search.loop import Ruling, State, keep
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.frontier import Frontier, Tries, choose_step
+from aot_chain.search.plans.frontier import Frontier, States, Tries, choose_step
 from aot_chain.search.plans.reading import Leaving
 from aot_chain.search.prompt import Prompt, Transcript
 from aot_chain.search.session import Session
@@ -70,6 +70,7 @@ class PlanSearch(LineSearch):
         self._schema = checker.rule_set.form.schema
         self._shape = shape_of(self._schema)
         self._tries: dict[Prefix, Tries] = {}
+        self._states = States()
         self._here: Tries | None = None
         self._start = ""
         """What the call under way has prefilled of its step."""
@@ -116,7 +117,8 @@ class PlanSearch(LineSearch):
             return replace(
                 checkpoint, temperature=self.temperature, size=self._step_tokens, limit="step"
             )
-        if not prefills or here.may_end or (must_hold and session.traits.grammar_covers_prefill):
+        clashes = session.traits.grammar_covers_prefill or "held_prefill" in session.rejected
+        if not prefills or here.may_end or (must_hold and clashes):
             checkpoint = self._by_asking(here, plan, prompt, note)
         else:
             checkpoint = self._by_prefill(here, plan.after(prompt, note), reason, must_hold)
@@ -137,12 +139,17 @@ class PlanSearch(LineSearch):
         return traits.schema and is_formless and not traits.reasons
 
     def _tries_after(self, prefix: Prefix) -> Tries:
-        may_end = self.checker.rule_set.open_ended and prefix.complete and prefix.length > 0
-        return self._tries.setdefault(prefix, Tries(prefix, may_end=may_end))
+        rule_set = self.checker.rule_set
+        if prefix not in self._tries:
+            may_end = rule_set.open_ended and prefix.complete and prefix.length > 0
+            self._tries[prefix], self._idle_tries = Tries(prefix, may_end=may_end), 0
+            if not rule_set.open_ended and prefix.length >= rule_set.form.lengths[0]:
+                self._states.add(self._tries[prefix])
+        return self._tries[prefix]
 
     def _choose_step(self) -> Tries:
         longest = self.checker.trail.longest
-        for prefix in longest.upward() if self._here is None else ():
+        for prefix in reversed([*longest.upward()]) if self._here is None else ():
             self._tries_after(prefix)
         current, step_tokens = self._here or self._tries[longest], fmean(self._whole_steps or [1])
         self._here = choose_step(current, list(self._tries.values()), step_tokens)
@@ -215,9 +222,31 @@ class PlanSearch(LineSearch):
             step = None
         if step is None:
             return (yield from self.take((yield from self.checker.end_at(here.prefix))))
-        ruling = yield from self._offer(here, call, step)
+        if self._fork:
+            self._fork[0].grow(self._shape, self._start, self._fork[1], call.choices)
+            if not here.count:
+                here.learn_sure_start(self._shape, call.choices)
+        ruling = yield from self.take((yield from self._offer(here, step)))
         self._count(here, call)
-        return (yield from self.take(ruling))
+        has_forks = bool(self._fork and self._shape.listed and call.choices)
+        here.was_malformed &= not (call.checkpoint.structured or has_forks)
+        return (yield from self._try_whole_forks(here, ruling))
+
+    def _try_whole_forks(self, here: Tries, ruling: Ruling) -> Program[Ruling]:
+        """While the next start to try is a whole step, it is checked with no call."""
+        shape = self._shape
+        while self._fork and ruling.action in ("keep", "drop", "refuse"):
+            if shape.listed and len(here.steps) > 1 and not here.frontier(None, shape):
+                here.is_spent = True
+            if (here := self._choose_step()).may_end or not here.count:
+                break
+            frontier = here.frontier(here.note(), shape)
+            if not (taken := frontier.take(self._refused_starts, only=shape.whole)):
+                break
+            self._start, self._fork = taken[0], (frontier, taken[1])
+            offered = yield from self._offer(here, shape.whole(self._start) or "")
+            ruling = ruling if offered == keep() else (yield from self.take(offered))
+        return ruling
 
     def _new_lines(self, call: Call) -> Iterator[str | Read | WasThinking]:
         """They end early where a complete plan is followed by silence, or by very much."""
@@ -263,26 +292,22 @@ class PlanSearch(LineSearch):
         here.count += 1
         self._idle_tries += 1
 
-    def _offer(self, here: Tries, call: Call, text: str) -> Program[Ruling]:
+    def _offer(self, here: Tries, text: str) -> Program[Ruling]:
         """Put a step to the checker, unless it has been tried here."""
-        checker, reach = self.checker, self.checker.reach
+        checker = self.checker
         item = checker.rule_set.read_step(here.prefix.length + 1, text)
         verdict = yield from checker.verdict_on(here.prefix, item)
-        here.was_malformed = isinstance(verdict, Malformed) and not call.checkpoint.structured
+        here.was_malformed = isinstance(verdict, Malformed)
+        here.steps.add(text)
         if self._fork:
-            frontier, logprob = self._fork
-            frontier.grow(self._shape, self._start, logprob, call.choices)
-            if not here.count:
-                here.learn_sure_start(self._shape, call.choices)
-            self._refused_starts[self._start] += isinstance(verdict, Refuse) and bool(logprob)
+            self._refused_starts[self._start] += isinstance(verdict, Refuse) and bool(self._fork[1])
         if any(verdict is earlier for earlier in here.verdicts):
             return keep()
         here.verdicts.append(verdict)
         ruling = yield from checker.offer(here.prefix, item)
         if isinstance(verdict, Prefix):
-            self._here = self._tries_after(verdict)
+            after = self._tries_after(verdict)
+            self._here = here if after.is_spent else after
         elif not isinstance(verdict, Malformed):
             here.add_reason(verdict.reason, checker.rule_set.form.data_of(item.text))
-        if checker.reach > reach:
-            self._idle_tries = 0
         return ruling

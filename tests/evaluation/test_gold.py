@@ -1,0 +1,93 @@
+"""The gold benchmark's data, scores and rivals. The model is scripted."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.gold import blocks, calls, data, entities, sql
+from benchmarks.gold.table import SETS, lead
+from tests.server import Reply
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_no_test_item_is_a_training_item(data_dir, name):
+    train, test = ([str(item.request) for item in SETS[name].items(s)] for s in ("train", "test"))
+    assert len(test) >= 60 and not set(train) & set(test[:60])
+
+
+@pytest.mark.parametrize("name", ["entities", "relations", "sql"])
+def test_the_gold_scores_full_marks_and_no_answer_none(data_dir, name):
+    for item in SETS[name].items("train"):
+        right, given, wanted = SETS[name].score(item.gold, item)
+        assert right == given == wanted and not SETS[name].score(None, item).right
+
+
+def test_calls_match_in_any_order_and_each_only_once():
+    item = data.Item("", {}, [{"f": {"x": ["New York"], "y": ["", 2]}}, {"f": {"x": ["Rome"]}}])
+    rome, york = ({"name": "f", "arguments": {"x": town}} for town in ("Rome", "new york"))
+    answers = ([rome, york], [rome, rome], [rome], [rome, york | {"name": "g"}])
+    assert [calls.score({"calls": one}, item).right for one in answers] == [1, 0, 0, 0]
+
+
+def test_our_blocks_agree_with_the_published_plans(data_dir):
+    items = {item.id: item for split in ("train", "test") for item in blocks.items(split)}
+    for row in data.rows((data_dir / "gold/blocksworld/problems.jsonl").read_text()):
+        moves = [line.strip("()").replace("-", " ").split() for line in row["plan"].splitlines()]
+        joints = {"stack": " on ", "unstack": " from "}
+        steps = [f"{verb} {joints.get(verb, ' ').join(rest)}" for verb, *rest in moves]
+        item = items[str(row["id"])]
+        assert blocks.score({"steps": steps}, item).right and len(steps) == item.gold
+        assert not blocks.score({"steps": steps[1:]}, item).right
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DROP TABLE singer",
+        "ATTACH ':memory:' AS other",
+        "",
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n",
+    ],
+)
+def test_a_query_can_only_read_and_not_for_long(data_dir, monkeypatch, query):
+    monkeypatch.setattr(sql, "SECONDS", 0.1)
+    assert sql.runs(query, {"database": "concert_singer"})
+
+
+def test_changed_data_is_refused(data_dir, tmp_path, monkeypatch):
+    (file := tmp_path / "gold/crossner/ai.train.txt").parent.mkdir(parents=True)
+    file.write_text("Ann\tB-person\n")
+    monkeypatch.setenv("AOT_DATA_DIR", str(tmp_path))
+    with pytest.raises(ValueError, match="not the published items"):
+        entities.items("train")
+
+
+def test_a_lead_is_paired():
+    other = {str(n): {"score": [n % 2 / 2, 1, 1]} for n in range(20)}
+    one = {n: {"score": [row["score"][0] + 0.1, 1, 1]} for n, row in other.items()}
+    assert lead(one, other) == "+10.0 (10.0 to 10.0)"
+
+
+@pytest.mark.slow
+def test_every_method_runs_on_the_one_first_reply(data_dir, server, tmp_path):
+    item = blocks.items("test")[0]
+    server.script(
+        lambda body: Reply('{"step": "put down red"}' if "alone" in str(body) else '{"steps": []}')
+    )
+    command = [sys.executable, "-m", "benchmarks.gold", f"{server.url}/v1", "m", tmp_path / "rows"]
+    command += ["--sets", "blocks", "--count", "1", "--calls", tmp_path]
+    for _ in range(2):
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert "random walker" in done.stdout, done.stderr
+    rows = {row["method"]: row for row in data.rows((tmp_path / "rows").read_text())}
+    spent = [
+        rows[name]["calls"] for name in ("plain", "drop", "instructor", "pydantic-ai", "step-loop")
+    ]
+    assert spent == [1, 1, 4, 4, 60] and {row["item"] for row in rows.values()} == {item.id}
+    assert len(server.requests) == sum(row["calls"] for row in rows.values()) - 4
+    assert json.dumps(server.requests).count("Not yet true") >= 12

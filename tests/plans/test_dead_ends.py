@@ -1,0 +1,61 @@
+"""Going back where a wrong step passes, and shows only later."""
+
+from typing import Literal
+
+import pytest
+
+from aot_chain import Accept, AoTRunnable, Refuse, Task
+from tests.server import Reply, text_of
+
+DOORS = {"hall": ["den", "yard"], "den": ["hall", "loft"], "loft": ["den"], "yard": ["gate"]}
+Room = Literal["den", "hall", "loft", "yard", "gate"]
+
+
+class House:
+    def start(self, request):
+        return "hall"
+
+    def apply(self, room, step):
+        return Accept(step) if step in DOORS[room] else Refuse("no door leads there")
+
+    def done(self, room):
+        return room == "gate"
+
+
+@pytest.fixture
+def walk(server, monkeypatch, run):
+    """The model has the same order of liking wherever it is."""
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+
+    def search(liked, rules=None):
+        others = [{"token": room, "logprob": -1.0 - n} for n, room in enumerate(liked[1:])]
+        server.script(Reply(tokens=[(' "', []), (liked[0], others), ('"\n', [])], then="stall"))
+        task = Task("Get out.", step=Room, rules=rules or House())
+        return run(AoTRunnable(task, "ollama:m", resume="steps"), "go")
+
+    return search
+
+
+def test_a_plan_that_goes_round_is_left_and_listed_steps_need_no_call(server, walk):
+    result = walk(["den", "hall", "loft", "yard", "gate"])
+    assert result.answer == ["yard", "gate"]
+    assert all(text_of(request["messages"][-1]).endswith(".") for request in server.requests)
+    assert result.queries <= 7 < len(result.tree) / 2
+
+
+def test_no_listed_step_is_tried_that_the_model_did_not_offer(walk):
+    result = walk(["den", "hall", "loft", "yard"])
+    assert result.status == "failed" and not any("gate" in node.label for node in result.tree)
+
+
+def test_a_step_out_of_the_list_is_followed_by_the_models_next_choice(server, walk):
+    assert walk(["cellar", "gate", "yard"]).answer == ["yard", "gate"]
+    assert not any("format" in request for request in server.requests)
+
+
+def test_a_first_return_is_taken_as_meant(server, monkeypatch, run):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.script(*(f' "{room}"\n' for room in ("den", "hall", "yard", "gate")))
+    task = Task("Fetch the key from the den, and go.", step=Room, rules=House())
+    result = run(AoTRunnable(task, "ollama:m", resume="steps"), "go")
+    assert result.answer == ["den", "hall", "yard", "gate"]
