@@ -45,8 +45,8 @@ class Tools(Steps):
             )
         if (tool := self._tools[name]).runnable is None:
             raise ValueError(f"{name} is only a schema, so it cannot be run as read_only")
-        for argument, is_needed in tool.injected.items():
-            if is_needed:
+        for argument, injected in tool.injected.items():
+            if injected.needs_an_agent:
                 raise ValueError(
                     f"{name} needs the injected argument {argument!r}, which a search does not "
                     "have: bind it in a closure, or leave the tool out of read_only"

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import Runnable
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from aot_chain import reading
@@ -118,17 +120,26 @@ class OutputTask(Scored[Any]):
         checks = self.chain.checks or {}
         return [self.chain.output.kind, *checks.values(), *self.chain.task.functions()]
 
-    def is_document(self, gold: Any) -> bool:
-        """Whether an answer of the data has the schema's form, and is not only for a metric."""
-        if isinstance(gold, dict):
-            return all(map(self.root.child, gold))
-        return isinstance(gold, list) and self.root.takes("array")
+    def _as_read(self, data: Any) -> Any:
+        """Answers that give the user equal objects are equal: "5" may be 5, and a default is as
+        good as none. None for one of the data's that is only for a metric."""
+        if isinstance(data, dict):
+            data = {k: v for k, v in data.items() if self.root.child(k)} or (None if data else {})
+        elif not (isinstance(data, list) and self.root.takes("array")):
+            return None
+        with suppress(Exception):  # A validator may refuse it, or need the request.
+            if isinstance(value := self.root.read(data, None).value, BaseModel):
+                plainest: Any = dict.fromkeys(
+                    ("by_alias", "exclude_unset", "exclude_defaults"), True
+                )
+                return value.model_dump(mode="json", round_trip=True, **plainest)
+        return data
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
         valid = {"valid": float(result.status != "failed")}
-        if not self.is_document(gold):
+        if (gold := self._as_read(gold)) is None:
             return valid
-        given, wanted = Counter(_facts(result.answer)), Counter(_facts(gold))
+        given, wanted = Counter(_facts(self._as_read(result.answer))), Counter(_facts(gold))
         total = given.total() + wanted.total()
         match = 2 * (given & wanted).total() / total if total else result.answer is not None
         return {"match": float(match), **valid}
@@ -191,10 +202,10 @@ class OutputTask(Scored[Any]):
         """For each check: how many right values it saw and refused, and how many wrong ones it saw
         and passed. Those are the values of the gold, and of a first reply, which `is_right` may
         vouch for as a whole."""
-        data, seen = document_in(reply, self.root), dict[tuple[Part, Hashable], list[bool]]()
-        golds = [gold] if self.is_document(gold) else []
-        right = {(self.root.at(at), _essence(v)) for g in golds for at, v in _values(g)}
-        for document in golds if data is MISSING else [*golds, data]:
+        data, gold = self._as_read(document_in(reply, self.root)), self._as_read(gold)
+        right = {(self.root.at(at), _essence(value)) for at, value in _values(gold)}
+        seen = dict[tuple[Part, Hashable], list[bool]]()
+        for document in (one for one in (gold, data) if one is not None):
             for part, value, is_refused in self._checked_values(document, given):
                 key = part, _essence(value)
                 seen[key] = [is_right or key in right, is_refused]

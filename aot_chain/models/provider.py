@@ -19,7 +19,7 @@ _HOSTS = (
     *("endpoint_url", "groq_api_base", "openrouter_api_base"),
 )
 _REASONING_NAME = re.compile(
-    r"(^|[/.])(o\d\b|gpt-(?!5\.[1-4]|.*chat)([5-9]|oss))|reason|think|\br1\b|qwq"
+    r"(^|[/.])(o\d\b|gpt-(?!5\.[1-4](?!.*(codex|pro))|.*chat)([5-9]|oss))|reason|think|\br1\b|qwq"
     r"|qwen3(?!.*(coder|instruct))|magistral|gemini-(2\.5|[3-9])",
     re.IGNORECASE,
 )

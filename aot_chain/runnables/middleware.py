@@ -7,13 +7,14 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
 
 from aot_chain.checks.judge import PathCheck
 from aot_chain.effects import Program, acomplete, call_user, complete
 from aot_chain.errors import MissingExtra
 from aot_chain.runnables.checked_output import CheckedOutput
-from aot_chain.runnables.turns import Checks, Turn
+from aot_chain.runnables.turns import Checks, Turn, without_calls
 from aot_chain.search.session import Budget
 
 try:
@@ -23,31 +24,36 @@ try:
 except ImportError:
     raise MissingExtra.needed("CheckedMiddleware", "providers") from None
 
+_TAG = "aot_chain:checked"
+
 
 class _Relay(BaseCallbackHandler):
-    """Passes a reply's text on to the agent's message stream, and holds its tool calls back."""
+    """Passes a reply's chunks on to the agent's message stream, and holds its tool calls back."""
 
     run_inline = True
 
     def __init__(self) -> None:
-        self.id: str | None = None
-        self.text = ""
+        self._texts: dict[str | None, str] = {}
+        """What has been passed on, by its message's id."""
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+    def on_llm_new_token(
+        self, token: Any, *, chunk: Any = None, tags: list[str] | None = None, **_: Any
+    ) -> None:
         message = getattr(chunk, "message", None)
-        if message and message.id and message.text:
-            self.id, self.text = self.id or message.id, self.text + message.text
-            push_message(AIMessageChunk(content=str(message.text), id=self.id), state_key=None)
+        if not (message and message.id and _TAG in (tags or ())):  # Other middleware tags its own.
+            return
+        said = without_calls(message)
+        if said.content or said.additional_kwargs:
+            self._texts[said.id] = self._texts.get(said.id, "") + said.text
+            shown: Any = {"content": said.content, "additional_kwargs": said.additional_kwargs}
+            push_message(AIMessageChunk(id=said.id, **shown), state_key=None)
 
     def finish(self, message: AIMessage) -> None:
         """The stream leaves out a message whose id it has seen, so the rest must go as a chunk."""
-        if self.id:
-            message.id = self.id
+        if message.id in self._texts:
             rest = AIMessageChunk(
-                content=message.text.removeprefix(self.text)
-                if message.text.startswith(self.text)
-                else "",
-                id=self.id,
+                content=message.text.removeprefix(self._texts[message.id]),
+                id=message.id,
                 tool_calls=message.tool_calls,
                 usage_metadata=message.usage_metadata,
                 response_metadata=message.response_metadata,
@@ -58,10 +64,8 @@ class _Relay(BaseCallbackHandler):
 
 @contextmanager
 def _off_the_stream(relay: _Relay | None) -> Iterator[None]:
-    hidden = merge_configs(
-        ensure_config(), {"tags": ["nostream"], "callbacks": [relay] if relay else []}
-    )
-    token = var_child_runnable_config.set(hidden)
+    hidden: RunnableConfig = {"tags": ["nostream", _TAG], "callbacks": [relay] if relay else []}
+    token = var_child_runnable_config.set(merge_configs(ensure_config(), hidden))
     try:
         yield
     finally:
@@ -105,7 +109,7 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
 
     def _turn(self, request: ModelRequest[Any], ask: Callable[..., Any]) -> Program[Any]:
         turn = Turn(request, self._checks, self._output, self.limits)
-        relay = None if self._output else _Relay()  # Then the text may be a refused answer.
+        relay = None if request.response_format else _Relay()  # Its text may be a refused answer.
         while not turn.is_over:
             asked = request.override(messages=[*request.messages, *turn.notes])
             try:

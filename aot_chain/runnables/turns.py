@@ -30,7 +30,10 @@ from aot_chain.search.session import Budget
 from aot_chain.tree import Tree
 
 Checks = Mapping[str, PathCheck]
-_CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
+_CALL_BLOCKS = (
+    *("tool_use", "tool_call", "function_call", "invalid_tool_call"),
+    *("input_json_delta", "tool_call_chunk"),
+)
 
 
 def _judge(root: Part, checks: Checks, state: Any) -> tuple[Part, Judge]:
@@ -72,6 +75,18 @@ def _with_calls(message: AIMessage, calls: Sequence[Any]) -> AIMessage:
     return message.model_copy(update=update | {"additional_kwargs": extra})
 
 
+def without_calls(message: AIMessage) -> AIMessage:
+    return _with_calls(message, [])
+
+
+def _name_of(tool: Any) -> str:
+    return str(
+        tool.name
+        if isinstance(tool, BaseTool)
+        else tool.get("function", tool).get("name") or tool.get("type")
+    )
+
+
 class Turn:
     def __init__(
         self, request: Any, checks: Mapping[str, Checks], output: Checks, limits: Budget
@@ -84,9 +99,12 @@ class Turn:
         self._replies: list[AIMessage] = []
         self._kept: list[Any] = []
         self._results: list[BaseMessage] = []
-        self._tools = {tool.name: tool for tool in request.tools if isinstance(tool, BaseTool)}
-        self._built_in = {
-            t.get("name") or t.get("type") for t in request.tools if isinstance(t, dict)
+        self._names = list(map(_name_of, request.tools))
+        self._tools = {  # A provider's own tool has no schema.
+            name: tool
+            for name, tool in zip(self._names, request.tools, strict=True)
+            if isinstance(tool, BaseTool)
+            or tool.keys() & {"function", "parameters", "input_schema"}
         }
         if unknown := [name for name in checks if name not in self._tools]:
             raise ValueError(
@@ -114,8 +132,8 @@ class Turn:
         if name in self._tools and name not in self._judges:
             self._judges[name] = _judge(Tool(self._tools[name]).root, {}, self._state)
         if name not in self._judges:
-            known = templates.fill("plan_no_tool", tools=", ".join([*self._tools, *self._outputs]))
-            return {} if name in self._built_in else {(): known}
+            known = templates.fill("plan_no_tool", tools=", ".join([*self._names, *self._outputs]))
+            return {} if name in self._names else {(): known}
         root, judge = self._judges[name]
         return (yield from judge.read(root, arguments)).faults
 
@@ -129,23 +147,27 @@ class Turn:
             (_as_call(call), {(): templates.fill("tool_unread", arguments=call["args"])})
             for call in reply.invalid_tool_calls
         ]
+        answers = []
         for call in reply.tool_calls:
             if identity([call["name"], call["args"]]) in made:
                 continue
-            faults = yield from self._faults(call["name"], call["args"])
-            if call["name"] in self._outputs and not faults and structured_response is None:
-                faults = {(): str(results[call["id"]].text)}
+            name, result = call["name"], results.get(call["id"])
+            if result and name not in self._outputs:  # A schema with no title has a random name.
+                name = next(iter(self._outputs))
+            faults = yield from self._faults(name, call["args"])
+            if result and not faults and structured_response is None:
+                faults = {(): str(result.text)}
             if faults:
                 refused.append((call, faults))
-                continue
-            is_taken = any(call["id"] == kept["id"] for kept in self._kept)
-            self._kept.append(call | {"id": f"call_{uuid4().hex[:24]}"} if is_taken else call)
-            if call["name"] in self._outputs:
-                self.structured_response = structured_response
-                result = results[call["id"]]
-                self._results.append(
-                    result.model_copy(update={"tool_call_id": self._kept[-1]["id"]})
-                )
+            elif result:
+                answers.append(call)
+            else:
+                self._keep(call)
+        for call in () if refused else answers:  # It would count on the calls that were refused.
+            self.structured_response, kept = structured_response, self._keep(call)
+            self._results.append(
+                results[call["id"]].model_copy(update={"tool_call_id": kept["id"]})
+            )
         if refused:
             self._tell_of_calls(reply, refused)
         elif self._outputs and not self._kept:
@@ -156,6 +178,12 @@ class Turn:
         else:
             self.is_over = True
 
+    def _keep(self, call: Any) -> Any:
+        """Some servers number the calls of each reply from the start."""
+        is_taken = any(call["id"] == kept["id"] for kept in self._kept)
+        self._kept.append(call | {"id": _new_id()} if is_taken else call)
+        return self._kept[-1]
+
     def _take_answer(self, reply: AIMessage, structured_response: Any) -> Program[None]:
         """One that the provider has held to the schema, and that is the reply's text."""
         name = next(iter(self._outputs))
@@ -164,7 +192,7 @@ class Turn:
         if not faults and structured_response is not None:
             self.is_over, self.structured_response = True, structured_response
             return
-        faults = faults or {(): templates.text("output_unread")}
+        faults = faults or {(): templates.fill("tool_no_answer", name=name)}
         self._go_on(
             {spelt(at): why for at, why in faults.items()}, None if data is MISSING else data
         )
@@ -228,7 +256,8 @@ class Turn:
             for key, more in reply.additional_kwargs.items():
                 if isinstance(own := message.additional_kwargs.get(key), dict):
                     message.additional_kwargs[key] = more | own
-        if has_stood and last.text and not last.tool_calls:  # It says why it does without a call.
+        says_why = last.text and not last.tool_calls and not self._outputs
+        if has_stood and says_why:
             said = [{"type": "text", "text": str(last.text)}]
             content = message.content
             message.content = (
@@ -242,5 +271,9 @@ class Turn:
 
 def _as_call(invalid: Any) -> dict[str, Any]:
     """Providers take no call whose arguments are not JSON, even as history."""
-    name, id_ = invalid["name"] or "unknown", invalid["id"] or f"call_{uuid4().hex[:24]}"
+    name, id_ = invalid["name"] or "unknown", invalid["id"] or _new_id()
     return {"name": name, "args": {}, "id": id_, "type": "tool_call"}
+
+
+def _new_id() -> str:
+    return f"call_{uuid4().hex[:24]}"

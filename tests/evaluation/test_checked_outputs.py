@@ -147,3 +147,13 @@ def test_a_stored_run_is_reported(cli, tmp_path):
     for file in (Path(__file__).parents[1] / "project/stored/3/run").iterdir():
         (tmp_path / file.name).write_bytes(file.read_bytes())
     assert "1 of 6 (17%)" in cli("report", tmp_path).stdout
+
+
+def test_answers_that_give_equal_objects_match():
+    class Box(BaseModel):
+        size: int
+        unit: str = "cm"
+
+    chain = with_checked_output(ScriptedChatModel('{"size": "5", "spare": 1}'), Box)
+    data = [{"request": "go", "answer": {"size": 5, "unit": "cm", "id": 7}}]
+    assert compare(chain, "plain", data=data, progress=False).scores["plain"]["match"].mean == 1

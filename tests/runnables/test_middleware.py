@@ -3,17 +3,23 @@
 import asyncio
 import datetime
 import json
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    LLMToolSelectorMiddleware,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_anthropic import ChatAnthropic
-from langchain_core.tools import tool
+from langchain_core.tools import StructuredTool, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import InjectedState
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field, model_validator, v1
 
 from aot_chain import Budget, CheckedMiddleware, Unsolved
 from tests.server import Reply
@@ -219,3 +225,83 @@ def test_a_check_that_would_never_run_is_an_error_before_any_call(server, agent,
     with pytest.raises(ValueError, match=message):
         agent(checked=checked).invoke(ASKED)
     assert not server.requests
+
+
+class Spelt(BaseModel):
+    amount: int = Field(validation_alias=AliasChoices("amt", "amount"))
+
+
+class Old(v1.BaseModel):
+    amount: int = v1.Field(alias="amt")
+
+
+class Stateful(BaseModel):
+    amount: int
+    state: Annotated[dict, InjectedState]
+
+    @model_validator(mode="after")
+    def has_state(self):
+        assert self.state["messages"]
+        return self
+
+
+@pytest.mark.parametrize(
+    ("schema", "path", "bad", "good"),
+    [
+        (Spelt, "amt", {"amt": 999}, {"amt": 5}),
+        (Spelt, "amount", {"amt": 999}, {"amount": 5}),
+        (Old, "amt", {"amt": 999}, {"amt": 5}),
+        (Stateful, "amount", {"amount": "999"}, {"amount": "5"}),
+        ({"properties": {"amount": {"default": 999}}}, "amount", {}, {"amount": 5}),
+    ],
+)
+def test_a_check_sees_the_value_however_it_is_spelt(server, schema, path, bad, good):
+    pay = StructuredTool(
+        name="pay", description="Pay.", args_schema=schema, func=lambda **_: "paid"
+    )
+    server.script(*(Reply(calls=[("pay", json.dumps(one))]) for one in (bad, good)), "Done.")
+    checked = CheckedMiddleware({"pay": {path: small}})
+    state = create_agent(ChatOpenAI(model="m", api_key="x"), [pay], middleware=[checked]).invoke(
+        ASKED
+    )
+    assert state["messages"][1].tool_calls[0]["args"] == good and "is 100" in server.said(1)
+
+
+def test_what_the_model_says_in_place_of_a_call_is_streamed(server, agent, stream):
+    server.script(pays(999, text="Paying now."), "That is over my limit.")
+    state, streamed = stream(agent())
+    assert streamed[-1].text == state["messages"][-1].text == "That is over my limit."
+
+
+def test_reasoning_streams_and_other_middlewares_own_calls_do_not(server, agent, stream):
+    server.script('{"tools": ["refund"]}', Reply("Hello.", reasoning=5))
+    selector = LLMToolSelectorMiddleware(model=ChatOpenAI(model="m", api_key="x"))
+    claude = ChatAnthropic(model="claude-haiku-4-5", api_key="x", base_url=server.url)
+    _, streamed = stream(agent(selector, llm=claude))
+    assert "Hm." in str(streamed) and "".join(chunk.text for chunk in streamed) == "Hello."
+
+
+def test_an_answer_does_not_outlive_a_call_that_was_refused_beside_it(server, agent):
+    both = Reply(calls=[*pays(999).calls, ("Summary", '{"total": 99}')])
+    server.script(both, Reply(calls=[("Summary", '{"total": 0}')]))
+    state = agent(response_format=ToolStrategy(Summary)).invoke(ASKED)
+    assert state["structured_response"].total == 0 and len(state["messages"]) == 3
+
+
+def test_an_unchecked_answer_does_not_join_the_calls_that_stand(server, agent, stream):
+    server.script(pays(40, 999), '{"total": 777}', '{"total": 40}')
+    built = agent(checked={"output": {"total": small}}, response_format=ProviderStrategy(Summary))
+    state, streamed = stream(built)
+    assert "777" not in "".join(message.text for message in [*state["messages"], *streamed])
+
+
+def test_a_schema_with_no_title_and_a_tool_that_is_a_dict(server):
+    def answer(body):
+        return Reply(calls=[(body["tools"][-1]["function"]["name"], '{"total": 5}')])
+
+    schema = {"type": "object", "properties": {"total": {"type": "integer"}}}
+    settings = {"model": ChatOpenAI(model="m", api_key="x"), "middleware": [CheckedMiddleware()]}
+    server.script(answer)
+    assert create_agent(response_format=schema, **settings).invoke(ASKED)["structured_response"]
+    outside = {"type": "function", "function": {"name": "outside", "parameters": schema}}
+    assert create_agent(tools=[outside], **settings).invoke(ASKED)["messages"][1].tool_calls
