@@ -129,18 +129,17 @@ class Tool:
         return create(model.__name__, __base__=model, **spare) if spare else model
 
     def _schema_of(self, given: Any) -> dict[str, Any]:
-        schema: dict[str, Any]
         if isinstance(given, type):
             return {**Output(given, None, False).root.schema, "title": given.__name__}
         if isinstance(given, Mapping):
             schema = unwrapped(given)
-            return schema | {"title": given.get("name") or schema.get("title")}
+            return {**schema, "title": given.get("name") or schema.get("title")}
         if self.model:
             is_new = _is_of(self.model, BaseModel)
             schema = deepcopy(self.model.model_json_schema() if is_new else self.model.schema())
             for name in self.injected:
                 schema["properties"].pop(name, None)
-            return schema
+            return dict(schema)
         if isinstance(given.args_schema, Mapping):
             return dict(given.args_schema)
         # Nothing validates these, and a spare one would reach the function.

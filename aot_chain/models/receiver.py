@@ -1,6 +1,7 @@
 """Turning LangChain's chunks into a `Call`."""
 
 import json
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,8 @@ from aot_chain.search.call import Call, Choice, Ending, Fault, Tokens
 
 _SOME_THOUGHTS = 16
 """Chunks with no text. A server may send a few that are no reasoning."""
+_THINKING = re.compile(r"\A\s*<think>\s*(?!</think>)\S|[^>\s]\s{0,8}\n</think>")
+"""No JSON string can hold this. A model that is told not to think writes the marks alone."""
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _ENDING_KEYS = frozenset({*_REASON_KEYS, "normalized_finish_reason", "prompt_feedback"})
 _OFF_SCHEMA = "schema_enforcement_failed"
@@ -185,7 +188,7 @@ class Receiver:
         if is_whole and call.so_far and (call.so_far.input or call.so_far.output):
             # A gateway may bill reasoning without naming it.
             is_far_more = call.so_far.output > 4 * call.tokens_seen + 256
-            was_shown = self._thoughts > _SOME_THOUGHTS or "</think>" in call.text
+            was_shown = self._thoughts > _SOME_THOUGHTS or _THINKING.search(call.text) is not None
             was_shown &= not call.answers_by_tool and provider.listed
             call.has_reasoned = (
                 self._reasoning_is_billed or was_shown or (self.streaming and is_far_more)

@@ -118,7 +118,7 @@ def test_a_conversation_goes_as_it_is(clients, case):
 def test_a_repair_is_held_to_its_own_schema(clients, case):
     clients.script(structured(basket("a", "bad")), structured({"items_1_name": "b"}))
     chain = with_checked_output(init_chat_model(case.plain), Basket, checks=NAMES, include_raw=True)
-    output = chain.invoke("go")
+    output = chain.invoke("a, b or bad")
     assert (
         names(output["parsed"]) == ["a", "b"]
         and output["raw"].usage_metadata["input_tokens"] == 200

@@ -8,6 +8,7 @@ from langchain_core.runnables import ConfigurableField
 from aot_chain import AoTRunnable, SelfConsistencyRunnable
 from aot_chain.testing import ScriptedChatModel
 from tests.samples import ANSWER, GAME, WIN
+from tests.server import Reply
 
 CLAUDE = "anthropic:claude-sonnet-4-6"
 NAME = ConfigurableField(id="name")
@@ -48,7 +49,7 @@ def test_a_wrapped_model_gets_a_limit_a_temperature_and_a_price(clients, wrap):
 )
 @pytest.mark.parametrize("where", ["call", "model"])
 def test_a_switched_model_is_asked_and_priced_as_itself(clients, build, choice, chosen, where):
-    clients.script(WIN)
+    clients.script(Reply(WIN, reasoning=50 if "o3" in chosen else 0))
     llm, config = build(init_chat_model("openai:gpt-4o")), {"configurable": choice}
     if where == "model":
         llm, config = llm.with_config(config), None

@@ -175,8 +175,8 @@ def test_a_nested_field_does_not_close_the_step(lead):
 def test_only_listed_values_are_drawn_again(lead):
     task = one_step(Walk, lambda steps, _: "a wall" if steps[0].heading is Heading.NORTH else None)
     first = Reply(tokens=[unsure(' "'), unsure("north", "up", "North", "so"), unsure('"}')])
-    result, prefills = lead(task, first, 'uth"}')
-    assert (prefills[1:], result.answer) == (['1. {"heading": "so'], [{"heading": "south"}])
+    result, prefills = lead(task, first)
+    assert (len(prefills), len(result.tree), result.answer) == (1, 3, [{"heading": "south"}])
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_only_listed_values_are_drawn_again(lead):
 def test_a_number_is_drawn_again_shorter_or_longer(lead, step, tokens, rest, answer):
     verdicts = iter(["taken", None])
     result, _ = lead(one_step(step, lambda *_: next(verdicts)), Reply(tokens=tokens), rest)
-    assert (result.answer, result.queries) == ([answer], 2)
+    assert (result.answer, result.queries) == ([answer], 2 if rest else 1)
 
 
 @pytest.mark.parametrize("quote", ["", "'", '"', "`"])
