@@ -8,6 +8,8 @@ class Policy:
     # Budgets
     spare_queries: int = 192
     """Calls that a default budget forgives, because a long plan needs one for each step."""
+    rewinds: int = 7
+    """Those that get nowhere, in a search that is one generation: as many as a server's retries."""
     prompt_reads: int = 25
     """Those calls are paid for at a provider, so there they end at this many first prompts."""
     least_prompt_tokens: int = 4000
@@ -77,6 +79,13 @@ class Policy:
     fork_penalty: float = 1.0
     most_fork_penalties: int = 2
     """In log probability, each time a start was refused at another step. It is never banned."""
+    blame_penalty: float = 3.0
+    """The same, for a start that keeps every value that a refusal has named."""
+    likely_ending: float = 0.5
+    surest_ending: float = 0.99
+    """A start that the model has ended as surely as the first is tried with that ending again."""
+    spare_fork_tokens: int = 16
+    """A step from another start may take twice the tokens of the longest, and these."""
     sure: float = 0.8
     unsure_start: float = -3.0
     """Under a note, fields as likely as `sure` are kept, or the model would change them all."""
@@ -84,6 +93,8 @@ class Policy:
     """We go back once the tries here have cost this many whole steps more than those there."""
     reluctance: float = 2.0
     """A move costs the server its cache, so the other step must be better by this much more."""
+    branches: int = 3
+    """Further starts that a model in this process writes in the same batch."""
     call_tokens: int = 3
     """What a call costs beside its output, when the server has the rest of the prompt cached."""
 

@@ -74,12 +74,16 @@ class Observation:
 
 
 class Usage(BaseModel):
-    """Sums over calls. None means unknown; `cost` is in US dollars."""
+    """Sums over calls. None means unknown; `cost` is in US dollars.
+
+    `discarded_tokens` is the part of the output that a `gguf:` or `hf:` model rewound over.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
     estimated: bool = False
+    discarded_tokens: int | None = None
 
     def __add__(self, other: Self) -> "Usage":
         pairs = {k: (getattr(self, k), getattr(other, k)) for k in _AMOUNTS}
@@ -87,7 +91,7 @@ class Usage(BaseModel):
         return Usage(**sums, estimated=self.estimated or other.estimated)
 
 
-_AMOUNTS = ("input_tokens", "output_tokens", "cost")
+_AMOUNTS = ("input_tokens", "output_tokens", "cost", "discarded_tokens")
 
 
 @dataclass(frozen=True)

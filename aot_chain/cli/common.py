@@ -28,7 +28,7 @@ ModelName = Annotated[
     Option(
         "--model",
         "-m",
-        help="openai:NAME, PROVIDER:NAME, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER.",
+        help="PROVIDER:NAME, gguf:FILE, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER.",
     ),
 ]
 Queries = Annotated[int | None, Option(help="Budget: calls for one problem.")]

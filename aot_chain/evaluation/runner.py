@@ -72,7 +72,7 @@ def compare(
             is that of the data's row, or None.
         limit: Only the first so many problems.
         samples: Runs of each problem.
-        seed: Makes our methods' sampling repeat, on an `embedded` or `hf:` model.
+        seed: Makes our methods' sampling repeat, on an `embedded`, `gguf:` or `hf:` model.
         budget: The limits for one problem, under each of our methods.
         judge: The model that rates passages.
         out: A folder for the run. With it, a second call resumes.
@@ -88,7 +88,7 @@ def compare(
         if max_cost is not None and model.cost([Tokens(1, 1)]) is None:
             raise ValueError(f"the price of {model.name} is unknown: cap its tokens instead")
         if seed is not None and llm is not judge and not model.provider.quirks.in_process:
-            raise ValueError(f"{model.name} takes no seed from us: only embedded and hf: models do")
+            raise ValueError(f"{model.name} takes no seed: only embedded, gguf: and hf: models do")
     if progress and experiment.columns:
         print(f"The data's columns are read as {experiment.columns}.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:

@@ -116,6 +116,7 @@ class AsyncShell:
             self.value = step.value
         finally:
             self._worker.shutdown(wait=False)
+            self.job.close()
             for pump in list(self._pumps.values()):
                 await pump.stop()
 

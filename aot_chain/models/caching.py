@@ -14,6 +14,8 @@ from aot_chain.models.messages import Context, to_messages
 from aot_chain.models.model import Model, Prepared
 from aot_chain.search.call import Call
 
+_OF_ONE_RUN = ("timeout", "search")
+
 
 class Entry(NamedTuple):
     """One call's place in a cache."""
@@ -35,7 +37,7 @@ class Entry(NamedTuple):
         prompt = asked.prompt.showing(asked.structured.schema) if asked.structured else asked.prompt
         plain = to_messages(prompt, context)
         messages = [message.model_copy(update={"id": None}) for message in plain]
-        settings = {k: v for k, v in prepared.kwargs.items() if not k.startswith("timeout")}
+        settings = {k: v for k, v in prepared.kwargs.items() if not k.startswith(_OF_ONE_RUN)}
         about = [call.number, asked.reading, call.max_tokens, asked.temperature, settings]
         ours = json.dumps(about, sort_keys=True, default=str)
         return cls(cache, dumps(messages), f"aot-chain {ours} {model.identity}")

@@ -82,7 +82,7 @@ class EmbeddedChatModel(LocalChatModel):
         if self.model == WEIGHTS:
             _within_range([("user", request)])
 
-    def _encode(self, turns: Turns) -> tuple[list[int], int]:
+    def _encode(self, turns: Turns, may_think: bool) -> tuple[list[int], int]:
         text = tuned.render(_within_range(turns) if self.model == WEIGHTS else turns)
         return self.load()[0].encode(text).ids, CONTEXT
 

@@ -80,14 +80,26 @@ class Job:
         if self.playback:
             self.playback.record(call, self.session.traits)
 
+    def play_from(self, playback: Playback) -> None:
+        """A problem that was recorded begins as it did then, whatever has been learnt since."""
+        self.playback, session = playback, self.session
+        if (recorded := playback.first_traits()) is not None:
+            session.traits = session.traits._replace(needs_leading=recorded.needs_leading)
+
+    def close(self) -> None:
+        provider = self.model.provider
+        provider.memory.needs_leading |= self.session.traits.needs_leading
+        provider.is_over.set()
+
     def spent(self) -> dict[str, Any]:
         """The `queries` and `usage` of the calls so far."""
-        calls = self.session.spent
+        calls, rewinds = self.session.spent, self.session.traits.rewinds
         has_output = not any(call.unseen for call in calls)
         has_input = has_output and not (self.context.has_media and any(c.estimated for c in calls))
         usage = Usage(
             input_tokens=sum(call.input for call in calls) if has_input else None,
             output_tokens=sum(call.output for call in calls),
+            discarded_tokens=sum(call.discarded for call in calls) if rewinds else None,
             cost=self.model.cost(calls) if has_input else None,
             estimated=any(call.estimated for call in calls),
         )

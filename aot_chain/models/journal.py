@@ -104,6 +104,9 @@ class Journal:
             turn = self._turn((subject, call.number, name), len(records))
         return None if turn is None else records[turn]
 
+    def first_call(self, subject: str) -> Record | None:
+        return next(iter(self._by_call.get((subject, 1), ())), None)
+
     def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
         """By its prompt or else, in a replay, as the one after this problem's `previous` place."""
         key, total = _prompt_key(call), len(self._first_version)
@@ -140,6 +143,10 @@ class Playback:
         self._subject = _digest(json.dumps(subject, sort_keys=True))
         self._place: int | None = None
         self._told_of: dict[Call, str | None] = {}
+
+    def first_traits(self) -> Traits | None:
+        record = self.journal.first_call(self._subject)
+        return Traits(**record["traits"]) if record else None
 
     def _told_in(self, call: Call) -> str | None:
         prompt = call.checkpoint.prompt

@@ -1,8 +1,9 @@
 """What the chat models that run in this process share."""
 
 import json
+import threading
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from aot_chain.models import tuned
 from aot_chain.models.messages import attachments
+from aot_chain.text import scrub
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 Turns = list[tuple[str, str]]
@@ -29,6 +31,14 @@ class Sampling(NamedTuple):
     seed: int | None = None
     by_line: bool = False
     """Whether a line's tokens may come together, which costs far less than a chunk for each."""
+    begun: str | None = None
+    """Where the schema is that of a step: what the prefill already holds of it."""
+    branches: Sequence[tuple[str, list[int]]] = ()
+    """Other such starts, with their prompts, that may be asked for next."""
+    search: threading.Event | None = None
+    """Stands for the caller's whole problem, and is set once that is over."""
+    rewinds: bool = False
+    """Whether the call is part of that problem's one generation."""
 
 
 class Token(NamedTuple):
@@ -37,6 +47,9 @@ class Token(NamedTuple):
     """With its alternatives, in Ollama's form."""
     length: int = 1
     """How many tokens it joins."""
+    cached: int = 0
+    discarded: int = 0
+    """At a rewind: the tokens that stay, and those of the model's own that go."""
 
 
 class LocalChatModel(BaseChatModel):
@@ -56,7 +69,7 @@ class LocalChatModel(BaseChatModel):
         """Raise InvalidProblem for a problem that the model is known not to handle."""
 
     @abstractmethod
-    def _encode(self, turns: Turns) -> tuple[list[int], int]:
+    def _encode(self, turns: Turns, may_think: bool) -> tuple[list[int], int]:
         """The prompt's tokens, and the size of the context."""
 
     @abstractmethod
@@ -73,7 +86,7 @@ class LocalChatModel(BaseChatModel):
             )
         calls = [{"name": c["name"], "args": c["args"]} for c in getattr(message, "tool_calls", ())]
         text = "\n".join(filter(None, [str(message.text), *map(json.dumps, calls)]))
-        return _ROLES.get(message.type, message.type), text
+        return _ROLES.get(message.type, message.type), scrub(text)
 
     def _stream(
         self,
@@ -81,29 +94,37 @@ class LocalChatModel(BaseChatModel):
         stop: list[str] | None = None,
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
-    ) -> Iterator[ChatGenerationChunk]:
+    ) -> Generator[ChatGenerationChunk, None, None]:
         if stop:
             raise ValueError(f"{type(self).__name__} does not support `stop`")
-        prompt, context = self._encode([self._turn(message) for message in messages])
+        turns, begun = [self._turn(message) for message in messages], kwargs.get("begun")
+        prompt, context = self._encode(turns, "format" not in kwargs)
         if len(prompt) >= context:
             raise ContextOverflowError(
                 f"the prompt has {len(prompt)} tokens; the model holds {context}"
             )
         limit = min(kwargs.get("max_tokens", self.max_tokens), context - len(prompt))
-        count = 0
-        yield _chunk("", len(prompt), 0)
+        count, before = 0, turns[-1][1].removesuffix(begun or "")
+        yield _chunk(Token("", length=0), len(prompt))
         sampling = Sampling(
             temperature=kwargs.get("temperature", self.temperature),
             schema=kwargs.get("format"),
             alternatives=kwargs.get("top_logprobs", 0),
             seed=kwargs.get("seed"),
             by_line=kwargs.get("by_line", False),
+            begun=begun,
+            branches=[
+                (start, self._encode([*turns[:-1], ("assistant", before + start)], False)[0])
+                for start in kwargs.get("branches", ())
+            ],
+            search=kwargs.get("search"),
+            rewinds=kwargs.get("rewinds", False),
         )
         with closing(self._continue(prompt, limit, sampling)) as tokens:
-            for text, logprobs, length in tokens:
-                count += length
-                yield _chunk(text, 0, length, **({"logprobs": [logprobs]} if logprobs else {}))
-        yield _chunk("", 0, 0, finish_reason="length" if count >= limit else "stop")
+            for token in tokens:
+                count += token.length
+                yield _chunk(token, **({"logprobs": [token.logprobs]} if token.logprobs else {}))
+        yield _chunk(Token("", length=0), finish_reason="length" if count >= limit else "stop")
 
     def _generate(
         self,
@@ -115,7 +136,12 @@ class LocalChatModel(BaseChatModel):
         return generate_from_stream(self._stream(messages, stop, **kwargs))
 
 
-def _chunk(text: str, read: int, written: int, **metadata: Any) -> ChatGenerationChunk:
-    usage = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
-    message = AIMessageChunk(content=text, usage_metadata=usage, response_metadata=metadata)
+def _chunk(token: Token, read: int = 0, /, **metadata: Any) -> ChatGenerationChunk:
+    usage: Any = UsageMetadata(
+        input_tokens=read, output_tokens=token.length, total_tokens=read + token.length
+    )
+    if token.cached or token.discarded:
+        usage["input_token_details"] = {"cache_read": token.cached}
+        usage["output_token_details"] = {"discarded": token.discarded}
+    message = AIMessageChunk(content=token.text, usage_metadata=usage, response_metadata=metadata)
     return ChatGenerationChunk(message=message)

@@ -93,6 +93,8 @@ class Model:
             reasons=provider.may_hide_reasoning if reasons is None else reasons,
             may_reason=reasons is None and provider.listed and not local,
             counts_as_it_goes=quirks.in_process,
+            rewinds=quirks.in_process and quirks.local and self.trained_for is None,
+            needs_leading=provider.memory.needs_leading,
             own_limit=provider.limits[0],
             doubtful_limit=provider.limits[1],
             most_tokens=min(filter(None, most), default=None),

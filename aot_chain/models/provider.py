@@ -1,6 +1,7 @@
 """What can be known of a chat model: from its settings, its provider's record and its calls."""
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -40,6 +41,7 @@ class Memory:
     most_tokens: int | None = None
     """A limit of output tokens to stay within, once a larger one was turned down."""
     reasons: bool | None = None
+    needs_leading: bool = False
     context: int = 0
     """The largest context that we have asked Ollama for. Each change loads the model afresh."""
 
@@ -128,6 +130,8 @@ class Provider:
         self.name: str = " or ".join(m.name for m in members) or str(name or type(llm).__name__)
         about = [type(llm), self.address or self.setting(*_HOSTS), self.description, self.thinks]
         self.memory = memory_of(repr(about)) if self.listed else Memory()
+        self.is_over = threading.Event()
+        """Set once the problem that it serves is."""
 
     def setting(self, *names: str) -> Any:
         """The first of these that the model's owner bound, or else that the model has."""

@@ -109,8 +109,8 @@ def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
     options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
     if wanted.alternatives and "logprobs" not in type(provider.llm).model_fields:
         raise ImportError('this langchain-ollama is too old: pip install "langchain-ollama>=1.2"')
-    if call.checkpoint.is_whole:  # Its default penalty works against JSON's own repetition.
-        options.setdefault("repeat_penalty", 1.0)
+    if call.checkpoint.is_whole or call.checkpoint.limit == "step":
+        options.setdefault("repeat_penalty", 1.0)  # Its default works against JSON's repetition.
     return provider.bound | {"options": options} | (_ALTERNATIVES if wanted.alternatives else {})
 
 
@@ -125,6 +125,9 @@ def _in_process(provider: Provider, wanted: Wanted) -> Arguments:
         settings["seed"] = Random(f"{seed} {wanted.call.number}").getrandbits(31)
     if (asked := wanted.call.checkpoint.structured) and provider.quirks.holds_schema:
         settings["format"] = closed(loosened(asked.schema, SELDOM_HELD))
+        settings |= given(begun=asked.begun, branches=asked.branches or None)
+    if provider.quirks.local:
+        settings |= {"search": provider.is_over, "rewinds": wanted.call.rewinds}
     return provider.bound | settings | (_ALTERNATIVES if wanted.alternatives else {})
 
 
@@ -213,7 +216,7 @@ _BY_CLASS = {
         token_a_chunk=True,
     ),
     "LocalChatModel": _IN_PROCESS,
-    "HuggingFaceChatModel": replace(_IN_PROCESS, holds_schema=True, local=True),
+    "RewindingChatModel": replace(_IN_PROCESS, holds_schema=True, local=True),
 }
 
 

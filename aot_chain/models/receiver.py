@@ -64,7 +64,9 @@ def tokens_of(usage: Any) -> Tokens:
     read = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
     by_lifetime = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral"))
     written = details.get("cache_creation") or by_lifetime
-    return Tokens(usage["input_tokens"], usage["output_tokens"], read, cache_written=written)
+    discarded = (usage.get("output_token_details") or {}).get("discarded", 0)
+    counts = Tokens(usage["input_tokens"], usage["output_tokens"], read)
+    return counts._replace(cache_written=written, discarded=discarded)
 
 
 def _filled_in(counts: Tokens, call: Call) -> Tokens:

@@ -17,7 +17,7 @@ from aot_chain.search.call import Traits
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
 EMBEDDED_TASK = "game24"
-_FORMS = "openai:NAME, PROVIDER:NAME, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
+_FORMS = "openai:NAME, PROVIDER:NAME, gguf:FILE, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
 _OF_A_CLIENT = re.compile(r"^AWS_|_(KEY|URL|BASE|HOST|ENDPOINT|VERSION)$")
 """The environment variables that a client reads when it is built."""
 _FROM_A_STRING: dict[str, Any] = {n: {"stream_usage": True} for n in ("azure_openai", "deepseek")}
@@ -126,6 +126,12 @@ def _build(string: str, environment: object, loop: object) -> Any:
         local = HuggingFaceChatModel(model=os.path.expanduser(name))
         local.load()
         return local
+    if provider == "gguf":
+        from aot_chain.models.gguf import GgufChatModel
+
+        in_a_file = GgufChatModel(model=os.path.expanduser(name))
+        in_a_file.load()
+        return in_a_file
     if provider == "openai":
         return _openai(string, name, loop)
     try:

@@ -182,6 +182,7 @@ class SyncShell:
         self._closed.set()
         for pump in list(self._pumps.values()):
             pump.stop()
+        self.job.close()
 
     def _advance(self, program: Program[Any]) -> Emit | Returned:
         """Run a program to its next Emit, or to its result."""

@@ -41,6 +41,9 @@ class Shape:
             return text[: below.start()]
         return text if below[1].endswith("\n") or len(below[1]) > len("**Step 100:**") else None
 
+    def is_over(self, text: str) -> bool:
+        return self.is_astray(text) or self.whole(text) is not None
+
     def is_astray(self, text: str) -> bool:
         """Whether it opens as no step does, like a copy of the schema."""
         return False

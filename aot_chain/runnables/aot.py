@@ -13,7 +13,7 @@ from aot_chain.search.checker import Checker
 from aot_chain.search.lines import LineSearch, UncheckedSearch
 from aot_chain.search.loop import emit
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.stepwise import PlanSearch, Resume
+from aot_chain.search.plans.stepwise import PlanSearch, Resume, leads_at_once
 from aot_chain.search.prompt import Length, Prompt, SearchOrder, Style
 from aot_chain.search.session import Budget, Session
 from aot_chain.tasks.plan import PlanTask
@@ -95,7 +95,8 @@ class AoTRunnable(Method):
         checker = task.checker(problem, strict=self.checked)
         if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
             shots, tuned = self._shots(session), session.traits.tuned
-            style = Style(shots, self.search, self.length, tuned, self.checked)
+            led = self.checked and self.resume != "notes" and leads_at_once(session)
+            style = Style(shots, self.search, self.length, tuned, self.checked, led)
             prompt = yield Run(partial(task.prompt, problem, style))  # It may run a user's code.
             failure = yield from self._search(session, prompt, checker).run()
         yield from emit(session, checker.tree)

@@ -165,7 +165,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
             subject, said = self._subject(problem), context.summary()
             told = getattr(problem, "told", ())
             subject = [subject, *said] if said else subject
-            job.playback = Playback(model.journal, subject, told, context.speakers())
+            job.play_from(Playback(model.journal, subject, told, context.speakers()))
         job.program = self._program(job, problem)
         return job
 

@@ -36,7 +36,7 @@ from aot_chain.search.documents.document import Document
 from aot_chain.search.documents.plan import ListSearch, Plan
 from aot_chain.search.documents.search import DocumentSearch
 from aot_chain.search.loop import emit
-from aot_chain.search.plans.stepwise import Resume
+from aot_chain.search.plans.stepwise import Resume, leads_at_once
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Budget, Session
 from aot_chain.tasks.task import Check, Done, Examples, Objective, Task
@@ -219,7 +219,8 @@ class CheckedOutput(ProgramRunnable[Any]):
     def _list_search(
         self, session: Session, problem: PlanProblem, part: Part
     ) -> Program[ListSearch]:
-        style = Style(DEFAULT_SHOTS if self.shots is None else self.shots, checked=True)
+        led = self.resume != "notes" and leads_at_once(session)
+        style = Style(DEFAULT_SHOTS if self.shots is None else self.shots, checked=True, led=led)
         prompt = yield Run(partial(self.task.prompt, problem, style))
         checker = self.task.checker(problem, strict=True)
         return ListSearch(session, prompt, checker, self.temperature, self.resume, part)

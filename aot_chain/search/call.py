@@ -31,6 +31,10 @@ class Traits(NamedTuple):
     """Whether only the usage of a reply can tell."""
     counts_as_it_goes: bool = False
     """Whether its usage is exact wherever we leave it."""
+    rewinds: bool = False
+    """Whether it runs in this process over one cache, so that a search is one generation."""
+    needs_leading: bool = False
+    """Whether it has shown that it writes no numbered step unless one is begun for it."""
     own_limit: int | None = None
     """The limit of output tokens that its owner set."""
     doubtful_limit: int | None = None
@@ -47,6 +51,7 @@ class Traits(NamedTuple):
 _WAKES = {
     "whole": re.compile("(?!)"),
     "lines": re.compile("\n"),
+    "tokens": re.compile(".", re.DOTALL),
     "values": re.compile(r"[,\[\]{}\n]"),
 }
 Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
@@ -71,6 +76,10 @@ class Structured(NamedTuple):
     """The user's `method` and `strict`."""
     is_a_repair: bool = False
     """Whether we wrote what is `given`, so that it need not be sent as it is."""
+    begun: str | None = None
+    """For a model that rewinds: what the prefill holds of a step in that schema."""
+    branches: Sequence[str] = ()
+    """Other such starts, which may be tried next."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +90,8 @@ class Checkpoint:
     """If its last turn is the assistant's, that is a prefill, which the model continues."""
     temperature: float | None = None
     """None leaves the model greedy, or as its owner set it."""
-    reading: Literal["whole", "lines", "values"] = "whole"
-    """When the program is woken: at the end, after each line, or wherever JSON opens or closes."""
+    reading: Literal["whole", "lines", "values", "tokens"] = "whole"
+    """When the program is woken: at the end, after each line or token, or at JSON's marks."""
     size: int | None = None
     """The output tokens that it needs. None is a whole reply."""
     limit: Literal["ours", "step", "none"] = "ours"
@@ -118,6 +127,8 @@ class Tokens(NamedTuple):
     cache_written: int = 0
     unseen: bool = False
     """Reasoning went uncounted. `output` is then the call's limit, for the budget alone."""
+    discarded: int = 0
+    """Earlier output that this call rewound over."""
 
     def plus(self, other: "Tokens") -> "Tokens":
         return Tokens(
@@ -125,6 +136,7 @@ class Tokens(NamedTuple):
             self.output + other.output,
             self.cached + other.cached,
             cache_written=self.cache_written + other.cache_written,
+            discarded=self.discarded + other.discarded,
         )
 
 
@@ -158,6 +170,8 @@ class Call:
         )
         self.was_left = False
         """Of a stored call: that we hung up where its text ends."""
+        self.rewinds = False
+        """Whether it is part of a search's one generation."""
         self.is_free = False
         """Whether a cache answered it. It then counts against the budget, but is not billed."""
         self.choices: list[Choice] = []

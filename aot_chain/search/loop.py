@@ -150,7 +150,7 @@ class Search(ABC):
     def _begin(self) -> Program[Call]:
         checkpoint = yield from self.checkpoint()
         yield from self.session.look_before(checkpoint)
-        if isinstance(call := self.session.continue_from(checkpoint), Failure):
+        if isinstance(call := self.session.search_from(checkpoint), Failure):
             raise Stop(replace(call, message=". ".join(filter(None, [call.message, self.note]))))
         return call
 

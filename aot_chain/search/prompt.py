@@ -25,6 +25,8 @@ class Style:
     """For a model trained on our traces, whose request must keep the form that it learnt."""
     checked: bool = False
     """For a checked search, whose notation may go beyond the paper's."""
+    led: bool = False
+    """For a plan whose steps we begin, so that the model has no room to think aloud."""
 
     def dead_ends(self, example: int) -> int:
         """How many dead ends the example at this place shows."""

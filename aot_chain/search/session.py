@@ -34,7 +34,7 @@ class Budget:
     out a rate limit does not.
 
     Args:
-        queries: Calls to the model.
+        queries: Calls to the model. The whole search of a `gguf:` or `hf:` model is one.
         output_tokens: Tokens that the model writes.
         seconds: Time on the clock.
         prompt_reads: Prompt tokens, as a multiple of the first prompt's. A prompt of under 4,000
@@ -117,6 +117,8 @@ class Session:
         self._floor, self._ceiling = 0, math.inf
         self._open: set[Call] = set()
         self._numbered = 0
+        self._generation: int | None = None
+        """Its place in `spent`, once a model that rewinds has begun its search."""
         self._lock = threading.RLock()
 
     @property
@@ -126,7 +128,8 @@ class Session:
     def find_traits(self) -> Program[Traits]:
         if not self.traits.certain and self._look:
             found = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
-            self.traits = found._replace(reasons=found.reasons or self.traits.reasons)
+            reasons, needs_leading = found.reasons or self.traits.reasons, self.traits.needs_leading
+            self.traits = found._replace(reasons=reasons, needs_leading=needs_leading)
         return self.traits
 
     def look_before(self, checkpoint: Checkpoint) -> Program[None]:
@@ -148,7 +151,8 @@ class Session:
             spent = f"the budget of {self.budget.output_tokens} output tokens is spent"
             return Failure("out_of_tokens", spent)
         if self.queries_left <= 0:
-            return Failure("out_of_queries", f"the budget of {self._queries} queries is spent")
+            unit = "queries" if self._generation is None else "rewinds"
+            return Failure("out_of_queries", f"the budget of {self._queries} {unit} is spent")
         return None
 
     def grant_query(self) -> None:
@@ -179,6 +183,16 @@ class Session:
                 return failure
             self.queries_left -= 1
             self._open.add(call)
+        return call
+
+    def search_from(self, checkpoint: Checkpoint) -> Call | Failure:
+        """Where the model rewinds, all of a search is one query, whatever number the user set."""
+        call = self.continue_from(checkpoint)
+        if isinstance(call, Call) and self.traits.rewinds:
+            call.rewinds = True
+            if self._generation is None:
+                self._generation, self.spare_queries = len(self.spent), POLICY.spare_queries
+                self.queries_left = self._queries = max(self.queries_left, POLICY.rewinds)
         return call
 
     def _read_prompt(self, call: Call) -> Failure | None:
@@ -235,7 +249,14 @@ class Session:
                 self._prompt_tokens = max(self._prompt_tokens - call.prompt_tokens, 0)
             else:
                 self.calls += 1
-                self.spent += [] if call.is_free else [tokens]
+                if not call.is_free:
+                    self._bill(tokens, call.rewinds)
+
+    def _bill(self, tokens: Tokens, rewinds: bool) -> None:
+        if rewinds and self.spent[self._generation :]:
+            new = tokens._replace(input=tokens.input - tokens.cached, cached=0)
+            tokens = self.spent.pop().plus(new)
+        self.spent.append(tokens)
 
     def _wait_for_usage(self, call: Call, is_last: bool) -> float:
         """Leave the call. Returns the seconds to wait for its usage, which comes at the end."""

@@ -95,7 +95,8 @@ class PlanTask(BaseTask[PlanProblem]):
         worked = self.worked(problem, style)
         shown = [t for e in worked for t in examples.turns(quoting.request(e.data, style.tuned), e)]
         request = problem.request_text(style.tuned)
-        return Prompt(self._instruction(templates.text("plan_search")), request, tuple(shown))
+        how = [] if style.led else [templates.text("plan_search")]
+        return Prompt(self._instruction(*how), request, tuple(shown))
 
     def direct(self, problem: PlanProblem, reasoning: bool, shots: int) -> Prompt:
         worked, request = self.worked(problem, Style(shots)), problem.request_text()

@@ -95,7 +95,8 @@ def test_a_hugging_face_model_is_led_and_reads_each_token_once(monkeypatch):
     llm = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
     result = AoTOutputParser().invoke(AoTRunnable(dinners(), llm, resume="steps").invoke(FAMILY))
     assert len({step["dish"] for step in result.answer}) == 3
-    assert result.queries >= 3 and sum(read) - len(read) < result.usage.input_tokens / 2
+    usage = result.usage
+    assert result.queries == 1 and sum(read) <= usage.input_tokens + usage.output_tokens
     rival = aot_chain.StructuredRetryRunnable(
         dinners(step=CHOICE, check=None), llm, rounds=1, budget=Budget(output_tokens=60)
     )

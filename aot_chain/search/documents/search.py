@@ -25,7 +25,7 @@ from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Repair
-from aot_chain.search.call import Call, Checkpoint, Read
+from aot_chain.search.call import Call, Checkpoint, Read, Structured
 from aot_chain.search.documents.document import Document, shown, with_value
 from aot_chain.search.documents.growth import Growth
 from aot_chain.search.documents.patch import Patch, Patches
@@ -56,6 +56,11 @@ class DocumentSearch(Search):
         source: str,
     ) -> None:
         """`source` is the text that the model may have copied its values from."""
+        if session.traits.rewinds:  # Every prompt then opens alike, and is read once.
+            schema = document.root.schema
+            first = replace(
+                first, prompt=first.prompt.showing(schema), structured=Structured(schema)
+            )
         super().__init__(session, first.prompt, first.temperature)
         self.document, self.root, self.judge, self.plan = document, document.root, judge, plan
         self.value: Any = MISSING
@@ -95,7 +100,8 @@ class DocumentSearch(Search):
                 return redraw.checkpoint(self._first)
             prompt = prompt.then(("assistant", one_line(self.document.data)), ("user", patch.note))
             if not patch.is_whole:
-                asked = asked._replace(schema=patch.schema, given=patch.schema, is_a_repair=True)
+                given = None if asked.given is None else patch.schema
+                asked = asked._replace(schema=patch.schema, given=given, is_a_repair=True)
             size = self._room * (2 * patch.tokens + POLICY.repair_tokens)
             checkpoint = replace(
                 checkpoint,

@@ -1,32 +1,30 @@
-"""The search of a plan: free replies and then, once they stop getting anywhere, one step a call.
+"""The search of a plan: free replies and then, once they stop getting anywhere, led by prefills.
 
 The model chooses every value. We choose only where to ask, and help with the form.
 """
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
+from itertools import accumulate
 from typing import Literal
 
 from aot_chain import templates
 from aot_chain.checks.plans import Prefix
-from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.steps import in_field
 from aot_chain.effects import Program, at_once
 from aot_chain.notations.numbered import says_done, written
 from aot_chain.notations.scanner import offered
 from aot_chain.notations.shapes import is_whole_object, shape_of
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Call, Checkpoint, Read, Structured, Traits, WasThinking
+from aot_chain.search.call import Call, Checkpoint, Choice, Read, Structured, Traits, WasThinking
 from aot_chain.search.checker import claim_in
 from aot_chain.search.lines import LineSearch
 from aot_chain.search.loop import Ruling, State, keep
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.frontier import Frontier, States, Tries, choose_step
 from aot_chain.search.plans.reading import Leaving
+from aot_chain.search.plans.tries import Stepper, Tries
 from aot_chain.search.prompt import Prompt, Transcript
 from aot_chain.search.session import Session
 from aot_chain.text import estimate_tokens
@@ -52,6 +50,25 @@ def _shows_how_it_goes_on(reply: str) -> bool:
     return "\n" in text or len(text) > 200 or bool(_ANOTHER_STEP.match(text))
 
 
+def _goes_on_with(call: Call, offset: int, text: str) -> Program[bool]:
+    while len(call.text) < offset + len(text) and text.startswith(call.text[offset:]):
+        heard = call.pieces
+        if not call.ending:
+            yield Read(call, POLICY.silence)
+        if call.pieces == heard:
+            return False
+    return call.text.startswith(text, offset)
+
+
+def _has_queries(session: Session) -> bool:
+    return bool(session.spare_queries) or session.queries_left >= POLICY.least_queries_for_steps
+
+
+def leads_at_once(session: Session) -> bool:
+    """Whether a free reply would be wasted."""
+    return session.traits.rewinds or (session.traits.needs_leading and _has_queries(session))
+
+
 class PlanSearch(LineSearch):
     checker: PlanChecker
 
@@ -66,27 +83,18 @@ class PlanSearch(LineSearch):
         super().__init__(session, prompt, checker, temperature)
         self.keeps_replies &= resume != "steps"
         self._may_lead = resume != "notes" and not self.keeps_replies and not session.traits.tuned
-        self._leads = self._may_lead and resume == "steps"
+        is_led = leads_at_once(session) and not checker.problem.must_be_shown
+        self._leads = self._may_lead and (resume == "steps" or is_led)
         self._schema = checker.rule_set.form.schema
         self._shape = shape_of(self._schema)
-        self._tries: dict[Prefix, Tries] = {}
-        self._states = States()
-        self._here: Tries | None = None
-        self._start = ""
-        """What the call under way has prefilled of its step."""
-        self._fork: tuple[Frontier, float] | None = None
-        """Where that start comes from and how likely it is, if it has not been tried before."""
-        self._refused_starts = Counter[str]()
+        self._stepper = Stepper(checker, self._shape)
         self._step_tokens = POLICY.step_tokens
         self._has_run_wild = self._was_a_step = False
         self._left_at: Leaving | None = None
-        self._idle_tries = 0
-        self._whole_steps: list[int] = []
-        """What the first try at each step cost."""
 
     def is_cheap(self) -> bool:
         is_local_step = self._was_a_step and self.session.traits.local
-        return is_local_step and self._idle_tries < POLICY.idle_tries
+        return is_local_step and self._stepper.idle_tries < POLICY.idle_tries
 
     def remedy(self) -> Program[None]:
         return at_once(None) if self._leads else super().remedy()
@@ -104,13 +112,13 @@ class PlanSearch(LineSearch):
             if self._may_lead and session.traits.local:
                 self.idle_tokens = POLICY.idle_tokens
             return checkpoint
-        prefills, here = (yield from session.can_prefill()), self._choose_step()
+        prefills, here = (yield from session.can_prefill()), self._stepper.choose()
         prompt = self.prompt.told(checker.draft) if checker.draft else self.prompt
-        note, plan, self._fork = "", _standing(here.prefix), None
+        note, plan, self._stepper.fork = "", _standing(here.prefix), None
         if reason := here.note():
             state = yield from checker.problem.show(here.prefix)
             note = notes.mend(here.prefix.length + 1, reason, state)
-        must_hold = here.was_malformed and not checker.rule_set.restates
+        must_hold = here.was_malformed and not (checker.rule_set.restates or session.traits.rewinds)
         if prefills and here.may_end and here.prefix.observation is None and not here.has_rambled:
             # The plan alone is prefilled. If no number follows, the model has ended it.
             checkpoint = Checkpoint(plan.after(prompt), is_whole=_shows_how_it_goes_on)
@@ -123,56 +131,50 @@ class PlanSearch(LineSearch):
         else:
             checkpoint = self._by_prefill(here, plan.after(prompt, note), reason, must_hold)
         temperature = self.temperature
-        if here.count and not self._fork:
+        if here.count and not self._stepper.fork:
             is_hot = session.traits.local and not self._has_run_wild
             temperature = POLICY.local_sampling if is_hot else POLICY.sampling
-        return replace(checkpoint, temperature=temperature, size=self._step_tokens, limit="step")
+        size = self._step_tokens
+        if self._is_a_variant(here) and checkpoint.reading != "tokens":
+            size = min(size, self._stepper.fork_tokens)
+        return replace(checkpoint, temperature=temperature, size=size, limit="step")
+
+    def _is_a_variant(self, here: Tries) -> bool:
+        """Whether it is another way to write a step that was whole. If long, it has run away."""
+        return bool(here.steps and self._stepper.fork and self._stepper.fork[1])
 
     def _stumbles(self, traits: Traits) -> bool:
         """A call a step is dear at a provider, so there it is only a remedy for bad form."""
         session = self.session
-        if not session.spare_queries and session.queries_left < POLICY.least_queries_for_steps:
+        if not _has_queries(session):
             return False
         if traits.local:
+            if self.stalls and self.checker.formless_replies and traits.prefill:
+                session.traits = traits._replace(needs_leading=True)
             return self.stalls > 0
         is_formless = self.checker.formless_replies >= POLICY.formless_replies
         return traits.schema and is_formless and not traits.reasons
-
-    def _tries_after(self, prefix: Prefix) -> Tries:
-        rule_set = self.checker.rule_set
-        if prefix not in self._tries:
-            may_end = rule_set.open_ended and prefix.complete and prefix.length > 0
-            self._tries[prefix], self._idle_tries = Tries(prefix, may_end=may_end), 0
-            if not rule_set.open_ended and prefix.length >= rule_set.form.lengths[0]:
-                self._states.add(self._tries[prefix])
-        return self._tries[prefix]
-
-    def _choose_step(self) -> Tries:
-        longest = self.checker.trail.longest
-        for prefix in reversed([*longest.upward()]) if self._here is None else ():
-            self._tries_after(prefix)
-        current, step_tokens = self._here or self._tries[longest], fmean(self._whole_steps or [1])
-        self._here = choose_step(current, list(self._tries.values()), step_tokens)
-        return self._here
 
     def _by_prefill(
         self, here: Tries, prompt: Prompt, reason: str | None, must_hold: bool
     ) -> Checkpoint:
         """The plan, the next number and a start are the model's turn, which it goes on with."""
-        shape, start = self._shape, "" if must_hold else self._shape.opener
-        held = Structured(self._schema or {"type": "string"}) if must_hold else None
-        if not held and (
-            taken := (frontier := here.frontier(reason, shape)).take(self._refused_starts)
-        ):
-            start, self._fork = taken[0], (frontier, taken[1])
-        self._start = start
-
-        def is_whole(reply: str) -> bool:
-            is_astray = not held and shape.is_astray(start + reply)
-            return is_astray or shape.whole(start + reply) is not None
-
+        shape, stepper, schema = self._shape, self._stepper, self._schema or {"type": "string"}
+        frontier, stepper.start = here.frontier(reason, shape), ""
+        if not must_hold:
+            stepper.begin(frontier)
+        start, held = stepper.start, None
         prompt = prompt.begun(f"{here.prefix.length + 1}.{start}")
-        return Checkpoint(prompt, structured=held, alternatives=not held, is_whole=is_whole)
+        if must_hold:
+            held = Structured(schema)
+            return Checkpoint(prompt, structured=held, is_whole=lambda t: bool(shape.whole(t)))
+        if self.session.traits.rewinds and not self.checker.rule_set.restates:
+            held = Structured(schema, begun=start, branches=stepper.branches(here, frontier))
+        elif stepper.fork and not (reason or shape.listed):
+            return Checkpoint(prompt, reading="tokens", alternatives=True)
+        return Checkpoint(
+            prompt, structured=held, alternatives=True, is_whole=lambda t: shape.is_over(start + t)
+        )
 
     def _is_bare(self, here: Tries) -> bool:
         """Providers hold a reply only to an object, so anything else goes in a field."""
@@ -194,23 +196,26 @@ class PlanSearch(LineSearch):
     # Reading
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        self._was_a_step, here, asked = call.checkpoint.limit == "step", self._here, call.checkpoint
+        stepper, asked = self._stepper, call.checkpoint
+        self._was_a_step, here = asked.limit == "step", stepper.here
         if not (self._was_a_step and here):
             return (yield from super().read(call))
         yield Read(call)
+        if asked.reading == "tokens" and (yield from self._await_step(call, 0)):
+            return (yield from self._read_on(call, here))
         if call.ending == "length":  # A step that is cut off is never repaired.
             if asked.temperature == POLICY.local_sampling and not self._has_run_wild:
                 self._has_run_wild = True  # More room would only buy more noise.
-            else:
+            elif not self._is_a_variant(here):
                 self._step_tokens *= 2
-            self._count(here, call)
+            stepper.count(here, call.tokens().output)
             return keep()
         if call.ending != "stop":
             return None
         is_ending = asked.is_whole is _shows_how_it_goes_on
         step: str | None
         if asked.prompt.prefill and not is_ending:
-            step = self._shape.whole(self._start + call.text) or self._start + call.text
+            step = self._shape.whole(stepper.start + call.text) or stepper.start + call.text
         elif claim := claim_in((reply := call.visible_text).strip()):
             return Ruling("decline", reason=claim)
         elif not is_ending:
@@ -222,29 +227,66 @@ class PlanSearch(LineSearch):
             step = None
         if step is None:
             return (yield from self.take((yield from self.checker.end_at(here.prefix))))
-        if self._fork:
-            self._fork[0].grow(self._shape, self._start, self._fork[1], call.choices)
-            if not here.count:
-                here.learn_sure_start(self._shape, call.choices)
-        ruling = yield from self.take((yield from self._offer(here, step)))
-        self._count(here, call)
-        has_forks = bool(self._fork and self._shape.listed and call.choices)
-        here.was_malformed &= not (call.checkpoint.structured or has_forks)
-        return (yield from self._try_whole_forks(here, ruling))
+        is_held = bool(asked.structured)
+        ruling = yield from self._try(here, step, call.choices, call.tokens().output, is_held)
+        return (yield from self._try_known(here, ruling))
 
-    def _try_whole_forks(self, here: Tries, ruling: Ruling) -> Program[Ruling]:
-        """While the next start to try is a whole step, it is checked with no call."""
+    def _await_step(self, call: Call, offset: int) -> Program[bool]:
+        """False if the reply ends before the step that begins at that offset does."""
+        while not self._shape.is_over(self._stepper.start + call.text[offset:]):
+            if call.ending:
+                return False
+            yield Read(call)
+        return True
+
+    def _read_on(self, call: Call, here: Tries) -> Program[Ruling]:
+        """Take step after step, while each passes and the next opens as a prefill would."""
+        shape, checker, offset, first = self._shape, self.checker, 0, 0
+        while True:
+            text = self._stepper.start + call.text[offset:]
+            step = shape.whole(text) or text
+            offset += len(step) - len(self._stepper.start)
+            choices = call.choices[first:]
+            ruling = yield from self._try(
+                here, step, choices, len(choices) or estimate_tokens(step)
+            )
+            before, here = here, self._stepper.choose()
+            is_next = here.prefix.parent is before.prefix and not (here.count or here.may_end)
+            if not is_next or ruling.action != "keep" or checker.has_answer or checker.awaits_end:
+                return (yield from self._try_known(before, ruling))
+            opening = f"\n{here.prefix.length + 1}.{shape.opener}"
+            if not (yield from _goes_on_with(call, offset, opening)):
+                return ruling
+            offset, self._stepper.start = offset + len(opening), shape.opener
+            ends = [*accumulate((len(choice.token) for choice in call.choices), initial=0)]
+            if (call.choices and offset not in ends) or not (
+                yield from self._await_step(call, offset)
+            ):
+                return ruling
+            first = ends.index(offset) if call.choices else 0
+            self._stepper.begin(here.frontier(None, shape))
+
+    def _try(
+        self, here: Tries, step: str, choices: Sequence[Choice], tokens: int, is_held: bool = False
+    ) -> Program[Ruling]:
+        ruling = yield from self.take((yield from self._stepper.offer(here, step, choices)))
+        self._stepper.count(here, tokens)
+        here.was_malformed &= not (
+            is_held or (self._stepper.fork and self._shape.listed and choices)
+        )
+        return ruling
+
+    def _try_known(self, here: Tries, ruling: Ruling) -> Program[Ruling]:
+        """While it is known what step the next start makes, that is checked with no call."""
         shape = self._shape
-        while self._fork and ruling.action in ("keep", "drop", "refuse"):
+        while self._stepper.fork and ruling.action in ("keep", "drop", "refuse"):
             if shape.listed and len(here.steps) > 1 and not here.frontier(None, shape):
                 here.is_spent = True
-            if (here := self._choose_step()).may_end or not here.count:
+            if (here := self._stepper.choose()).may_end or not here.count:
                 break
-            frontier = here.frontier(here.note(), shape)
-            if not (taken := frontier.take(self._refused_starts, only=shape.whole)):
+            if (step := self._stepper.begin_known(here)) is None:
                 break
-            self._start, self._fork = taken[0], (frontier, taken[1])
-            offered = yield from self._offer(here, shape.whole(self._start) or "")
+            offered = yield from self._stepper.offer(here, step)
             ruling = ruling if offered == keep() else (yield from self.take(offered))
         return ruling
 
@@ -283,31 +325,3 @@ class PlanSearch(LineSearch):
         if not is_bare and (data := data[_FIELD]) is None and here.may_end:
             return None
         return self.checker.rule_set.form.text_of(data)
-
-    def _count(self, here: Tries, call: Call) -> None:
-        cost = call.tokens().output + POLICY.call_tokens
-        if not here.count:
-            self._whole_steps.append(cost)
-        here.tokens += cost
-        here.count += 1
-        self._idle_tries += 1
-
-    def _offer(self, here: Tries, text: str) -> Program[Ruling]:
-        """Put a step to the checker, unless it has been tried here."""
-        checker = self.checker
-        item = checker.rule_set.read_step(here.prefix.length + 1, text)
-        verdict = yield from checker.verdict_on(here.prefix, item)
-        here.was_malformed = isinstance(verdict, Malformed)
-        here.steps.add(text)
-        if self._fork:
-            self._refused_starts[self._start] += isinstance(verdict, Refuse) and bool(self._fork[1])
-        if any(verdict is earlier for earlier in here.verdicts):
-            return keep()
-        here.verdicts.append(verdict)
-        ruling = yield from checker.offer(here.prefix, item)
-        if isinstance(verdict, Prefix):
-            after = self._tries_after(verdict)
-            self._here = here if after.is_spent else after
-        elif not isinstance(verdict, Malformed):
-            here.add_reason(verdict.reason, checker.rule_set.form.data_of(item.text))
-        return ruling

@@ -1,0 +1,254 @@
+"""Which step of a plan to try next, and what has come of the tries at each."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from statistics import fmean
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.checks.judge import is_same
+from aot_chain.checks.plans import Prefix
+from aot_chain.checks.rules import Malformed, Refuse
+from aot_chain.effects import Program
+from aot_chain.notations.scanner import scan
+from aot_chain.notations.shapes import Shape
+from aot_chain.policy import POLICY
+from aot_chain.search.call import Choice
+from aot_chain.search.loop import Ruling, keep
+from aot_chain.search.plans.checker import PlanChecker
+from aot_chain.search.plans.frontier import Frontier
+
+
+def _mention(value: object) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w)(['\"`]?){re.escape(str(value))}\1(?!\w)")
+
+
+def _blamed(step: str, reason: str) -> int | None:
+    """Where the last of the step's values that the reason names ends."""
+    ends = (
+        value.end
+        for value in scan(step)[1]
+        if type(value.data) in (int, float) or (isinstance(value.data, str) and value.data[1:])
+        if _mention(value.data).search(reason)
+    )
+    return max(ends, default=None)
+
+
+@dataclass(eq=False)
+class Tries:
+    """The tries at the step that follows one valid plan."""
+
+    prefix: Prefix
+    count: int = 0
+    tokens: int = 0
+    """What the tries have cost."""
+    verdicts: list[object] = field(default_factory=list)
+    reasons: Counter[str] = field(default_factory=Counter)
+    was_malformed: bool = False
+    steps: set[str] = field(default_factory=set)
+    """Those that have been tried."""
+    is_spent: bool = False
+    """Whether nothing new can come of it: every listed step that the model would write has been
+    tried, or the plan has only come back to where it had been."""
+    may_end: bool = False
+    """Whether the model has yet to be given the chance to end the plan here."""
+    has_rambled: bool = False
+    """Whether it met that chance with prose, which may be an apology as well as an end."""
+    _note: str | None = None
+    _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
+    _sure_start: str | None = None
+
+    def promise(self, step_tokens: float) -> float:
+        return POLICY.step_worth * self.prefix.length - self.tokens / step_tokens
+
+    def note(self) -> str | None:
+        """The commonest reason, in every other run of tries. Never the step: it would be copied."""
+        runs, into_run = divmod(self.count - POLICY.plain_tries, POLICY.tries_a_view)
+        if runs >= 0 and not into_run:
+            commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default=None)
+            self._note = None if runs % 2 else commonest
+        return self._note
+
+    def frontier(self, note: str | None, shape: Shape) -> Frontier:
+        """A note changes what the model finds likely, so each has forks of its own."""
+        if note not in self._frontiers:
+            starts = {shape.opener: 0.0}
+            if note and self._sure_start:  # Or the note would tempt it to change every field.
+                starts = {shape.opener: POLICY.unsure_start, self._sure_start: 0.0}
+            self._frontiers[note] = Frontier(starts)
+        if shape.listed:
+            self._frontiers[note].keep(lambda start: set(shape.completions(start)) - self.steps)
+        return self._frontiers[note]
+
+    def learn_sure_start(self, shape: Shape, choices: Sequence[Choice]) -> None:
+        """From the first try, keep the leading fields that the model had no doubt of."""
+        text, logprob = shape.opener, 0.0
+        for token, own, _ in choices:
+            text, logprob = text + token, logprob + own
+            is_sure = logprob > math.log(POLICY.sure)
+            if is_sure and shape.is_at_a_value(text) and shape.whole(text) is None:
+                self._sure_start = text
+
+    def add_reason(self, reason: str, step: Any) -> None:
+        """With the step's own values taken out, so that it does not put them in mind again."""
+        for value in step.values() if isinstance(step, dict) else [step]:
+            if isinstance(value, str) and len(value) > 1:
+                reason = _mention(value).sub(templates.text("plan_it"), reason, count=1)
+        self.reasons[reason] += 1
+
+
+def choose_step(current: Tries, others: Sequence[Tries], step_tokens: float) -> Tries:
+    """Stay, unless another step promises clearly more. No plan is ever thrown away."""
+    others = [tries for tries in others if not tries.is_spent] or others
+    best = max(others, key=lambda tries: tries.promise(step_tokens))
+    is_better = best.promise(step_tokens) > current.promise(step_tokens) + POLICY.reluctance
+    return best if is_better or current.is_spent > best.is_spent else current
+
+
+class States:
+    """Tells that a plan has come back to a state of the user's rules that the search has seen.
+
+    A state may leave out what a step is for, so a step that changes nothing is no return, and the
+    first return is taken as meant. A second shows that the model is going round.
+    """
+
+    def __init__(self) -> None:
+        self._by_text: dict[str, list[Any]] = defaultdict(list)
+        self._returns: list[Tries] = []
+
+    def add(self, tries: Tries) -> None:
+        state, parent = tries.prefix.state, tries.prefix.parent
+        compares: object = type(state).__eq__
+        if compares is object.__eq__ or (parent and is_same(state, parent.state)):
+            return
+        alike = self._by_text[repr(state)[:10_000]]
+        if tries.prefix.observation is not None or not any(is_same(state, s) for s in alike):
+            return alike.append(state)
+        self._returns.append(tries)
+        for returned in self._returns[-2:] if self._returns[1:] else ():
+            returned.is_spent = True
+
+
+class Stepper:
+    """The tries at all steps of one search, and the one that is under way."""
+
+    def __init__(self, checker: PlanChecker, shape: Shape) -> None:
+        self._checker, self._shape = checker, shape
+        self.here: Tries | None = None
+        self.start = ""
+        """What has been prefilled of the step."""
+        self.fork: tuple[Frontier, float] | None = None
+        """Where that start comes from and how likely it is, if it has not been tried before."""
+        self.idle_tries = 0
+        self._tries: dict[Prefix, Tries] = {}
+        self._states = States()
+        self._refused_starts = Counter[str]()
+        self._first_tries: list[int] = []
+        """What the first try at each step cost."""
+        self._endings: dict[str, tuple[str, float]] = {}
+        """For a start, the step that the model has made of it before, and how surely."""
+
+    def choose(self) -> Tries:
+        longest = self._checker.trail.longest
+        for prefix in reversed([*longest.upward()]) if self.here is None else ():
+            self._tries_after(prefix)
+        current, step_tokens = self.here or self._tries[longest], fmean(self._first_tries or [1])
+        self.here = choose_step(current, list(self._tries.values()), step_tokens)
+        return self.here
+
+    def _tries_after(self, prefix: Prefix) -> Tries:
+        rule_set = self._checker.rule_set
+        if prefix not in self._tries:
+            may_end = rule_set.open_ended and prefix.complete and prefix.length > 0
+            self._tries[prefix], self.idle_tries = Tries(prefix, may_end=may_end), 0
+            if not rule_set.open_ended and prefix.length >= rule_set.form.lengths[0]:
+                self._states.add(self._tries[prefix])
+        return self._tries[prefix]
+
+    # Starts
+
+    def begin(self, frontier: Frontier) -> None:
+        """From the likeliest start that is left, or else from none."""
+        taken = frontier.take(self._refused_starts)
+        self.start = taken[0] if taken else self._shape.opener
+        self.fork = (frontier, taken[1]) if taken else None
+
+    def branches(self, here: Tries, frontier: Frontier) -> list[str]:
+        """The next starts that the model will have to write on from."""
+        starts = frontier.ranked(self._refused_starts)
+        return list(islice((s for s in starts if not self._known(here, s)), POLICY.branches))
+
+    def _known(self, here: Tries, start: str) -> str | None:
+        step, _ = self._endings.get(start, (None, 0))
+        return self._shape.whole(start) or (None if step in here.steps else step)
+
+    def begin_known(self, here: Tries) -> str | None:
+        """The next start's step, if that needs no call. The start stays for its other endings."""
+        frontier = here.frontier(here.note(), self._shape)
+        taken = frontier.take(self._refused_starts, only=lambda start: self._known(here, start))
+        if not taken:
+            return None
+        self.start, self.fork = taken[0], (frontier, taken[1])
+        if self._shape.whole(self.start) is None:
+            chance = min(math.exp(self._endings[self.start][1]), POLICY.surest_ending)
+            frontier.put_back(self.start, taken[1] + math.log(1 - chance))
+        return self._known(here, self.start)
+
+    def _remember(self, step: str, choices: Sequence[Choice]) -> None:
+        text, starts, logprob = self.start, [], 0.0
+        for token, own, _ in choices:
+            if self._shape.whole(text) is not None:
+                break
+            starts.append((text, own))
+            text += token
+        for start, own in reversed(starts):
+            if (logprob := logprob + own) < math.log(POLICY.likely_ending):
+                break
+            if start != self._shape.opener:
+                self._endings[start] = step, logprob
+
+    # Outcomes
+
+    @property
+    def fork_tokens(self) -> int:
+        """More than another way to write a step takes."""
+        return 2 * max(self._first_tries, default=POLICY.step_tokens) + POLICY.spare_fork_tokens
+
+    def count(self, here: Tries, tokens: int) -> None:
+        cost = tokens + POLICY.call_tokens
+        if not here.count:
+            self._first_tries.append(cost)
+        here.tokens += cost
+        here.count += 1
+        self.idle_tries += 1
+
+    def offer(self, here: Tries, step: str, choices: Sequence[Choice] = ()) -> Program[Ruling]:
+        """Put a step to the checker, unless it has been tried here."""
+        checker, shape = self._checker, self._shape
+        item = checker.rule_set.read_step(here.prefix.length + 1, step)
+        verdict = yield from checker.verdict_on(here.prefix, item)
+        here.was_malformed = isinstance(verdict, Malformed)
+        here.steps.add(step)
+        if self.fork:
+            frontier, logprob = self.fork
+            self._refused_starts[self.start] += isinstance(verdict, Refuse) and bool(logprob)
+            blamed = _blamed(step, verdict.reason) if isinstance(verdict, Refuse) else None
+            frontier.grow(shape, self.start, logprob, choices, blamed)
+            if not here.count:
+                here.learn_sure_start(shape, choices)
+            if not here.was_malformed:
+                self._remember(step, choices)
+        if any(verdict is earlier for earlier in here.verdicts):
+            return keep()
+        here.verdicts.append(verdict)
+        ruling = yield from checker.offer(here.prefix, item)
+        if isinstance(verdict, Prefix):
+            after = self._tries_after(verdict)
+            self.here = here if after.is_spent else after
+        elif not isinstance(verdict, Malformed):
+            here.add_reason(verdict.reason, checker.rule_set.form.data_of(item.text))
+        return ruling

@@ -1,0 +1,174 @@
+"""`gguf:` models, run by the real llama.cpp on tiny random weights."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+from typing import Annotated, Literal
+
+import pytest
+from langchain_core.exceptions import ContextOverflowError
+from pydantic import BaseModel, Field
+
+from aot_chain import AoTOutputParser, AoTRunnable, Task, with_checked_output
+
+pytest.importorskip("llama_cpp")
+from tests import tiny_gguf
+
+pytestmark = pytest.mark.slow
+COLOURS = ("red", "rose", "green", "grey", "blue", "black")
+REQUESTS = [f"Paint house {n}." + " Be quick." * n for n in range(6)]
+
+
+class Coat(BaseModel):
+    colour: Literal[COLOURS]
+    code: Annotated[str, Field(pattern="^[a-y]{3}$")]
+
+
+class Door(BaseModel):
+    outside: Coat
+    inside: Coat
+
+
+def is_new(steps, request):
+    return "that colour is used" if steps[-1].colour in [s.colour for s in steps[:-1]] else None
+
+
+def painting(check=is_new):
+    return Task("Paint.", step=Coat, check=check, done=lambda steps, request: len(steps) == 5)
+
+
+def search(llm, task=None):
+    return AoTRunnable(task or painting(), llm) | AoTOutputParser()
+
+
+@pytest.fixture(params=["llama", "mamba"])
+def llm(request, tmp_path):
+    """The second is recurrent, so it cannot rewind."""
+    return tiny_gguf.write(tmp_path / "model.gguf", request.param)
+
+
+def test_a_search_is_one_query_and_reports_what_it_threw_away(run, llm):
+    result = run(AoTRunnable(painting(), llm), REQUESTS[0])
+    assert (result.status, result.queries) == ("solved", 1)
+    assert len({step["colour"] for step in result.answer}) == 5
+    assert {repair.reason for repair in result.repairs} == {"that colour is used"}
+    assert 0 < result.usage.discarded_tokens < result.usage.output_tokens
+    assert not result.usage.estimated
+
+
+def test_a_checked_output_is_held_to_its_schema_and_mended_in_the_same_query(llm):
+    first = with_checked_output(llm, Door).invoke("Paint the door.")
+    checks = {"inside.colour": lambda colour, _: "no" if colour == first.inside.colour else None}
+    chain = with_checked_output(llm, Door, checks=checks, include_raw=True)
+    output = chain.invoke("Paint the door.")
+    assert output["parsed"].outside == first.outside
+    assert output["parsed"].inside.colour != first.inside.colour
+    assert AoTOutputParser().invoke(output["raw"]).queries == 1
+
+
+def test_the_cache_gives_what_a_fresh_reading_gives(llm, monkeypatch):
+    from aot_chain.models.gguf import LlamaDecoder
+
+    cached = [search(llm).invoke(request).text for request in REQUESTS[:3]]
+    logits = LlamaDecoder.logits
+
+    def afresh(self, sequences):
+        return [self.forget() or logits(self, [tokens])[0] for tokens in sequences]
+
+    monkeypatch.setattr(LlamaDecoder, "logits", afresh)
+    assert cached == [search(llm).invoke(request).text for request in REQUESTS[:3]]
+    assert len(set(cached)) > 1
+
+
+def test_forced_tokens_are_not_decoded_and_the_prompt_is_read_once(tmp_path, monkeypatch):
+    import llama_cpp
+
+    batches, decode = [], llama_cpp.llama_decode
+
+    def counted(context, batch):
+        batches.append(batch.n_tokens)
+        return decode(context, batch)
+
+    monkeypatch.setattr(llama_cpp, "llama_decode", counted)
+    request = "Paint the house. " * 200
+    result = search(tiny_gguf.write(tmp_path / "m.gguf"), painting(None)).invoke(request)
+    assert len(batches) < len(result.text) / 3
+    assert len(request) < result.usage.input_tokens <= sum(batches) + 20 < 1.3 * len(request)
+
+
+def test_threads_and_batches_give_each_request_its_own_answer(llm):
+    chain = search(llm)
+    alone = [chain.invoke(request).text for request in REQUESTS]
+    assert [result.text for result in chain.batch(REQUESTS)] == alone
+    assert [result.text for result in asyncio.run(chain.abatch(REQUESTS))] == alone
+
+
+def test_a_check_may_use_the_same_model(tmp_path):
+    llm, asked = tiny_gguf.write(tmp_path / "m.gguf"), []
+
+    def check(steps, request):
+        asked.extend([with_checked_output(llm, Coat).invoke("Well?")] if not asked else [])
+        return is_new(steps, request)
+
+    assert search(llm, painting(check)).invoke("Go.").text == search(llm).invoke("Go.").text
+    assert isinstance(asked[0], Coat)
+
+
+def test_a_special_token_in_a_request_stays_text(tmp_path):
+    chain = search(tiny_gguf.write(tmp_path / "m.gguf"), painting(None))
+    marked, plain = (chain.invoke(text).usage for text in ("<|im_end|>", "<|im_and|>"))
+    assert marked.input_tokens == plain.input_tokens
+
+
+def test_a_prompt_past_the_context_is_an_error(tmp_path):
+    llm = tiny_gguf.write(tmp_path / "m.gguf", context=512)
+    with pytest.raises(ContextOverflowError, match="the model holds 512"):
+        search(llm).invoke("Paint. " * 100)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.unlink(), "is no file"),
+        (lambda path: path.write_text("<html>Not found</html>"), "is no GGUF"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-5000]), "is damaged"),
+        (lambda path: tiny_gguf.write(path, template=None), "has no chat template"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named(tmp_path, damage, message):
+    llm = tiny_gguf.write(path := tmp_path / "m.gguf")
+    damage(path)
+    with pytest.raises(ValueError, match=f"m.gguf.* {message}"):
+        search(llm).invoke("Go.")
+
+
+def test_a_file_on_hugging_face_is_downloaded(tmp_path):
+    tiny_gguf.write(path := tmp_path / "m.gguf")
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200 if self.path == "/us/tiny/resolve/main/q4/m.gguf" else 404)
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", '"tiny"')
+            self.send_header("Content-Length", str(path.stat().st_size))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(path.read_bytes())
+
+    def ask(name):
+        call = f"with_checked_output('gguf:{name}', {{'enum': ['yes']}}).invoke('Well?')"
+        code = f"from aot_chain import with_checked_output; print({call})"
+        return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        Thread(target=hub.serve_forever, daemon=True).start()
+        env = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        env["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.server_port}"
+        found, missing = ask("us/tiny/q4/m.gguf"), ask("us/tiny/other.gguf")
+        hub.shutdown()
+    assert found.stdout == "yes\n" and "nor on Hugging Face" in missing.stderr
