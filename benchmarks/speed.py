@@ -60,7 +60,7 @@ def cpu(function):
 def stream():
     messages = to_messages(GAME24.prompt(GAME24.problem(HOPELESS), Style()), Context())
     costs = []
-    for lines in (50, 500):
+    for lines in (10, 50, 500):
         llm = ChatOpenAI(model=str(lines), api_key="none")
         method = AoTRunnable("game24", llm, budget=Budget(queries=1, output_tokens=10**6))
         result = AoTOutputParser(strict=False).invoke(method.invoke(HOPELESS))
@@ -71,10 +71,12 @@ def stream():
                 lambda: list(method.stream(HOPELESS))
             )
 
-        bare, checked = map(median, zip(*(pair() for _ in range(15)), strict=True))
+        bare, checked = map(
+            median, zip(*(pair() for _ in range(max(15, 1000 // lines))), strict=True)
+        )
         costs.append(checked)
         print(f"{lines} lines: bare {bare * 1e3:.0f} ms of CPU, checked {checked / bare:.2f} times")
-    print(f"ten times the reply costs {costs[1] / costs[0]:.1f} times as much")
+    print(f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much")
 
 
 async def batch():

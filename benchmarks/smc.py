@@ -1,0 +1,137 @@
+"""GenLM Control on the suite: python -m benchmarks.smc WEIGHTS.gguf TOKENIZER_REPO RESULTS.jsonl
+
+Needs `pip install genlm-control`. It has no backend for a GGUF, so it gets our decoder, which
+batches its particles and shares their cache. Its sampler (AWRS) holds the form of the steps, and
+the task's own check judges each step as its last value closes. The same command resumes.
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import time
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+import regex
+import torch
+from genlm.backend.llm import AsyncLM
+from genlm.control import AWRS, Potential, PromptedLLM
+from transformers import AutoTokenizer
+
+from aot_chain.models.gguf import LlamaDecoder
+from aot_chain.search.prompt import Style
+from benchmarks.suite.splits import MODULES, requests
+
+MOST_TOKENS = 400
+STEPS = {"rota": "Shift", "migration": "Statement", "tour": "Stop", "alphabet": "Page"}
+VALUES = {int: r"[1-9]\d?", str: r'"[ !#-\[\]-~]{1,80}"'}
+
+
+class Backend(AsyncLM):
+    def __init__(self, weights, tokenizer):
+        super().__init__(AutoTokenizer.from_pretrained(tokenizer))
+        self.decoder = LlamaDecoder(weights)
+
+    def next_token_logprobs_sync(self, token_ids, lora_name=None):
+        return torch.from_numpy(self.decoder.logits([token_ids])[0]).log_softmax(-1)
+
+    async def next_token_logprobs(self, token_ids, lora_name=None):
+        future = asyncio.get_running_loop().create_future()
+        if batch := await self._join_batch([(tuple(token_ids), future)]):
+            distinct = list(dict.fromkeys(tokens for tokens, _ in batch))
+            found = dict(zip(distinct, self.decoder.logits([*map(list, distinct)]), strict=True))
+            for tokens, waiting in batch:
+                waiting.set_result(torch.from_numpy(found[tokens]).log_softmax(-1))
+        return await future
+
+
+class Plan(Potential):
+    """Numbered steps in their form. With `checks`, the task must accept each."""
+
+    def __init__(self, llm, name, request, checks):
+        super().__init__(llm.vocab, tables=llm.token_maps.tables)
+        self.module, self.request, self.checks = MODULES[name], request, checks
+        self.step = getattr(self.module, STEPS[name])
+        fields = [f'"{key}": {VALUES[f.annotation]}' for key, f in self.step.model_fields.items()]
+        self.form = regex.compile(r"(\d+)\. (\{" + ", ".join(fields) + r")\}?")
+        self.passes = cache(lambda steps: self.module.check(self.typed(steps), request) is None)
+
+    def typed(self, steps):
+        return [self.step.model_validate_json(step + "}") for step in steps]
+
+    def steps(self, context):
+        """Those that are whole, or None if the text can become no plan."""
+        lines, steps = b"".join(context).decode("latin-1").split("\n"), ()
+        for number, line in enumerate(lines, 1):
+            found, mark = self.form.fullmatch(line, partial=True), f"{number}."
+            if not found or line[: len(mark)] != mark[: len(line)]:
+                return None
+            if number < len(lines) and (found.partial or not line.endswith('"}')):
+                return None
+            if not found.partial:
+                steps += (found[2],)
+                if self.checks and not self.passes(steps):
+                    return None
+        return steps
+
+    def is_done(self, context):
+        steps = self.steps(context)
+        return bool(steps) and self.module.done(self.typed(steps), self.request)
+
+    async def prefix(self, context):
+        return -math.inf if self.steps(context) is None else 0
+
+    async def complete(self, context):
+        return 0 if self.is_done(context) else -math.inf
+
+
+async def measure(llm, name, request, options):
+    task, decoder = MODULES[name].task, llm.model.decoder
+    prompt = task.prompt(task.problem(request), Style(led=True))
+    turns = [("system", prompt.instruction), ("user", prompt.request)]
+    text = decoder.render([{"role": role, "content": text} for role, text in turns])
+    llm.prompt_ids = decoder.tokenize(text)
+    checked = Plan(llm, name, request, checks=True)
+    critic = checked if options.check_as == "critic" else None
+    sampler = AWRS(llm, Plan(llm, name, request, checks=False) if critic else checked, seed=0)
+    decoder.forget()
+    started = time.monotonic()
+    found = await sampler.smc(
+        options.particles, 0.5, MOST_TOKENS, critic, terminate_when=checked.is_done
+    )
+    plans = [context[:-1] for context, weight in found if weight > -math.inf]
+    best = next(filter(checked.is_done, plans), None)
+    answer = best and [step.model_dump() for step in checked.typed(checked.steps(best))]
+    return {"answer": answer, "seconds": round(time.monotonic() - started, 1)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("weights")
+    parser.add_argument("tokenizer")
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--split", default="test", choices=["validation", "test"])
+    parser.add_argument("--count", type=int, default=10, help="requests for each task")
+    parser.add_argument("--particles", type=int, default=8, choices=range(1, 17))
+    parser.add_argument("--check-as", default="condition", choices=["condition", "critic"])
+    options = parser.parse_args()
+    lines = options.results.read_text().splitlines() if options.results.exists() else []
+    rows = {(row["set"], row["request"]): row for row in map(json.loads, lines)}
+    llm = PromptedLLM(Backend(options.weights, options.tokenizer))
+    for number in range(options.count):
+        for name in (name for name in MODULES if (name, number) not in rows):
+            request = requests(name, options.split, number + 1)[number]
+            row = asyncio.run(measure(llm, name, request, options))
+            rows[name, number] = row = {"set": name, "request": number} | row
+            with options.results.open("a") as file:
+                print(json.dumps(row), file=file)
+    for names in [*([name] for name in MODULES), list(MODULES)]:
+        own = [row for row in rows.values() if row["set"] in names]
+        solved, seconds = sum(bool(r["answer"]) for r in own), fmean(r["seconds"] for r in own)
+        print(f"{', '.join(names)}: {solved} of {len(own)} solved, {seconds:.0f} s a request")
+
+
+if __name__ == "__main__":
+    main()
