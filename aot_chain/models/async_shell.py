@@ -56,6 +56,10 @@ class _Pump:
         self._timer.cancel()
         if not self._task.done():
             self._stopped = True
+            if not self._go.is_set():
+                # The rest may be at hand. A cancellation would then land in the client's own
+                # closing, and the connection would never return to its pool.
+                await self._connections.aclose()
             self._task.cancel(EarlyStop())
             await asyncio.wait([self._task], timeout=1)
             await self._connections.aclose()

@@ -161,18 +161,19 @@ def taken_over(llm: Any) -> Any:
     if not (quirks := quirks_of(llm)) or quirks.in_process:
         return llm
     sdks = {name: sdk for name in _SDKS if (sdk := getattr(llm, name, None)) is not None}
-    twin = llm.model_copy()
+    twin, roots = llm.model_copy(), dict[int, Any]()
     for name, sdk in sdks.items():
         _watch(sdk)
-        vars(twin)[name] = _without_retries(sdk)
+        vars(twin)[name] = _without_retries(sdk, roots)
     return twin.bind(**quirks.no_retries) if quirks.no_retries else twin
 
 
-def _without_retries(sdk: Any) -> Any:
+def _without_retries(sdk: Any, copies: dict[int, Any]) -> Any:
     """OpenAI's, Anthropic's and Groq's are alike. A model may hold only its `chat.completions`."""
     is_part = type(sdk).__name__.endswith("Completions")
     root = getattr(sdk, "_client", None) if is_part else sdk
     if not (root and hasattr(root, "with_options") and root.max_retries):
         return sdk
-    root = root.with_options(max_retries=0)
-    return root.chat.completions if is_part else root
+    if id(root) not in copies:
+        copies[id(root)] = root.with_options(max_retries=0)
+    return copies[id(root)].chat.completions if is_part else copies[id(root)]

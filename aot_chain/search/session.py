@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class Budget:
     prompt_reads: float | None = None
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
+        for name, value in vars(self).items():
             kinds, noun = ((int,), "whole ") if name in _WHOLE else ((int, float), "")
             if value is not None and (type(value) not in kinds or not 0 < value < math.inf):
                 raise ValueError(f"Budget.{name} must be a positive {noun}number, not {value!r}")

@@ -34,7 +34,7 @@ def favourites(server, dishes, first=CHATTER):
             return Reply(echo + '", "junk": 1}', then="stall")
         others = [{"token": dish, "logprob": -1.0 - n} for n, dish in enumerate(dishes)]
         tokens = [(' "', []), (dishes[0], others), ('"}', [])]
-        return Reply(echo, tokens=tokens, then="stall")
+        return Reply(echo, tokens=tokens, then="endless")
 
     return reply
 

@@ -19,9 +19,13 @@ from tests.samples import GAME, REST, ROWS
 STORED = Path(__file__).parent / "stored" / "1"
 
 
+def is_whole(result, stored):
+    return result.model_dump(mode="json", exclude_unset=True).items() >= stored.items()
+
+
 def test_a_result():
     stored = json.loads((STORED / "result.json").read_text())
-    assert Result.model_validate(stored).model_dump(mode="json").items() >= stored.items()
+    assert is_whole(Result.model_validate(stored), stored)
 
 
 def test_a_proposal(run):
@@ -83,7 +87,7 @@ def test_a_result_with_an_objective_and_observations():
     stored = json.loads((STORED.parent / "2" / "result.json").read_text())
     result = Result.model_validate(stored)
     assert (result.objective, result.observations[0].value) == (2, {"price": 3})
-    assert result.model_dump(mode="json").items() >= stored.items()
+    assert is_whole(result, stored)
 
 
 def test_calls_recorded_by_their_subject():
@@ -95,4 +99,4 @@ def test_a_result_with_faults():
     stored = json.loads((STORED.parent / "3" / "result.json").read_text())
     result = Result.model_validate(stored)
     assert result.faults == {"dishes[1]": "nobody likes liver"}
-    assert result.model_dump(mode="json").items() >= stored.items()
+    assert is_whole(result, stored)

@@ -1,0 +1,106 @@
+"""What a led plan saves on the user's own server."""
+
+import re
+
+import pytest
+from pydantic import BaseModel
+
+from aot_chain import AoTRunnable, Budget, Task
+from tests.samples import FAMILY, MENU, dinners, menu
+from tests.server import Reply, text_of
+
+OPENING = '1. {"dish":'
+
+
+class Stop(BaseModel):
+    city: str
+    hotel: str
+
+
+@pytest.fixture(autouse=True)
+def ollama(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+
+
+def last_turns(server):
+    return [text_of(request["messages"][-1]) for request in server.requests]
+
+
+def token(text, **others):
+    listed = [{"token": other, "logprob": logprob} for other, logprob in others.items()]
+    return text, listed
+
+
+def test_steps_that_pass_are_read_from_one_call(server, run):
+    server.script(MENU.removeprefix(OPENING))
+    result = run(AoTRunnable(dinners(), "ollama:m", resume="steps"), FAMILY)
+    assert (result.status, result.queries, result.text.strip()) == ("solved", 1, MENU.strip())
+
+
+@pytest.mark.parametrize(
+    "rest", [menu("liver", "rice", start=2), menu("pie", start=3), "That is all.\n", '2. {"dish']
+)
+def test_reading_on_ends_at_what_is_no_good_next_step(server, run, rest):
+    server.script(' "soup"}\n' + rest, ' "pie"}', ' "rice"}')
+    result = run(AoTRunnable(dinners(), "ollama:m", resume="steps"), FAMILY)
+    assert (result.queries, result.text.strip()) == (3, MENU.strip())
+    assert last_turns(server)[1] == menu("soup") + '2. {"dish":'
+
+
+def test_a_model_that_ignores_the_notation_gets_one_free_reply_in_all(server, run):
+    server.script(
+        lambda body: (
+            MENU.removeprefix(OPENING) if text_of(body["messages"][-1]) == OPENING else "Gladly!"
+        )
+    )
+    method = AoTRunnable(dinners(), "ollama:m")
+    assert [run(method, FAMILY).queries for _ in range(3)] == [2, 1, 1]
+    first, *_, last = (text_of(request["messages"][0]) for request in server.requests)
+    assert len(last) < len(first)
+
+
+def traveller(body):
+    """It likes Rome and then Oslo, and is less sure of its hotel than of its city."""
+    step = text_of(body["messages"][-1]).rsplit("\n", 1)[-1]
+    tokens = [token(' "'), token("Rome", Oslo=-2.0), token('", "hotel": "')]
+    tokens += [token("Ritz", Inn=-1.0, Lodge=-1.1), token('"}')]
+    left = 5 if step.endswith(":") else 3 if "hotel" not in step else 1
+    return Reply(tokens=tokens[-left:])
+
+
+def trip(check, stops=1):
+    task = Task("Travel.", step=Stop, check=check, done=lambda steps, _: len(steps) == stops)
+    return AoTRunnable(task, "ollama:m", resume="steps")
+
+
+@pytest.mark.parametrize(("reason", "second"), [("Rome is full", "Oslo"), ("that is full", "Inn")])
+def test_the_value_that_a_reason_names_is_changed_first(server, run, reason, second):
+    server.script(traveller)
+    result = run(trip(lambda steps, _: reason if steps[-1].city == "Rome" else None), "go")
+    assert result.answer == [{"city": "Oslo", "hotel": "Ritz"}]
+    assert last_turns(server)[1].endswith(second)
+
+
+def test_a_start_that_the_model_has_ended_before_needs_no_call(server, run):
+    server.script(traveller)
+    result = run(trip(lambda s, _: "Rome is full" if s[-1].city == "Rome" else None, 3), "go")
+    assert [stop["city"] for stop in result.answer] == ["Oslo"] * 3
+    assert sum(turn.endswith("Oslo") for turn in last_turns(server)) == 1
+
+
+def test_another_way_to_write_a_step_gets_no_more_room_when_it_runs_away(server, run):
+    def reply(body):
+        is_astray = re.search("(Inn|Lodge)$", text_of(body["messages"][-1]))
+        return Reply(" of the" * 9, finish="length") if is_astray else traveller(body)
+
+    server.script(reply)
+    assert run(trip(lambda s, _: "no" if s[-1].city == "Rome" else None), "go").status == "solved"
+    limits = [request["options"]["num_predict"] for request in server.requests]
+    assert max(limits) == limits[0] == 128
+
+
+def test_many_hang_ups_do_not_use_up_the_clients_connections(server, run):
+    server.script(' "liver"}\n2. {"dish": "rice"}')
+    budget = Budget(queries=120, seconds=60)
+    result = run(AoTRunnable(dinners(), "ollama:m", resume="steps", budget=budget), FAMILY)
+    assert (result.failure.code, result.queries) == ("out_of_queries", 120)
