@@ -80,7 +80,7 @@ class Policy:
     most_fork_penalties: int = 2
     """In log probability, each time a start was refused at another step. It is never banned."""
     blame_penalty: float = 3.0
-    """The same, for a start that keeps every value that a refusal has named."""
+    """The same, for a start that keeps the values that seem to be at fault."""
     likely_ending: float = 0.5
     surest_ending: float = 0.99
     """A start that the model has ended as surely as the first is tried with that ending again."""

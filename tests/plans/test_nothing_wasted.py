@@ -81,6 +81,12 @@ def test_the_value_that_a_reason_names_is_changed_first(server, run, reason, sec
     assert last_turns(server)[1].endswith(second)
 
 
+def test_a_value_that_brings_the_same_reason_twice_is_changed_next(server, run):
+    server.script(traveller)
+    run(trip(lambda steps, _: "that is full" if steps[-1].city == "Rome" else None), "go")
+    assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:]] == ["Inn", "Oslo"]
+
+
 def test_a_start_that_the_model_has_ended_before_needs_no_call(server, run):
     server.script(traveller)
     result = run(trip(lambda s, _: "Rome is full" if s[-1].city == "Rome" else None, 3), "go")

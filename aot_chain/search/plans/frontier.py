@@ -17,6 +17,7 @@ class Frontier:
     def __init__(self, starts: dict[str, float]) -> None:
         self._forks = dict(starts)
         self._taken: set[str] = set()
+        self._blamed: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._forks)
@@ -43,24 +44,22 @@ class Frontier:
     def put_back(self, start: str, logprob: float) -> None:
         self._forks[start] = logprob
 
-    def grow(
-        self,
-        shape: Shape,
-        text: str,
-        logprob: float,
-        choices: Sequence[Choice],
-        blamed: int | None = None,
-    ) -> None:
-        """Add the forks along a step that was written on from `text`. If it was refused for what
-        stands in its first `blamed` characters, those that keep them all come late."""
+    def blame(self, opening: str) -> None:
+        """The starts that keep all of this come late."""
+        if opening not in self._blamed:
+            self._blamed.add(opening)
+            for start in (start for start in self._forks if start.startswith(opening)):
+                self._forks[start] -= POLICY.blame_penalty
+
+    def grow(self, shape: Shape, text: str, logprob: float, choices: Sequence[Choice]) -> None:
+        """Add the forks along a step that was written on from `text`."""
         for written, own, others in choices:
             if shape.whole(text) is not None:
                 break
-            penalty = POLICY.blame_penalty if blamed is not None and len(text) >= blamed else 0
             for other, chance in others:
                 fork = shape.fork(text, written, other) if _is_usable(other, written) else None
                 if fork and fork not in self._taken:
-                    self._forks.setdefault(fork, logprob + chance - penalty)
+                    self._forks.setdefault(fork, logprob + chance)
             text, logprob = text + written, logprob + own
 
 

@@ -27,15 +27,9 @@ def _mention(value: object) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(['\"`]?){re.escape(str(value))}\1(?!\w)")
 
 
-def _blamed(step: str, reason: str) -> int | None:
-    """Where the last of the step's values that the reason names ends."""
-    ends = (
-        value.end
-        for value in scan(step)[1]
-        if type(value.data) in (int, float) or (isinstance(value.data, str) and value.data[1:])
-        if _mention(value.data).search(reason)
-    )
-    return max(ends, default=None)
+def _is_named(value: object, reason: str) -> bool:
+    can_be = type(value) in (int, float) or (isinstance(value, str) and len(value) > 1)
+    return can_be and bool(_mention(value).search(reason))
 
 
 @dataclass(eq=False)
@@ -59,6 +53,7 @@ class Tries:
     has_rambled: bool = False
     """Whether it met that chance with prose, which may be an apology as well as an end."""
     _note: str | None = None
+    _last_refused: dict[str, str] = field(default_factory=dict)
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
     _sure_start: str | None = None
 
@@ -92,6 +87,15 @@ class Tries:
             is_sure = logprob > math.log(POLICY.sure)
             if is_sure and shape.is_at_a_value(text) and shape.whole(text) is None:
                 self._sure_start = text
+
+    def at_fault(self, step: str, reason: str) -> str | None:
+        """The step up to the last value that the reason names. If it names none, the values that
+        the step shares with the last one that was refused for that reason."""
+        values, earlier = scan(step)[1], self._last_refused.get(reason, "")
+        self._last_refused[reason] = step
+        ends = [value.end for value in values if _is_named(value.data, reason)]
+        ends = ends or [v.end for v in values if earlier.startswith(step[: v.end + 1])]
+        return step[: max(ends)] if ends else None
 
     def add_reason(self, reason: str, step: Any) -> None:
         """With the step's own values taken out, so that it does not put them in mind again."""
@@ -236,8 +240,9 @@ class Stepper:
         if self.fork:
             frontier, logprob = self.fork
             self._refused_starts[self.start] += isinstance(verdict, Refuse) and bool(logprob)
-            blamed = _blamed(step, verdict.reason) if isinstance(verdict, Refuse) else None
-            frontier.grow(shape, self.start, logprob, choices, blamed)
+            frontier.grow(shape, self.start, logprob, choices)
+            if isinstance(verdict, Refuse) and (opening := here.at_fault(step, verdict.reason)):
+                frontier.blame(opening)
             if not here.count:
                 here.learn_sure_start(shape, choices)
             if not here.was_malformed:
