@@ -42,8 +42,9 @@ class Clock(BaseCallbackHandler):
         self.calls[run_id] = [time.monotonic()]
 
     def on_llm_new_token(self, token, *, run_id, **_):
-        if token:
-            self.calls[run_id].append(time.monotonic())
+        times, now = self.calls[run_id], time.monotonic()
+        if token and (times[1:] or now - times[0] > 0.01):  # A forced token comes before reading.
+            times.append(now)
 
     def parts(self):
         calls = [times for times in self.calls.values() if times[1:]]

@@ -16,10 +16,12 @@ import tempfile
 import time
 from random import Random
 from statistics import median
+from typing import Annotated, Literal
 
 from langchain_openai import ChatOpenAI
+from pydantic import BaseModel, Field
 
-from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords, Task
 from aot_chain.evaluation import datasets
 from aot_chain.lookup import get_task
 from aot_chain.models.messages import Context, to_messages
@@ -191,13 +193,58 @@ def unique_steps():
     print(f"200 unique steps against 20: {seconds(200) / seconds(20):.1f} times the CPU")
 
 
+class Crate(BaseModel):
+    side: Literal["left", "right", "front", "back"]
+    weight: Annotated[int, Field(ge=1, le=9)]
+
+
+def packing(llm, count):
+    def check(steps, request):
+        is_repeat = steps[1:] and steps[-2].side == steps[-1].side
+        return "that side was loaded last" if is_repeat else None
+
+    task = Task("Pack.", step=Crate, check=check, done=lambda steps, _: len(steps) == count)
+    return AoTRunnable(task, llm, budget=Budget(output_tokens=10**6)) | AoTOutputParser()
+
+
+def in_process():
+    """Real llama.cpp on tiny random weights, whose own time is left out."""
+    import llama_cpp
+
+    from tests import tiny_gguf
+
+    decode, inside = llama_cpp.llama_decode, [0.0]
+
+    def timed(*arguments):
+        started, code = time.monotonic(), decode(*arguments)
+        inside[0] += time.monotonic() - started
+        return code
+
+    def seconds(count):
+        started = time.monotonic() - inside[0]
+        packing(llm, count).invoke("Go.")
+        return time.monotonic() - inside[0] - started
+
+    llama_cpp.llama_decode = timed
+    with tempfile.TemporaryDirectory() as folder:
+        llm = tiny_gguf.write(f"{folder}/tiny.gguf", context=32_768)
+        for number in range(1, 201):
+            packing(llm, 8).invoke(f"Van {number}.")
+            if number in (20, 100, 200):
+                with open("/proc/self/status") as status:
+                    size = int(re.findall(r"VmRSS:\s*(\d+)", status.read())[0]) / 1024
+                print(f"after {number} requests: {size:.0f} MB")
+        short, long = (median(seconds(count) for _ in range(5)) for count in (10, 100))
+    print(f"100 steps against 10: {long / short:.1f} times the {short:.2f} s in our code")
+
+
 if __name__ == "__main__":
     here, there = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=[there], daemon=True).start()
     os.environ["OPENAI_BASE_URL"] = f"{here.recv()}/v1"
     parts = {
         part.__name__: part
-        for part in (stream, batch, embedded, memory, start, warm_start, unique_steps)
+        for part in (stream, batch, embedded, memory, start, warm_start, unique_steps, in_process)
     }
     for name in sys.argv[1:] or parts:
         if running := parts[name]():

@@ -103,6 +103,9 @@ class _Cache:
         slots = list[int]()
         for tokens in sequences:
             slots.append(self._rewind(tokens[:-1], slots))
+        count = sum(map(len, sequences)) - sum(len(self._held[slot]) for slot in slots)
+        if count % 4 == 3 and len(self._held) > 1:  # The CPU's kernels take four tokens at a time.
+            self._cut(slots[0], max(len(self._held[slots[0]]) - 1, 0))
         unread = [
             (slot, at, tokens)
             for slot, tokens in zip(slots, sequences, strict=True)

@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from random import Random
 from statistics import fmean, quantiles
@@ -17,7 +18,10 @@ HEADER = (
     *("Model", "Set", "Method", "Gold", "Less the plain call's", "Ours less this", "Valid"),
     *("Calls", "Prompt tokens", "Output tokens", "Seconds"),
 )
+SMALL, LARGE = "smol", "smol3"
 Row = dict[str, Any]
+Groups = dict[tuple[str, str], dict[str, dict[str, Row]]]
+"""For a model and a set, each method's row for each item."""
 
 
 def points(rows: Sequence[Row]) -> float:
@@ -38,16 +42,39 @@ def lead(one: dict[str, Row], other: dict[str, Row]) -> str:
     return f"{gap(shared):+.1f} ({cuts[0]:.1f} to {cuts[-1]:.1f})"
 
 
+@cache
+def problems() -> dict[str, data.Item]:
+    return {item.id: item for split in blocks.CHECKSUMS for item in blocks.items(split)}
+
+
 def walker(ours: dict[str, Row]) -> float:
     """Random legal moves, as many on each problem as we had steps checked, legal or not."""
-    items, rng = {item.id: item for s in blocks.CHECKSUMS for item in blocks.items(s)}, Random(0)
+    items, rng = problems(), Random(0)
     return 100 * fmean(
         blocks.walk(items[i], row["tries"], rng) for i, row in ours.items() for _ in range(WALKS)
     )
 
 
+def findings(groups: Groups) -> Iterator[str]:
+    """What no one row shows. A repair's tokens are those after the shared first reply."""
+    for (model, name), methods in groups.items():
+        ours, place = methods["aot"], f"- {model}, {name}:"
+        if model == SMALL and (large := groups.get((LARGE, name))):
+            yield f"{place} ours less the plain call of {LARGE} is {lead(ours, large['plain'])}."
+        first = {item: row["output_tokens"] for item, row in methods["plain"].items()}
+        own, theirs = (
+            sum(row["output_tokens"] - first[item] for item, row in methods[method].items())
+            for method in ("aot", "instructor")
+        )
+        yield f"{place} our repairs wrote {own:,} tokens, and Instructor's {theirs:,}."
+        if name == "blocks" and (solved := [row for row in ours.values() if row["score"][0]]):
+            steps = fmean(len(row["answer"]["steps"]) for row in solved)
+            least = fmean(problems()[row["item"]].gold for row in solved)
+            yield f"{place} our plans have {steps:.1f} steps, where {least:.1f} would do."
+
+
 def table(rows: list[Row]) -> Iterator[str]:
-    groups: dict[Any, dict[str, dict[str, Row]]] = defaultdict(lambda: defaultdict(dict))
+    groups: Groups = defaultdict(lambda: defaultdict(dict))
     for row in sorted(rows, key=lambda r: (r["model"], [*SETS].index(r["set"]), r["item"])):
         groups[row["model"], row["set"]][row["method"]][row["item"]] = row
     yield f"| {' | '.join(HEADER)} |\n|---|---|---{'|--:' * (len(HEADER) - 3)}|"
@@ -64,6 +91,7 @@ def table(rows: list[Row]) -> Iterator[str]:
             yield f"| {' | '.join(cells)} |"
         if name == "blocks" and methods["aot"]:
             yield f"| {model} | {name} | random walker | {walker(methods['aot']):.1f} |{' |' * 7}"
+    yield from ["", *findings(groups)]
 
 
 if __name__ == "__main__":
