@@ -91,6 +91,10 @@ class Policy:
     """Under a note, fields as likely as `sure` are kept, or the model would change them all."""
     step_worth: float = 7.0
     """We go back once the tries here have cost this many whole steps more than those there."""
+    branch_share: float = 0.25
+    """The part of a branch's fruitless tries that each plan in it pays for."""
+    step_interest: float = 0.5
+    """Each further step back costs this much more, or one hard step would restart a long plan."""
     reluctance: float = 2.0
     """A move costs the server its cache, so the other step must be better by this much more."""
     branches: int = 3

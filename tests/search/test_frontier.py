@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from types import SimpleNamespace
+from dataclasses import dataclass
+from itertools import accumulate
 
 from aot_chain.notations.shapes import shape_of
 from aot_chain.search.call import Choice
@@ -53,22 +54,47 @@ def test_only_a_value_forks_and_only_up_to_the_end_of_the_step():
     assert starts == [' {"a": 9', ' {"a": 1, "b": 9']
 
 
-def place(length, tokens):
-    return Tries(SimpleNamespace(length=length), tokens=tokens)
+@dataclass(eq=False)
+class Plan:
+    length: int
+    parent: "Plan | None"
 
 
-def test_it_goes_back_once_the_tries_cost_nine_steps_more_than_those_before():
-    before = place(2, tokens=10)
-    for tokens, stays in [(70, True), (100, True), (101, False)]:
-        here = place(3, tokens)
-        assert (choose_step(here, [before, here], step_tokens=10) is here) == stays
+def place(before=None, tokens=0, idle=0):
+    plan = Plan(before.prefix.length + 1, before.prefix) if before else Plan(0, None)
+    return Tries(plan, tokens=tokens + idle, idle_tokens=idle)
+
+
+def chain(length):
+    return list(accumulate(range(length), lambda before, _: place(before, 10), initial=place()))
+
+
+def test_it_goes_back_once_the_tries_cost_about_eight_steps_more_than_those_before():
+    steps = chain(2)
+    for idle, stays in [(80, True), (90, False)]:
+        here = place(steps[-1], idle=idle)
+        assert choose_step(here, [*steps, here], step_tokens=10) is (here if stays else steps[-1])
 
 
 def test_it_returns_to_the_longer_plan_only_when_that_is_clearly_better():
-    longer = place(3, tokens=110)
-    for tokens, stays in [(45, True), (60, True), (61, False)]:
-        here = place(2, tokens)
+    for tokens, stays in [(45, True), (55, True), (56, False)]:
+        here = place(tokens=tokens)
+        longer = place(here, tokens=110)
         assert (choose_step(here, [here, longer], step_tokens=10) is here) == stays
+
+
+def test_many_ways_into_one_dead_end_send_it_further_back_than_one_does():
+    for ways, goes_far in [(1, False), (8, True)]:
+        steps = chain(6)
+        ends = [place(steps[-1], idle=90) for _ in range(ways)]
+        chosen = choose_step(ends[-1], [*steps, *ends], step_tokens=10)
+        assert (chosen.prefix.length < 5) == goes_far
+
+
+def test_one_hard_step_does_not_restart_a_long_plan():
+    steps = chain(100)
+    here = place(steps[-1], idle=500)
+    assert choose_step(here, [*steps, here], step_tokens=10).prefix.length > 90
 
 
 def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without():

@@ -40,6 +40,8 @@ class Tries:
     count: int = 0
     tokens: int = 0
     """What the tries have cost."""
+    idle_tokens: int = 0
+    """Those of them since the longest plan last grew."""
     verdicts: list[object] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     was_malformed: bool = False
@@ -56,9 +58,6 @@ class Tries:
     _last_refused: dict[str, str] = field(default_factory=dict)
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
     _sure_start: str | None = None
-
-    def promise(self, step_tokens: float) -> float:
-        return POLICY.step_worth * self.prefix.length - self.tokens / step_tokens
 
     def note(self) -> str | None:
         """The commonest reason, in every other run of tries. Never the step: it would be copied."""
@@ -105,11 +104,28 @@ class Tries:
         self.reasons[reason] += 1
 
 
-def choose_step(current: Tries, others: Sequence[Tries], step_tokens: float) -> Tries:
-    """Stay, unless another step promises clearly more. No plan is ever thrown away."""
-    others = [tries for tries in others if not tries.is_spent] or others
-    best = max(others, key=lambda tries: tries.promise(step_tokens))
-    is_better = best.promise(step_tokens) > current.promise(step_tokens) + POLICY.reluctance
+def _promises(steps: Sequence[Tries], step_tokens: float) -> dict[Tries, float]:
+    """In whole steps. A plan pays for its own tries, and for a share of those that were lost in
+    each branch that it lies in, or the many ways into one dead end would each get a full turn."""
+    lost, owed = Counter[Prefix | None](), Counter[Prefix | None]()
+    for tries in reversed(steps):
+        lost[tries.prefix] += tries.idle_tokens
+        lost[tries.prefix.parent] += lost[tries.prefix]
+    longest, promises = max(tries.prefix.length for tries in steps), {}
+    for tries in steps:
+        prefix, back = tries.prefix, longest - tries.prefix.length
+        owed[prefix] = owed[prefix.parent] + lost[prefix]
+        cost = (tries.tokens + POLICY.branch_share * owed[prefix]) / step_tokens
+        promises[tries] = -cost - back * (POLICY.step_worth + POLICY.step_interest * back)
+    return promises
+
+
+def choose_step(current: Tries, steps: Sequence[Tries], step_tokens: float) -> Tries:
+    """Stay, unless another step promises clearly more. No plan is ever thrown away. In `steps`, a
+    plan comes before those that extend it."""
+    promise = _promises(steps, step_tokens)
+    best = max([tries for tries in steps if not tries.is_spent] or steps, key=promise.__getitem__)
+    is_better = promise[best] > promise[current] + POLICY.reluctance
     return best if is_better or current.is_spent > best.is_spent else current
 
 
@@ -149,6 +165,7 @@ class Stepper:
         """Where that start comes from and how likely it is, if it has not been tried before."""
         self.idle_tries = 0
         self._tries: dict[Prefix, Tries] = {}
+        self._longest = 0
         self._states = States()
         self._refused_starts = Counter[str]()
         self._first_tries: list[int] = []
@@ -167,6 +184,10 @@ class Stepper:
     def _tries_after(self, prefix: Prefix) -> Tries:
         rule_set = self._checker.rule_set
         if prefix not in self._tries:
+            if prefix.length > self._longest:
+                self._longest = prefix.length
+                for tries in self._tries.values():
+                    tries.idle_tokens = 0
             may_end = rule_set.open_ended and prefix.complete and prefix.length > 0
             self._tries[prefix], self.idle_tries = Tries(prefix, may_end=may_end), 0
             if not rule_set.open_ended and prefix.length >= rule_set.form.lengths[0]:
@@ -227,6 +248,7 @@ class Stepper:
         if not here.count:
             self._first_tries.append(cost)
         here.tokens += cost
+        here.idle_tokens += cost
         here.count += 1
         self.idle_tries += 1
 
