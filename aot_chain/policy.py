@@ -105,6 +105,8 @@ class Policy:
     # Documents
     repeats: int = 4
     """Repeated items in a row, after which a list is taken to loop. Real data has two or three."""
+    loop_tokens: int = 150
+    """Refused repeats that are this long are no data."""
     most_patched: int = 50
     """Refused values in one repair. Providers cap a schema's size, so beyond it all is redone."""
     patient_rounds: int = 2

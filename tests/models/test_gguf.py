@@ -99,6 +99,19 @@ def test_forced_tokens_are_not_decoded_and_the_prompt_is_read_once(tmp_path, mon
     assert len(request) < result.usage.input_tokens <= sum(batches) + 20 < 1.3 * len(request)
 
 
+def test_a_schema_is_read_only_if_it_tells_what_the_prompt_and_the_grammar_do_not(tmp_path):
+    class Described(Coat):
+        """One coat of paint."""
+
+    def extra_tokens(schema, request):
+        chain = with_checked_output(tiny_gguf.write(tmp_path / "m.gguf"), schema, include_raw=True)
+        return chain.invoke(request)["raw"].usage_metadata["input_tokens"] - len(request)
+
+    listed = f"Choose from {', '.join(COLOURS)}."
+    assert extra_tokens(Coat, listed) < 30
+    assert min(extra_tokens(Coat, "Choose."), extra_tokens(Described, listed)) > 150
+
+
 def test_threads_and_batches_give_each_request_its_own_answer(llm):
     chain = search(llm)
     alone = [chain.invoke(request).text for request in REQUESTS]

@@ -370,7 +370,21 @@ def test_a_small_model_repairs_a_list_that_it_ends_itself_as_values(server):
     assert with_checked_output(llm, Names, check=each_once).invoke("go").names == [*"acd"]
 
 
-def test_and_is_hung_up_on_where_it_repeats_itself(server):
-    server.script(Reply('{"names": [' + '"a", "b", ' * 20, then="stall"), '{"names": ["a"]}')
+@pytest.mark.parametrize(
+    "checks", [{"check": each_once}, {"checks": {"names": lambda n, _: "no" if n[2:] else None}}]
+)
+def test_and_its_list_ends_where_it_loops_with_no_rewrite(server, checks):
+    server.script(Reply('{"names": [' + '"a", "b", ' * 100, then="stall"))
     llm = ChatOllama(model="small", base_url=server.url)
-    assert with_checked_output(llm, Names, check=each_once).invoke("go").names == ["a"]
+    assert with_checked_output(llm, Names, **checks).invoke("go").names == ["a", "b"]
+    assert len(server.requests) == 1
+
+
+def test_but_not_at_a_few_repeats(server):
+    def remove(body):
+        word = "remove" if '"remove"' in body["messages"][-1]["content"] else None
+        return json.dumps(dict.fromkeys(body["format"]["properties"], word))
+
+    server.script(json.dumps({"names": [*"a" * 10, "b"]}), remove)
+    llm = ChatOllama(model="small", base_url=server.url)
+    assert with_checked_output(llm, Names, check=each_once).invoke("a b").names == ["a", "b"]

@@ -201,6 +201,23 @@ def test_repeats_that_are_refused_are_hung_up_on(call, schema, checks):
     assert call(chain).tags == [*"abc"] and len(chain.llm.streamed) < 40
 
 
+@pytest.mark.parametrize("tags", [["bad", *"ab" * 500], ["a", *["bad"] * 999], ["a", "bad"] * 500])
+def test_a_refused_item_does_not_hide_a_loop(tags):
+    checks = {
+        "tags[*]": lambda tag, _: "no" if tag == "bad" else None,
+        "tags": lambda tags, _: "a repeat" if len(set(tags)) < len(tags) else None,
+    }
+    chain = checked(Tags, {"tags": tags}, {"tags": ["a"]}, checks=checks)
+    assert chain.invoke("go").tags == ["a"] and len(chain.llm.streamed) < 600
+
+
+def test_a_few_repeats_that_are_wrong_by_themselves_are_mended():
+    mended = {f"tags_{index}": "b" for index in range(20)}
+    checks = {"tags[*]": lambda tag, _: "no" if tag == "bad" else None}
+    chain = checked(Tags, {"tags": ["bad"] * 20 + ["z"]}, mended, checks=checks)
+    assert chain.invoke("go").tags == ["b"] * 20 + ["z"]
+
+
 @LOOPING
 def test_a_list_that_loops_twice_ends_before_its_repeats(schema, checks):
     result = result_of(checked(schema, LOOP, LOOP, {"note": "n"}, checks=checks, include_raw=True))

@@ -25,6 +25,7 @@ from aot_chain.result import Failure
 from aot_chain.search.call import Call, Read
 from aot_chain.search.documents.document import with_value
 from aot_chain.search.loop import Stop
+from aot_chain.text import estimate_tokens, one_line
 
 _JSON = re.compile(r"\s*(?:```(?:json)?\s*)?(?=[\[{])", re.IGNORECASE)
 _UNDECIDED = re.compile(r"\s*(?:`{1,3}\w{0,4}\s*|[^\n]{1,40})?")
@@ -97,10 +98,11 @@ class JsonReply:
 class Repeats:
     """Tells that a model repeats a list's items, as a small one does up to its limit."""
 
-    def __init__(self, root: Part, judge: Judge) -> None:
-        self._root, self._judge = root, judge
+    def __init__(self, root: Part, judge: Judge, is_patient: bool) -> None:
+        """A patient one waits until the repeats are too long to be data."""
+        self._root, self._judge, self._is_patient = root, judge, is_patient
         self._items: dict[Location, set[Hashable]] = defaultdict(set)
-        self._in_a_row = Counter[Location]()
+        self._in_a_row, self._tokens = Counter[Location](), Counter[Location]()
         self._harmless = Counter[Part | None]()
         """At each path, the most repeats that have proved to be data."""
 
@@ -112,15 +114,36 @@ class Repeats:
             self._in_a_row[holder] + 1 if item in self._items[holder] else 0
         )
         self._items[holder].add(item)
-        times, rest = divmod(count, POLICY.repeats)
+        tokens = count and self._tokens[holder] + estimate_tokens(one_line(value.data)) + 1
+        self._tokens[holder], (times, rest) = tokens, divmod(count, POLICY.repeats)
         is_due = not rest and times.bit_count() == 1
+        is_due &= self._is_endless(holder) or not self._is_patient
         return count if is_due and count > self._harmless[self._root.at(holder)] else 0
 
+    def _is_endless(self, holder: Location) -> bool:
+        return self._tokens[holder] > POLICY.loop_tokens
+
     def refusal(self, document: Any, holder: Location, count: int) -> Program[str | None]:
-        """Why the last repeats are refused, if no further item could mend that. So the list must
-        pass without them, and at one item shorter still: a sum passes only where it is reached."""
-        items, found = value_at(document, holder), []
+        """Why the last repeats are refused. Those that are wrong by themselves may be data that a
+        repair will mend. Such items hide the list's own checks, so those are run without them."""
+        items, depth = value_at(document, holder), len(holder)
         self._harmless[self._root.at(holder)], first = count, len(items) - count
+        faults = (yield from self._judge.trial(self._root, document)) or {}
+        wrong = {
+            at[depth]: why for at, why in faults.items() if at[depth:] and at[:depth] == holder
+        }
+        if all(index in wrong for index in range(first, len(items))):
+            return wrong[first] if self._is_endless(holder) else None
+        first -= sum(index in wrong for index in range(first))
+        items = [item for index, item in enumerate(items) if index not in wrong]
+        return (yield from self._lasting_fault(document, holder, items, first))
+
+    def _lasting_fault(
+        self, document: Any, holder: Location, items: list[Any], first: int
+    ) -> Program[str | None]:
+        """One that the items from `first` on bring, and no further item could mend. So the list
+        must pass without them, and at one item shorter still: a sum passes only where it is met."""
+        found = []
         for length in (len(items), len(items) - 1, first, max(first - 1, 1)):
             shorter = with_value(document, holder, items[:length])
             faults = yield from self._judge.trial(self._root, shorter)

@@ -20,6 +20,7 @@ from typing import Any
 
 from aot_chain import templates
 from aot_chain.checks.judge import Judge
+from aot_chain.checks.schemas import subschemas
 from aot_chain.effects import Emit, Program
 from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
@@ -44,6 +45,17 @@ from aot_chain.text import clip, one_line
 from aot_chain.tree import PlanStep
 
 
+def _adds_to(prompt: str, schema: dict[str, Any]) -> bool:
+    """Whether the schema is worth reading. A grammar gives each key in time, but it shows no
+    description, and no option before the model has had to choose one."""
+    words = (
+        str(word).casefold()
+        for part in subschemas(schema)
+        for word in [part.get("description", ""), *part.get("enum", ())]
+    )
+    return not all(map(prompt.casefold().__contains__, words))
+
+
 class DocumentSearch(Search):
     def __init__(
         self,
@@ -58,9 +70,8 @@ class DocumentSearch(Search):
         """`source` is the text that the model may have copied its values from."""
         if session.traits.rewinds:  # Every prompt then opens alike, and is read once.
             schema = document.root.schema
-            first = replace(
-                first, prompt=first.prompt.showing(schema), structured=Structured(schema)
-            )
+            prompt = first.prompt.showing(schema) if _adds_to(source, schema) else first.prompt
+            first = replace(first, prompt=prompt, structured=Structured(schema))
         super().__init__(session, first.prompt, first.temperature)
         self.document, self.root, self.judge, self.plan = document, document.root, judge, plan
         self.value: Any = MISSING
@@ -192,7 +203,8 @@ class DocumentSearch(Search):
         is_whole = not self._patch or self._patch.is_whole
         plan = self.plan if self.plan and self.plan.has_rules else None
         prefix = (yield from plan.problem.root()) if plan else None
-        repeats, growth = Repeats(self.root, self.judge), None if self._patch else self._growth
+        repeats = Repeats(self.root, self.judge, is_patient=self.session.traits.local)
+        growth = None if self._patch else self._growth
         for value in reply.values():
             if isinstance(value, Read):
                 yield value
@@ -223,12 +235,14 @@ class DocumentSearch(Search):
         return None
 
     def _end_loop(self, data: Any, holder: Location, count: int, why: str) -> Program[Ruling]:
-        """A list that runs into refused repeats a second time has nothing more to come."""
+        """A list that runs into refused repeats a second time has nothing more to come. Nor has
+        a small model's: asked to write it anew, that one loses its good items."""
         document, part = self.document, self.root.at(holder)
         items, reason = value_at(data, holder), templates.fill("output_repeats", reason=why)
         document.rewrite(with_value(data, holder, items[:-count]))
         document.repairs.append(Repair(shown(holder, items[-count:]), reason))
-        if holder in self._looped and part and "[*]" not in part.path:
+        is_over = holder in self._looped or self.session.traits.local
+        if is_over and part and "[*]" not in part.path:
             document.ask_for_fields_around(part)
             return (yield from self._settle())
         self._looped.add(holder)
