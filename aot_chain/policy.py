@@ -83,7 +83,7 @@ class Policy:
     """The same, for a start that keeps the values that seem to be at fault."""
     likely_ending: float = 0.5
     surest_ending: float = 0.99
-    """A start that the model has ended as surely as the first is tried with that ending again."""
+    """A start that the model has ended as surely as the first is ruled out if that ending fails."""
     spare_fork_tokens: int = 16
     """A step from another start may take twice the tokens of the longest, and these."""
     sure: float = 0.8

@@ -60,7 +60,9 @@ def _matcher(vocabulary: LLTokenizer, schema: str, is_a_step: bool) -> LLMatcher
         grammar = f"start: {around}\nvalue: %json {json.dumps(held)}"
         if not (matcher := LLMatcher(vocabulary, grammar, log_level=0)).is_error():
             return matcher
-    warnings.warn(f"the model is only shown this schema: {matcher.get_error()}", stacklevel=2)
+    warnings.warn(
+        f"no grammar can hold the model to this schema: {matcher.get_error()}", stacklevel=2
+    )
     return None
 
 

@@ -48,6 +48,11 @@ def default_model(task: str) -> str:
     )
 
 
+def takes_turns(llm: Any) -> bool:
+    named = os.environ.get("AOT_MODEL", "").strip() if llm is None else llm
+    return isinstance(named, str) and named.startswith(("gguf:", "hf:"))
+
+
 def resolve(
     llm: Any,
     task: str,

@@ -42,10 +42,19 @@ class Loaded:
         """A special token that a message spells out stays text."""
         turns = [(r, self._marks.sub(lambda m: m[0][0] + _SEAM + m[0][1:], t)) for r, t in turns]
         prefill = turns.pop()[1] if turns[-1][0] == "assistant" else ""
-        messages = [{"role": role, "content": text} for role, text in turns]
         variables = {} if may_think and not prefill else {"enable_thinking": False}
-        pieces = (self.decoder.render(messages, **variables) + prefill).split(_SEAM)
+        pieces = (self._render(turns, variables) + prefill).split(_SEAM)
         return [token for piece in pieces for token in self.decoder.tokenize(piece)]
+
+    def _render(self, turns: Turns, variables: dict[str, Any]) -> str:
+        """Some templates, such as Gemma 2's, refuse a system turn. The user's then takes it in."""
+        try:
+            return self.decoder.render([{"role": r, "content": t} for r, t in turns], **variables)
+        except Exception as error:
+            if turns[0][0] != "system" or not turns[1:]:
+                raise ValueError(f"the model's chat template refuses the prompt: {error}") from None
+        (_, instruction), (role, text), *later = turns
+        return self._render([(role, f"{instruction}\n\n{text}"), *later], variables)
 
     def write(
         self, prompt: list[int], limit: int, sampling: Sampling

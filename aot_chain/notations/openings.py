@@ -5,6 +5,7 @@ that every step has, and otherwise only rule out: which kind of step it is, the 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -55,6 +56,15 @@ def opening_of(schema: _Schema) -> Opening:
     names = tuple(dict.fromkeys(name for member in members for name in member["properties"]))
     are_alike = all(len(member["properties"]) == len(names) for member in members)
     return Opening(text, starts, names, names if are_alike else ())
+
+
+def in_written_order(schema: _Schema) -> dict[str, Any]:
+    """With the field that a step opens with first, because a grammar keeps the schema's order."""
+    members: list[Any] = list(_members(ordered := deepcopy(dict(schema)), ordered))
+    if (lead := _lead_field(members, ordered)) is not None:
+        for member in members:
+            member["properties"] = {lead: None} | member["properties"]
+    return ordered
 
 
 def _lead_field(members: list[_Schema], root: _Schema) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from langchain_core.callbacks.manager import adispatch_custom_event, dispatch_custom_event
-from langchain_core.runnables import RunnableConfig, RunnableSerializable
+from langchain_core.runnables import RunnableConfig, RunnableSerializable, get_config_list
 from pydantic import ConfigDict, field_validator
 
 from aot_chain import reading, templates
@@ -18,7 +18,7 @@ from aot_chain.models.async_shell import AsyncShell
 from aot_chain.models.job import EVENT_NAME, Job
 from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
-from aot_chain.models.resolve import aresolve, resolve, validate
+from aot_chain.models.resolve import aresolve, resolve, takes_turns, validate
 from aot_chain.models.sync_shell import SyncShell
 from aot_chain.policy import POLICY
 from aot_chain.runnables.inputs import Asked
@@ -230,6 +230,17 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
             return output
 
         return await self._acall_with_config(call, input, config)
+
+    def _in_turn(self, config: Any, count: int) -> list[RunnableConfig]:
+        """Requests that were all begun would spend their time limit waiting for such a model."""
+        one: RunnableConfig = {"max_concurrency": 1} if takes_turns(self.llm) else {}
+        return [each | one for each in get_config_list(config, count)]
+
+    def batch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Output]:
+        return super().batch(inputs, self._in_turn(config, len(inputs)), **kwargs)
+
+    async def abatch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Output]:
+        return await super().abatch(inputs, self._in_turn(config, len(inputs)), **kwargs)
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any

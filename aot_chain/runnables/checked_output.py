@@ -254,7 +254,7 @@ class CheckedOutput(ProgramRunnable[Any]):
 def _raw(result: Result, job: Job) -> BaseMessage:
     """The provider's own message if its first reply stands, and otherwise one of ours."""
     reply, fields = job.model.reply, message_fields(result)
-    if reply is None or result.queries != 1 or result.repairs:
+    if reply is None or job.session.calls != 1 or result.repairs:
         return AIMessage(result.text, **fields)
     metadata = reply.response_metadata | fields["response_metadata"]
     return reply.model_copy(update={"response_metadata": metadata})

@@ -168,7 +168,7 @@ class Search(ABC):
             return False
         moved, has_grown = self.standing()[0] > progress, self.standing()[1] > reach
         if (action == "show" and moved) or has_grown or (ruling and self.is_cheap()):
-            session.grant_query()
+            session.grant_query(has_grown)
         if ruling or call.ending == "length":
             self._after_reply(ruling, moved)
         else:

@@ -155,10 +155,12 @@ class Session:
             return Failure("out_of_queries", f"the budget of {self._queries} {unit} is spent")
         return None
 
-    def grant_query(self) -> None:
-        """Let the latest call count as none, if the budget has room for that."""
-        if self.spare_queries:
-            self.spare_queries -= 1
+    def grant_query(self, has_grown: bool) -> None:
+        """Let the latest call count as none, if the budget has room for that. In one generation,
+        a plan may grow for as long as its tokens last."""
+        is_free = has_grown and self._generation is not None
+        if is_free or self.spare_queries:
+            self.spare_queries -= not is_free
             self.queries_left += 1
             self._queries += 1
 

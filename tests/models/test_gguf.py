@@ -4,11 +4,13 @@ import asyncio
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 from typing import Annotated, Literal
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import ContextOverflowError
 from pydantic import BaseModel, Field
 
@@ -103,18 +105,71 @@ def test_a_schema_is_read_only_if_it_tells_what_the_prompt_and_the_grammar_do_no
     class Described(Coat):
         """One coat of paint."""
 
+    class Dated(Coat):
+        is_dry: bool = False
+
+    class Either(BaseModel):
+        part: Coat | Door
+
     def extra_tokens(schema, request):
         chain = with_checked_output(tiny_gguf.write(tmp_path / "m.gguf"), schema, include_raw=True)
         return chain.invoke(request)["raw"].usage_metadata["input_tokens"] - len(request)
 
     listed = f"Choose from {', '.join(COLOURS)}."
     assert extra_tokens(Coat, listed) < 30
-    assert min(extra_tokens(Coat, "Choose."), extra_tokens(Described, listed)) > 150
+    assert extra_tokens(Coat, "Choose.") > 150
+    for schema in (Described, Dated, Either):
+        assert extra_tokens(schema, listed) > 150
+
+
+def test_a_union_may_have_its_tag_anywhere(tmp_path):
+    class Paint(BaseModel):
+        colour: Literal[COLOURS]
+        kind: Literal["paint"] = "paint"
+
+    class Stop(BaseModel):
+        kind: Literal["stop"] = "stop"
+
+    def check(steps, request):
+        return None if isinstance(steps[-1], [Paint, Stop][len(steps) - 1]) else "not yet"
+
+    task = Task("Paint.", step=Paint | Stop, check=check, done=lambda steps, _: len(steps) == 2)
+    result = search(tiny_gguf.write(tmp_path / "m.gguf"), task).invoke("Go.")
+    assert [step["kind"] for step in result.answer] == ["paint", "stop"]
+
+
+def test_a_long_plan_is_not_cut_short_for_its_rewinds(tmp_path):
+    task = Task("Paint.", step=Literal[COLOURS], done=lambda steps, _: len(steps) == 230)
+    assert len(search(tiny_gguf.write(tmp_path / "m.gguf"), task).invoke("Go.").answer) == 230
+
+
+def test_a_template_may_refuse_a_system_turn(tmp_path):
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+    llm = tiny_gguf.write(tmp_path / "m.gguf", template=refusal + tiny_gguf.CHATML)
+    assert search(llm).invoke(REQUESTS[0]).status == "solved"
+
+
+def test_a_batch_begins_a_request_only_when_its_turn_has_come(tmp_path):
+    class Runs(BaseCallbackHandler):
+        run_inline, events = True, []
+
+        def on_chain_start(self, *_, **__):
+            self.events.append("start")
+
+        def on_chain_end(self, *_, **__):
+            self.events.append("end")
+
+    method = AoTRunnable(painting(None), tiny_gguf.write(tmp_path / "m.gguf"))
+    method.batch(REQUESTS[:3], {"callbacks": [Runs()]})
+    asyncio.run(method.abatch(REQUESTS[:3], {"callbacks": [Runs()]}))
+    assert Runs.events == ["start", "end"] * 6
 
 
 def test_threads_and_batches_give_each_request_its_own_answer(llm):
     chain = search(llm)
     alone = [chain.invoke(request).text for request in REQUESTS]
+    with ThreadPoolExecutor(6) as pool:
+        assert [result.text for result in pool.map(chain.invoke, REQUESTS)] == alone
     assert [result.text for result in chain.batch(REQUESTS)] == alone
     assert [result.text for result in asyncio.run(chain.abatch(REQUESTS))] == alone
 

@@ -211,7 +211,7 @@ def test_a_refused_item_does_not_hide_a_loop(tags):
     assert chain.invoke("go").tags == ["a"] and len(chain.llm.streamed) < 600
 
 
-def test_a_few_repeats_that_are_wrong_by_themselves_are_mended():
+def test_repeats_that_are_only_wrong_by_themselves_are_mended():
     mended = {f"tags_{index}": "b" for index in range(20)}
     checks = {"tags[*]": lambda tag, _: "no" if tag == "bad" else None}
     chain = checked(Tags, {"tags": ["bad"] * 20 + ["z"]}, mended, checks=checks)

@@ -137,3 +137,10 @@ def test_removal_competes_by_its_likelihood(server, llm, chance, queries):
     chain = with_checked_output(llm, Names, checks={"names[*]": in_text}, include_raw=True)
     parsed = chain.invoke(TEXT)["parsed"]
     assert (parsed.names, len(server.requests)) == (["Bob"], queries) if queries else parsed is None
+
+
+def test_a_long_run_of_labels_that_are_wrong_alike_is_not_cut_off(server, llm):
+    labels = ["OK", *["positive", "negative"] * 50]
+    server.script(*[json.dumps({"names": each}) for each in (labels, [*map(str.upper, labels)])])
+    checks = {"names[*]": lambda label, _: None if label.isupper() else "use capitals"}
+    assert len(names(llm, **checks).invoke("OK, positive or negative?").names) == 101

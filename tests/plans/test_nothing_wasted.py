@@ -87,11 +87,25 @@ def test_a_value_that_brings_the_same_reason_twice_is_changed_next(server, run):
     assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:]] == ["Inn", "Oslo"]
 
 
-def test_a_start_that_the_model_has_ended_before_needs_no_call(server, run):
+def test_a_start_whose_known_ending_is_refused_needs_no_call(server, run):
+    def check(steps, request):
+        stop = steps[-1]
+        is_open = stop.city == "Oslo" if len(steps) == 1 else stop.hotel == "Inn"
+        return None if is_open else f"{stop.city} is full"
+
     server.script(traveller)
-    result = run(trip(lambda s, _: "Rome is full" if s[-1].city == "Rome" else None, 3), "go")
-    assert [stop["city"] for stop in result.answer] == ["Oslo"] * 3
+    assert run(trip(check, 2), "go").status == "solved"
     assert sum(turn.endswith("Oslo") for turn in last_turns(server)) == 1
+
+
+def test_a_known_ending_that_would_pass_is_not_taken_for_the_models_own(server, run):
+    def reply(body):
+        is_later = re.search(r"2\. .*Oslo$", text_of(body["messages"][-1]))
+        return '", "hotel": "Grand"}' if is_later else traveller(body)
+
+    server.script(reply)
+    result = run(trip(lambda s, _: "Rome is full" if s[-1].city == "Rome" else None, 2), "go")
+    assert [stop["hotel"] for stop in result.answer] == ["Ritz", "Grand"]
 
 
 def test_another_way_to_write_a_step_gets_no_more_room_when_it_runs_away(server, run):

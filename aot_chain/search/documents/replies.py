@@ -117,26 +117,22 @@ class Repeats:
         tokens = count and self._tokens[holder] + estimate_tokens(one_line(value.data)) + 1
         self._tokens[holder], (times, rest) = tokens, divmod(count, POLICY.repeats)
         is_due = not rest and times.bit_count() == 1
-        is_due &= self._is_endless(holder) or not self._is_patient
+        is_due &= tokens > POLICY.loop_tokens or not self._is_patient
         return count if is_due and count > self._harmless[self._root.at(holder)] else 0
 
-    def _is_endless(self, holder: Location) -> bool:
-        return self._tokens[holder] > POLICY.loop_tokens
-
     def refusal(self, document: Any, holder: Location, count: int) -> Program[str | None]:
-        """Why the last repeats are refused. Those that are wrong by themselves may be data that a
-        repair will mend. Such items hide the list's own checks, so those are run without them."""
+        """Why the last repeats are refused. Items that are wrong by themselves hide the list's own
+        checks, and may be data that a repair will mend. So repeats of a good one stand for them."""
         items, depth = value_at(document, holder), len(holder)
         self._harmless[self._root.at(holder)], first = count, len(items) - count
         faults = (yield from self._judge.trial(self._root, document)) or {}
-        wrong = {
-            at[depth]: why for at, why in faults.items() if at[depth:] and at[:depth] == holder
-        }
-        if all(index in wrong for index in range(first, len(items))):
-            return wrong[first] if self._is_endless(holder) else None
-        first -= sum(index in wrong for index in range(first))
-        items = [item for index, item in enumerate(items) if index not in wrong]
-        return (yield from self._lasting_fault(document, holder, items, first))
+        wrong = {at[depth] for at in faults if at[depth:] and at[:depth] == holder}
+        before = [item for index, item in enumerate(items[:first]) if index not in wrong]
+        repeats = [item for index, item in enumerate(items[first:], first) if index not in wrong]
+        if not before:
+            return None
+        items = before + (repeats or before[-1:] * count)
+        return (yield from self._lasting_fault(document, holder, items, len(before)))
 
     def _lasting_fault(
         self, document: Any, holder: Location, items: list[Any], first: int

@@ -23,6 +23,7 @@ from aot_chain.checks.judge import Judge
 from aot_chain.checks.schemas import subschemas
 from aot_chain.effects import Emit, Program
 from aot_chain.notations.numbered import numbered_line
+from aot_chain.notations.openings import required_by
 from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Repair
@@ -45,14 +46,17 @@ from aot_chain.text import clip, one_line
 from aot_chain.tree import PlanStep
 
 
+def _unforced(part: dict[str, Any]) -> list[Any]:
+    """What a grammar does not show in time: it gives a key only where there is no choice."""
+    optional = part.get("properties", {}).keys() - set(required_by(part))
+    members = [*part.get("anyOf", ()), *part.get("oneOf", ())]
+    members = [member for member in members if member != {"type": "null"}]
+    return [part.get("description", ""), *part.get("enum", ()), *optional, *members[1:]]
+
+
 def _adds_to(prompt: str, schema: dict[str, Any]) -> bool:
-    """Whether the schema is worth reading. A grammar gives each key in time, but it shows no
-    description, and no option before the model has had to choose one."""
-    words = (
-        str(word).casefold()
-        for part in subschemas(schema)
-        for word in [part.get("description", ""), *part.get("enum", ())]
-    )
+    """Whether the schema is worth the time that it takes to read."""
+    words = (str(word).casefold() for part in subschemas(schema) for word in _unforced(part))
     return not all(map(prompt.casefold().__contains__, words))
 
 

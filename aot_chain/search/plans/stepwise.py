@@ -14,6 +14,7 @@ from aot_chain.checks.plans import Prefix
 from aot_chain.checks.steps import in_field
 from aot_chain.effects import Program, at_once
 from aot_chain.notations.numbered import says_done, written
+from aot_chain.notations.openings import in_written_order
 from aot_chain.notations.scanner import offered
 from aot_chain.notations.shapes import is_whole_object, shape_of
 from aot_chain.policy import POLICY
@@ -87,6 +88,7 @@ class PlanSearch(LineSearch):
         self._leads = self._may_lead and (resume == "steps" or is_led)
         self._schema = checker.rule_set.form.schema
         self._shape = shape_of(self._schema)
+        self._held = in_written_order(self._schema or {"type": "string"})
         self._stepper = Stepper(checker, self._shape)
         self._step_tokens = POLICY.step_tokens
         self._has_run_wild = self._was_a_step = False
@@ -159,7 +161,7 @@ class PlanSearch(LineSearch):
         self, here: Tries, prompt: Prompt, reason: str | None, must_hold: bool
     ) -> Checkpoint:
         """The plan, the next number and a start are the model's turn, which it goes on with."""
-        shape, stepper, schema = self._shape, self._stepper, self._schema or {"type": "string"}
+        shape, stepper, schema = self._shape, self._stepper, self._held
         frontier, stepper.start = here.frontier(reason, shape), ""
         if not must_hold:
             stepper.begin(frontier)
@@ -284,7 +286,7 @@ class PlanSearch(LineSearch):
                 here.is_spent = True
             if (here := self._stepper.choose()).may_end or not here.count:
                 break
-            if (step := self._stepper.begin_known(here)) is None:
+            if (step := (yield from self._stepper.begin_known(here))) is None:
                 break
             offered = yield from self._stepper.offer(here, step)
             ruling = ruling if offered == keep() else (yield from self.take(offered))

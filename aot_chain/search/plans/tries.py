@@ -14,6 +14,7 @@ from aot_chain.checks.judge import is_same
 from aot_chain.checks.plans import Prefix
 from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.effects import Program
+from aot_chain.notations.numbered import Written
 from aot_chain.notations.scanner import scan
 from aot_chain.notations.shapes import Shape
 from aot_chain.policy import POLICY
@@ -211,17 +212,24 @@ class Stepper:
         step, _ = self._endings.get(start, (None, 0))
         return self._shape.whole(start) or (None if step in here.steps else step)
 
-    def begin_known(self, here: Tries) -> str | None:
-        """The next start's step, if that needs no call. The start stays for its other endings."""
+    def begin_known(self, here: Tries) -> Program[str | None]:
+        """The next start's step, if that needs no call. An ending from elsewhere only shows that a
+        start is of no use. If it passes, the model must write its own, which may differ here."""
         frontier = here.frontier(here.note(), self._shape)
         taken = frontier.take(self._refused_starts, only=lambda start: self._known(here, start))
         if not taken:
             return None
-        self.start, self.fork = taken[0], (frontier, taken[1])
-        if self._shape.whole(self.start) is None:
-            chance = min(math.exp(self._endings[self.start][1]), POLICY.surest_ending)
-            frontier.put_back(self.start, taken[1] + math.log(1 - chance))
-        return self._known(here, self.start)
+        start, logprob = taken
+        if (step := self._shape.whole(start)) is None:
+            step, sureness = self._endings[start]
+            if isinstance((yield from self._verdict(here, step))[1], Prefix):
+                del self._endings[start]
+                frontier.put_back(start, logprob)
+                return None
+            chance = min(math.exp(sureness), POLICY.surest_ending)
+            frontier.put_back(start, logprob + math.log(1 - chance))  # For its other endings.
+        self.start, self.fork = start, (frontier, logprob)
+        return step
 
     def _remember(self, step: str, choices: Sequence[Choice]) -> None:
         text, starts, logprob = self.start, [], 0.0
@@ -252,11 +260,14 @@ class Stepper:
         here.count += 1
         self.idle_tries += 1
 
+    def _verdict(self, here: Tries, step: str) -> Program[tuple[Written, Prefix | Refuse]]:
+        item = self._checker.rule_set.read_step(here.prefix.length + 1, step)
+        return item, (yield from self._checker.verdict_on(here.prefix, item))
+
     def offer(self, here: Tries, step: str, choices: Sequence[Choice] = ()) -> Program[Ruling]:
         """Put a step to the checker, unless it has been tried here."""
         checker, shape = self._checker, self._shape
-        item = checker.rule_set.read_step(here.prefix.length + 1, step)
-        verdict = yield from checker.verdict_on(here.prefix, item)
+        item, verdict = yield from self._verdict(here, step)
         here.was_malformed = isinstance(verdict, Malformed)
         here.steps.add(step)
         if self.fork:
