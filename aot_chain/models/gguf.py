@@ -22,7 +22,7 @@ from aot_chain.models.decoding import Logits, shared
 from aot_chain.models.rewinding import RewindingChatModel
 
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+\.gguf)")
-_WIDTH, _BATCH, _LEAST_CELLS = 4, 512, 2048
+_BATCH, _LEAST_CELLS = 512, 2048
 _SLOTS, _WORTH_KEEPING = 16, 24
 """A search comes back to earlier plans, so so many are kept, if they differ by so many tokens."""
 
@@ -43,6 +43,14 @@ def threads() -> int:
     is_known = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
     return min(cores, max(4, cores // 2))
+
+
+def _width(llama: llama_cpp.Llama) -> int:
+    """On two cores, four sequences cost almost three times one, and most go unused."""
+    has_a_state = any(".ssm." in key or ".shortconv." in key for key in llama.metadata)
+    if has_a_state or llama_cpp.llama_model_is_recurrent(llama.model):
+        return 1
+    return 4 if threads() > 2 or llama_cpp.llama_supports_gpu_offload() else 2
 
 
 class _Cache:
@@ -145,10 +153,7 @@ class LlamaDecoder:
         ends = [t for t in range(llama.n_vocab()) if llama_cpp.llama_vocab_is_eog(vocabulary, t)]
         self.vocabulary = lltokenizer_from_vocab(vocabulary, eos_token=ends)
         self.context: int = llama_cpp.llama_model_n_ctx_train(llama.model)
-        is_recurrent = any(".ssm." in key or ".shortconv." in key for key in llama.metadata)
-        self.width = (
-            1 if is_recurrent or llama_cpp.llama_model_is_recurrent(llama.model) else _WIDTH
-        )
+        self.width = _width(llama)
         self._cache: _Cache | None = None
 
     def forget(self) -> None:
