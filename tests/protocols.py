@@ -57,7 +57,8 @@ class OpenAI:
             call = {"id": f"call_{number}", "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call)
         choice = {"index": 0, "message": message, "finish_reason": reply.finish}
-        return {"choices": [choice], "usage": cls.usage(reply), "model": "m"}
+        about = {"id": "c", "object": "chat.completion", "created": 1, "model": "m"}
+        return about | {"choices": [choice], "usage": cls.usage(reply)}
 
     @staticmethod
     def event(**more):

@@ -100,5 +100,7 @@ def with_pydantic_ai(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wi
         history.append(said.ModelResponse([said.TextPart(answer)]))
     try:
         return agent.run_sync(last, message_history=history).output
-    except UnexpectedModelBehavior:
+    except UnexpectedModelBehavior as error:
+        if "Invalid response" in error.message:  # The server's fault, and no defeat of the peer.
+            raise
         return None
