@@ -1,5 +1,6 @@
 """`gguf:` models, run by llama.cpp."""
 
+import logging
 import os
 import re
 import weakref
@@ -144,6 +145,8 @@ class LlamaDecoder:
             raise ValueError(
                 f"gguf:{name} is damaged, is no GGUF, or needs a newer llama-cpp-python"
             ) from None
+        # It reports a full cache as an error, where we make room and go on.
+        logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
         if not (template := llama.metadata.get("tokenizer.chat_template")):
             raise ValueError(f"gguf:{name} has no chat template: choose an instruct model")
         marks = (llama.token_eos(), llama.token_bos())
