@@ -34,8 +34,12 @@ def validate(llm: object) -> None:
         raise TypeError(f"llm must be a chat model or a string, not {type(llm).__name__}")
 
 
+def _from_environment() -> str:
+    return os.environ.get("AOT_MODEL", "").strip()
+
+
 def default_model(task: str) -> str:
-    if named := os.environ.get("AOT_MODEL", "").strip():
+    if named := _from_environment():
         validate(named)
         return named
     if os.environ.get("OPENAI_API_KEY"):
@@ -49,7 +53,7 @@ def default_model(task: str) -> str:
 
 
 def takes_turns(llm: Any) -> bool:
-    named = os.environ.get("AOT_MODEL", "").strip() if llm is None else llm
+    named = _from_environment() if llm is None else llm
     return isinstance(named, str) and named.startswith(("gguf:", "hf:"))
 
 

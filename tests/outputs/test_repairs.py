@@ -208,7 +208,7 @@ def test_a_refused_item_does_not_hide_a_loop(tags):
         "tags": lambda tags, _: "a repeat" if len(set(tags)) < len(tags) else None,
     }
     chain = checked(Tags, {"tags": tags}, {"tags": ["a"]}, checks=checks)
-    assert chain.invoke("go").tags == ["a"] and len(chain.llm.streamed) < 600
+    assert chain.invoke("go").tags == ["a"] and len(chain.llm.streamed) < 60
 
 
 def test_repeats_that_are_only_wrong_by_themselves_are_mended():

@@ -46,18 +46,18 @@ from aot_chain.text import clip, one_line
 from aot_chain.tree import PlanStep
 
 
-def _unforced(part: dict[str, Any]) -> list[Any]:
-    """What a grammar does not show in time: it gives a key only where there is no choice."""
-    optional = part.get("properties", {}).keys() - set(required_by(part))
-    members = [*part.get("anyOf", ()), *part.get("oneOf", ())]
-    members = [member for member in members if member != {"type": "null"}]
-    return [part.get("description", ""), *part.get("enum", ()), *optional, *members[1:]]
-
-
 def _adds_to(prompt: str, schema: dict[str, Any]) -> bool:
-    """Whether the schema is worth the time that it takes to read."""
-    words = (str(word).casefold() for part in subschemas(schema) for word in _unforced(part))
-    return not all(map(prompt.casefold().__contains__, words))
+    """Whether the schema is worth the time that it takes to read. A grammar gives a key only where
+    there is no choice, and shows no description or option."""
+    prompt = prompt.casefold()
+    for part in subschemas(schema):
+        members = [*part.get("anyOf", ()), *part.get("oneOf", ())]
+        is_a_union = sum(member != {"type": "null"} for member in members) > 1
+        optional = part.get("properties", {}).keys() - set(required_by(part))
+        words = [part.get("description", ""), *part.get("enum", ()), *optional]
+        if is_a_union or any(str(word).casefold() not in prompt for word in words):
+            return True
+    return False
 
 
 class DocumentSearch(Search):

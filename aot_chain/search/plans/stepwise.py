@@ -6,8 +6,9 @@ The model chooses every value. We choose only where to ask, and help with the fo
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 from aot_chain import templates
 from aot_chain.checks.plans import Prefix
@@ -88,11 +89,14 @@ class PlanSearch(LineSearch):
         self._leads = self._may_lead and (resume == "steps" or is_led)
         self._schema = checker.rule_set.form.schema
         self._shape = shape_of(self._schema)
-        self._held = in_written_order(self._schema or {"type": "string"})
         self._stepper = Stepper(checker, self._shape)
         self._step_tokens = POLICY.step_tokens
         self._has_run_wild = self._was_a_step = False
         self._left_at: Leaving | None = None
+
+    @cached_property
+    def _held(self) -> dict[str, Any]:
+        return in_written_order(self._schema or {"type": "string"})
 
     def is_cheap(self) -> bool:
         is_local_step = self._was_a_step and self.session.traits.local
