@@ -2,7 +2,8 @@
 
 Needs `pip install genlm-control`. It has no backend for a GGUF, so it gets our decoder, which
 batches its particles and shares their cache. Its sampler (AWRS) holds the form of the steps, and
-the task's own check judges each step as its last value closes. The same command resumes.
+the task's own check judges each step as its last value closes. When all particles die, it starts
+again, until `--seconds` have passed. The same command resumes.
 """
 
 import argparse
@@ -97,14 +98,15 @@ async def measure(llm, name, request, options):
     critic = checked if options.check_as == "critic" else None
     sampler = AWRS(llm, Plan(llm, name, request, checks=False) if critic else checked, seed=0)
     decoder.forget()
-    started = time.monotonic()
-    found = await sampler.smc(
-        options.particles, 0.5, MOST_TOKENS, critic, terminate_when=checked.is_done
-    )
-    plans = [context[:-1] for context, weight in found if weight > -math.inf]
-    best = next(filter(checked.is_done, plans), None)
+    started, best, runs = time.monotonic(), None, 0
+    while not best and time.monotonic() - started < options.seconds:
+        found = await sampler.smc(
+            options.particles, 0.5, MOST_TOKENS, critic, terminate_when=checked.is_done
+        )
+        plans = [context[:-1] for context, weight in found if weight > -math.inf]
+        best, runs = next(filter(checked.is_done, plans), None), runs + 1
     answer = best and [step.model_dump() for step in checked.typed(checked.steps(best))]
-    return {"answer": answer, "seconds": round(time.monotonic() - started, 1)}
+    return {"answer": answer, "seconds": round(time.monotonic() - started, 1), "runs": runs}
 
 
 def main():
@@ -116,6 +118,7 @@ def main():
     parser.add_argument("--count", type=int, default=10, help="requests for each task")
     parser.add_argument("--particles", type=int, default=8, choices=range(1, 17))
     parser.add_argument("--check-as", default="condition", choices=["condition", "critic"])
+    parser.add_argument("--seconds", type=float, default=60, help="after which no run begins")
     options = parser.parse_args()
     lines = options.results.read_text().splitlines() if options.results.exists() else []
     rows = {(row["set"], row["request"]): row for row in map(json.loads, lines)}

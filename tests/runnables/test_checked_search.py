@@ -184,6 +184,18 @@ def test_a_wrong_ending_is_repaired_alone(server, run):
     assert result.repairs[0].line == "She left." and "No.\n" not in result.text
 
 
+@pytest.mark.parametrize(
+    "passage",
+    ["Rain fell. The kettle sang.", "Rain fell. The kettle sang.\n\nShe left.\n\nIt was late."],
+    ids=["too few", "too many"],
+)
+def test_a_good_paragraph_is_kept_when_their_number_is_wrong(server, run, passage):
+    server.script(f"Passage:\n{passage}", "She sat. Nobody came.")
+    result = run(PlanSelectWrite("openai:m"), SENTENCES)
+    assert result.answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
+    assert result.queries == 2 and "Paragraph 2" in server.said(1)
+
+
 def test_a_wrong_table_cell_is_refused_and_never_corrected(server, run):
     problem = {"source": "ab", "target": "b"}
     server.script('row 0: 0 1\nrow 1 "a": 1 0\nrow 2 "b": 2 1\nanswer: 1')
