@@ -117,8 +117,8 @@ def main():
     parser.add_argument("--split", default="test", choices=["validation", "test"])
     parser.add_argument("--count", type=int, default=10, help="requests for each task")
     parser.add_argument("--particles", type=int, default=8, choices=range(1, 17))
-    parser.add_argument("--check-as", default="condition", choices=["condition", "critic"])
-    parser.add_argument("--seconds", type=float, default=60, help="after which no run begins")
+    parser.add_argument("--check-as", default="critic", choices=["condition", "critic"])
+    parser.add_argument("--seconds", type=float, default=100, help="after which no run begins")
     options = parser.parse_args()
     lines = options.results.read_text().splitlines() if options.results.exists() else []
     rows = {(row["set"], row["request"]): row for row in map(json.loads, lines)}

@@ -71,6 +71,17 @@ def test_a_checked_output_is_held_to_its_schema_and_mended_in_the_same_query(llm
     assert AoTOutputParser().invoke(output["raw"]).queries == 1
 
 
+def test_the_raw_message_of_a_led_plan_holds_every_step(llm):
+    class House(BaseModel):
+        coats: list[Coat]
+
+    settings = {"check": lambda steps, _: None, "done": lambda steps, _: len(steps) == 3}
+    chain = with_checked_output(llm, House, resume="steps", include_raw=True, **settings)
+    output = chain.invoke("Paint the house.")
+    steps = [line.partition(". ")[2] for line in output["raw"].text.splitlines()]
+    assert [*map(Coat.model_validate_json, steps)] == output["parsed"].coats
+
+
 def test_the_cache_gives_what_a_fresh_reading_gives(llm, monkeypatch):
     from aot_chain.models.gguf import LlamaDecoder
 
