@@ -211,6 +211,13 @@ def test_a_refused_item_does_not_hide_a_loop(tags):
     assert chain.invoke("go").tags == ["a"] and len(chain.llm.streamed) < 60
 
 
+def test_an_earlier_repeat_does_not_hide_a_loop():
+    checks = {"tags": lambda tags, _: "a repeat" if len(set(tags)) < len(tags) else None}
+    looping = {"tags": ["a", "b", "a", "c", *["a", "b"] * 100]}
+    chain = checked(Tags, looping, {"tags": ["a", "b", "c"]}, checks=checks)
+    assert chain.invoke("go").tags == ["a", "b", "c"] and len(chain.llm.streamed) < 60
+
+
 def test_repeats_that_are_only_wrong_by_themselves_are_mended():
     mended = {f"tags_{index}": "b" for index in range(20)}
     checks = {"tags[*]": lambda tag, _: "no" if tag == "bad" else None}

@@ -122,12 +122,14 @@ class Repeats:
 
     def refusal(self, document: Any, holder: Location, count: int) -> Program[str | None]:
         """Why the last repeats are refused. Items that are wrong by themselves hide the list's own
-        checks, and may be data that a repair will mend. So repeats of a good one stand for them."""
+        checks, and may be data that a repair will mend. So repeats of a good one stand for them.
+        Earlier repeats are left out, or the list would be refused with or without these."""
         items, depth = value_at(document, holder), len(holder)
         self._harmless[self._root.at(holder)], first = count, len(items) - count
         faults = (yield from self._judge.trial(self._root, document)) or {}
         wrong = {at[depth] for at in faults if at[depth:] and at[:depth] == holder}
-        before = [item for index, item in enumerate(items[:first]) if index not in wrong]
+        good = (item for index, item in enumerate(items[:first]) if index not in wrong)
+        before = list({identity(item): item for item in good}.values())
         repeats = [item for index, item in enumerate(items[first:], first) if index not in wrong]
         if not before:
             return None
