@@ -46,10 +46,12 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name
 )
-def test_notebooks(path, tmp_path):
+def test_notebooks(path, tmp_path, request):
     import nbformat
     from nbclient import NotebookClient
 
+    if "benchmarks.gold" in path.read_text():
+        request.getfixturevalue("data_dir")
     notebook = nbformat.read(path, as_version=4)
     assert any(cell.get("outputs") for cell in notebook.cells), "its outputs are not saved"
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
