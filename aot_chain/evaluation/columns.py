@@ -120,6 +120,13 @@ class Columns:
         problems = [
             p for row, (p, _) in zip(rows, pairs, strict=True) if isinstance(row.value, dict)
         ]
+        for fields in problems[:_ROWS_TRIED] if not self._settled else ():
+            is_answered = ANSWER in self.roles.values()
+            if isinstance(fields, dict) and (doubt := self._task.doubt(fields, is_answered)):
+                raise InvalidProblem(
+                    f'{doubt}. Say what to send, and any answer, as in --columns "'
+                    f'{next(iter(fields))},answer=COLUMN". In Python, that is columns='
+                )
         for name, role in self.roles.items():
             if role == PASSED_OVER and not self._settled:
                 cells = [
@@ -185,14 +192,16 @@ class Columns:
         for name, field in self._fields.items():
             if name in headers:
                 sources.setdefault(field, [headers[name]])
+        declared = {name: field for field, (name,) in sources.items()}
         rest = [
             name
             for name in record
-            if key(name) not in (*answers, "title") and not _ROW_LABEL.fullmatch(key(name))
+            if name in declared
+            or not (key(name) in (*answers, "title") or _ROW_LABEL.fullmatch(key(name)))
         ]
         whole = next((headers[name] for name in _WHOLE if name in headers), None)
         if self._layout.any_fields and (len(rest) > 1 or whole is None):
-            return {name: [name] for name in rest}
+            return {declared.get(name, name): [name] for name in rest}
         if not sources and whole is not None:
             sources = {PROBLEM: [whole]}
         if self.takes_text and len(sources) == 1:

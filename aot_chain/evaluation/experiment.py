@@ -19,7 +19,7 @@ from aot_chain.evaluation.columns import Choice
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.tables import Table
 from aot_chain.lookup import get_task
-from aot_chain.models.journal import Journal, journaled
+from aot_chain.models.journal import Journal, Journaled
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.result import Result
 from aot_chain.runnables import catalog
@@ -129,7 +129,7 @@ class Experiment:
         problem = self.items[key.problem].problem
         if not isinstance(method := self.methods[key.method], Method):
             return run_chain(key.method, method, self._definition, problem)
-        method = method.model_copy(update={"llm": journaled(method.llm, journal)})
+        method = method.model_copy(update={"llm": Journaled(method.llm, journal)})
         message = method.invoke(Parsed(problem), None, **self.arguments(key))
         return AoTOutputParser(strict=False).invoke(message)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from aot_chain.evaluation.log import Key, Log
+from aot_chain.evaluation.metrics import is_lost
 from aot_chain.result import Result
 from aot_chain.text import clip, one_line
 from aot_chain.views import html
@@ -19,8 +20,7 @@ def read(log: Log) -> dict[Key, dict[str, Any]]:
     for record in log.records():
         key = Key.of(record)
         counts[key.method] -= kept.pop(key, None) is not None
-        is_lost = record.get("error") or next(iter(record["scores"].values())) < 1
-        if is_lost and counts[key.method] < _MOST_A_METHOD:
+        if (record.get("error") or is_lost(record)) and counts[key.method] < _MOST_A_METHOD:
             kept[key] = record
             counts[key.method] += 1
     return kept

@@ -10,6 +10,7 @@ from aot_chain.effects import complete
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.lookup import get_task
 from aot_chain.result import Result
+from aot_chain.runnables.checked_output import NAME
 from aot_chain.tasks import BUILT_IN
 
 _Z = 1.96
@@ -69,10 +70,16 @@ def _rescored(result: Result, record: dict[str, Any]) -> dict[str, float]:
     )
 
 
+def is_lost(record: dict[str, Any]) -> bool:
+    """By the first measure, which for a checked output is the user's, if there is one."""
+    own = record.get("metrics") if record["result"]["task"] == NAME else None
+    return bool(next(iter((own or record["scores"]).values())) < 1)
+
+
 def _outcome(record: dict[str, Any]) -> Outcome:
     result = Result.model_validate(record["result"])
     scores = _rescored(result, record)
-    lost = next(iter(scores.values())) < 1
+    lost = is_lost(record | {"scores": scores})
     if (rating := (record.get("judge") or {}).get("score")) is not None:
         scores = {"coherence": rating, **scores}
     scores = scores | record.get("metrics", {})
@@ -95,7 +102,7 @@ def _outcome(record: dict[str, Any]) -> Outcome:
 class MethodFigures:
     def __init__(self) -> None:
         self.outcomes: list[Outcome] = []
-        self.errors = 0
+        self.errors: list[str] = []
 
     def mean(self, field: str) -> float | None:
         """None if any is unknown."""
@@ -116,11 +123,11 @@ class MethodFigures:
 
 
 def read_figures(log: Log, methods: Sequence[str]) -> dict[str, MethodFigures]:
-    latest = {Key.of(r): None if r.get("error") else _outcome(r) for r in log.records()}
+    latest = {Key.of(r): r.get("error") or _outcome(r) for r in log.records()}
     figures = {method: MethodFigures() for method in methods}
     for key, outcome in sorted(latest.items()):
-        if outcome:
+        if isinstance(outcome, Outcome):
             figures[key.method].outcomes.append(outcome)
         else:
-            figures[key.method].errors += 1
+            figures[key.method].errors.append(outcome)
     return figures

@@ -9,7 +9,7 @@ from aot_chain.evaluation.experiment import Experiment
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.evaluation.tables import Table
-from aot_chain.models.journal import Journal, journaled
+from aot_chain.models.journal import Journal, Journaled
 from aot_chain.models.resolve import default_model
 from aot_chain.result import Result
 from aot_chain.runnables.baselines import SAMPLING
@@ -26,7 +26,7 @@ class OutputExperiment(Experiment):
         update = {"include_raw": True, "budget": task.budget.over(self.budget)}
         if self.samples > 1 and task.temperature is None:
             update["temperature"] = SAMPLING
-        self.task = OutputTask(task.model_copy(update=update))
+        self.task = OutputTask(task.model_copy(update=update), bool(self.metrics))
         self._locks = defaultdict[Key, threading.Lock](threading.Lock)
 
     def _build(self, method: Any) -> Any:
@@ -56,13 +56,13 @@ class OutputExperiment(Experiment):
         if method != "aot" or not task.chain.opens_with_a_search:
             with self._locks[shared]:
                 first = log.journal(shared, "first")
-                plain = task.plain(journaled(self.llm, first))
+                plain = task.plain(Journaled(self.llm, first))
                 result: Result = plain.invoke(given, None, **self.arguments(shared))
             journal.begin_with(first.records)
             if method != "aot" or (result.failure and result.failure.code == "server_error"):
                 result = task.ruled(result, given, drops=method == "drop")
                 return result.model_copy(update={"method": method})
-        chain = task.chain.model_copy(update={"llm": journaled(self.llm, journal)})
+        chain = task.chain.model_copy(update={"llm": Journaled(self.llm, journal)})
         output = chain.invoke(given, None, **self.arguments(key))
         result = AoTOutputParser(strict=False).invoke(output["raw"])
         return result.model_copy(update={"answer": None}) if result.failure else result

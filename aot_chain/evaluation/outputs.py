@@ -1,26 +1,24 @@
 """A checked output as a task: its rivals, and the judging of any document by its checks."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import Runnable
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from aot_chain import reading
 from aot_chain.checks.judge import Judge
-from aot_chain.checks.parts import Part, Reasons
+from aot_chain.checks.parts import Reasons
 from aot_chain.checks.plans import PlanProblem
-from aot_chain.checks.schemas import explain, identity
+from aot_chain.checks.schemas import explain
 from aot_chain.effects import Program, complete
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation.chains import metered
+from aot_chain.evaluation.likeness import Likeness, values_in, with_defaults
 from aot_chain.models.job import Job
-from aot_chain.notations.scanner import MISSING, Location, only_value, spelt, value_at
+from aot_chain.notations.scanner import MISSING, Location, only_value, scan, spelt, value_at
 from aot_chain.result import Failure, Result
 from aot_chain.runnables.checked_output import NAME, CheckedOutput
 from aot_chain.search.checker import NO_ANSWER
@@ -54,27 +52,12 @@ class Plain(CheckedOutput):
         return (yield from job.conclude(result, "plain"))
 
 
-def _values(data: Any, at: Location = ()) -> Iterator[tuple[Location, Any]]:
-    yield at, data
-    if isinstance(data, dict | list):
-        for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from _values(inner, (*at, key))
-
-
-def _essence(data: Any) -> Hashable:
-    """Equal for values that differ only in a list's order, or in null for an absent field."""
-    if isinstance(data, dict):
-        return frozenset((k, _essence(v)) for k, v in data.items() if v not in (None, []))
-    return frozenset(Counter(map(_essence, data)).items()) if type(data) is list else identity(data)
-
-
-def _facts(data: Any, at: Location = ()) -> Iterator[Hashable]:
-    """A document's fields and its lists' items, each of which is right or wrong as a whole."""
-    if isinstance(data, dict):
-        for key, inner in data.items():
-            yield from _facts(inner, (*at, key))
-    elif data is not None:
-        yield from ((at, _essence(item)) for item in (data if type(data) is list else [data]))
+def _in_cell(given: Any) -> Any:
+    """A cell of a table holds JSON as text."""
+    is_json = isinstance(given, str) and given.lstrip()[:1] in ("{", "[")
+    if is_json and (data := only_value(given)) is not MISSING:
+        return data
+    return to_jsonable_python(given, by_alias=True)
 
 
 class OutputTask(Scored[Any]):
@@ -82,8 +65,10 @@ class OutputTask(Scored[Any]):
 
     name = NAME
 
-    def __init__(self, chain: CheckedOutput) -> None:
-        self.chain, self.root = chain, chain.output.root
+    def __init__(self, chain: CheckedOutput, has_metrics: bool = False) -> None:
+        """With metrics of the user's, the data's answers may have any form."""
+        self.chain, self.root, self._has_metrics = chain, chain.output.root, has_metrics
+        self._plan = chain.output.plan if chain.has_rules else None
         self.free_text, self.data_layout = chain.task.free_text, chain.task.data_layout
         if chain.prompt:
             names = [*chain.prompt.input_variables, *chain.prompt.optional_variables]
@@ -101,56 +86,62 @@ class OutputTask(Scored[Any]):
             raw = {names[0]: raw}
         if lacking := [name for name in names if not isinstance(raw, dict) or name not in raw]:
             raise InvalidProblem(f"it lacks the prompt's variable {lacking[0]}")
-        if not names and isinstance(raw, dict) and raw.keys() == {"request"}:
-            raw = raw["request"]
+        if self._takes_text and isinstance(raw, dict) and len(raw) == 1:
+            ((name, value),) = raw.items()
+            raw = value if name == "request" or isinstance(value, str) else raw
         self.chain.problem(raw)
         return raw
+
+    @property
+    def _takes_text(self) -> bool:
+        return not (self.chain.prompt or self.chain.task.input)
+
+    def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
+        others = [name for name in fields if name not in self.data_layout.columns]
+        for name in others if len(fields) > 1 and not is_answered else ():
+            if name in self.root.fields or self._fits(_in_cell(fields[name])):
+                return f"the column {name!r} may be the answer, which the model must not see"
+        if self._takes_text and "request" in fields and others:
+            return f"the column {others[0]!r} may be part of the request"
+        return None
 
     def dump(self, problem: Any) -> Any:
         return to_jsonable_python(problem, fallback=str)
 
     def gold(self, problem: Any, given: Any) -> Any:
-        """A cell of a table holds it as text."""
-        is_json = isinstance(given, str) and given.lstrip()[:1] in ("{", "[")
-        if is_json and (data := only_value(given)) is not MISSING:
-            return data
-        return to_jsonable_python(given, by_alias=True)
+        gold = _in_cell(given)
+        if not (gold is None or self._has_metrics or self._fits(gold)):
+            names = ", ".join(self.root.fields)
+            form = f"an object with the fields {names}" if names else "JSON in the schema's form"
+            raise InvalidProblem(
+                f"its answer is {clip(one_line(gold), 60)}: give {form}, or a metric that reads it"
+            )
+        return gold
+
+    def _fits(self, data: Any) -> bool:
+        """Whether it has the form of an output. A check may refuse it all the same."""
+        if isinstance(data, dict):
+            return any(map(self.root.child, data)) or not data
+        return isinstance(data, list) and self.root.takes("array")
 
     def functions(self) -> Sequence[object]:
         checks = self.chain.checks or {}
         return [self.chain.output.kind, *checks.values(), *self.chain.task.functions()]
 
-    def _as_read(self, data: Any) -> Any:
-        """Answers that give the user equal objects are equal: "5" may be 5, and a default is as
-        good as none. None for one of the data's that is only for a metric."""
-        if isinstance(data, dict):
-            data = {k: v for k, v in data.items() if self.root.child(k)} or (None if data else {})
-        elif not (isinstance(data, list) and self.root.takes("array")):
-            return None
-        with suppress(Exception):  # A validator may refuse it, or need the request.
-            if isinstance(value := self.root.read(data, None).value, BaseModel):
-                plainest: Any = dict.fromkeys(
-                    ("by_alias", "exclude_unset", "exclude_defaults"), True
-                )
-                return value.model_dump(mode="json", round_trip=True, **plainest)
-        return data
-
     def score(self, result: Result, gold: Any) -> dict[str, float]:
         valid = {"valid": float(result.status != "failed")}
-        if (gold := self._as_read(gold)) is None:
+        if not self._fits(gold):
             return valid
-        given, wanted = Counter(_facts(self._as_read(result.answer))), Counter(_facts(gold))
-        total = given.total() + wanted.total()
-        match = 2 * (given & wanted).total() / total if total else result.answer is not None
-        return {"match": float(match), **valid}
+        likeness = Likeness(self.root, result.problem, self._plan)
+        return {"match": likeness.match(result.answer, gold), **valid}
 
     # Judging
 
     def _faults(self, data: Any, problem: PlanProblem, judge: Judge) -> Program[Reasons]:
-        faults, plan = (yield from judge.read(self.root, data)).faults, self.chain.output.plan
-        if not (plan and self.chain.has_rules):
+        faults = (yield from judge.read(self.root, data)).faults
+        if not self._plan:
             return faults
-        steps = value_at(data, at := plan.location_in(data))
+        steps = value_at(data, at := self._plan.location_in(data))
         last, refused = yield from problem.refusals(steps if isinstance(steps, list) else [])
         faults |= {(*at, index): reason for index, reason in refused.items()}
         is_whole = last.complete if last.length else (yield from problem.needs_no_step())
@@ -160,9 +151,14 @@ class OutputTask(Scored[Any]):
         problem = self.chain.problem(given)
         return complete(self._faults(data, problem, self.chain.judge(problem)))
 
-    def dropped(self, data: Any, given: Any) -> Any:
-        """A document without its failing items, as far as the schema lets them go."""
+    def dropped(self, reply: str, given: Any) -> Any:
+        """A reply's document without its failing items, as far as the schema lets them go. Of one
+        that was cut off, the whole items count, and a plan ends where it is first done."""
         problem, document = self.chain.problem(given), Document(self.root, Tree(""), set())
+        if (data := document_in(reply, self.root)) is MISSING:
+            data = scan(reply)[0].data
+        if data is MISSING:
+            return None
         document.data, judge, before = data, self.chain.judge(problem), MISSING
         while document.data is not before:
             before, document.faults = (
@@ -171,13 +167,17 @@ class OutputTask(Scored[Any]):
             )
             complete(document.trace_faults_to_items(judge))
             document.withdraw(document.faults)
+        if self._plan and not problem.rule_set.open_ended:
+            steps = document.at(at := self._plan.location_in(document.data))
+            last, _ = complete(problem.follow(steps if isinstance(steps, list) else []))
+            if ends := [prefix.length for prefix in last.upward() if prefix.complete]:
+                document.put(at, steps[: min(ends)], None)
         return document.data
 
     def ruled(self, result: Result, given: Any, drops: bool = False) -> Result:
         """That of a rival. Its answer is what its user would get, which checks may refuse."""
-        if result.answer is None:
+        if (data := self.dropped(result.text, given) if drops else result.answer) is None:
             return result
-        data = self.dropped(result.answer, given) if drops else result.answer
         faults = self.faults(data, given)
         is_read = not faults or not self.root.read(data, self.chain.problem(given).request).faults
         update = {
@@ -202,31 +202,38 @@ class OutputTask(Scored[Any]):
         """For each check: how many right values it saw and refused, and how many wrong ones it saw
         and passed. Those are the values of the gold, and of a first reply, which `is_right` may
         vouch for as a whole."""
-        data, gold = self._as_read(document_in(reply, self.root)), self._as_read(gold)
-        right = {(self.root.at(at), _essence(value)) for at, value in _values(gold)}
-        seen = dict[tuple[Part, Hashable], list[bool]]()
+        likeness = Likeness(self.root, self.chain.problem(given).request, self._plan)
+
+        def name(at: Location, value: Any) -> tuple[Any, ...]:
+            part, place = self.root.at(at), at and likeness.place(self.root.at(at[:-1]), at[-1])
+            return part, place, likeness.essence(part, value)
+
+        documents = [gold, document_in(reply, self.root)]
+        gold, data = (with_defaults(self.root, d) if self._fits(d) else None for d in documents)
+        right = {name(at, value) for at, value in values_in(gold)}
+        seen = dict[tuple[Any, ...], list[bool]]()
         for document in (one for one in (gold, data) if one is not None):
-            for part, value, is_refused in self._checked_values(document, given):
-                key = part, _essence(value)
-                seen[key] = [is_right or key in right, is_refused]
+            for at, value, is_refused in self._checked_values(document, given):
+                key = name(at, value)  # If a check tells the two apart, the gold is the right one.
+                seen.setdefault(key, [is_right or key in right, is_refused])
         counts: dict[str, list[int]] = {}
-        for (part, _), (is_good, is_refused) in seen.items():
+        for (part, *_), (is_good, is_refused) in seen.items():
             cells, first = counts.setdefault(part.path, [0, 0, 0, 0]), 0 if is_good else 2
             cells[first] += 1
             cells[first + 1] += is_refused == is_good
         return counts
 
-    def _checked_values(self, data: Any, given: Any) -> Iterator[tuple[Part, Any, bool]]:
+    def _checked_values(self, data: Any, given: Any) -> Iterator[tuple[Location, Any, bool]]:
         """A check sees no value that has a refused one inside it."""
-        chain, plan = self.chain, self.chain.output.plan
+        chain, plan = self.chain, self._plan
         problem = chain.problem(given)
         judge = chain.judge(problem)
         faults = complete(self._faults(data, problem, judge))
         unseen = {at[:n] for at in faults for n in range(len(at))}
-        checked = {*judge.checks, *([plan, plan.each] if plan and chain.has_rules else [])}
-        for at, value in _values(data):
+        checked = {*judge.checks, *([plan, plan.each] if plan else [])}
+        for at, value in values_in(data):
             part = self.root.at(at)
             if part and (
                 at in faults or (at not in unseen and (part in checked or part.has_validator))
             ):
-                yield part, value, at in faults
+                yield at, value, at in faults

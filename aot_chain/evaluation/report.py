@@ -16,6 +16,7 @@ from aot_chain.evaluation.log import Log
 from aot_chain.evaluation.metrics import Interval, MethodFigures, interval, read_figures
 from aot_chain.evaluation.tables import Table, markdown_text
 from aot_chain.runnables.checked_output import NAME
+from aot_chain.text import clip
 from aot_chain.views import html
 from aot_chain.views.parts import inert
 
@@ -61,7 +62,8 @@ class Report:
         """What became of each of the data's columns."""
         self._controls = log.read("controls") or {"dfs": [], "random": []}
         every = read_figures(log, settings["methods"])
-        self.errors = sum(figures.errors for figures in every.values())
+        self._errors = [error for figures in every.values() for error in figures.errors]
+        self.errors = len(self._errors)
         self.finished = sum(len(figures.outcomes) for figures in every.values())
         self.planned: int = settings["problems"] * settings["samples"] * len(every)
         self._figures = {name: figures for name, figures in every.items() if figures.outcomes}
@@ -101,6 +103,8 @@ class Report:
             if self.errors:
                 title += f", and {self.errors:,} ended in an error"
             title += "; the figures leave the rest out, and the same command resumes them"
+            if self.errors:
+                title += f". The first error: {clip(' '.join(self._errors[0].split()), 300)}"
         return str(title)
 
     @property
@@ -160,22 +164,20 @@ class Report:
         measure = self._measures[0]
         base = "aot" if "aot" in self._figures else next(iter(self._figures))
         ours, rows = self._figures[base].by_problem(measure), []
+        low, high = (scale := self._scales[measure]).bounds
         for name, figures in self._figures.items():
             gaps = [
                 value - ours[p] for p, value in figures.by_problem(measure).items() if p in ours
             ]
             if name != base and gaps:
-                reach = 9 if measure == "coherence" else 1
-                spread = self._scales[measure].shown(interval(gaps, (-reach, reach)), "+")
+                spread = scale.shown(interval(gaps, (low - high, high - low)), "+")
                 rows.append(
                     [name, spread, str(sum(g > 0 for g in gaps)), str(sum(g < 0 for g in gaps))]
                 )
         header = ["method", f"{measure}, less {base}'s", "problems won", "problems lost"]
+        note = "In points, on" if scale.bounds == (0, 1) else "On"
         return Table(
-            "Paired differences",
-            header,
-            rows,
-            "In points, on the same problems, with 95% intervals.",
+            "Paired differences", header, rows, f"{note} the same problems, with 95% intervals."
         )
 
     def _chance(self) -> Table:

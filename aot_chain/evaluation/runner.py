@@ -193,7 +193,9 @@ class _Run:
         except _ENDS_THE_RUN:
             raise
         except Exception as error:  # One problem's error must not lose the others.
-            record["error"] = masked(f"{type(error).__name__}: {error}")
+            record["error"] = masked(
+                "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+            )
         self.log.add(key, record)
         return record
 

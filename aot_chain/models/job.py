@@ -52,7 +52,7 @@ class Job:
     ) -> None:
         self.model = model
         self.context, self.wording = Context(), templates.Wording()
-        self.playback: Playback | None = None
+        self.playbacks: list[Playback] = []
         self.writer = _graph_writer()
         self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
         events = self.traced or bool(self.writer)
@@ -74,15 +74,21 @@ class Job:
         return caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
 
     def replay(self, call: Call) -> bool:
-        return bool(self.playback and self.playback.replay(call))
+        """From the first journal that holds the call. Those before it then keep it too."""
+        for index, playback in enumerate(self.playbacks):
+            if playback.replay(call):
+                self.record(call, index)
+                return True
+        return False
 
-    def record(self, call: Call) -> None:
-        if self.playback:
-            self.playback.record(call, self.session.traits)
+    def record(self, call: Call, count: int | None = None) -> None:
+        for playback in self.playbacks[:count]:
+            playback.record(call, self.session.traits)
 
     def play_from(self, playback: Playback) -> None:
         """A problem that was recorded begins as it did then, whatever has been learnt since."""
-        self.playback, session = playback, self.session
+        self.playbacks.append(playback)
+        session = self.session
         if (recorded := playback.first_traits()) is not None:
             session.traits = session.traits._replace(needs_leading=recorded.needs_leading)
 

@@ -34,7 +34,7 @@ def _prompt_key(call: Call) -> str:
 def record_of(call: Call) -> Record:
     return {
         "reply": call.text,
-        "ending": "length" if call.fault else call.ending,
+        "ending": "length" if call.fault else None if call.was_left else call.ending,
         "tokens": call.tokens()._asdict(),
         "has_reasoned": call.has_reasoned,
         "choices": json.loads(json.dumps(call.choices)),
@@ -187,13 +187,11 @@ class Playback:
 
 @dataclass
 class Journaled:
-    """Stands for `llm` as an `llm=` argument. With `replay_only`, no model is called."""
+    """Stands for `llm` as an `llm=` argument. With `replay_only`, no model is called.
+
+    `llm` may be another of these, whose journal then answers the calls that this one lacks.
+    """
 
     llm: Any
     journal: Journal
     replay_only: bool = False
-
-
-def journaled(llm: Any, journal: Journal) -> Journaled:
-    """One that `record` or `replay` made keeps its own file."""
-    return llm if isinstance(llm, Journaled) else Journaled(llm, journal)

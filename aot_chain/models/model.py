@@ -64,7 +64,7 @@ class Model:
         llm, bound, _ = unwrap(taken_over(llm), bound, {})
         self.provider = provider = provider_of(llm, bound, from_string)
         self.name, self.description = provider.name, provider.description
-        self.journal: Journal | None = None
+        self.journals: list[Journal] = []
         self.history = History(provider)
         self.trained_for: str | None = llm.trained_for if provider.quirks.in_process else None
         self.keeps_reply = False

@@ -72,7 +72,7 @@ def resolve(
             if llm.replay_only
             else resolve(llm.llm, task, prefill, loop, bound, config)
         )
-        model.journal = llm.journal
+        model.journals.insert(0, llm.journal)
         return model
     llm = default_model(task) if llm is None else llm
     if not isinstance(llm, str):

@@ -161,11 +161,11 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         )
         job.session.has_default_reads = self.budget.prompt_reads is None
         job.session.context_tokens = context.estimated_tokens()
-        if model.journal:
+        for journal in model.journals:
             subject, said = self._subject(problem), context.summary()
             told = getattr(problem, "told", ())
             subject = [subject, *said] if said else subject
-            job.play_from(Playback(model.journal, subject, told, context.speakers()))
+            job.play_from(Playback(journal, subject, told, context.speakers()))
         job.program = self._program(job, problem)
         return job
 

@@ -46,6 +46,10 @@ class Scored(ABC, Generic[P]):
     """Whether its answers are passages, which the coherence judge can rate."""
     data_layout = DataLayout()
 
+    def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
+        """Why a row's columns, found by their names alone, may not all be its problem."""
+        return None
+
     @abstractmethod
     def problem(self, raw: Any) -> P:
         """Read a problem in any form that the task accepts, or raise InvalidProblem."""

@@ -2,14 +2,15 @@
 
 import json
 from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from aot_chain import InvalidProblem, compare, with_checked_output
-from aot_chain.testing import ScriptedChatModel
+from aot_chain.testing import ScriptedChatModel, record
 
 DATA = [
     {"text": "Ann met Bob", "answer": {"names": ["Ann", "Bob"]}},
@@ -157,3 +158,129 @@ def test_answers_that_give_equal_objects_match():
     chain = with_checked_output(ScriptedChatModel('{"size": "5", "spare": 1}'), Box)
     data = [{"request": "go", "answer": {"size": 5, "unit": "cm", "id": 7}}]
     assert compare(chain, "plain", data=data, progress=False).scores["plain"]["match"].mean == 1
+
+
+def judged(schema, reply, answer, methods="plain", **settings):
+    chain = with_checked_output(ScriptedChatModel(json.dumps(reply)), schema, **settings)
+    return compare(chain, methods, data=[{"request": "go", "answer": answer}], progress=False)
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Bill(BaseModel):
+    pets: list[Annotated[Dog | Cat, Field(discriminator="kind")]] = []
+    currency: str = "USD"
+    cents: Annotated[int, AfterValidator(lambda cents: cents / 100)] = 0
+    years: list[int] = []
+    couple: tuple[str, str] | None = None
+
+
+def in_order(years, request):
+    return None if years == sorted(years) else "sort them"
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "check", "counts"),
+    [
+        ({"pets": [{"kind": "dog"}]}, None, lambda *_: None, ["0 of 1 (0%)", "0 of 0"]),
+        ({"currency": "USD"}, None, lambda *_: "no", ["1 of 1 (100%)", "0 of 0"]),
+        (
+            {"currency": "USD"},
+            {"currency": "EUR"},
+            lambda *_: None,
+            ["0 of 1 (0%)", "1 of 1 (100%)"],
+        ),
+        ({"cents": 250}, None, lambda *_: None, ["0 of 1 (0%)", "0 of 0"]),
+        ({"years": [2001, 1999]}, {"years": [1999, 2001]}, in_order, ["0 of 1 (0%)", "0 of 0"]),
+    ],
+)
+def test_checks_are_judged_on_the_values_as_they_were_written(reply, answer, check, counts):
+    (path,) = reply
+    report = judged(Bill, reply, answer or reply, checks={path: check})
+    assert [path, *counts] in rows(report, "Checks")
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "is_equal"),
+    [
+        ({"pets": [{"kind": "cat"}]}, {"pets": [{"kind": "dog"}]}, False),
+        ({"couple": ["a", "b"]}, {"couple": ["b", "a"]}, False),
+        ({"years": ["2", 1], "currency": "USD"}, {"years": [1, 2]}, True),
+    ],
+)
+def test_what_matches(reply, answer, is_equal):
+    assert (judged(Bill, reply, answer).scores["plain"]["match"].mean == 1) == is_equal
+
+
+def test_a_plans_order_counts_and_dropping_ends_it_at_its_goal():
+    rules = {"check": lambda *_: None, "done": lambda steps, request: steps[-1] == "shoes"}
+    answer = {"names": ["socks", "shoes"]}
+    swapped = judged(Names, {"names": ["shoes", "socks"]}, answer, **rules)
+    assert swapped.scores["plain"]["match"].mean == 0
+    longer = judged(Names, {"names": ["socks", "shoes", "hat"]}, answer, "drop", **rules)
+    assert longer.scores["drop"]["match"].mean == 1
+
+
+def test_dropping_keeps_the_whole_items_of_a_reply_that_was_cut_off():
+    chain = chain_of(ScriptedChatModel('{"names": ["Ann", "Bob", "Ca'))
+    assert compare(chain, "drop", data=DATA[:1], progress=False).scores["drop"]["match"].mean == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"input": "Ann", "expected_output": {"names": ["Ann"]}}, "'expected_output' may be the a"),
+        ({"input": "Ann", "output": '{"names": ["Ann"]}'}, "'output' may be the answer"),
+        ({"input": "Ann", "names": ["Ann"]}, "'names' may be the answer"),
+        ({"request": "Ann", "notes": "easy"}, "'notes' may be part of the request"),
+        ({"request": "Ann", "answer": ["Ann"]}, "problem 1: .* with the fields names"),
+        ({"request": "Ann", "answer": {"Names": ["Ann"]}}, "with the fields names"),
+        ({"request": "Ann", "answer": '{"names": ["Ann"]'}, "with the fields names"),
+    ],
+)
+def test_a_row_that_would_give_false_figures_stops_the_run_before_any_call(row, message):
+    llm = ScriptedChatModel("{}")
+    with pytest.raises(InvalidProblem, match=message):
+        compare(with_checked_output(llm, Names), data=[row], progress=False)
+    assert not llm.requests
+
+
+@pytest.mark.parametrize("header", ["Request", "text", "Question"])
+def test_a_lone_column_is_the_request(header):
+    checks = {"names[*]": lambda name, request: None if name in request else "it is not there"}
+    chain = with_checked_output(ScriptedChatModel('{"names": ["Ann"]}'), Names, checks=checks)
+    report = compare(chain, "plain", data=[{header: "Ann sat"}], progress=False)
+    assert report.scores["plain"]["valid"].mean == 1
+
+
+def test_a_prompts_variable_is_found_whatever_its_name_and_case():
+    llm, prompt = ScriptedChatModel("{}"), ChatPromptTemplate([("user", "{text} {id} {title}")])
+    data = [{"Text": "a", "id": "b", "title": "c"}]
+    compare(with_checked_output(llm, Names, prompt=prompt), "plain", data=data, progress=False)
+    assert llm.requests[0][-1].text == "a b c"
+
+
+def test_a_recorded_model_shares_its_first_reply_too(tmp_path):
+    llm = ScriptedChatModel(script)
+    for _ in range(2):
+        compare(chain_of(record(llm, tmp_path / "calls.jsonl")), data=DATA, progress=False)
+        assert len(llm.requests) == 3 + 2
+
+
+def test_the_report_names_a_check_that_raised():
+    chain = chain_of(checks={"names[*]": lambda name, request: {}[name]})
+    title = compare(chain, data=DATA[:1], progress=False).title
+    assert "KeyError: 'Ann' The check at names[*] was given: 'Ann'" in title
+
+
+def test_a_metric_of_any_range_decides_the_differences_and_the_failures():
+    metrics = {"points": lambda result, answer: 50 * len(result.answer["names"])}
+    report = compare(chain_of(), "aot,drop", data=DATA, metrics=metrics, progress=False)
+    assert rows(report, "Paired differences")[0][1] == "-16.67 (-88.33 to +55.00)"
+    assert "Failures" not in [table.title for table in report.tables]
