@@ -1,8 +1,8 @@
 """The rival that a user would write by hand for a plan: one structured call a step.
 
-Each call is told the steps so far, the state, and the steps that were refused there, with their
-reasons. A first try is greedy, and the others are sampled. After `PATIENCE` refusals in a row, the
-loop takes a step back.
+Each call is told the steps so far, the state, what it lacks, and the steps that were refused there,
+with their reasons. A step back to an earlier state is refused too. A first try is greedy, and the
+others are sampled. After `PATIENCE` refusals in a row, the loop takes a step back.
 """
 
 import json
@@ -33,7 +33,11 @@ def step_by_step(llm: Any, messages: list[BaseMessage], problem: PlanProblem) ->
     while not plan.complete and len(usage) < MOST_CALLS:
         lines = [messages[-1].text, f"Steps so far: {json.dumps([s.data for s in plan.steps])}"]
         lines += [f"State: {state}"] if (state := complete(problem.show(plan))) else []
-        lines += [*dict.fromkeys(refused), f"Reply with step {plan.length + 1} alone."]
+        lines += [
+            *filter(None, [plan.lacking]),
+            *dict.fromkeys(refused),
+            f"Reply with step {plan.length + 1} alone.",
+        ]
         has_failed = bool(refused or plan.after)
         model = llm.model_copy(update={"temperature": TEMPERATURE if has_failed else 0})
         asking = model.with_structured_output(schema, method="json_schema", include_raw=True)
@@ -47,7 +51,10 @@ def step_by_step(llm: Any, messages: list[BaseMessage], problem: PlanProblem) ->
                 {"input_tokens": spent.prompt_tokens, "output_tokens": spent.completion_tokens}
             )
             step = None
-        if not isinstance(verdict := complete(problem.advance_by(plan, step)), Refuse):
+        verdict = complete(problem.advance_by(plan, step))
+        if not isinstance(verdict, Refuse) and verdict.state in (p.state for p in plan.upward()):
+            verdict = Refuse("it leads back to an earlier state")
+        if not isinstance(verdict, Refuse):
             plan, refused = verdict, []
         elif len(refused) + 1 < PATIENCE or not plan.parent:
             refused.append(f"Refused: {json.dumps(step)}, because {verdict.reason}")

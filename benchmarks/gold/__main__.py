@@ -41,6 +41,8 @@ def run(options: argparse.Namespace) -> None:
         calls = options.calls / options.model / name / f"{item.id}.jsonl"
         methods = [m for m in options.methods.split(",") if (name, item.id, m) not in done]
         methods = [m for m in methods if m != "step-loop" or "rules" in module.SETTINGS]
+        if "aot" in methods:  # Replayed repairs would take no time.
+            calls.unlink(missing_ok=True)
         if methods and (plain := done.get((name, item.id, "plain"))) and not calls.exists():
             calls.parent.mkdir(parents=True, exist_ok=True)
             formats.append_line(calls, "recording", plain["call"])

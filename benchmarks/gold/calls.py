@@ -121,7 +121,7 @@ def _is(value: Any, allowed: Any) -> bool:
         return len(value) == len(allowed) and all(map(_is, value, allowed))
     if isinstance(allowed, str) and isinstance(value, str):
         value, allowed = (re.sub(r"[ ,./\-_*^]", "", text).lower() for text in (value, allowed))
-    return bool(value == allowed)
+    return bool(value == allowed) and isinstance(value, bool) == isinstance(allowed, bool)
 
 
 def _pair_off(calls: list[Any], wanted: list[Any]) -> bool:

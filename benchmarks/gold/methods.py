@@ -9,8 +9,9 @@ from langchain_core.messages import convert_to_openai_messages
 from pydantic import BaseModel
 
 from aot_chain import AoTOutputParser, with_checked_output
+from aot_chain.effects import complete
 from aot_chain.evaluation.outputs import OutputTask
-from aot_chain.notations.scanner import scan, spelt, value_at
+from aot_chain.notations.scanner import spelt, value_at
 from aot_chain.testing import record
 from aot_chain.text import one_line
 from benchmarks.gold import peers
@@ -69,11 +70,11 @@ class Trial:
         } | more
 
     def _salvaged(self, reply: str) -> Any:
-        """Without its failing items. Of a reply that was cut off, the whole items count."""
-        data = scan(reply)[0].data
-        if not isinstance(data, dict) or data.keys() != self.module.Schema.model_fields.keys():
-            return None
-        return self.task.dropped(data, self.request)
+        data = self.task.dropped(reply, self.request)
+        has_fields = (
+            isinstance(data, dict) and data.keys() == self.module.Schema.model_fields.keys()
+        )
+        return data if has_fields else None
 
     def _ours(self) -> tuple[Any, list[Any], Row]:
         """A failure is scored as no answer."""
@@ -86,17 +87,22 @@ class Trial:
         return None if result.failure else result.answer, later, {"tries": len(result.tree) - 1}
 
     def _peer(self, name: str) -> tuple[Any, list[Any], Row]:
-        """A peer that gives up is scored on its last reply, without the failing items."""
+        """A peer that gives up is scored on its first reply that dropping makes valid."""
 
         def faults(output: BaseModel) -> str:
             data = output.model_dump(mode="json")
             found = self.task.faults(data, self.request).items()
-            return "\n".join(
+            lines = [
                 f"{spelt(at)} = {one_line(value_at(data, at))}: {why}"
                 if not isinstance(value_at(data, at), list)
                 else f"{spelt(at)}: {why}"
                 for at, why in found
-            )
+            ]
+            if lines and "rules" in self.module.SETTINGS:
+                problem = self.task.chain.problem(self.request)
+                last, _ = complete(problem.follow(data["steps"]))
+                lines.append(f"State after {last.length} steps: {complete(problem.show(last))}")
+            return "\n".join(lines)
 
         messages = convert_to_openai_messages(self.messages)
         wire = peers.Wire(messages, self.plain.text, self.first["ending"] == "length")
@@ -105,5 +111,7 @@ class Trial:
             {"input": u["prompt_tokens"], "output": u["completion_tokens"]} for u in wire.usage
         ]
         if output is None:
-            return self._salvaged(wire.replies[-1]), later, {"valid": False}
+            answers = filter(None, map(self._salvaged, wire.replies))
+            passing = (one for one in answers if not self.task.faults(one, self.request))
+            return next(passing, None), later, {"valid": False}
         return output.model_dump(mode="json"), later, {}

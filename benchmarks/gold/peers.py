@@ -1,6 +1,6 @@
 """Instructor and pydantic-ai, the packages themselves, with a set's checks as their validators.
 
-Each holds its replies to the schema, is told every fault with its value, and has three retries.
+Each holds its replies to the schema, is told every reason with its path, and has three retries.
 Its first request is the plain call's, and gets that call's reply. The retries are sampled, because
 a greedy small model repeats itself.
 """
@@ -63,6 +63,7 @@ def with_instructor(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wir
             messages=list(wire.messages),
             response_model=create_model("Schema", __base__=schema, __validators__=validators),
             max_retries=RETRIES,
+            strict=False,  # Strict mode refuses a mapping, and our server holds replies anyway.
             temperature=TEMPERATURE,
             max_tokens=llm.max_tokens,
         )

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from functools import cache
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -104,8 +105,10 @@ def score(answer: Any, item: Item) -> Score:
     if not answer or runs(answer["sql"], item.request):
         return Score(0)
     given, wanted = (
-        [tuple(sorted(map(repr, row))) for row in run(sql, item.request["database"])]
-        for sql in (answer["sql"], item.gold["sql"])
+        run(sql, item.request["database"]) for sql in (answer["sql"], item.gold["sql"])
     )
-    is_ordered = "order by" in item.gold["sql"].lower()
-    return Score(given == wanted if is_ordered else Counter(given) == Counter(wanted))
+    if not given or len(given[0]) != len(wanted[0]):
+        return Score(0)
+    seen_as: Any = list if "order by" in item.gold["sql"].lower() else Counter
+    orders = permutations(zip(*given, strict=True))
+    return Score(any(seen_as(zip(*columns, strict=True)) == seen_as(wanted) for columns in orders))

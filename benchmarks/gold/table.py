@@ -10,9 +10,11 @@ from statistics import fmean, quantiles
 from typing import Any
 
 from benchmarks.gold import blocks, calls, data, entities, relations, sql
+from benchmarks.gold.methods import METHODS
+from benchmarks.gold.peers import RETRIES
+from benchmarks.step_loop import MOST_CALLS
 
 SETS = {"entities": entities, "relations": relations, "sql": sql, "calls": calls, "blocks": blocks}
-ORDER = ("plain", "drop", "instructor", "pydantic-ai", "step-loop", "aot")
 DRAWS, WALKS = 2000, 200
 HEADER = (
     *("Model", "Set", "Method", "Gold", "Less the plain call's", "Ours less this", "Valid"),
@@ -56,7 +58,8 @@ def walker(ours: dict[str, Row]) -> float:
 
 
 def findings(groups: Groups) -> Iterator[str]:
-    """What no one row shows. A repair's tokens are those after the shared first reply."""
+    """What no one row shows. A repair's tokens are those after the shared first reply. A run of
+    ours with more calls than a rival may make is also scored as if it had only dropped."""
     for (model, name), methods in groups.items():
         ours, place = methods["aot"], f"- {model}, {name}:"
         if model == SMALL and (large := groups.get((LARGE, name))):
@@ -67,6 +70,9 @@ def findings(groups: Groups) -> Iterator[str]:
             for method in ("aot", "instructor")
         )
         yield f"{place} our repairs wrote {own:,} tokens, and Instructor's {theirs:,}."
+        most = MOST_CALLS if name == "blocks" else 1 + RETRIES
+        held = [row if row["calls"] <= most else methods["drop"][i] for i, row in ours.items()]
+        yield f"{place} held to a rival's {most} calls, we score {points(held):.1f}."
         if name == "blocks" and (solved := [row for row in ours.values() if row["score"][0]]):
             steps = fmean(len(row["answer"]["steps"]) for row in solved)
             least = fmean(problems()[row["item"]].gold for row in solved)
@@ -79,7 +85,7 @@ def table(rows: list[Row]) -> Iterator[str]:
         groups[row["model"], row["set"]][row["method"]][row["item"]] = row
     yield f"| {' | '.join(HEADER)} |\n|---|---|---{'|--:' * (len(HEADER) - 3)}|"
     for (model, name), methods in groups.items():
-        for method in filter(methods.get, ORDER):
+        for method in filter(methods.get, METHODS):
             own = list(methods[method].values())
             cells = [model, f"{name} ({len(own)})", method, f"{points(own):.1f}"]
             cells.append(lead(methods[method], methods["plain"]))

@@ -73,21 +73,47 @@ def test_a_lead_is_paired():
     assert lead(one, other) == "+10.0 (10.0 to 10.0)"
 
 
+def test_a_querys_columns_may_be_in_any_order_but_not_its_cells(data_dir):
+    item = data.Item("", {"database": "pets_1"}, {"sql": "VALUES (1, 2), (3, 4)"})
+    queries = ("VALUES (4, 3), (2, 1.0)", "VALUES (1, 2), (4, 3)", "VALUES (1), (3)")
+    assert [sql.score({"sql": query}, item).right for query in queries] == [1, 0, 0]
+
+
+def measured(server, folder, name, methods="plain,drop,instructor,pydantic-ai,step-loop,aot"):
+    """The rows of a set's first item, by method."""
+    command = [sys.executable, "-m", "benchmarks.gold", f"{server.url}/v1", "m", folder / "rows"]
+    command += ["--sets", name, "--count", "1", "--calls", folder, "--methods", methods]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert "| plain |" in done.stdout, done.stderr
+    return {row["method"]: row for row in data.rows((folder / "rows").read_text())}
+
+
 @pytest.mark.slow
 def test_every_method_runs_on_the_one_first_reply(data_dir, server, tmp_path):
-    item = blocks.items("test")[0]
     server.script(
         lambda body: Reply('{"step": "put down red"}' if "alone" in str(body) else '{"steps": []}')
     )
-    command = [sys.executable, "-m", "benchmarks.gold", f"{server.url}/v1", "m", tmp_path / "rows"]
-    command += ["--sets", "blocks", "--count", "1", "--calls", tmp_path]
-    for _ in range(2):
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-        assert "random walker" in done.stdout, done.stderr
-    rows = {row["method"]: row for row in data.rows((tmp_path / "rows").read_text())}
+    rows = measured(server, tmp_path, "blocks")
+    assert measured(server, tmp_path, "blocks") == rows
     spent = [
         rows[name]["calls"] for name in ("plain", "drop", "instructor", "pydantic-ai", "step-loop")
     ]
-    assert spent == [1, 1, 4, 4, 60] and {row["item"] for row in rows.values()} == {item.id}
+    assert spent == [1, 1, 4, 4, 60]
     assert len(server.requests) == sum(row["calls"] for row in rows.values()) - 4
-    assert json.dumps(server.requests).count("Not yet true") >= 12
+    assert json.dumps(server.requests).count("State after 0 steps") == 12
+
+
+@pytest.mark.slow
+def test_a_peer_that_gives_up_falls_back_on_its_first_reply(data_dir, server, tmp_path):
+    item = calls.items("test")[0]
+    name, allowed = next(iter(item.gold[0].items()))
+    good = {
+        "name": name,
+        "arguments": {key: all[0] for key, all in allowed.items() if all[0] != ""},
+    }
+    bad = {"name": "nothing", "arguments": {}}
+    server.script(
+        lambda body: Reply(json.dumps({"calls": [bad] if "nothing" in str(body) else [good, bad]}))
+    )
+    rows = measured(server, tmp_path, "calls")
+    assert rows["instructor"]["answer"] == rows["pydantic-ai"]["answer"] == {"calls": [good]}
