@@ -59,3 +59,28 @@ def test_a_first_return_is_taken_as_meant(server, monkeypatch, run):
     task = Task("Fetch the key from the den, and go.", step=Room, rules=House())
     result = run(AoTRunnable(task, "ollama:m", resume="steps"), "go")
     assert result.answer == ["den", "hall", "yard", "gate"]
+
+
+def test_listed_endings_that_the_model_has_written_are_struck_off_with_no_call(
+    server, monkeypatch, run
+):
+    """The model would always go to the first room. Only the stay that is due passes."""
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    stays = [f"{floor} {room}" for floor in ("up", "down") for room in ("a", "b", "c")]
+
+    def reply(body):
+        rooms = (" a", [{"token": " b", "logprob": -1.0}, {"token": " c", "logprob": -2.0}])
+        floors = [(' "', []), ("up", [{"token": "down", "logprob": -3.0}])]
+        is_begun = not text_of(body["messages"][-1]).endswith(".")
+        return Reply(tokens=[*([] if is_begun else floors), rooms, ('"\n', [])], then="stall")
+
+    server.script(reply)
+    due = ["down c", "up c", "down b", "up b"]
+    task = Task(
+        "Go.",
+        step=Literal[tuple(stays)],
+        check=lambda steps, request: None if steps == due[: len(steps)] else "no",
+        done=lambda steps, request: len(steps) == len(due),
+    )
+    result = run(AoTRunnable(task, "ollama:m", resume="steps"), "go")
+    assert result.answer == due and result.queries == len(due) + 1

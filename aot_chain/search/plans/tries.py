@@ -48,6 +48,8 @@ class Tries:
     was_malformed: bool = False
     steps: set[str] = field(default_factory=set)
     """Those that have been tried."""
+    passing: set[str] = field(default_factory=set)
+    """Endings from elsewhere that would pass. The model has yet to choose them here."""
     is_spent: bool = False
     """Whether nothing new can come of it: every listed step that the model would write has been
     tried, or the plan has only come back to where it had been."""
@@ -171,6 +173,8 @@ class Stepper:
         self._refused_starts = Counter[str]()
         self._first_tries: list[int] = []
         """What the first try at each step cost."""
+        self._written: set[str] = set()
+        """The steps that have been tried anywhere."""
         self._endings: dict[str, tuple[str, float]] = {}
         """For a start, the step that the model has made of it before, and how surely."""
 
@@ -208,28 +212,37 @@ class Stepper:
         starts = frontier.ranked(self._refused_starts)
         return list(islice((s for s in starts if not self._known(here, s)), POLICY.branches))
 
+    def _only_step(self, here: Tries, start: str) -> str | None:
+        """What a start must become: it is whole, or all other listed endings have been tried."""
+        left = [step for step in self._shape.completions(start) if step not in here.steps]
+        is_told = len(left) == 1 and start.removeprefix(self._shape.opener).strip(' "')
+        return self._shape.whole(start) or (left[0] if is_told else None)
+
     def _known(self, here: Tries, start: str) -> str | None:
-        step, _ = self._endings.get(start, (None, 0))
-        return self._shape.whole(start) or (None if step in here.steps else step)
+        """That, or else an ending that the model has given the start elsewhere."""
+        listed = [step for step in self._shape.completions(start) if step in self._written]
+        steps = listed or self._endings.get(start, ())[:1]
+        untried = (step for step in steps if step not in here.steps and step not in here.passing)
+        return self._only_step(here, start) or next(untried, None)
 
     def begin_known(self, here: Tries) -> Program[str | None]:
         """The next start's step, if that needs no call. An ending from elsewhere only shows that a
         start is of no use. If it passes, the model must write its own, which may differ here."""
         frontier = here.frontier(here.note(), self._shape)
-        taken = frontier.take(self._refused_starts, only=lambda start: self._known(here, start))
-        if not taken:
-            return None
-        start, logprob = taken
-        if (step := self._shape.whole(start)) is None:
-            step, sureness = self._endings[start]
-            if isinstance((yield from self._verdict(here, step))[1], Prefix):
-                del self._endings[start]
-                frontier.put_back(start, logprob)
-                return None
-            chance = min(math.exp(sureness), POLICY.surest_ending)
-            frontier.put_back(start, logprob + math.log(1 - chance))  # For its other endings.
-        self.start, self.fork = start, (frontier, logprob)
-        return step
+        while taken := frontier.take(self._refused_starts, lambda start: self._known(here, start)):
+            start, logprob = taken
+            step = self._known(here, start) or ""
+            if not self._only_step(here, start):
+                if isinstance((yield from self._verdict(here, step))[1], Prefix):
+                    here.passing.add(step)
+                    frontier.put_back(start, logprob)
+                    continue
+                ending, sureness = self._endings.get(start, ("", 0))
+                chance = min(math.exp(sureness), POLICY.surest_ending) if ending == step else 0
+                frontier.put_back(start, logprob + math.log(1 - chance))  # For its other endings.
+            self.start, self.fork = start, (frontier, logprob)
+            return step
+        return None
 
     def _remember(self, step: str, choices: Sequence[Choice]) -> None:
         text, starts, logprob = self.start, [], 0.0
@@ -270,6 +283,7 @@ class Stepper:
         item, verdict = yield from self._verdict(here, step)
         here.was_malformed = isinstance(verdict, Malformed)
         here.steps.add(step)
+        self._written.add(step)
         if self.fork:
             frontier, logprob = self.fork
             self._refused_starts[self.start] += isinstance(verdict, Refuse) and bool(logprob)
