@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
         if methods and (plain := done.get((name, item.id, "plain"))) and not calls.exists():
             calls.parent.mkdir(parents=True, exist_ok=True)
             formats.append_line(calls, "recording", plain["call"])
-        trial = Trial(module, item, llm, calls) if methods else None
+        trial = Trial(module, item, llm, calls, options.concurrency) if methods else None
         for method in methods:
             row = {"model": options.model, "split": options.split, "set": name, "item": item.id}
             row |= {"method": method, "at_once": options.concurrency} | trial.run(method)

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import convert_to_openai_messages
 from pydantic import BaseModel
 
-from aot_chain import AoTOutputParser, with_checked_output
+from aot_chain import AoTOutputParser, Budget, with_checked_output
 from aot_chain.effects import complete
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.notations.scanner import spelt, value_at
@@ -20,13 +20,16 @@ from benchmarks.step_loop import step_by_step
 
 PEERS = {"instructor": peers.with_instructor, "pydantic-ai": peers.with_pydantic_ai}
 METHODS = ("plain", "drop", *PEERS, "step-loop", "aot")
+SECONDS = 1800
+"""Our default limit. Requests that share a server get it once for each of them."""
 Row = dict[str, Any]
 
 
 class Trial:
     """`calls` is a file for the item's recorded calls, of which the first is the plain one."""
 
-    def __init__(self, module: ModuleType, item: Item, llm: Any, calls: Path) -> None:
+    def __init__(self, module: ModuleType, item: Item, llm: Any, calls: Path, at_once: int) -> None:
+        self.budget = Budget(seconds=SECONDS * at_once)
         self.module, self.request, self.llm, self.calls = module, item.request, llm, calls
         self.messages = module.PROMPT.invoke(item.request).to_messages()
         self.task = OutputTask(self._chain(recording := record(llm, calls)))
@@ -38,7 +41,12 @@ class Trial:
     def _chain(self, llm: Any) -> Any:
         module = self.module
         return with_checked_output(
-            llm, module.Schema, prompt=module.PROMPT, include_raw=True, **module.SETTINGS
+            llm,
+            module.Schema,
+            prompt=module.PROMPT,
+            include_raw=True,
+            budget=self.budget,
+            **module.SETTINGS,
         )
 
     def run(self, method: str) -> Row:
