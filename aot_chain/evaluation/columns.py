@@ -120,8 +120,8 @@ class Columns:
         problems = [
             p for row, (p, _) in zip(rows, pairs, strict=True) if isinstance(row.value, dict)
         ]
+        is_answered = ANSWER in self.roles.values()
         for fields in problems[:_ROWS_TRIED] if not self._settled else ():
-            is_answered = ANSWER in self.roles.values()
             if isinstance(fields, dict) and (doubt := self._task.doubt(fields, is_answered)):
                 raise InvalidProblem(
                     f'{doubt}. Say what to send, and any answer, as in --columns "'

@@ -12,6 +12,7 @@ from aot_chain import AoTOutputParser, Budget, with_checked_output
 from aot_chain.effects import complete
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.notations.scanner import spelt, value_at
+from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.testing import record
 from aot_chain.text import one_line
 from benchmarks.gold import peers
@@ -20,8 +21,6 @@ from benchmarks.step_loop import step_by_step
 
 PEERS = {"instructor": peers.with_instructor, "pydantic-ai": peers.with_pydantic_ai}
 METHODS = ("plain", "drop", *PEERS, "step-loop", "aot")
-SECONDS = 1800
-"""Our default limit. Requests that share a server get it once for each of them."""
 Row = dict[str, Any]
 
 
@@ -29,7 +28,8 @@ class Trial:
     """`calls` is a file for the item's recorded calls, of which the first is the plain one."""
 
     def __init__(self, module: ModuleType, item: Item, llm: Any, calls: Path, at_once: int) -> None:
-        self.budget = Budget(seconds=SECONDS * at_once)
+        # Requests that share a server get our default time limit once for each of them.
+        self.budget = Budget(seconds=(CheckedOutput.default_budget.seconds or 0) * at_once)
         self.module, self.request, self.llm, self.calls = module, item.request, llm, calls
         self.messages = module.PROMPT.invoke(item.request).to_messages()
         self.task = OutputTask(self._chain(recording := record(llm, calls)))
