@@ -133,6 +133,9 @@ class Experiment:
         message = method.invoke(Parsed(problem), None, **self.arguments(key))
         return AoTOutputParser(strict=False).invoke(message)
 
+    def scores(self, key: Key, result: Result) -> dict[str, float]:
+        return self.task.score(result, self.items[key.problem].gold)
+
     def remarks(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
         """Further fields for the record of a run that has been scored."""
         return {}

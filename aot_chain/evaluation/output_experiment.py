@@ -67,6 +67,12 @@ class OutputExperiment(Experiment):
         result = AoTOutputParser(strict=False).invoke(output["raw"])
         return result.model_copy(update={"answer": None}) if result.failure else result
 
+    def scores(self, key: Key, result: Result) -> dict[str, float]:
+        """Validators get the request as the chain gives it. A result holds only its text."""
+        given, gold = self.items[key.problem]
+        request = self.task.chain.problem(given).request
+        return self.task.score(result.model_copy(update={"problem": request}), gold)
+
     def remarks(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
         given, gold = self.items[key.problem]
         method: Any = self.methods[key.method]

@@ -207,7 +207,7 @@ class _Run:
             seconds=journal.elapsed,
             gold=gold,
             result=result.model_dump(mode="json"),
-            scores=task.score(result, gold),
+            scores=experiment.scores(key, result),
             error_class=task.error_class(result),
             replies=[call["reply"] for call in journal.records],
         )

@@ -284,3 +284,15 @@ def test_a_metric_of_any_range_decides_the_differences_and_the_failures():
     report = compare(chain_of(), "aot,drop", data=DATA, metrics=metrics, progress=False)
     assert rows(report, "Paired differences")[0][1] == "-16.67 (-88.33 to +55.00)"
     assert "Failures" not in [table.title for table in report.tables]
+
+
+def test_a_validator_that_reads_the_request_decides_what_matches():
+    def in_full(name, info):
+        return next(word for word in info.context["text"].split() if word.startswith(name))
+
+    class Who(BaseModel):
+        name: Annotated[str, AfterValidator(in_full)]
+
+    chain = with_checked_output(ScriptedChatModel('{"name": "Ann"}'), Who, prompt=PROMPT)
+    data = [{"text": "Annabel rang", "answer": {"name": "Annabel"}}]
+    assert compare(chain, "plain", data=data, progress=False).scores["plain"]["match"].mean == 1
