@@ -92,7 +92,7 @@ class AlgorithmicSearch(AoTRunnable):
 
 
 class PlanSelectWrite(AoTRunnable):
-    """Creative writing: five plans, a choice, the passage and the refined passage.
+    """Creative writing: five plans, a choice and the passage. With `checked=False`, it is refined.
 
     Args:
         llm, checked, budget, shots, temperature, prefill, name: As for `AoTRunnable`.

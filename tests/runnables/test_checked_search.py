@@ -2,7 +2,15 @@
 
 import pytest
 
-from aot_chain import AlgorithmicSearch, AoTRunnable, Budget, PlanSelectWrite
+from aot_chain import (
+    AlgorithmicSearch,
+    AoTRunnable,
+    Budget,
+    CoTRunnable,
+    IORunnable,
+    PlanSelectWrite,
+    WritingParser,
+)
 from tests.samples import (
     ACROSS,
     ANSWER,
@@ -194,6 +202,40 @@ def test_a_good_paragraph_is_kept_when_their_number_is_wrong(server, run, passag
     result = run(PlanSelectWrite("openai:m"), SENTENCES)
     assert result.answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
     assert result.queries == 2 and "Paragraph 2" in server.said(1)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ["Passage:\nRain fell.\n\nThe kettle sang.\n\nShe sat.\n\nNobody came."],
+        ["Passage:\nRain fell. The kettle sang.\n\nShe left.", "She sat.\n\nNobody came."],
+        [
+            "Passage:\nRain fell. The kettle sang.\n\nShe left.",
+            "Here it is:\n\nShe sat.\n\n**Nobody came.**\n\n(Note: it ends as you asked.)",
+        ],
+    ],
+    ids=["passage", "repair", "repair with remarks"],
+)
+def test_a_sentence_that_is_set_apart_keeps_what_leads_up_to_it(server, run, replies):
+    server.script(*replies)
+    answer = run(PlanSelectWrite("openai:m"), SENTENCES).answer.replace("*", "")
+    assert answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
+
+
+def test_a_preface_does_not_lead_up_to_a_sentence(server, run):
+    server.script("Passage:\nRain fell. The kettle sang.\n\nShe left.", "Sure:\n\nNobody came.")
+    assert run(PlanSelectWrite("openai:m"), SENTENCES).answer.endswith("sang.\n\nNobody came.")
+
+
+@pytest.mark.parametrize("kind", [AoTRunnable, CoTRunnable, IORunnable])
+def test_a_writer_is_shown_one_good_passage_unless_shots_is_0(server, run, kind):
+    server.script(*["Passage:\nRain fell. The kettle sang.\n\nShe sat. Nobody came."] * 2)
+    for shots in (None, 0):
+        run(kind("creative_writing", "openai:m", shots=shots), SENTENCES)
+    shown, bare = ([m["content"] for m in body["messages"]] for body in server.requests)
+    assert len(shown) == 4 and len(bare) == 2
+    sentences = [line[3:] for line in shown[1].splitlines()[1:]]
+    assert WritingParser(problem=sentences).parse(shown[2]).status == "unverified"
 
 
 def test_a_wrong_table_cell_is_refused_and_never_corrected(server, run):

@@ -4,7 +4,7 @@ import re
 
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
-from aot_chain.paper.writing.sentences import ends_in
+from aot_chain.paper.writing.sentences import comparable, ends_in
 from aot_chain.result import Failure, Repair
 from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Verdict
 from aot_chain.search.loop import Ruling, finish, keep
@@ -20,12 +20,31 @@ _HEADING = re.compile(
 )
 _PASSAGES = ("passage", "draft", "version")
 _REMARK_WORDS = 60
+_PROSE_END = re.compile(r"""[.!?…。！？]["'”’]?$""")
+
+
+def _blocks(text: str) -> list[str]:
+    return [b.strip() for b in re.split(r"\n[ \t]*\n", text) if b.strip(" \n-*_=`")]
+
+
+def _joined(blocks: list[str], sentences: list[str]) -> list[str]:
+    """With each given sentence that stands alone put after the prose that leads up to it."""
+    joined: list[str] = []
+    earlier = dict(zip(map(comparable, sentences), ["", *sentences], strict=False))
+    for block in blocks:
+        ending = earlier.get(comparable(block))
+        before = joined[-1] if joined and ending is not None else ""
+        if _PROSE_END.search(before) and not (ending and ends_in(before, ending)):
+            block = f"{joined.pop()} {block}"
+        joined.append(block)
+    return joined
 
 
 def paragraphs_of(text: str, sentences: list[str]) -> list[str]:
     """Split at blank lines or, failing that, line ends; without a title or closing remarks."""
-    blocks = [b.strip() for b in re.split(r"\n[ \t]*\n", text) if b.strip(" \n-*_=`")]
-    count = len(sentences)
+    blocks, count = _blocks(text), len(sentences)
+    if len(blocks) > count:
+        blocks = _joined(blocks, sentences)
     if len(blocks) < count:
         lines = [line.strip() for line in text.split("\n") if line.strip()]
         return lines if len(lines) == count else blocks
@@ -135,7 +154,8 @@ class WritingChecker(Checker):
             return []
         if number := re.search(r"\d+", heading):
             sentence = self.sentences[int(number[0]) - 1]
-            text = next((block for block in text.split("\n\n") if ends_in(block, sentence)), "")
+            blocks = _joined(_blocks(text), self.sentences)
+            text = next((block for block in blocks if ends_in(block, sentence)), "")
         elif len(paragraphs_of(text, self.sentences)) != len(self.sentences):
             text = ""
         lines = ["", heading, *text.split("\n")] if text else []

@@ -42,13 +42,13 @@ def _ends_here(text: str, start: int, stop: re.Match[str]) -> bool:
     return not (word.lower() in _TITLES or is_initial or (word == "No" and following.isdigit()))
 
 
-def _comparable(text: str) -> str:
+def comparable(text: str) -> str:
     text = re.sub(r'[*_`"]', "", symbols(text).casefold())
     return " ".join(text.split()).rstrip(".!?…'。 ")
 
 
 def ends_in(paragraph: str, sentence: str) -> bool:
     """Word for word, whatever the case, the quotation marks and the emphasis."""
-    text, ending = _comparable(paragraph), _comparable(sentence)
+    text, ending = comparable(paragraph), comparable(sentence)
     before = text[: len(text) - len(ending)][-1:]
     return text.endswith(ending) and not (before.isascii() and before.isalnum())

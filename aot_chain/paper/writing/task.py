@@ -15,6 +15,20 @@ from aot_chain.search.prompt import Prompt, Style
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
 
 MAX_SENTENCES = 500
+_LAYOUT = "Plan:\n{plan}\n\nPassage:\n{answer}"
+
+
+def _request(problem: list[str]) -> str:
+    listed = "\n".join(f"{n}. {sentence}" for n, sentence in enumerate(problem, 1))
+    return templates.fill("writing_request", count=len(problem), sentences=listed)
+
+
+def _prompt(name: str, problem: list[str], shots: int = 0, working: str = "") -> Prompt:
+    """There is one example, whose passage follows `working`. Without it, a small model writes a
+    passage under each of its plans."""
+    request = _request(templates.text("writing_example_sentences").splitlines())
+    example = request, working + templates.text("writing_example_passage")
+    return Prompt(templates.text(f"writing_{name}"), _request(problem), (example,)[:shots])
 
 
 class WritingResult(Result):
@@ -65,21 +79,20 @@ class Writing(BaseTask[list[str]]):
     def input_schema(self) -> dict[str, Any]:
         return object_schema(sentences={"type": "array", "items": {"type": "string"}})
 
-    @staticmethod
-    def _prompt(name: str, problem: list[str]) -> Prompt:
-        listed = "\n".join(f"{n}. {sentence}" for n, sentence in enumerate(problem, 1))
-        request = templates.fill("writing_request", count=len(problem), sentences=listed)
-        return Prompt(templates.text(f"writing_{name}"), request)
-
     def prompt(self, problem: list[str], style: Style) -> Prompt:
-        return self._prompt("checked" if style.checked else "search", problem)
+        if not style.checked:
+            return _prompt("search", problem)
+        plans = templates.text("writing_example_plans")
+        return _prompt("checked", problem, style.shots, f"{plans}\n\nPassage:\n")
 
     def direct(self, problem: list[str], reasoning: bool, shots: int) -> Prompt:
-        return self._prompt("cot" if reasoning else "io", problem)
+        if not reasoning:
+            return _prompt("io", problem, shots)
+        plan = templates.text("writing_example_plan")
+        return _prompt("cot", problem, shots, _LAYOUT.format(plan=plan, answer=""))
 
     def thoughts(self, problem: list[str], shots: int) -> PlanAndVote:
-        layout = "Plan:\n{plan}\n\nPassage:\n{answer}"
-        return PlanAndVote("writing_plan", self._prompt("io", problem), layout)
+        return PlanAndVote("writing_plan", _prompt("io", problem), _LAYOUT)
 
     def checker(self, problem: list[str], strict: bool) -> WritingChecker:
         return WritingChecker(problem, strict)
