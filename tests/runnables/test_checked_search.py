@@ -166,6 +166,19 @@ def test_a_crossword_slip_resumes_with_the_true_pattern_and_the_board(server, ru
     assert bad not in result.text
 
 
+def test_a_word_of_the_wrong_length_is_told_so(server, run):
+    server.script("Place h3: outrun\n", REST)
+    run(AlgorithmicSearch("openai:m"), WARM)
+    assert "outrun has 6 letters, and h3 takes 5" in server.said(1)
+
+
+def test_a_prefill_does_not_lead_back_to_the_refused_word(server, run):
+    heading = "Slot h3, pattern o u _ _ _\n"
+    server.script(f"{heading}I think that excel fits well.\nPlace h3: excel\n", REST)
+    assert run(AlgorithmicSearch("openai:m", prefill=True), WARM).answer == ROWS
+    assert server.requests[1]["messages"][-1]["content"].strip() == heading.strip()
+
+
 def test_a_wrong_word_can_be_taken_back(server, run):
     server.script("Place h3: outer\nTake back h3\n" + REST)
     result = run(AlgorithmicSearch("openai:m"), WARM)

@@ -1,6 +1,7 @@
 """Checking a crossword search: its placements, its working and its final grid."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
@@ -61,6 +62,10 @@ class CrosswordChecker(Checker):
 
     def briefing(self) -> Program[str]:
         return at_once(describing.briefing(self.board))
+
+    def last_words(self, kept: Sequence[str]) -> Sequence[str]:
+        """Prose that argued for a refused word would lead to it again."""
+        return [line for line in kept if notation.is_ours(plain(line))][-1:]
 
     @property
     def progress(self) -> int:
@@ -151,8 +156,10 @@ class CrosswordChecker(Checker):
                 return self._doubt(line, name)
             return self._bad_move(line, "crossword_placed_already", interrupt=False, word=word)
         if not board.fits(name, word):
-            pattern = spaced(board.pattern(name))
-            return self._bad_move(line, "crossword_misfit", word=word, slot=name, pattern=pattern)
+            pattern = board.pattern(name)
+            why = "crossword_misfit" if len(word) == len(pattern) else "crossword_wrong_length"
+            told = {"pattern": spaced(pattern), "count": len(word), "wanted": len(pattern)}
+            return self._bad_move(line, why, True, word=word, slot=name, **told)
         visits = self._visits[frozenset((board.words | {name: word}).items())]
         if self.strict and visits >= MAX_VISITS:
             return self._bad_move(line, "crossword_circling", visits=visits)

@@ -38,6 +38,11 @@ CHANGED = _line(r"changed: (.*)")
 CHANGE = _line(rf"{SLOT}(?::| is)? ({_SPACED}|\w*_\w*)")
 
 
+def is_ours(line: str) -> bool:
+    """Whether it opens as a line of the worked examples does."""
+    return any(kind.match(line) for kind in (HEADING, TRIAL, PLACE, TAKE_BACK, CHANGED))
+
+
 def slot_in(slots: Mapping[str, Slot], label: str) -> str:
     """A label as a slot's name. `6 Across` may be a printed number, where names count rows."""
     label = label.lower()
