@@ -226,13 +226,31 @@ def test_a_good_paragraph_is_kept_when_their_number_is_wrong(server, run, passag
             "Passage:\nRain fell. The kettle sang.\n\nShe left.",
             "Here it is:\n\nShe sat.\n\n**Nobody came.**\n\n(Note: it ends as you asked.)",
         ],
+        [
+            "Passage:\nRain fell. The kettle sang.\n\nShe left.",
+            "She sat. Nobody came.\n\nNobody came.",
+        ],
+        ["Passage:\nRain fell. The kettle sang.\n\nShe sat. Nobody came.\n\nNobody came."],
     ],
-    ids=["passage", "repair", "repair with remarks"],
+    ids=["passage", "repair", "repair with remarks", "repair with an echo", "echo"],
 )
 def test_a_sentence_that_is_set_apart_keeps_what_leads_up_to_it(server, run, replies):
     server.script(*replies)
     answer = run(PlanSelectWrite("openai:m"), SENTENCES).answer.replace("*", "")
     assert answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
+
+
+@pytest.mark.parametrize(
+    ("reply", "queries"), [("She sat. Nobody came.\n", 2), ("She sat on and on.\n" * 200, 3)]
+)
+def test_a_repair_is_not_waited_for_past_its_sentence_or_a_paragraphs_length(
+    server, run, reply, queries
+):
+    draft = "Passage:\nRain fell. The kettle sang.\n\nShe left."
+    server.script(draft, Reply(reply, then="stall"), "She sat. Nobody came.")
+    result = run(PlanSelectWrite("openai:m", budget=Budget(seconds=8)), SENTENCES)
+    assert (result.status, result.queries) == ("unverified", queries)
+    assert result.answer.endswith("sang.\n\nShe sat. Nobody came.")
 
 
 def test_a_preface_does_not_lead_up_to_a_sentence(server, run):

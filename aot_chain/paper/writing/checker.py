@@ -19,7 +19,7 @@ _HEADING = re.compile(
     re.IGNORECASE,
 )
 _PASSAGES = ("passage", "draft", "version")
-_REMARK_WORDS = 60
+_REMARK_WORDS, _PARAGRAPH_WORDS = 60, 400
 _PROSE_END = re.compile(r"""[.!?…。！？]["'”’]?$""")
 
 
@@ -34,7 +34,7 @@ def _joined(blocks: list[str], sentences: list[str]) -> list[str]:
     for block in blocks:
         ending = earlier.get(comparable(block))
         before = joined[-1] if joined and ending is not None else ""
-        if _PROSE_END.search(before) and not (ending and ends_in(before, ending)):
+        if _PROSE_END.search(before) and not any(s and ends_in(before, s) for s in (ending, block)):
             block = f"{joined.pop()} {block}"
         joined.append(block)
     return joined
@@ -80,7 +80,10 @@ class WritingChecker(Checker):
         self._choice: int | None = None
         self._asked: str | None = None
         """The heading under which the repair that we asked for will be kept."""
+        self._wanted: str | None = None
+        """The sentence that it must end in, if it is of one paragraph."""
         self._repair: list[str] = []
+        self._repair_words = 0
 
     @property
     def progress(self) -> int:
@@ -94,7 +97,7 @@ class WritingChecker(Checker):
         heading = _HEADING.match(line)
         if self._asked:
             self._repair.append(line[heading.end() :] if heading else line)
-            return keep()
+            return self._rule() if self._is_repair_over(line) else keep()
         self._lines_read += bool(line.strip())
         if line == RESTART:
             self.restart()
@@ -105,6 +108,13 @@ class WritingChecker(Checker):
         if self._node == ROOT and (choice := choice_in(line[:2000])):
             self._choice = choice
         return keep(line)
+
+    def _is_repair_over(self, line: str) -> bool:
+        """A small model goes on after its paragraph, or never gets to the sentence."""
+        if self.reads_on or not (sentence := self._wanted):
+            return False
+        self._repair_words += len(line.split())
+        return ends_in(line, sentence) or self._repair_words > _PARAGRAPH_WORDS
 
     def _open(self, name: str, rest: str) -> None:
         if name.startswith("plan"):
@@ -121,12 +131,15 @@ class WritingChecker(Checker):
         self._sections.append((name, [rest]))
 
     def end(self) -> Program[Ruling]:
+        return at_once(self._rule())
+
+    def _rule(self) -> Ruling:
         lines = self._take_repair()
         paragraphs = self._paragraphs()
         if not paragraphs:
-            return at_once(Ruling("refuse", reason=templates.text("writing_no_passage")))
+            return Ruling("refuse", reason=templates.text("writing_no_passage"))
         if not (fault := self._fault(paragraphs)):
-            return at_once(finish(*lines))
+            return finish(*lines)
         if len(paragraphs) != len(self.sentences):
             placed = _placed(paragraphs, self.sentences)
             paragraphs = placed if any(placed) and not all(placed) else paragraphs
@@ -136,24 +149,23 @@ class WritingChecker(Checker):
         else:
             number = self._wrong(paragraphs)[0]
             self._asked, faulty = f"Revised paragraph {number}:", paragraphs[number - 1]
-            request = templates.fill(
-                "writing_repair", number=number, sentence=self.sentences[number - 1]
-            )
+            self._wanted = self.sentences[number - 1]
+            request = templates.fill("writing_repair", number=number, sentence=self._wanted)
         self.repairs.append(Repair(clip(faulty, 2000), fault))
         self.tree.refuse(self._node, "…" + faulty[-80:], fault)
-        return at_once(Ruling("ask", lines, request))
+        return Ruling("ask", lines, request)
 
     def interrupted(self) -> None:
-        self._repair = []
+        self._repair, self._repair_words = [], 0
 
     def _take_repair(self) -> list[str]:
         """Keep the repair that we asked for, if it is one."""
-        heading, text = self._asked, "\n".join(self._repair).strip()
-        self._asked, self._repair = None, []
+        heading, sentence, text = self._asked, self._wanted, "\n".join(self._repair).strip()
+        self._asked = self._wanted = None
+        self.interrupted()
         if not heading:
             return []
-        if number := re.search(r"\d+", heading):
-            sentence = self.sentences[int(number[0]) - 1]
+        if sentence:
             blocks = _joined(_blocks(text), self.sentences)
             text = next((block for block in blocks if ends_in(block, sentence)), "")
         elif len(paragraphs_of(text, self.sentences)) != len(self.sentences):
