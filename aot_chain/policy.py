@@ -113,6 +113,8 @@ class Policy:
     """Repairs that bring other wrong values, before the model is asked whether those can go."""
     redrawn_lengths: int = 3
     """What a rewind to a refused value may write, in lengths of that value."""
+    closing_queries: int = 2
+    """Kept from near misses, for a repair and then the question of what can go."""
     least_likely: float = -3.5
     """The log probability below which a fork is not tried. What passes from there is junk."""
     likely_removal: float = -3.0

@@ -144,3 +144,48 @@ def test_a_long_run_of_labels_that_are_wrong_alike_is_not_cut_off(server, llm):
     server.script(*[json.dumps({"names": each}) for each in (labels, [*map(str.upper, labels)])])
     checks = {"names[*]": lambda label, _: None if label.isupper() else "use capitals"}
     assert len(names(llm, **checks).invoke("OK, positive or negative?").names) == 101
+
+
+class Use(BaseModel):
+    name: str
+
+
+class Uses(BaseModel):
+    uses: list[Use]
+
+
+def clipping(server, count, chance):
+    """It writes `geo` for `geo.far`, and copies that when it is told."""
+    document = {"uses": [{"name": "geo"}] * count}
+
+    def reply(body):
+        last = body["messages"][-1]
+        if last["role"] != "assistant":
+            fields = body["format"]["properties"]
+            copy = "geo" if "uses_0_name" in fields or "uses_5_name" in fields else {"name": "geo"}
+            answer = "remove" if "enum" in str(fields) else copy
+            return json.dumps(document if "uses" in fields else dict.fromkeys(fields, answer))
+        if text_of(last).endswith("."):
+            return 'far"}'
+        others = [{"token": ".", "logprob": chance}]
+        return Reply(tokens=[(' "', []), ("geo", []), ('"}', others)])
+
+    server.script(reply)
+
+
+@pytest.mark.parametrize("path", ["uses[*]", "uses[*].name"])
+@pytest.mark.parametrize(
+    ("count", "chance", "mended"),
+    [(2, -2, 2), (2, -12, 0), (6, -2, 2)],
+    ids=["likely", "unlikely", "many"],
+)
+def test_a_name_that_stops_short_is_redone_before_it_may_go(
+    server, llm, path, count, chance, mended
+):
+    def is_known(use, request):
+        name = getattr(use, "name", use)
+        return None if name == "geo.far" else f"there is no function {name}"
+
+    clipping(server, count, chance)
+    output = with_checked_output(llm, Uses, checks={path: is_known}).invoke("Call geo.far a lot.")
+    assert [use.name for use in output.uses] == ["geo.far"] * mended

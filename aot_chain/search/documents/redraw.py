@@ -7,7 +7,9 @@ before the unlikely ones, because those that pass are junk.
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from aot_chain.checks.judge import Judge
@@ -23,9 +25,27 @@ from aot_chain.text import estimate_tokens, one_line
 _NAMED = re.compile(r"""["'`]([^"'`]+)["'`]|([\w.]*\w)\W*$""")
 
 
+def _stops_short(name: str, source: str) -> bool:
+    return bool(name and re.search(rf"(?<![\w.]){re.escape(name)}[._/]\w", source))
+
+
+def near_misses(document: Document, source: str) -> Iterator[tuple[Location, Location]]:
+    """The refused names that are the start of one in the source, as `geo` is of `geo.distance`:
+    where each is, and where its fault is. That may be further out, if its reason has the name."""
+    for fault, reason in islice(document.faults.items(), POLICY.most_patched):
+        refused = document.at(fault)
+        inside = refused.items() if isinstance(refused, dict) else ()
+        named = [((*fault, key), v) for key, v in inside if isinstance(v, str) and v in reason]
+        for at, name in [(fault, refused), *named]:
+            if at and isinstance(name, str) and _stops_short(name, source):
+                yield at, fault
+
+
 def _suspect(text: str, reason: str, source: str) -> range | None:
-    """Where a value is likely wrong: at what the reason quotes or ends in, or else at the word
-    where a copy leaves its source."""
+    """Where a value is likely wrong: where a name stops short, at what the reason quotes or ends
+    in, or else at the word where a copy leaves its source."""
+    if (name := re.match(r' *"([^"]+)"', text)) and _stops_short(name[1], source):
+        return range(name.end(1), name.end())
     for quoted, last in _NAMED.findall(reason):
         found = re.search(rf"(?<![\w.]){re.escape(quoted or last)}(?!\w)", text)
         if found and len(found[0]) < len(text.strip(' "')):
@@ -38,15 +58,17 @@ def _suspect(text: str, reason: str, source: str) -> range | None:
 
 
 class Redraw:
-    """Of one string or number."""
+    """Of one string or number, which is at `fault` or inside it."""
 
-    def __init__(self, document: Document, judge: Judge, location: Location, source: str) -> None:
+    def __init__(
+        self, document: Document, judge: Judge, location: Location, fault: Location, source: str
+    ) -> None:
         self._document, self._judge, self.location, self._source = document, judge, location, source
         self._shape, self._frontier = shape_of({}), Frontier({"": 0.0})
         whole = one_line(document.data)
         value = next(value for value in scan(whole)[1] if value.location == location)
         self._head, self._written = whole[: value.start].rstrip(), whole[value.start : value.end]
-        self._reason = document.faults[location]
+        self._fault, self.reason = fault, document.faults[fault]
         self._tokens_left = POLICY.redrawn_lengths * (
             estimate_tokens(self._written) + POLICY.call_tokens
         )
@@ -58,7 +80,7 @@ class Redraw:
 
     def checkpoint(self, first: Checkpoint) -> Checkpoint:
         assert self._fork
-        start, suspect = self._fork[0], _suspect(self._written, self._reason, self._source)
+        start, suspect = self._fork[0], _suspect(self._written, self.reason, self._source)
         known = self._written[: suspect.stop + 1] if suspect and not start else self._written
 
         def is_whole(reply: str) -> bool:
@@ -103,10 +125,10 @@ class Redraw:
 
     def _verdict(self, text: str) -> Program[tuple[Any, str]]:
         if (value := only_value(self._shape.whole(text) or "")) in (MISSING, "", None):
-            return MISSING, self._reason
+            return MISSING, self.reason
         document, at = self._document, self.location
         faults = yield from self._judge.trial(document.root, with_value(document.data, at, value))
-        reason = self._reason if faults is None else faults.get(at)
+        reason = self.reason if faults is None else faults.get(at) or faults.get(self._fault)
         return (MISSING, reason) if reason else (value, "")
 
     def _grow(self, call: Call, text: str, logprob: float, suspect: range | None) -> None:

@@ -3,10 +3,11 @@
 The first call is the user's own, and a clean reply ends there. Otherwise:
 
     what is wrong                       what the next call asks for
+    a name that stops short             on a local server, the model's other endings: a `Redraw`
     values that are wrong alone         those values, in a `Patch`
     the whole, or a list that loops     the document, with the reasons
     the same, after a repair            whether the values or items at fault are to be removed
-    the same, if it cannot be removed   on a local server, the model's other choices: a `Redraw`
+    the same, if it cannot be removed   on a local server, the model's other choices, likewise
     a step of the plan                  the plan from its good steps, then the fields after it
     the reply was cut off               its rest by a prefill, or else the same again
 
@@ -32,7 +33,7 @@ from aot_chain.search.documents.document import Document, shown, with_value
 from aot_chain.search.documents.growth import Growth
 from aot_chain.search.documents.patch import Patch, Patches
 from aot_chain.search.documents.plan import Plan
-from aot_chain.search.documents.redraw import Redraw
+from aot_chain.search.documents.redraw import Redraw, near_misses
 from aot_chain.search.documents.replies import (
     JsonReply,
     Repeats,
@@ -89,6 +90,10 @@ class DocumentSearch(Search):
         """The closed values of the latest reply, if it was cut off."""
         self._looped, self._redrawn = set[Location](), set[Location]()
         self._redraw: Redraw | None = None
+        self._is_near_miss = False
+        """Whether that redraw is of a name that stops short. If it fails, a patch follows."""
+        self._hopeless: list[Any] = []
+        """The names that the model gave no good ending."""
         self._patches_plan = False
         self._room, self._plans = 1, 0
 
@@ -110,6 +115,8 @@ class DocumentSearch(Search):
         if self.document.data is not MISSING:
             traits = yield from self.session.find_traits()
             is_small = traits.local and not traits.reasons
+            if is_small and (redraw := (yield from self._next_near_miss())):
+                return redraw.checkpoint(self._first)
             patch = self._patch = yield from self._patches.next(is_small)
             if is_small and (redraw := (yield from self._next_redraw())):
                 return redraw.checkpoint(self._first)
@@ -134,6 +141,21 @@ class DocumentSearch(Search):
         temperature = POLICY.sampling if self.stalls and not is_a_new_question else self.temperature
         return replace(checkpoint, prompt=prompt, temperature=temperature)
 
+    def _next_near_miss(self) -> Program[Redraw | None]:
+        """Told of one, a small model copies it, and would then remove all that it is in."""
+        document, session = self.document, self.session
+        if self._redraw and not self._is_near_miss:
+            return None
+        if session.queries_left <= POLICY.closing_queries:
+            self._redraw = None
+        elif not self._redraw:
+            for at, fault in near_misses(document, self._source):
+                if document.at(at) not in self._hopeless and (yield from session.can_prefill()):
+                    self._redraw = Redraw(document, self.judge, at, fault, self._source)
+                    break
+        self._is_near_miss = bool(self._redraw)
+        return self._redraw
+
     def _next_redraw(self) -> Program[Redraw | None]:
         """Once a repair has got nowhere, each value that cannot go is rewound to, and only once."""
         document = self.document
@@ -147,7 +169,7 @@ class DocumentSearch(Search):
             is_a_scalar = at and type(document.at(at)) in (str, int, float)
             if is_a_scalar and at not in self._redrawn and not document.may_go(at):
                 self._redrawn.add(at)
-                self._redraw = Redraw(document, self.judge, at, self._source)
+                self._redraw = Redraw(document, self.judge, at, at, self._source)
                 return self._redraw
         return None
 
@@ -158,9 +180,11 @@ class DocumentSearch(Search):
         if value is not MISSING or redraw.is_over:
             self._redraw = None
         if value is not MISSING:
-            document.put(redraw.location, value, document.faults[redraw.location])
+            document.put(redraw.location, value, redraw.reason)
             return (yield from self._settle())
-        if redraw.is_over and call.choices:
+        if redraw.is_over and self._is_near_miss:
+            self._hopeless.append(document.at(redraw.location))
+        elif redraw.is_over and call.choices:
             raise Stop(Failure("wrong_answer", self.note))
         return Ruling("refuse", reason=self.note) if call.ending in ("stop", "length") else None
 
