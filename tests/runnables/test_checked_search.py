@@ -172,6 +172,12 @@ def test_a_word_of_the_wrong_length_is_told_so(server, run):
     assert "outrun has 6 letters, and h3 takes 5" in server.said(1)
 
 
+def test_a_grid_of_the_wrong_shape_is_quoted_as_it_was_written(server, run):
+    server.script("answer:\n" + "\n".join(map(" ".join, ["stumps", *ROWS[1:]])), REST)
+    run(AlgorithmicSearch("openai:m"), WARM)
+    assert "`stumps / color / outdo / ogres / phase` was refused" in server.said(1)
+
+
 def test_a_prefill_does_not_lead_back_to_the_refused_word(server, run):
     heading = "Slot h3, pattern o u _ _ _\n"
     server.script(f"{heading}I think that excel fits well.\nPlace h3: excel\n", REST)

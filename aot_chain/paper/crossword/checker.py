@@ -94,11 +94,12 @@ class CrosswordChecker(Checker):
 
     def end(self) -> Program[Ruling]:
         """An answer is placements like any others, and stands only if it fills the grid."""
-        written = self._written()
+        written, rows = self._written(), self._answer.rows_as_written
         self._answer.forget()
         lines: list[str] = []
         if written and written.fault:
-            return at_once(self._rule_on(" / ".join(written.rows), Slip("word", written.fault)))
+            grid = " / ".join(rows or written.rows)
+            return at_once(self._rule_on(grid, Slip("word", written.fault)))
         for name, word in written.words.items() if written else ():
             if word != self.board.words.get(name):
                 lines += self._make_way(name, word)

@@ -71,6 +71,11 @@ class AnswerReader:
         self._entries: dict[str, str] = {}
 
     @property
+    def rows_as_written(self) -> list[str]:
+        """Not trimmed or padded to the puzzle's shape."""
+        return self._rows
+
+    @property
     def is_cut_short(self) -> bool:
         return len(self._rows) < self._height and not self._entries
 
