@@ -156,11 +156,13 @@ class CrosswordChecker(Checker):
             if doubted:
                 return self._doubt(line, name)
             return self._bad_move(line, "crossword_placed_already", interrupt=False, word=word)
+        if (wanted := len(board.pattern(name))) != len(word):
+            return self._bad_move(
+                line, "crossword_wrong_length", word=word, count=len(word), slot=name, wanted=wanted
+            )
         if not board.fits(name, word):
-            pattern = board.pattern(name)
-            why = "crossword_misfit" if len(word) == len(pattern) else "crossword_wrong_length"
-            told = {"pattern": spaced(pattern), "count": len(word), "wanted": len(pattern)}
-            return self._bad_move(line, why, True, word=word, slot=name, **told)
+            pattern = spaced(board.pattern(name))
+            return self._bad_move(line, "crossword_misfit", word=word, slot=name, pattern=pattern)
         visits = self._visits[frozenset((board.words | {name: word}).items())]
         if self.strict and visits >= MAX_VISITS:
             return self._bad_move(line, "crossword_circling", visits=visits)
