@@ -223,6 +223,14 @@ def test_a_good_paragraph_is_kept_when_their_number_is_wrong(server, run, passag
     assert result.queries == 2 and "Paragraph 2" in server.said(1)
 
 
+@pytest.mark.parametrize("passage", ["It rained.", "It rained.\n\nShe left.\n\nIt was late."])
+def test_a_passage_with_no_good_paragraph_is_asked_for_one_at_a_time(server, run, passage):
+    server.script(f"Passage:\n{passage}", "Rain fell. The kettle sang.", "She sat. Nobody came.")
+    result = run(PlanSelectWrite("openai:m"), SENTENCES)
+    assert result.answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
+    assert result.queries == 3 and "Paragraph 1" in server.said(1)
+
+
 @pytest.mark.parametrize(
     "replies",
     [

@@ -142,7 +142,7 @@ class WritingChecker(Checker):
             return finish(*lines)
         if len(paragraphs) != len(self.sentences):
             placed = _placed(paragraphs, self.sentences)
-            paragraphs = placed if any(placed) and not all(placed) else paragraphs
+            paragraphs = paragraphs if all(placed) else placed
         if len(paragraphs) != len(self.sentences):
             self._asked, faulty = "Revised passage:", paragraphs[0]
             request = templates.fill("writing_rewrite", count=len(self.sentences))
