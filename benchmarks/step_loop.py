@@ -3,6 +3,9 @@
 Each call is told the steps so far, the state, what it lacks, and the steps that were refused there,
 with their reasons. A step back to an earlier state is refused too. A first try is greedy, and the
 others are sampled. After `PATIENCE` refusals in a row, the loop takes a step back.
+
+A small model repeats refused steps. So where the schema lists the steps, those are taken out of it,
+and the loop goes back once none is left.
 """
 
 import json
@@ -28,9 +31,18 @@ class Outcome(NamedTuple):
 
 def step_by_step(llm: Any, messages: list[BaseMessage], problem: PlanProblem) -> Outcome:
     """The last of the messages is the user's request."""
-    schema = {"title": "next_step", **in_field("step", problem.rule_set.form.schema)}
+    form = problem.rule_set.form.schema
     plan, refused, usage = complete(problem.root()), list[str](), list[Any]()
+    tried: list[list[Any]] = [[]]  # At each place of the plan.
     while not plan.complete and len(usage) < MOST_CALLS:
+        left = [step for step in form.get("enum", ()) if step not in tried[-1]]
+        is_spent = "enum" in form and not left
+        if plan.parent and (is_spent or (not left and len(refused) >= PATIENCE)):
+            plan, refused, tried = plan.parent, [], tried[:-1]
+            continue
+        if is_spent:
+            break
+        schema = {"title": "next_step", **in_field("step", form | {"enum": left} if left else form)}
         lines = [messages[-1].text, f"Steps so far: {json.dumps([s.data for s in plan.steps])}"]
         lines += [f"State: {state}"] if (state := complete(problem.show(plan))) else []
         lines += [
@@ -54,10 +66,9 @@ def step_by_step(llm: Any, messages: list[BaseMessage], problem: PlanProblem) ->
         verdict = complete(problem.advance_by(plan, step))
         if not isinstance(verdict, Refuse) and verdict.state in (p.state for p in plan.upward()):
             verdict = Refuse("it leads back to an earlier state")
-        if not isinstance(verdict, Refuse):
-            plan, refused = verdict, []
-        elif len(refused) + 1 < PATIENCE or not plan.parent:
+        tried[-1].append(step)
+        if isinstance(verdict, Refuse):
             refused.append(f"Refused: {json.dumps(step)}, because {verdict.reason}")
         else:
-            plan, refused = plan.parent, []
+            plan, refused, tried = verdict, [], [*tried, []]
     return Outcome([step.data for step in plan.steps], plan.complete, usage)

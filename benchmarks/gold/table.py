@@ -61,6 +61,8 @@ def findings(groups: Groups) -> Iterator[str]:
     """What no one row shows. A repair's tokens are those after the shared first reply. A run of
     ours with more calls than a rival may make is also scored as if it had only dropped."""
     for (model, name), methods in groups.items():
+        if not all(map(methods.get, ("plain", "drop", "instructor", "aot"))):
+            continue
         ours, place = methods["aot"], f"- {model}, {name}:"
         if model == SMALL and (large := groups.get((LARGE, name))):
             yield f"{place} ours less the plain call of {LARGE} is {lead(ours, large['plain'])}."

@@ -104,6 +104,18 @@ def test_every_method_runs_on_the_one_first_reply(data_dir, server, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_step_loop_is_not_offered_a_refused_step_again(data_dir, server, tmp_path):
+    def first_offered(body):
+        schema = body["response_format"]["json_schema"]["schema"]["properties"]
+        return Reply(json.dumps({"step": schema["step"]["enum"][0]} if "step" in schema else {}))
+
+    server.script(first_offered)
+    assert measured(server, tmp_path, "blocks", "plain,step-loop")["step-loop"]["answer"]["steps"]
+    asked = [json.dumps(body) for body in server.requests]
+    assert len(set(asked)) == len(asked)
+
+
+@pytest.mark.slow
 def test_a_peer_that_gives_up_falls_back_on_its_first_reply(data_dir, server, tmp_path):
     item = calls.items("test")[0]
     name, allowed = next(iter(item.gold[0].items()))
