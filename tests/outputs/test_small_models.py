@@ -63,6 +63,18 @@ def test_a_repeat_goes_with_no_rewrite(server, llm):
     assert names(llm, **once).invoke(TEXT).names == ["Ann", "Bob"]
 
 
+def test_what_can_be_mended_is_not_lost_to_a_null(server, llm, call):
+    """SmolLM3 writes the null wherever it is offered one."""
+
+    def reply(body):
+        if not body["messages"][1:]:
+            return '{"names": ["Ann Lee Jr", "Bob"]}'
+        return json.dumps({"names_0": None if "null" in json.dumps(body).lower() else "Ann Lee"})
+
+    server.script(reply)
+    assert call(names(llm), TEXT).names == ["Ann Lee", "Bob"]
+
+
 def test_at_a_provider_a_repair_is_still_one_call(server):
     server.script('{"names": ["Robert"]}', '{"names_0": "Bob"}')
     assert names("openai:m").invoke(TEXT).names == ["Bob"] and len(server.requests) == 2

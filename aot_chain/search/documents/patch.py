@@ -30,12 +30,15 @@ class Patch:
     Its reply is an object with a key for each. A null takes away the least that the schema lets
     go: the value if it may be null or left out, or else the item that it is in.
 
-    A small model copies a refused value and never writes that null. So one that `decides` asks
-    only whether each `doubtful` value that could go is to be removed or kept.
+    Small models misuse that null: one never writes it, and another writes it for what it could
+    mend. So they are not offered it. One that `decides` asks only whether each `doubtful` value
+    that could go is to be removed or kept.
     """
 
-    def __init__(self, document: Document, doubtful: Collection[Location] = ()) -> None:
-        self._document, root = document, document.root
+    def __init__(
+        self, document: Document, doubtful: Collection[Location], offers_null: bool
+    ) -> None:
+        self._document, root, self._offers_null = document, document.root, offers_null
         reached = dict.fromkeys(map(self._reachable, [*document.faults, *document.unwritten]))
         self.is_whole = () in reached or len(document.faults) > POLICY.most_patched
         self.keys: dict[str, Location] = {}
@@ -71,12 +74,16 @@ class Patch:
     def _may_go(self, location: Location) -> bool:
         return self._reason(location) is not None and self._document.may_go(location)
 
+    def _goes_by_null(self, location: Location) -> Location | None:
+        is_offered = self._offers_null and not self.decides
+        return self._document.withdrawn(location) if is_offered else None
+
     @property
     def schema(self) -> dict[str, Any]:
         fields, required = {}, []
         for key, location in self.keys.items():
             part, is_refused = self._part(location), self._reason(location) is not None
-            may_go = is_refused and self._document.withdrawn(location) is not None
+            may_go = is_refused and self._goes_by_null(location)
             fields[key] = {"anyOf": [part.schema, {"type": "null"}]} if may_go else part.schema
             if self.decides:
                 fields[key] = {"type": "string", "enum": [_REMOVE, _KEEP]}
@@ -111,7 +118,7 @@ class Patch:
                 lines.append(
                     templates.fill("output_refused", key=one_line(key), value=value, reason=reason)
                 )
-                if not self.decides and (gone := self._document.withdrawn(location)):
+                if gone := self._goes_by_null(location):
                     lines[-1] += " " + templates.fill("output_may_go", path=spelt(gone))
         if not lines:
             return templates.fill(
@@ -193,7 +200,8 @@ class Patches:
         doubtful = (yield from self._doubtful()) if is_local and not self.is_stuck else []
         if self.is_stuck:
             yield from document.trace_faults_to_items(self._judge)
-        self._latest = Patch(document, document.faults if self.is_stuck else doubtful)
+        doubted = document.faults if self.is_stuck else doubtful
+        self._latest = Patch(document, doubted, offers_null=not is_local)
         self._refusals = document.refusals
         self._rounds = 0 if self.is_stuck or self._latest.decides else self._rounds + 1
         return self._latest
