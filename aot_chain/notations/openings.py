@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from aot_chain.text import one_line
 
 _Schema = Mapping[str, Any]
-BRACE = ' {"'
+BRACE, _QUOTE = ' {"', ' "'
 _DEEPEST = 20
 _ADD_FIELDS = (
     *("additionalProperties", "patternProperties", "unevaluatedProperties"),
@@ -44,9 +44,13 @@ class Opening(NamedTuple):
 
 def opening_of(schema: _Schema) -> Opening:
     if "properties" not in schema and not is_object(schema, schema):
-        return Opening(starts=_listed_values(schema, schema))
+        starts = tuple(f" {value}" for value in _listed_values(schema, schema))
+        is_text = (
+            all(s.startswith(_QUOTE) for s in starts) if starts else schema.get("type") == "string"
+        )
+        return Opening(_QUOTE if is_text else "", starts)
     members = list(_members(schema, schema))
-    text, starts = BRACE, tuple[str, ...]()
+    text, starts = BRACE, ()
     if (lead := _lead_field(members, schema)) is not None:
         text = f" {{{one_line(lead)}:"
         values = _listed_values({"anyOf": [m["properties"][lead] for m in members]}, schema)

@@ -60,8 +60,10 @@ class JsonShape(Shape):
     def __init__(self, schema: dict[str, Any]) -> None:
         opening = self._opening = opening_of(schema)
         self.opener = opening.text
-        if not opening.text or len(opening.fields) == 1:
-            self.listed = tuple(s + "}" if opening.text else f" {s}" for s in opening.starts)
+        if "{" not in opening.text:
+            self.listed = opening.starts
+        elif len(opening.fields) == 1:
+            self.listed = tuple(start + "}" for start in opening.starts)
 
     def whole(self, text: str) -> str | None:
         """An object is closed after its last field, or a small model would make up more. A listed

@@ -1,8 +1,9 @@
 """Going back where a wrong step passes, and shows only later."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import Field
 
 from aot_chain import Accept, AoTRunnable, Refuse, Task
 from tests.server import Reply, text_of
@@ -29,7 +30,7 @@ def walk(server, monkeypatch, run):
 
     def search(liked, rules=None):
         others = [{"token": room, "logprob": -1.0 - n} for n, room in enumerate(liked[1:])]
-        server.script(Reply(tokens=[(' "', []), (liked[0], others), ('"\n', [])], then="stall"))
+        server.script(Reply(tokens=[(liked[0], others), ('"\n', [])], then="stall"))
         task = Task("Get out.", step=Room, rules=rules or House())
         return run(AoTRunnable(task, "ollama:m", resume="steps"), "go")
 
@@ -39,7 +40,7 @@ def walk(server, monkeypatch, run):
 def test_a_plan_that_goes_round_is_left_and_listed_steps_need_no_call(server, walk):
     result = walk(["den", "hall", "loft", "yard", "gate"])
     assert result.answer == ["yard", "gate"]
-    assert all(text_of(request["messages"][-1]).endswith(".") for request in server.requests)
+    assert all(text_of(request["messages"][-1]).endswith('. "') for request in server.requests)
     assert result.queries <= 7 < len(result.tree) / 2
 
 
@@ -53,9 +54,28 @@ def test_a_step_out_of_the_list_is_followed_by_the_models_next_choice(server, wa
     assert not any("format" in request for request in server.requests)
 
 
+@pytest.mark.parametrize(
+    ("step", "prefill", "reply", "answer"),
+    [
+        (Room, '1. "', 'den"\n', "den"),
+        (Annotated[str, Field(pattern="^[a-z]+$")], '1. "', 'den"\n', "den"),
+        (Literal["den", 7], "1.", " 7\n", 7),
+    ],
+)
+def test_a_quote_is_prefilled_where_every_step_has_one(
+    server, monkeypatch, run, step, prefill, reply, answer
+):
+    """Left to open a step, a small model writes bare words, and its other choices are lost."""
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.script(reply)
+    task = Task("Go.", step=step, check=lambda steps, _: None, done=lambda steps, _: bool(steps))
+    assert run(AoTRunnable(task, "ollama:m", resume="steps"), "go").answer == [answer]
+    assert text_of(server.requests[-1]["messages"][-1]) == prefill
+
+
 def test_a_first_return_is_taken_as_meant(server, monkeypatch, run):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
-    server.script(*(f' "{room}"\n' for room in ("den", "hall", "yard", "gate")))
+    server.script(*(f'{room}"\n' for room in ("den", "hall", "yard", "gate")))
     task = Task("Fetch the key from the den, and go.", step=Room, rules=House())
     result = run(AoTRunnable(task, "ollama:m", resume="steps"), "go")
     assert result.answer == ["den", "hall", "yard", "gate"]
@@ -70,8 +90,8 @@ def test_listed_endings_that_the_model_has_written_are_struck_off_with_no_call(
 
     def reply(body):
         rooms = (" a", [{"token": " b", "logprob": -1.0}, {"token": " c", "logprob": -2.0}])
-        floors = [(' "', []), ("up", [{"token": "down", "logprob": -3.0}])]
-        is_begun = not text_of(body["messages"][-1]).endswith(".")
+        floors = [("up", [{"token": "down", "logprob": -3.0}])]
+        is_begun = not text_of(body["messages"][-1]).endswith('. "')
         return Reply(tokens=[*([] if is_begun else floors), rooms, ('"\n', [])], then="stall")
 
     server.script(reply)
