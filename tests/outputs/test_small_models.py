@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from aot_chain import AoTOutputParser, Unsolved, with_checked_output
+from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
 from tests.server import Reply, text_of
 
 TEXT = "Ann Lee met Bob in the old town hall"
@@ -201,3 +201,17 @@ def test_a_name_that_stops_short_is_redone_before_it_may_go(
     clipping(server, count, chance)
     output = with_checked_output(llm, Uses, checks={path: is_known}).invoke("Call geo.far a lot.")
     assert [use.name for use in output.uses] == ["geo.far"] * mended
+
+
+def test_a_new_plan_is_not_waited_for_while_the_model_rambles_after_its_json(server, llm):
+    wrong = '{"names": ["Eve"]}'
+    rambling = Reply(wrong + "\nThat was refused, so I try it again." * 40, then="stall")
+    server.script(wrong, rambling, "Bob\n", '{"step": "Bob"}')
+    chain = with_checked_output(
+        llm,
+        Names,
+        check=lambda steps, request: in_text(steps[-1], request),
+        done=lambda steps, request: bool(steps),
+        budget=Budget(seconds=30),
+    )
+    assert chain.invoke(TEXT).names == ["Bob"]

@@ -16,13 +16,14 @@ from aot_chain.notations.scanner import MISSING, value_at
 from aot_chain.search.call import Call, Read
 from aot_chain.search.documents.document import Document
 from aot_chain.search.documents.growth import Growth
-from aot_chain.search.documents.replies import document_in, holds, opening_of_reply
+from aot_chain.search.documents.replies import JsonReply, document_in, holds, opening_of_reply
 from aot_chain.search.loop import Ruling, Stop
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.plans.stepwise import PlanSearch, Resume
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Session
+from aot_chain.text import estimate_tokens
 
 
 class ListSearch(PlanSearch):
@@ -58,9 +59,9 @@ class ListSearch(PlanSearch):
     def read(self, call: Call) -> Program[Ruling | None]:
         if call.checkpoint.limit == "step":
             return (yield from super().read(call))
-        is_json = (yield from opening_of_reply(call))[0] == "json"
-        while is_json and call.ending is None:
-            yield Read(call)
+        opening, text = yield from opening_of_reply(call)
+        if is_json := opening == "json":
+            yield from self._read_document(JsonReply(call, text))
         ruling = None if is_json else (yield from super().read(call))
         if call.ending == "stop" and (ruling is None or ruling.action == "refuse"):
             document = document_in(reply := call.visible_text, self.part.root)
@@ -69,6 +70,14 @@ class ListSearch(PlanSearch):
                 self.checker.offer_plan(steps, is_whole=True)
                 return (yield from self.take((yield from self.checker.begin())))
         return (yield from super().read(call)) if is_json else ruling
+
+    def _read_document(self, reply: JsonReply) -> Program[None]:
+        """To the end of the reply, unless it rambles on after its JSON."""
+        for value in reply.values():
+            if isinstance(value, Read):
+                if estimate_tokens(reply.scanner.rest) > self.idle_tokens:
+                    return
+                yield value
 
 
 @dataclass
