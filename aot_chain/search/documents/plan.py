@@ -1,5 +1,6 @@
 """A document's plan: judged as the model wrote it, and searched from the steps that were good."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,9 +74,10 @@ class ListSearch(PlanSearch):
 
     def _read_document(self, reply: JsonReply) -> Program[None]:
         """To the end of the reply, unless it rambles on after its JSON."""
+        is_limited = self.idle_tokens < math.inf
         for value in reply.values():
             if isinstance(value, Read):
-                if estimate_tokens(reply.scanner.rest) > self.idle_tokens:
+                if is_limited and estimate_tokens(reply.scanner.rest) > self.idle_tokens:
                     return
                 yield value
 
