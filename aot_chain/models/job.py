@@ -86,11 +86,13 @@ class Job:
             playback.record(call, self.session.traits)
 
     def play_from(self, playback: Playback) -> None:
-        """A problem that was recorded begins as it did then, whatever has been learnt since."""
+        """A problem that was recorded begins as it did then, whatever has been learnt since. A
+        model that may still be called keeps its other traits."""
         self.playbacks.append(playback)
         session = self.session
         if (recorded := playback.first_traits()) is not None:
-            session.traits = session.traits._replace(needs_leading=recorded.needs_leading)
+            own = recorded if playback.journal.repeat else session.traits
+            session.traits = own._replace(needs_leading=recorded.needs_leading)
 
     def close(self) -> None:
         provider = self.model.provider

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
+from aot_chain.testing import record, replay
 from tests.server import Reply, text_of
 
 TEXT = "Ann Lee met Bob in the old town hall"
@@ -215,3 +216,14 @@ def test_a_new_plan_is_not_waited_for_while_the_model_rambles_after_its_json(ser
         budget=Budget(seconds=30),
     )
     assert chain.invoke(TEXT).names == ["Bob"]
+
+
+def test_each_request_replays_with_what_was_then_known_of_its_server(server, llm, tmp_path):
+    """A batch's first requests are sent before we know that the server is the user's own."""
+    once = {"names": lambda names, _: "a repeat" if len(set(names)) < len(names) else None}
+    repeating = json.dumps({"names": [*["Ann"] * 5, "Bob"]})
+    removal = json.dumps({f"names_{index}": "remove" for index in range(1, 5)})
+    server.script('{"names": ["Bob"]}', repeating, removal)
+    names(record("openai:m", path := tmp_path / "calls.jsonl"), **once).invoke("Bob")
+    assert names(record(llm, path), **once).invoke(TEXT).names == ["Ann", "Bob"]
+    assert names(replay(path), **once).invoke(TEXT).names == ["Ann", "Bob"]
