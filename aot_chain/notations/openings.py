@@ -45,10 +45,7 @@ class Opening(NamedTuple):
 def opening_of(schema: _Schema) -> Opening:
     if "properties" not in schema and not is_object(schema, schema):
         starts = tuple(f" {value}" for value in _listed_values(schema, schema))
-        is_text = (
-            all(s.startswith(_QUOTE) for s in starts) if starts else schema.get("type") == "string"
-        )
-        return Opening(_QUOTE if is_text else "", starts)
+        return Opening(_scalar_opener(schema, starts), starts)
     members = list(_members(schema, schema))
     text, starts = BRACE, ()
     if (lead := _lead_field(members, schema)) is not None:
@@ -60,6 +57,15 @@ def opening_of(schema: _Schema) -> Opening:
     names = tuple(dict.fromkeys(name for member in members for name in member["properties"]))
     are_alike = all(len(member["properties"]) == len(names) for member in members)
     return Opening(text, starts, names, names if are_alike else ())
+
+
+def _scalar_opener(schema: _Schema, starts: tuple[str, ...]) -> str:
+    """A string's quote, or the space before a number: a word would carry that in its own token."""
+    kind = schema.get("type")
+    if kind in ("integer", "number"):
+        return " "
+    is_text = all(start.startswith(_QUOTE) for start in starts) if starts else kind == "string"
+    return _QUOTE if is_text else ""
 
 
 def in_written_order(schema: _Schema) -> dict[str, Any]:

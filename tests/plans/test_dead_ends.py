@@ -59,10 +59,12 @@ def test_a_step_out_of_the_list_is_followed_by_the_models_next_choice(server, wa
     [
         (Room, '1. "', 'den"\n', "den"),
         (Annotated[str, Field(pattern="^[a-z]+$")], '1. "', 'den"\n', "den"),
+        (int, "1. ", "7\n", 7),
+        (float, "1. ", " -0.5\n", -0.5),
         (Literal["den", 7], "1.", " 7\n", 7),
     ],
 )
-def test_a_quote_is_prefilled_where_every_step_has_one(
+def test_what_every_step_opens_with_is_prefilled(
     server, monkeypatch, run, step, prefill, reply, answer
 ):
     """Left to open a step, a small model writes bare words, and its other choices are lost."""
