@@ -122,7 +122,8 @@ def table(rows: list[Row]) -> Iterator[str]:
     by_method = defaultdict(list)
     for row in rows:
         by_method[row["method"]].append(row)
-    by_method["blind guesser"] = [guessed(row) for row in by_method["aot"]]
+    for row in by_method.get("aot", ()):
+        by_method["blind guesser"].append(guessed(row))
     spending = ("queries", "input_tokens", "output_tokens", "seconds")
     header = ["Method", *MODULES, "Solved", "Calls", "Prompt tokens", "Output tokens", "Seconds"]
     yield f"| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|"
