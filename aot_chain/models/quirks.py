@@ -225,7 +225,7 @@ def quirks_of(llm: Any) -> Quirks | None:
     quirks = next(filter(None, (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)), None)
     if quirks is _BY_CLASS["ChatOllama"]:
         is_hosted = llm._client._client.base_url.host == "ollama.com"
-        return _OLLAMA_CLOUD if is_hosted or llm.model.endswith(("-cloud", ":cloud")) else quirks
+        return _OLLAMA_CLOUD if is_hosted or servers.is_in_ollamas_cloud(llm.model) else quirks
     return quirks
 
 

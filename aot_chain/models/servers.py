@@ -1,10 +1,11 @@
 """Finding out what kind of server a model is on, and whether it continues a prefill.
 
 That depends on the model's chat template, so the server is asked to render a prompt. No text is
-generated. Each server and model is asked once a process, when a search first has to resume, or
-before a prompt that may not fit.
+generated. Each server and model is asked once a process, when a search first has to resume,
+before a prompt that may not fit, or before a crossword.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,9 @@ _KINDS: dict[str, Kind] = {
     "vllm": "vllm",
     "sglang": "vllm",
 }
-"""By the `owned_by` of a server's list of models. To us, SGLang is as vLLM."""
+"""The kind of server, by the `owned_by` of a model that it lists. SGLang behaves like vLLM."""
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+"""What reading a reply raises when the server is not the kind that we took it for."""
 Send = Callable[[str, dict[str, Any] | None], Any]
 """Posts a body to a path, or gets the path."""
 
@@ -37,21 +40,56 @@ class Server(NamedTuple):
     """The tokens that the model is loaded with, if the server says."""
 
 
+def is_in_ollamas_cloud(model: str) -> bool:
+    """Return whether a model's name shows that Ollama forwards it to its paid service."""
+    return model.endswith(("-cloud", ":cloud"))
+
+
 def _ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Server:
-    """A version too old to render only will write one token instead. To render loads the model,
-    and only then is its context known: the Modelfile's, or the server's."""
-    body = {"model": model, "messages": _MESSAGES, "stream": False, "_debug_render_only": True}
+    """Ask Ollama about a model.
+
+    Rendering a prompt loads the model, and only then does Ollama report the size of its context.
+    A version that is too old to render without generating writes one token.
+    """
     server = Server("ollama")
-    with suppress(errors, ValueError, LookupError, TypeError, AttributeError):
+    with suppress(errors, *_MALFORMED):
+        shown = send("/api/show", {"model": model})
+        if shown.get("remote_host"):  # A cloud model that was copied to another name.
+            return Server()
+        server = server._replace(reasons="thinking" in shown["capabilities"])
+    with suppress(errors, *_MALFORMED):
+        body = {"model": model, "messages": _MESSAGES, "stream": False, "_debug_render_only": True}
         reply = send("/api/chat", body | {"options": options | {"num_predict": 1}})
         rendered = reply.get("_debug_info", {}).get("rendered_template")
         server = server._replace(continues=_is_left_open(rendered))
         loaded = {entry["name"]: entry for entry in send("/api/ps", None)["models"]}
         entry = loaded.get(model) or loaded.get(f"{model}:latest") or {}
         server = server._replace(context=entry.get("context_length", 0))
-        can = send("/api/show", {"model": model})["capabilities"]
-        server = server._replace(reasons="thinking" in can)
     return server
+
+
+def _kind_of(model: str, listed: list[dict[str, Any]], send: Send) -> Kind | None:
+    """Return the kind of server that runs this model, or None if it may be a paid one.
+
+    A gateway can list local and paid models together, so only the model's own entry counts.
+    """
+    if is_in_ollamas_cloud(model):
+        return None
+    names = (model.lower(), f"{model.lower()}:latest")
+    entry = next((entry for entry in listed if str(entry.get("id")).lower() in names), None)
+    if entry is None:
+        # llama-server answers with its one model, whatever name it is asked for.
+        is_llamacpp = [entry.get("owned_by") for entry in listed] == ["llamacpp"]
+        return "llamacpp" if is_llamacpp else None
+    owner = entry.get("owned_by")
+    if owner in _KINDS:
+        return _KINDS[owner]
+    # Ollama gives the namespace of NAMESPACE/MODEL:TAG as the owner. Some providers do too, so we
+    # confirm it with an endpoint that only Ollama has.
+    namespaced = re.search(r"([^/]+)/[^/]+:[^/]+$", entry["id"])
+    if namespaced and namespaced[1] == owner and "models" in send("/api/ps", None):
+        return "ollama"
+    return None
 
 
 def _is_left_open(prompt: object) -> bool:
@@ -82,13 +120,12 @@ def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
     kind = None
     try:
         listed = client.get("/models", cast_to=object, options={"timeout": min(seconds, 5)})
-        owners = {entry.get("owned_by") for entry in listed["data"]}
-        kind = next((kind for owner, kind in _KINDS.items() if owner in owners), None)
+        kind = _kind_of(model, listed["data"], send)
         if kind == "ollama":
             return _ollama(send, model, {}, OpenAIError)
         if kind == "llamacpp":
             rendered = send("/apply-template", {"model": model, "messages": _MESSAGES, **CONTINUE})
             return Server(kind, _is_left_open(rendered["prompt"]))
-    except (OpenAIError, ValueError, LookupError, TypeError, AttributeError):
+    except (OpenAIError, *_MALFORMED):
         return Server(kind)
     return Server(kind, continues=kind == "vllm")  # vLLM honours the flags, or rejects them.
