@@ -10,12 +10,12 @@ Format = Literal[
 ]
 
 VERSIONS: dict[Format, int] = {
-    "result": 3,
-    "proposal": 1,
+    "result": 4,
+    "proposal": 2,
     "task file": 1,
     "examples": 1,
     "run": 3,
-    "recording": 3,
+    "recording": 4,
     "trained model": 1,
     "checkpoint": 2,
 }

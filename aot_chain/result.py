@@ -122,8 +122,9 @@ class Result(BaseModel, Generic[Answer]):
         usage: Tokens and cost, and whether they are estimated. Unknown is None.
         task: The task's name.
         problem: The problem, as JSON data.
-        method: The method's name.
-        picked_by: What chose among several candidates: `model`, `vote` or the task's `check`.
+        method: The method's name. It is `weighted` if code did the search of `AoTRunnable`.
+        picked_by: What chose among several candidates: the `model`, a `vote`, the task's `check`,
+            or a `search` in code.
         lost_calls: Requests that the server failed despite retries.
         version: That of the stored format.
     """

@@ -71,6 +71,10 @@ class Server(ThreadingHTTPServer):
         self.owner, self.continues, self.renders = "someone", True, 0
         self.context, self.shown = 4096, {}
         """What Ollama says of its model."""
+        self.listed = None
+        """Its models' owners by name, in place of one model `m` that `owner` owns."""
+        self.predict, self.completions = None, []
+        """A function from a raw prompt to its next tokens or an error, and the requests for it."""
         self.script("")
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -112,7 +116,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         """The list of models, or else a JSON Schema, for a test that none is fetched."""
         if self.path.endswith("/models"):
-            return self.whole(Reply(), {"data": [{"id": "m", "owned_by": self.server.owner}]})
+            listed = self.server.listed or {"m": self.server.owner}
+            data = [{"id": name, "owned_by": owner} for name, owner in listed.items()]
+            return self.whole(Reply(), {"data": data})
         if self.path == "/api/ps":
             loaded = {"name": "m:latest", "context_length": self.server.context}
             return self.whole(Reply(), {"models": [loaded]})
@@ -125,6 +131,27 @@ class Handler(BaseHTTPRequestHandler):
         prompt = body["messages"][-1]["content"] + ("" if self.server.continues else "<end><start>")
         return self.whole(Reply(), {"prompt": prompt, "_debug_info": {"rendered_template": prompt}})
 
+    def complete(self, body):
+        """One token of a raw completion, in the form of Ollama, llama.cpp or vLLM."""
+        server = self.server
+        server.completions.append(body)
+        tokens = server.predict(body["prompt"]) if server.predict else error(404, "not found")
+        if isinstance(tokens, Reply):
+            return self.whole(tokens, {"error": tokens.text})
+        tokens = tokens[: body.get("top_logprobs") or body["logprobs"]]
+        listed = [{"token": token, "logprob": logprob} for token, logprob in tokens]
+        places = [listed[0] | {"top_logprobs": listed}] if listed else None
+        if self.path == "/api/generate":
+            assert body["raw"]
+            return self.whole(
+                Reply(), {"response": "x", "logprobs": places, "prompt_eval_count": 9}
+            )
+        logprobs = (
+            {"content": places} if server.owner == "llamacpp" else {"top_logprobs": [dict(tokens)]}
+        )
+        data = {"choices": [{"text": "x", "logprobs": logprobs}], "usage": {"prompt_tokens": 9}}
+        return self.whole(Reply(), data)
+
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -132,6 +159,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.render(body)
         if self.path == "/api/show":
             return self.whole(Reply(), server.shown)
+        if self.path in ("/api/generate", "/v1/completions"):
+            return self.complete(body)
         protocol = protocol_of(self.path)
         with server.lock:
             reply = server.replies[min(len(server.requests), len(server.replies) - 1)]

@@ -25,7 +25,10 @@ MethodName = Annotated[
 Shots = Annotated[
     int | None, Option(min=0, max=50, help="Worked examples: 5, or 0 for a tuned model.")
 ]
-Search = Annotated[str | None, Option(help="The examples' search: dfs, bfs or random.")]
+Search = Annotated[
+    str | None,
+    Option(help="Crosswords: auto, weighted or in_context. Examples' order: dfs, bfs or random."),
+]
 Length = Annotated[str | None, Option(help="The examples' length: short, standard or long.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 

@@ -159,7 +159,16 @@ class Experiment:
 
     def _prompts(self) -> Any:
         first = self.items[0].problem
-        prompts = (catalog.opening_prompts(m, first, Traits()) for m in self.ours.values())
+        kinds = (
+            [Traits(), Traits(predicts=True)]
+            if self._definition.has_weighted_search
+            else [Traits()]
+        )
+        prompts = (
+            catalog.opening_prompts(method, first, traits)
+            for method in self.ours.values()
+            for traits in kinds
+        )
         return [[p.turns for p in stage] for stage in prompts]
 
     def settings(self) -> dict[str, Any]:

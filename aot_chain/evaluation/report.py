@@ -121,6 +121,11 @@ class Report:
         ]
         return [table for table in tables if table.rows]
 
+    def _picked_by(self, method: str) -> str:
+        """Name what chose the answers. If it was ever anything but the model, name that."""
+        pickers = {outcome.picked_by for outcome in self._figures[method].outcomes}
+        return min(pickers - {"model"}, default="model")
+
     def _results(self) -> Table:
         data = self.settings["data"]
         theirs = (
@@ -132,12 +137,17 @@ class Report:
             [
                 name,
                 *(self._scales[m].shown(found[m]) if m in found else "" for m in self._measures),
-                min(outcome.picked_by for outcome in self._figures[name].outcomes),
+                self._picked_by(name),
             ]
             for name, found in self.scores.items()
         ]
         header = ["method", *self._measures, "picked by"]
         note = "With 95% intervals. 'Picked by' says what chose among several candidates."
+        if any(self._picked_by(name) == "search" for name in self.scores):
+            note += (
+                " Where it says 'search', code searched among the model's candidates, which is not"
+                " the paper's method."
+            )
         if self.columns:
             note += f" The data's columns were read as {self.columns}."
         if theirs:
@@ -241,9 +251,10 @@ class Report:
                     *labels,
                     name,
                     *("" if n is None else f"{n:.6f}".rstrip("0").rstrip(".") for n in numbers),
+                    self._picked_by(name),
                 ]
             )
-        return Table("", [*header, *_SPENDING.values()], rows).csv()
+        return Table("", [*header, *_SPENDING.values(), "picked by"], rows).csv()
 
     def _body(self) -> str:
         parts = [f"<p><b>{html.text(self.title)}</b></p>", *(table.html() for table in self.tables)]

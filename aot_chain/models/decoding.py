@@ -10,7 +10,7 @@ import json
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
@@ -26,6 +26,24 @@ _MOST_KEPT = 64
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
+class Query(NamedTuple):
+    """The tokens of a preamble, a question and the start of its answer.
+
+    The two offsets tell a cache which parts later queries will share.
+    """
+
+    tokens: tuple[int, ...]
+    preamble_end: int
+    question_end: int
+
+
+class Scores(NamedTuple):
+    logits: list[Logits]
+    """The logits of the token that follows each query."""
+    tokens_read: int
+    """How many tokens were not in the cache."""
+
+
 class Decoder(Protocol):
     vocabulary: LLTokenizer
     context: int
@@ -38,8 +56,14 @@ class Decoder(Protocol):
 
     def tokenize(self, text: str) -> list[int]: ...
 
+    def tokenize_plain(self, text: str) -> list[int]:
+        """Tokenize a whole document, in which the name of a special token is ordinary text."""
+
     def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
         """Those of the token that follows each sequence."""
+
+    def score(self, queries: Sequence[Query], room: int) -> Scores:
+        """Read queries in one batch. The cache should hold `room` tokens beyond the preamble."""
 
 
 def shared(one: Sequence[int], other: Sequence[int]) -> int:
@@ -102,16 +126,21 @@ class _Branch:
         return not self._has_ended
 
 
-def _likeliest(logits: Logits, count: int) -> NDArray[np.intp]:
+def likeliest(logits: Logits, count: int) -> NDArray[np.intp]:
     tokens = np.argpartition(-logits, min(count, len(logits) - 1))[:count]
     tokens = tokens[np.argsort(-logits[tokens])]
     return tokens[np.isfinite(logits[tokens])]
 
 
+def log_total(logits: Logits) -> float:
+    """Return the number to subtract from a logit to get its log probability."""
+    return float(logits.max() + np.log(np.exp(logits - logits.max()).sum()))
+
+
 def _draw(logits: Logits, temperature: float, random: np.random.Generator) -> int:
     if not temperature:
         return int(logits.argmax())
-    tokens = _likeliest(logits, _TOP_K)
+    tokens = likeliest(logits, _TOP_K)
     return int(tokens[np.argmax(logits[tokens] / temperature + random.gumbel(size=len(tokens)))])
 
 
@@ -185,10 +214,10 @@ class Generation:
     def _choice(self, text: str, token: int, logits: Logits | None, count: int) -> dict[str, Any]:
         if logits is None:
             return {"token": text, "logprob": 0.0}
-        total = logits.max() + np.log(np.exp(logits - logits.max()).sum())
+        total = log_total(logits)
         others = [
             {"token": self._vocabulary.decode_str([other]), "logprob": float(logits[other] - total)}
-            for other in _likeliest(logits, count).tolist()
+            for other in likeliest(logits, count).tolist()
             if not self._vocabulary.is_special_token(other)
         ]
         return {"token": text, "logprob": float(logits[token] - total), "top_logprobs": others}

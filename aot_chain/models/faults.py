@@ -16,6 +16,7 @@ _FEATURES = {
     "reasoning": r"signature|thinking.{0,30}block|type 'reasoning'|item with id|encrypted.content",
     "schema": r"schema|response_format|output_?config|grammar|\bformat\b|\btool(s|_choice)\b",
     "alternatives": r"logprobs",
+    "prediction": r"",  # Whatever the complaint, such a request has nothing else to leave out.
     "temperature": r"temperature",
     "limit_name": r"max_completion_tokens",
     "max_tokens": r"max_(completion_|output_)?tokens",
@@ -42,6 +43,7 @@ _NO_ROOM = re.compile(
 )
 """The prompt and the limit together pass the context, the minute's quota or the credit."""
 _LEAST_LIMIT = 256
+_NO_SUCH_ENDPOINT = (404, 405, 501)
 _SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)|PerDay", re.I)
 _BAD_SAMPLE = re.compile(r"json_validate_failed|tool_use_failed")
 """Groq has written the reply, and found it out of its schema."""
@@ -70,6 +72,8 @@ class Sent(NamedTuple):
 
 def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
     """`size` and `room` ask for a lower limit of tokens: for good, and for this problem."""
+    if "prediction" in sent.features and status in _NO_SUCH_ENDPOINT:
+        return "prediction"
     if "max_tokens" in sent.features and sent.max_tokens > _LEAST_LIMIT:
         if status in (400, 402, 413, 422, 429) and _NO_ROOM.search(text):
             return "room"

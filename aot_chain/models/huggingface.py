@@ -1,5 +1,6 @@
 """`hf:` models, run by transformers."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,8 +14,68 @@ try:
 except ImportError:
     raise MissingExtra.needed("An hf: model", "hf") from None
 
-from aot_chain.models.decoding import Logits, shared
+from aot_chain.models.decoding import Logits, Query, Scores, shared
 from aot_chain.models.rewinding import RewindingChatModel
+
+_TREE_GROWTH = 4
+"""The tree starts afresh once it holds this many times the tokens of a problem's questions."""
+
+
+class _TokenTree:
+    """Holds many continuations of one preamble in a single key-value cache.
+
+    Each cached token is a node of a prefix tree. The attention mask lets it see only its
+    ancestors, so unrelated questions are read in one batch and the preamble is stored once.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._cache: Any = None
+        self._nodes: dict[tuple[int, int], int] = {}
+        """The place in the cache of each node, by its parent's place and its token."""
+        self.size = 0
+
+    def score(self, queries: Sequence[Query]) -> Scores:
+        tokens: list[int] = []
+        paths: list[list[int]] = []
+        last_rows = []
+        for query in queries:
+            path: list[int] = []
+            for position, token in enumerate(query.tokens, 1):
+                edge = (path[-1] if path else -1, token)
+                # Logits are not cached, so the last token is read even if the tree has it.
+                if edge in self._nodes and position < len(query.tokens):
+                    path.append(self._nodes[edge])
+                    continue
+                path.append(self.size + len(tokens))
+                self._nodes.setdefault(edge, path[-1])
+                tokens.append(token)
+                paths.append(list(path))
+            last_rows.append(len(tokens) - 1)
+
+        model = self._model
+        self.size += len(tokens)
+        mask = torch.full((len(tokens), self.size), torch.finfo(model.dtype).min, dtype=model.dtype)
+        for row, path in enumerate(paths):
+            mask[row, path] = 0
+        with torch.inference_mode():
+            output = model(
+                torch.tensor([tokens], device=model.device),
+                attention_mask=mask[None, None].to(model.device),
+                position_ids=torch.tensor([[len(path) - 1 for path in paths]], device=model.device),
+                cache=self._cache,
+                use_cache=True,
+                logits_to_keep=torch.tensor(last_rows, device=model.device),
+            )
+        self._cache = output.cache
+        return Scores(list(output.logits[0].float().cpu().numpy()), len(tokens))
+
+
+def _has_only_full_attention(model: Any) -> bool:
+    """A sliding window or a recurrent state depends on the order of the tokens in the cache."""
+    layers = transformers.DynamicCache(config=model.config).layers
+    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
+    return takes_positions and all(type(layer) is transformers.DynamicLayer for layer in layers)
 
 
 class TransformersDecoder:
@@ -40,6 +101,8 @@ class TransformersDecoder:
         self.context: int = getattr(model.config, "max_position_embeddings", 32_768)
         self._seen: list[int] = []
         self._cache: Any = None
+        self._tokens_read = 0
+        self._tree: _TokenTree | None = None
 
     def render(self, messages: list[dict[str, str]], **variables: Any) -> str:
         settings = {"tokenize": False, "add_generation_prompt": True}
@@ -47,6 +110,27 @@ class TransformersDecoder:
 
     def tokenize(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def tokenize_plain(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, split_special_tokens=True, verbose=False))
+
+    def score(self, queries: Sequence[Query], room: int) -> Scores:
+        if not _has_only_full_attention(self._model):
+            return self._score_one_at_a_time(queries)
+        tree = self._tree
+        self._tree = None  # An error leaves nothing cached.
+        if not tree or tree.size > queries[0].preamble_end + _TREE_GROWTH * room:
+            tree = _TokenTree(self._model)
+        logits, tokens_read = tree.score(queries)
+        self._tree = tree
+        return Scores([row[: self.vocabulary.vocab_size] for row in logits], tokens_read)
+
+    def _score_one_at_a_time(self, queries: Sequence[Query]) -> Scores:
+        logits = []
+        read_before = self._tokens_read
+        for query in queries:
+            logits += self.logits([list(query.tokens)])
+        return Scores(logits, self._tokens_read - read_before)
 
     def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
         (tokens,), seen, self._seen = sequences, self._seen, []  # An error leaves nothing cached.
@@ -58,6 +142,7 @@ class TransformersDecoder:
         with torch.inference_mode():
             inputs = torch.tensor([tokens[kept:]], device=self._model.device)
             output = self._model(inputs, cache=cache, use_cache=True, logits_to_keep=1)
+        self._tokens_read += len(tokens) - kept
         self._seen, self._cache = list(tokens), output.cache
         return [output.logits[0, -1, : self.vocabulary.vocab_size].float().cpu().numpy()]
 

@@ -90,6 +90,8 @@ class Job:
         model that may still be called keeps its other traits."""
         self.playbacks.append(playback)
         session = self.session
+        if session.was_weighted is None:
+            session.was_weighted = playback.was_weighted()
         if (recorded := playback.first_traits()) is not None:
             own = recorded if playback.journal.repeat else session.traits
             session.traits = own._replace(needs_leading=recorded.needs_leading)

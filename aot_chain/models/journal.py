@@ -104,8 +104,9 @@ class Journal:
             turn = self._turn((subject, call.number, name), len(records))
         return None if turn is None else records[turn]
 
-    def first_call(self, subject: str) -> Record | None:
-        return next(iter(self._by_call.get((subject, 1), ())), None)
+    def first_calls(self, subject: str) -> list[Record]:
+        """Return the first call of each recorded run of a problem."""
+        return self._by_call.get((subject, 1), [])
 
     def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
         """By its prompt or else, in a replay, as the one after this problem's `previous` place."""
@@ -145,10 +146,23 @@ class Playback:
         self._told_of: dict[Call, str | None] = {}
 
     def first_traits(self) -> Traits | None:
-        record = self.journal.first_call(self._subject)
-        return Traits(**record["traits"]) if record else None
+        records = self.journal.first_calls(self._subject)
+        return Traits(**records[0]["traits"]) if records else None
+
+    def was_weighted(self) -> bool | None:
+        """Return whether the recorded search used token probabilities, or None to decide afresh.
+
+        Before version 4 no search did, and those recordings must keep their method.
+        """
+        records = self.journal.first_calls(self._subject)
+        if any(record.get("is_prediction") for record in records):
+            return True
+        is_older = any("is_prediction" not in record for record in records)
+        return False if is_older or (records and self.journal.repeat) else None
 
     def _told_in(self, call: Call) -> str | None:
+        if prediction := call.checkpoint.prediction:  # Its tokens follow these prefixes only.
+            return _digest(prediction.prefixes)
         prompt = call.checkpoint.prompt
         shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])
         found = (
@@ -178,6 +192,7 @@ class Playback:
                 "key": _prompt_key(call),
                 "told": self._told_of.pop(call, None),
                 "speakers": self._speakers,
+                "is_prediction": call.checkpoint.prediction is not None,
                 "traits": traits._asdict(),
                 "elapsed": self.journal.elapsed,
                 **record_of(call),

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from aot_chain.models import faults, prices
+from aot_chain.models import faults, prediction, prices
 from aot_chain.models.clients import taken_over
 from aot_chain.models.journal import Journal
 from aot_chain.models.messages import Context, History, to_messages
@@ -25,7 +25,7 @@ from aot_chain.text import estimate_tokens
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6
 """Groq's client turns a temperature of 0 into 1e-8."""
-_OF_ONE_REQUEST = ("schema", "reasoning", "room", "temperature")
+_OF_ONE_REQUEST = ("schema", "reasoning", "room", "temperature", "prediction")
 """Features whose rejection says nothing of the next problem."""
 
 
@@ -81,6 +81,7 @@ class Model:
         continues = server.continues or bool(re.search(quirks.prefills, self.name) and not reasons)
         local, holds = quirks.local or server.kind is not None, quirks.holds_schema
         most = (provider.profile.get("max_output_tokens"), provider.memory.most_tokens)
+        rewinds = quirks.in_process and quirks.local and self.trained_for is None
         return Traits(
             prefill=continues if self._prefill is None else self._prefill,
             tuned=self.trained_for is not None,
@@ -93,12 +94,13 @@ class Model:
             reasons=provider.may_hide_reasoning if reasons is None else reasons,
             may_reason=reasons is None and provider.listed and not local,
             counts_as_it_goes=quirks.in_process,
-            rewinds=quirks.in_process and quirks.local and self.trained_for is None,
+            rewinds=rewinds,
             needs_leading=provider.memory.needs_leading,
             own_limit=provider.limits[0],
             doubtful_limit=provider.limits[1],
             most_tokens=min(filter(None, most), default=None),
             thinking_budget=provider.thinking_budget,
+            predicts=rewinds or server.kind is not None,
         )
 
     def find_traits(self, seconds: float) -> Traits:
@@ -133,6 +135,10 @@ class Model:
         return call.max_tokens if call.max_tokens > thinking else thinking + _ABOVE_THINKING
 
     def prepare(self, call: Call, context: Context) -> Prepared:
+        if call.checkpoint.prediction:
+            predictor, texts = prediction.prepare(self.provider, call, context)
+            limiter = vars(self.provider.llm).get("rate_limiter")
+            return Prepared(predictor, texts, {}, {"prediction"}, limiter)
         checkpoint, provider, quirks = call.checkpoint, self.provider, self.provider.quirks
         without, prompt, asked = (
             call.without | provider.memory.rejected,

@@ -12,7 +12,7 @@ from aot_chain.models import wire
 from aot_chain.models.faults import Sent
 from aot_chain.models.model import Model
 from aot_chain.models.servers import Server
-from aot_chain.search.call import Call, Choice, Ending, Fault, Tokens
+from aot_chain.search.call import Call, Choice, Ending, Fault, Predicted, Tokens
 
 _SOME_THOUGHTS = 16
 """Chunks with no text. A server may send a few that are no reasoning."""
@@ -115,6 +115,11 @@ class Receiver:
     def take(self, chunk: Any) -> bool:
         """True means that the program should run now."""
         call = self.call
+        if isinstance(chunk, Predicted):
+            call.choices = [Choice("", 0.0, tokens) for tokens in chunk.tokens]
+            call.reported = _filled_in(Tokens(chunk.tokens_read, len(chunk.tokens)), call)
+            call.end("stop")
+            return True
         if isinstance(chunk, str):  # A model that is no chat model.
             self._ending = "stop"
             return call.feed(chunk)

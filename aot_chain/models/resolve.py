@@ -12,8 +12,9 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
 from aot_chain.errors import MissingExtra
 from aot_chain.models.journal import Journaled
-from aot_chain.models.model import Model
-from aot_chain.search.call import Traits
+from aot_chain.models.messages import Context
+from aot_chain.models.model import Model, Prepared
+from aot_chain.search.call import Call, Traits
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
 EMBEDDED_TASK = "game24"
@@ -118,6 +119,10 @@ class _Replayed(Model):
 
     def find_traits(self, seconds: float) -> Traits:
         return self._found
+
+    def prepare(self, call: Call, context: Context) -> Prepared:
+        """The recording lacks this call, so all that is needed is the error that says so."""
+        return Prepared(self.provider.llm, [], {}, set(), None)
 
 
 @lru_cache(maxsize=16)

@@ -5,21 +5,34 @@ import re
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Callable, Generator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.outputs import ChatGenerationChunk
 
-from aot_chain.models.decoding import Decoder, Generation, Logits
+from aot_chain.models.decoding import (
+    Decoder,
+    Generation,
+    Logits,
+    Query,
+    likeliest,
+    log_total,
+    shared,
+)
 from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
+from aot_chain.search.call import NextTokens, Predicted, Prediction
 
 _PATIENCE, _MOMENT = 2.0, 0.01
 _SEAM = "\ud800"
 """No text holds a lone surrogate."""
+_FIRST_TOKENS, _LATER_TOKENS = 3000, 400
+"""How many tokens a prediction lists for the start of an answer, and for each later place."""
 _loading = threading.Lock()
+T = TypeVar("T")
 
 
 class Loaded:
@@ -34,6 +47,7 @@ class Loaded:
         special = filter(vocabulary.is_special_token, range(vocabulary.vocab_size))
         marks = [mark for token in special if len(mark := vocabulary.decode_str([token])) > 1]
         self._marks = re.compile("|".join(map(re.escape, marks)) or "(?!)")
+        self._spellings: dict[int, str] = dict.fromkeys(vocabulary.eos_tokens, "")
         self._generations = WeakKeyDictionary[threading.Event, Generation]()
         self._lock, self._idle_from = threading.Lock(), 0.0
         self._call = self._search = threading.Event()
@@ -72,14 +86,53 @@ class Loaded:
     def _read(
         self, call: threading.Event, search: threading.Event, sequences: list[list[int]]
     ) -> list[Logits]:
+        return self._in_turn(call, search, partial(self.decoder.logits, sequences))
+
+    def predict(self, prediction: Prediction, search: threading.Event) -> Predicted:
+        """List the likely next tokens of each prefix, reading them all in one batch."""
+        decoder = self.decoder
+        preamble = decoder.tokenize_plain(prediction.preamble)
+        queries = []
+        for prefix in prediction.prefixes:
+            # Tokens can span the joins, so each part is tokenized with all that precedes it.
+            question = decoder.tokenize_plain(prediction.preamble + prefix.question)
+            tokens = decoder.tokenize_plain(prediction.preamble + prefix.question + prefix.answer)
+            if len(tokens) >= decoder.context:
+                raise ContextOverflowError(
+                    f"the prompt has {len(tokens)} tokens; the model holds {decoder.context}"
+                )
+            queries.append(Query(tuple(tokens), shared(preamble, tokens), shared(question, tokens)))
+        call = threading.Event()
+        try:
+            scores = self._in_turn(call, search, partial(decoder.score, queries, prediction.room))
+        finally:
+            call.set()
+        listed = [
+            self._listed(logits, _LATER_TOKENS if prefix.answer else _FIRST_TOKENS)
+            for prefix, logits in zip(prediction.prefixes, scores.logits, strict=True)
+        ]
+        return Predicted(listed, scores.tokens_read)
+
+    def _listed(self, logits: Logits, count: int) -> NextTokens:
+        tokens = likeliest(logits, count)
+        logprobs = (logits[tokens].astype(float) - log_total(logits)).round(2)
+        return list(zip(map(self._spelling, tokens.tolist()), logprobs.tolist(), strict=True))
+
+    def _spelling(self, token: int) -> str:
+        if token not in self._spellings:
+            self._spellings[token] = self.decoder.vocabulary.decode_str([token])
+        return self._spellings[token]
+
+    def _in_turn(self, call: threading.Event, search: threading.Event, read: Callable[[], T]) -> T:
+        """Wait until the decoder is free for this call, and then use it."""
         while not search.is_set():
             with self._lock:
                 is_free = self._call.is_set() and (self._search is search or self._search.is_set())
                 if self._call is call or is_free or time.monotonic() > self._idle_from:
                     self._call, self._search = call, search
-                    logits = self.decoder.logits(sequences)
+                    outcome = read()
                     self._idle_from = time.monotonic() + _PATIENCE
-                    return logits
+                    return outcome
             time.sleep(_MOMENT)
         raise CancelledError
 

@@ -159,7 +159,8 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
             context,
             tuple((self.wording or {}).items()),
         )
-        job.session.has_default_reads = self.budget.prompt_reads is None
+        job.session.given = self.budget
+        job.session.has_media = context.has_media
         job.session.context_tokens = context.estimated_tokens()
         for journal in model.journals:
             subject, said = self._subject(problem), context.summary()

@@ -8,7 +8,7 @@ from aot_chain.runnables import baselines
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.structured import StructuredRetryRunnable
-from aot_chain.search.call import Read, Traits
+from aot_chain.search.call import Choice, Read, Traits
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Session
 
@@ -22,12 +22,15 @@ METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "tot": (baselines.ToTRunnable, {}),
     "tot-first": (baselines.ToTRunnable, {"check_picks": False}),
     "aot": (AoTRunnable, {}),
+    "aot-in-context": (AoTRunnable, {"search": "in_context"}),
     "aot-unchecked": (AoTRunnable, {"checked": False}),
     "aot-short": (AoTRunnable, {"checked": False, "length": "short"}),
     "aot-long": (AoTRunnable, {"checked": False, "length": "long"}),
     "aot-bfs": (AoTRunnable, {"checked": False, "search": "bfs"}),
     "aot-random": (AoTRunnable, {"checked": False, "search": "random"}),
 }
+_ENDS_AT_ONCE = Choice("", 0.0, [("", 0.0)])
+"""The prediction that stands for an empty reply."""
 
 
 def build(name: str, task: Any, llm: Any, **settings: Any) -> Method:
@@ -42,6 +45,8 @@ def build(name: str, task: Any, llm: Any, **settings: Any) -> Method:
 def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt]:
     """The first prompt of each stage, found by running the method on empty replies."""
     prompts: dict[str, Prompt] = {}
+    if isinstance(method, AoTRunnable) and method.search == "weighted":
+        traits = traits._replace(predicts=True)
 
     def drive(program: Program[Any]) -> Any:
         outcome: Any = None
@@ -54,6 +59,8 @@ def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt
             elif isinstance(step, Read):
                 prompt = step.call.checkpoint.prompt
                 prompts.setdefault(prompt.instruction, prompt)
+                if asked := step.call.checkpoint.prediction:
+                    step.call.choices = [_ENDS_AT_ONCE] * len(asked.prefixes)
                 step.call.end("stop")
         return step.value
 

@@ -78,10 +78,14 @@ class Method(ProgramRunnable[AIMessage]):
     def _tokens_needed(self, problem: Any) -> int:
         return self.definition.output_tokens(problem)
 
+    def _recorded_settings(self) -> dict[str, Any]:
+        """The settings that a recording must share with this method."""
+        return self.model_dump(exclude={"task", "llm", "budget", "name"}, exclude_defaults=True)
+
     def _subject(self, problem: Any) -> Any:
         task = self.definition
         instruction = None if task.name in BUILT_IN else task.description
-        settings = self.model_dump(exclude={"task", "llm", "budget", "name"}, exclude_defaults=True)
+        settings = self._recorded_settings()
         subject = [task.name, instruction, self.method, settings, task.dump(problem)]
         earlier = problem.start_from if isinstance(problem, PlanProblem) else None
         return [*subject, earlier] if earlier else subject
@@ -96,7 +100,7 @@ class Method(ProgramRunnable[AIMessage]):
             result = yield from self.solve(session, problem)
         except OutOfTime:
             result = task.result(problem, task.checker(problem, False), session.out_of_time())
-        return (yield from job.conclude(result, self.method))
+        return (yield from job.conclude(result, result.method or self.method))
 
     def _piece(self, emit: Emit) -> AIMessage | None:
         return AIMessageChunk(content=emit.text) if emit.text else None

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 from aot_chain.effects import complete
 from aot_chain.lookup import get_task
 from aot_chain.models.receiver import ending_of
-from aot_chain.paper.crossword.task import CrosswordResult
+from aot_chain.paper.crossword.results import CrosswordResult
 from aot_chain.paper.game24.task import Game24Result
 from aot_chain.paper.writing.task import WritingResult
 from aot_chain.result import Failure, Result, Usage
@@ -222,7 +222,8 @@ class Game24Parser(_Parser[Game24Result]):
 class CrosswordParser(_Parser[CrosswordResult]):
     """`AoTOutputParser` for `crossword`, with the same arguments. The answer is a list of rows.
 
-    The result adds `words`, `warm_start` and, where the solution is known, `score`.
+    The result adds `words`, `warm_start`, `doubtful` and, where the solution is known, `score`.
+    After a weighted search it also has `confidence` and `runners_up`.
     """
 
     _own_task: ClassVar[str | None] = "crossword"

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from aot_chain.models.journal import Journaled
 from aot_chain.search.plans.stepwise import Resume
+from aot_chain.search.prediction import SearchKind
 from aot_chain.search.prompt import Length, SearchOrder
 from aot_chain.search.session import Budget
 from aot_chain.tasks.base import BaseTask
@@ -29,7 +30,7 @@ class BaselineSettings(MethodSettings, total=False):
 
 
 class SearchSettings(MethodSettings, total=False):
-    search: SearchOrder
+    search: SearchKind | SearchOrder
     length: Length
     prefill: bool | None
     resume: Resume

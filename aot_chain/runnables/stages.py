@@ -1,13 +1,15 @@
 """The paper's stages under their own names."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from aot_chain.effects import Program
 from aot_chain.models.job import Job
 from aot_chain.paper.crossword.puzzle import Puzzle
-from aot_chain.paper.crossword.task import TASK, Proposal, proposal_in
+from aot_chain.paper.crossword.results import Proposal, proposal_in
+from aot_chain.paper.crossword.task import TASK
 from aot_chain.result import Result
 from aot_chain.runnables.aot import AoTRunnable
 from aot_chain.runnables.base import ProgramRunnable
@@ -17,27 +19,34 @@ from aot_chain.runnables.settings import (
     SearchSettings,
     TaskLike,
 )
+from aot_chain.search.prediction import SearchKind, try_weighted
 from aot_chain.search.session import Budget
 
 
 class ProposeWords(ProgramRunnable[Proposal]):
     """A crossword's first stage: five candidates a clue, and a warm start picked in code.
 
-    It returns a proposal, with `puzzle`, `candidates`, `words`, `queries` and `usage`.
+    It returns a proposal, with `puzzle`, `candidates`, `words`, `queries` and `usage`. Where the
+    model lists token probabilities, each clue is asked alone, and `weights` has the probability of
+    each candidate.
 
     Args:
         llm, budget, wording, name: As for `AoTRunnable`.
+        search: `auto`, `weighted` or `in_context`, as for `AoTRunnable`.
     """
+
+    search: SearchKind = "auto"
 
     def __init__(
         self,
         llm: ModelLike = None,
         *,
         budget: Budget = Budget(),
+        search: SearchKind = "auto",
         wording: Mapping[str, str] | str | Path | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(llm, budget=budget, wording=wording, name=name)
+        super().__init__(llm, budget=budget, search=search, wording=wording, name=name)
 
     def _read(self, given: Any) -> Asked:
         return read(TASK, given)
@@ -49,7 +58,10 @@ class ProposeWords(ProgramRunnable[Proposal]):
         return ["proposals", TASK.dump(problem)]
 
     def _program(self, job: Job, problem: Puzzle) -> Program[Proposal]:
-        proposal = yield from TASK.propose(job.session, problem)
+        weighted = partial(TASK.propose_by_weights, job.session, problem)
+        proposal = yield from try_weighted(job.session, self.search, weighted)
+        if proposal is None:
+            proposal = yield from TASK.propose(job.session, problem)
         return proposal.model_copy(update=job.spent())
 
 
@@ -57,7 +69,7 @@ class AlgorithmicSearch(AoTRunnable):
     """A crossword's second stage. It takes clues, or a Proposal, whose spending it counts.
 
     Args:
-        llm, checked, budget, shots, temperature, prefill, name: As for `AoTRunnable`.
+        llm, checked, budget, search, shots, temperature, prefill, name: As for `AoTRunnable`.
     """
 
     def __init__(

@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from aot_chain.notations.thinking import Visible
@@ -42,6 +42,8 @@ class Traits(NamedTuple):
     most_tokens: int | None = None
     """The highest limit that it takes."""
     thinking_budget: int = 0
+    predicts: bool = False
+    """Whether it lists the likely next tokens of plain text, and such requests are not paid for."""
 
     @property
     def reasoning_room(self) -> int:
@@ -57,12 +59,16 @@ _WAKES = {
 Ending = Literal["stop", "length", "timeout", "refusal", "content_filter", "fault"]
 
 
+NextTokens = list[tuple[str, float]]
+"""The likeliest tokens at one place, with their log probabilities. An empty one ends the text."""
+
+
 class Choice(NamedTuple):
     """A token that the model wrote, and those that it might have, with their log probabilities."""
 
     token: str
     logprob: float
-    others: Sequence[tuple[str, float]]
+    others: NextTokens
 
 
 class Structured(NamedTuple):
@@ -80,6 +86,34 @@ class Structured(NamedTuple):
     """For a model that rewinds: what the prefill holds of a step in that schema."""
     branches: Sequence[str] = ()
     """Other such starts, which may be tried next."""
+
+
+class AnswerPrefix(NamedTuple):
+    """A question in plain text, and as much of its answer as has been written."""
+
+    question: str
+    answer: str = ""
+
+
+class Prediction(NamedTuple):
+    """A request for the likely next tokens of some answers. No chat template is applied.
+
+    The model reads the preamble, the user's messages, and then one question and its answer.
+    """
+
+    preamble: str
+    prefixes: Sequence[AnswerPrefix]
+    room: int
+    """About how many tokens all of the problem's questions take, so that a cache can hold them."""
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """A model's answer to a `Prediction`."""
+
+    tokens: Sequence[NextTokens] = field(repr=False)
+    """One list for each prefix. It is empty if the server gave no probabilities."""
+    tokens_read: int
 
 
 @dataclass(frozen=True)
@@ -101,6 +135,8 @@ class Checkpoint:
     """Whether to list the tokens that the model found likely at each place."""
     is_whole: Callable[[str], bool] | None = None
     """Whether the text so far is all that was asked for, so that we may hang up."""
+    prediction: Prediction | None = None
+    """If set, no reply is written. The call gets one of its `choices` for each prefix."""
 
 
 @dataclass(frozen=True)

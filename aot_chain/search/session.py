@@ -107,7 +107,12 @@ class Session:
         self.tokens_left = budget.output_tokens
         self.spent: list[Tokens] = []
         self.context_tokens = self.calls = self._prompt_tokens = self._first_read = 0
-        self.has_default_reads = True
+        self.given = Budget()
+        """The limits that the user set. The others are defaults."""
+        self.has_media = False
+        """Whether the user's messages hold an image or a file."""
+        self.was_weighted: bool | None = None
+        """Whether a recording of this problem used token probabilities. None if none says."""
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()
@@ -164,6 +169,20 @@ class Session:
             self.queries_left += 1
             self._queries += 1
 
+    def extend_defaults(self, queries: int = 0, tokens: int = 0, seconds: float = 0) -> None:
+        """Raise the limits that the user did not set, for a method that needs more."""
+        most_tokens, most_seconds = self.budget.output_tokens, self.budget.seconds
+        assert most_tokens and most_seconds
+        if self.given.queries is None:
+            self.queries_left += queries
+            self._queries += queries
+        if self.given.output_tokens is None:
+            self.tokens_left += tokens
+            self.budget = replace(self.budget, output_tokens=most_tokens + tokens)
+        if self.given.seconds is None:
+            self.deadline += seconds
+            self.budget = replace(self.budget, seconds=most_seconds + seconds)
+
     def out_of_time(self) -> Failure:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")
 
@@ -199,7 +218,8 @@ class Session:
 
     def _read_prompt(self, call: Call) -> Failure | None:
         reads = self.budget.prompt_reads
-        if reads is None or (self.has_default_reads and (self.traits.local or self.traits.tuned)):
+        is_default = self.given.prompt_reads is None
+        if reads is None or (is_default and (self.traits.local or self.traits.tuned)):
             return None
         next_read = call.prompt_tokens
         self._first_read = self._first_read or max(next_read, POLICY.least_prompt_tokens)
@@ -210,6 +230,8 @@ class Session:
 
     def _limit(self, checkpoint: Checkpoint, share: float) -> int:
         """The owner's limit stands, whether it is higher or lower, but not for a single step."""
+        if checkpoint.prediction:
+            return len(checkpoint.prediction.prefixes)
         traits, left = self.traits, math.ceil(share * self.tokens_left)
         has_no_quota = traits.local or traits.counts_as_it_goes
         size = checkpoint.size or (POLICY.long_reply_tokens if has_no_quota else self.reply_size)

@@ -89,6 +89,8 @@ class BaseTask(Scored[P]):
     methods: frozenset[str] = ALL_METHODS
     has_styles: bool = False
     """Whether its examples can be written with other searches and at other lengths."""
+    has_weighted_search: bool = False
+    """Whether code can search it, guided by the model's token probabilities."""
     lesson_shares: Mapping[str, float] = {}
     """The methods that it can write training data for, with their shares of the tokens."""
 
@@ -121,6 +123,10 @@ class BaseTask(Scored[P]):
     def prepare(self, session: Session, problem: P) -> Program[tuple[P, Failure | None]]:
         """A stage that comes before the search."""
         return at_once((problem, None))
+
+    def search_by_weights(self, session: Session, problem: P, shots: int | None) -> Program[Result]:
+        """Run the weighted search, for a task that has one. It may raise `CannotPredict`."""
+        raise NotImplementedError
 
     @abstractmethod
     def prompt(self, problem: P, style: Style) -> Prompt:

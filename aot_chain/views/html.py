@@ -72,12 +72,26 @@ def _details(opened: bool) -> str:
 def _grid(cells: list[list[Cell]]) -> str:
     def square(cell: Cell) -> str:
         kind = "block" if cell.letter == "#" else "warm" if cell.warm else ""
-        return f'<td class="{kind}">{text(cell.letter.strip("#_"))}</td>'
+        attributes = f'class="{kind}"'
+        if cell.confidence is not None and not cell.warm:
+            attributes += f' style="{_shade(cell.confidence)}"'
+        if cell.note:
+            attributes += f' title="{escape(inert(cell.note))}"'
+        return f"<td {attributes}>{text(cell.letter.strip('#_'))}</td>"
 
     rows = "".join(f"<tr>{''.join(map(square, row))}</tr>" for row in cells)
     warm = any(cell.warm for row in cells for cell in row)
     legend = '<p class="muted"><span class="warm">&emsp;</span> warm start</p>' if warm else ""
+    if any(cell.confidence is not None for row in cells for cell in row):
+        keys = (f'<span style="{_shade(p)}">&ensp;{p:.0%}&ensp;</span>' for p in (1, 0.9, 0.5, 0.1))
+        legend += f'<p class="muted">confidence {"".join(keys)}</p>'
     return f'<table class="grid">{rows}</table>{legend}'
+
+
+def _shade(confidence: float) -> str:
+    """Return a background that runs from red through amber to green, and darkens with doubt."""
+    hue = round(130 * confidence**3)
+    return f"background: hsla({hue}, 75%, 45%, {0.55 - 0.35 * confidence:.2f})"
 
 
 def _line(node: Node, note: str = "") -> str:

@@ -14,6 +14,11 @@ class Cell(NamedTuple):
     letter: str
     """`_` is blank and `#` a block."""
     warm: bool = False
+    confidence: float | None = None
+    """The probability of the surest word through this square, if the search gave one."""
+    note: str = ""
+    """What to show when the pointer rests on the square."""
+    is_doubtful: bool = False
 
 
 class Drawing(NamedTuple):

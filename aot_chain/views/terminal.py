@@ -47,11 +47,13 @@ def result(shown: Drawing) -> RenderableType:
 
 def _row(cells: list[Cell]) -> Text:
     signs = {"#": "■", "_": "·"}
-    squares = [
-        Text(signs.get(c.letter, c.letter.upper()), "yellow underline" if c.warm else "")
-        for c in cells
-    ]
-    return Text(" ").join(squares)
+    return Text(" ").join(Text(signs.get(c.letter, c.letter.upper()), _style(c)) for c in cells)
+
+
+def _style(cell: Cell) -> str:
+    if cell.warm:
+        return "yellow underline"
+    return "red" if cell.is_doubtful else ""
 
 
 def _tree(nodes: Sequence[Node]) -> Iterator[Text]:

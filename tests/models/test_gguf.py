@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,10 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import ContextOverflowError
 from pydantic import BaseModel, Field
 
-from aot_chain import AoTOutputParser, AoTRunnable, Task, with_checked_output
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords, Task, with_checked_output
+from aot_chain.testing import record, replay
+from tests.crosswords import grids
+from tests.samples import CLUES
 
 pytest.importorskip("llama_cpp")
 from tests import tiny_gguf
@@ -251,3 +255,48 @@ def test_a_file_on_hugging_face_is_downloaded(tmp_path):
         found, missing = ask("us/tiny/q4/m.gguf"), ask("us/tiny/other.gguf")
         hub.shutdown()
     assert found.stdout == "yes\n" and "nor on Hugging Face" in missing.stderr
+
+
+def test_a_crossword_is_one_query_and_can_be_replayed(run, llm, tmp_path):
+    budget = Budget(output_tokens=50)
+    path = tmp_path / "calls.jsonl"
+    result = run(AoTRunnable("crossword", record(llm, path), budget=budget), CLUES)
+    assert (result.method, result.queries, result.usage.output_tokens) == ("weighted", 1, 50)
+    assert run(AoTRunnable("crossword", replay(path), budget=budget), CLUES) == result
+
+
+@pytest.mark.parametrize("side", [3, 26], ids=["few clues", "more clues than cache slots"])
+def test_cached_predictions_equal_those_of_a_fresh_reading(llm, side):
+    from aot_chain.models.gguf import LlamaDecoder
+
+    rng = random.Random(0)
+    problem = grids.filled(rng, side, side, lambda r, c: (r + c) % 4 == 3).problem
+    for way in ("across", "down"):
+        problem[way] = [f"Clue {rng.random():.5f}" for _ in problem[way]]
+    asked = len(problem["across"]) + len(problem["down"])
+    chain = AoTRunnable("crossword", llm, budget=Budget(output_tokens=asked + 100))
+    seen, score = [], LlamaDecoder.score
+
+    def watched(self, queries, room):
+        scores = score(self, queries, room)
+        seen.extend(zip(queries, scores.logits, strict=True))
+        return scores
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LlamaDecoder, "score", watched)
+        chain.invoke(problem)
+    assert len(seen) > asked
+    fresh = LlamaDecoder(llm.removeprefix("gguf:"))
+    for query, logits in rng.sample(seen[:asked], 3) + rng.sample(seen[asked:], 10):
+        fresh.forget()
+        (expected,) = fresh.logits([list(query.tokens)])
+        assert logits == pytest.approx(expected, abs=0.1)
+
+
+def test_the_examples_of_a_crossword_are_read_once(tmp_path):
+    llm = tiny_gguf.write(tmp_path / "m.gguf")
+    propose = ProposeWords(llm, budget=Budget(output_tokens=10))
+    first = propose.invoke(CLUES).usage.input_tokens
+    second = propose.invoke([f"{clue}!" for clue in CLUES]).usage.input_tokens
+    clues = sum(len(f"{clue}! (5):") for clue in CLUES)  # This model has a token for each byte.
+    assert second == clues < first < clues + 700

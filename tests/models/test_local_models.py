@@ -109,3 +109,21 @@ def test_a_hugging_face_model_is_led_and_reads_each_token_once(monkeypatch):
     assert all(step["dish"] in ("dal", "pho") for step in first.answer or ()) and not any(
         node.slip for node in first.tree
     )
+
+
+@pytest.mark.slow
+def test_a_hugging_face_model_predicts_the_same_in_a_batch_as_alone(monkeypatch):
+    from aot_chain.models import huggingface
+
+    llm = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+    propose = aot_chain.ProposeWords(llm, budget=Budget(output_tokens=16))
+    batched = propose.invoke(CASES["crossword"][0])
+    monkeypatch.setattr(huggingface, "_has_only_full_attention", lambda model: False)
+    alone = propose.invoke(CASES["crossword"][0])
+    assert batched.queries == 1 and sum(map(len, batched.predictions.values())) > 10
+    for name, predictions in batched.predictions.items():
+        for text, tokens in predictions.items():
+            expected = dict(alone.predictions[name][text][:50])
+            assert dict(tokens[:5]) == pytest.approx(
+                {t: expected[t] for t, _ in tokens[:5]}, abs=0.02
+            )

@@ -1,5 +1,5 @@
-"""A plan on a real Ollama with SmolLM2-135M, under a template that continues a prefill and one
-that does not. The model is too small to plan, so this tests the plumbing and the soundness."""
+"""A plan and a crossword on a real Ollama with SmolLM2-135M, under a template that continues a
+prefill and one that does not. The model is very small, so this tests plumbing and soundness."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, Task
 from aot_chain.testing import record
+from tests.samples import CLUES
 
 pytestmark = pytest.mark.slow
 
@@ -98,3 +99,13 @@ def test_a_plan_is_sound_under_either_template(host, template, monkeypatch, tmp_
         AoTOutputParser(task, "Four stripes", strict=False).parse(result.text).status
         == result.status
     )
+
+
+@pytest.mark.parametrize("llm", ["ollama:closed", "openai:closed"])
+def test_a_crossword_is_searched_by_weights_whatever_the_template(host, llm, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://{host}/v1")
+    method = AoTRunnable("crossword", llm, budget=Budget(queries=15))
+    result = AoTOutputParser().invoke(method.invoke(CLUES))
+    assert (result.method, result.queries, result.usage.estimated) == ("weighted", 15, False)
+    assert any(result.runners_up.values())

@@ -13,6 +13,10 @@ from pydantic import BaseModel, Field
 BLANK, BLOCK = "_", "#"
 BLOCK_SIGNS = "#■█▓▪◼◾⬛"
 Square = tuple[int, int]
+Weights = dict[str, dict[str, float]]
+"""For each slot, some words with their probabilities, the likeliest first."""
+Predictions = dict[str, dict[str, list[tuple[str, float]]]]
+"""For each slot and each start of its answer, the next tokens with their log probabilities."""
 
 
 class Slot(NamedTuple):
@@ -72,6 +76,9 @@ class Puzzle(BaseModel):
     """The warm start, once it has been chosen."""
     candidates: dict[str, list[str]] = Field(default_factory=dict, exclude=True, repr=False)
     """What the first stage proposed, for the search's prompt. A Proposal stores its own."""
+    weights: Weights = Field(default_factory=dict, exclude=True, repr=False)
+    predictions: Predictions = Field(default_factory=dict, exclude=True, repr=False)
+    """These two come from a Proposal too, and let a weighted search continue from it."""
     solution: list[str] | None = Field(default=None, repr=False)
     """For scoring only."""
 

@@ -1,0 +1,248 @@
+"""The key-value caches of a `gguf:` model.
+
+A llama.cpp context holds several numbered sequences, which we call slots. Copying a sequence to
+another slot is cheap, because both then share the same cells. Two caches build on that:
+
+- `RewindCache` serves generation, where each prompt is the last one with its end changed.
+- `QueryCache` serves next-token queries, where many short questions follow one preamble.
+"""
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import llama_cpp
+import numpy as np
+
+from aot_chain.models.decoding import Logits, Query, Scores, shared
+
+BATCH = 512
+"""The most tokens that llama.cpp reads in one step."""
+_WORTH_KEEPING = 24
+"""A cached plan is overwritten if that loses fewer than this many tokens."""
+_CACHE_IS_FULL = 1
+
+Tokens = tuple[int, ...]
+
+
+def threads() -> int:
+    """Beyond a few, a core's second thread only slows decoding down."""
+    is_known = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
+    return min(cores, max(4, cores // 2))
+
+
+class _Unread(NamedTuple):
+    """A sequence whose slot holds its tokens up to `start`."""
+
+    slot: int
+    tokens: Sequence[int]
+    start: int
+
+
+class _Context:
+    """A context of llama.cpp. Its sequences share the cells of their common prefix."""
+
+    def __init__(self, model: Any, cells: int, slots: int) -> None:
+        settings = llama_cpp.llama_context_default_params()
+        settings.n_ctx = cells
+        settings.n_seq_max = slots
+        settings.kv_unified = True
+        settings.n_batch = settings.n_ubatch = BATCH
+        settings.n_threads = settings.n_threads_batch = threads()
+        if not (context := llama_cpp.llama_init_from_model(model, settings)):
+            raise MemoryError(f"llama.cpp found no room for a context of {cells} tokens")
+        self._context = context
+        self._memory: Any = llama_cpp.llama_get_memory(context)
+        self._batch = llama_cpp.llama_batch_init(BATCH, 0, 1)
+        self._size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
+        weakref.finalize(self, llama_cpp.llama_free, context).atexit = False
+        weakref.finalize(self, llama_cpp.llama_batch_free, self._batch).atexit = False
+
+    def copy(self, source: int, target: int) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def clear(self, slot: int) -> None:
+        llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
+
+    def truncate(self, slot: int, length: int) -> bool:
+        """Return False if the model cannot go back, as a recurrent one cannot."""
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1))
+
+    def read(self, sequences: Sequence[_Unread], make_room: Callable[[], bool]) -> list[Logits]:
+        """Read the rest of each sequence, and return the logits of its next token.
+
+        `make_room` frees some cells, or returns False if it has none to free.
+        """
+        rows = [
+            (sequence, position)
+            for sequence in sequences
+            for position in range(sequence.start, len(sequence.tokens))
+        ]
+        found: list[Logits] = []
+        batch = self._batch
+        for first in range(0, len(rows), BATCH):
+            part = rows[first : first + BATCH]
+            batch.n_tokens = len(part)
+            for row, (sequence, position) in enumerate(part):
+                batch.token[row] = sequence.tokens[position]
+                batch.pos[row] = position
+                batch.n_seq_id[row] = 1
+                batch.seq_id[row][0] = sequence.slot
+                batch.logits[row] = position + 1 == len(sequence.tokens)
+            while code := llama_cpp.llama_decode(self._context, batch):
+                if code != _CACHE_IS_FULL or not make_room():
+                    raise RuntimeError(f"llama.cpp could not decode, and gave code {code}")
+            for row in range(len(part)):
+                if batch.logits[row]:
+                    logits: Any = llama_cpp.llama_get_logits_ith(self._context, row)
+                    found.append(np.ctypeslib.as_array(logits, [self._size]).copy())
+        return found
+
+
+class RewindCache:
+    """Keeps the latest few sequences, and rewinds the closest one to serve a new prompt."""
+
+    def __init__(self, model: Any, cells: int, slots: int) -> None:
+        self.cells = cells
+        self._context = _Context(model, cells, slots)
+        self._held: dict[int, list[int]] = {slot: [] for slot in range(slots)}
+        """The tokens of each sequence, from the one that has been unused for longest."""
+
+    def holds(self, tokens: list[int]) -> bool:
+        return any(held[: len(tokens)] == tokens for held in self._held.values())
+
+    def _cut(self, slot: int, length: int) -> None:
+        """A recurrent model cannot go back, and starts again."""
+        if length >= len(self._held[slot]):
+            return
+        if not self._context.truncate(slot, length):
+            self._context.clear(slot)
+            length = 0
+        del self._held[slot][length:]
+
+    def _rewind(self, tokens: list[int], taken: list[int]) -> int:
+        """A slot, given the longest start of these tokens that any holds."""
+        held = self._held
+        lengths = {slot: shared(held[slot], tokens) for slot in held}
+        best = max(held, key=lambda s: (lengths[s], s not in taken, -len(held[s])))
+        is_spare = best not in taken and len(held[best]) - lengths[best] < _WORTH_KEEPING
+        slot = best if is_spare else next(slot for slot in held if slot not in taken)
+        if slot != best:
+            self._cut(slot, 0)
+            self._context.copy(best, slot)
+            held[slot] = list(held[best])
+        self._cut(slot, lengths[best])
+        held[slot] = held.pop(slot)
+        return slot
+
+    def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
+        slots = list[int]()
+        for tokens in sequences:
+            slots.append(self._rewind(tokens[:-1], slots))
+        count = sum(map(len, sequences)) - sum(len(self._held[slot]) for slot in slots)
+        if count % 4 == 3 and len(self._held) > 1:  # The CPU's kernels take four tokens at a time.
+            self._cut(slots[0], max(len(self._held[slots[0]]) - 1, 0))
+        unused = [slot for slot in self._held if slot not in slots]
+
+        def make_room() -> bool:
+            if not unused:
+                return False
+            self._cut(unused.pop(0), 0)
+            return True
+
+        unread = [
+            _Unread(slot, tokens, len(self._held[slot]))
+            for slot, tokens in zip(slots, sequences, strict=True)
+        ]
+        found = self._context.read(unread, make_room)
+        for sequence in unread:
+            self._held[sequence.slot] = list(sequence.tokens)
+        return found
+
+
+class QueryCache:
+    """Keeps a preamble, the questions after it, and the latest starts of their answers.
+
+    A query copies the longest cached sequence that it begins with, and reads only the rest.
+    Nothing is ever rewound, so this works for recurrent models too. An answer is a token or two
+    and a question is about twenty, so answers are evicted before questions.
+    """
+
+    def __init__(self, model: Any, cells: int, slots: int) -> None:
+        self.cells = cells
+        self._context = _Context(model, cells, slots)
+        self._free_slots = list(range(slots))
+        self._most_answers = slots // 4
+        # Each maps a sequence to its slot, starting with the least recently used.
+        self._questions: dict[Tokens, int] = {}
+        self._answers: dict[Tokens, int] = {}
+        self._tokens_read = 0
+
+    def score(self, queries: Sequence[Query]) -> Scores:
+        self._tokens_read = 0
+        found: dict[Tokens, Logits] = {}
+        for first in range(0, len(queries), self._most_answers):
+            group = queries[first : first + self._most_answers]
+            self._hold([query._replace(question_end=query.preamble_end) for query in group])
+            self._hold(group)
+            found |= self._read(group)
+        return Scores([found[query.tokens] for query in queries], self._tokens_read)
+
+    def _hold(self, queries: Sequence[Query]) -> None:
+        """Make sure that the question of each answer is cached, and mark it as recently used."""
+        missing = []
+        for query in queries:
+            question = query.tokens[: query.question_end]
+            if question in self._questions:
+                self._questions[question] = self._questions.pop(question)
+            elif question and question != query.tokens:
+                missing.append(query._replace(tokens=question))
+        self._read(missing)
+
+    def _read(self, queries: Sequence[Query]) -> dict[Tokens, Logits]:
+        distinct = {query.tokens: query for query in queries}
+        unread = [self._start(query) for query in distinct.values()]
+        logits = self._context.read(unread, self._evict)
+        for query, sequence in zip(distinct.values(), unread, strict=True):
+            is_answer = len(query.tokens) > query.question_end
+            cached = self._answers if is_answer else self._questions
+            if query.tokens in cached:
+                self._release(cached, query.tokens)
+            cached[query.tokens] = sequence.slot
+            self._tokens_read += len(sequence.tokens) - sequence.start
+        return dict(zip(distinct, logits, strict=True))
+
+    def _start(self, query: Query) -> _Unread:
+        """Take a free slot, and copy into it the longest cached prefix of the query."""
+        if not self._free_slots:
+            is_crowded = len(self._answers) > self._most_answers
+            self._release_oldest(self._answers if is_crowded else self._questions)
+        slot = self._free_slots.pop()
+        lengths = range(len(query.tokens) - 1, query.question_end - 1, -1)
+        for length in (*lengths, query.preamble_end):
+            prefix = query.tokens[:length]
+            source = self._answers.get(prefix, self._questions.get(prefix))
+            if source is not None and length < len(query.tokens):
+                self._context.copy(source, slot)
+                return _Unread(slot, query.tokens, length)
+        return _Unread(slot, query.tokens, 0)
+
+    def _evict(self) -> bool:
+        """Free some cells. The oldest questions are those of an earlier problem."""
+        cached = self._questions or self._answers
+        if not cached:
+            return False
+        self._release_oldest(cached)
+        for tokens in list(self._answers):  # They would keep that question's cells in use.
+            self._release(self._answers, tokens)
+        return True
+
+    def _release_oldest(self, cached: dict[Tokens, int]) -> None:
+        self._release(cached, next(iter(cached)))
+
+    def _release(self, cached: dict[Tokens, int], tokens: Tokens) -> None:
+        slot = cached.pop(tokens)
+        self._context.clear(slot)
+        self._free_slots.append(slot)

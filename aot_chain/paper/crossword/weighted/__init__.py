@@ -1,0 +1,1 @@
+"""Filling a crossword from token probabilities. `search.py` explains how."""

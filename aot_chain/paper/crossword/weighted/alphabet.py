@@ -1,0 +1,61 @@
+"""The letters of a puzzle, numbered so that words can be handled as arrays."""
+
+from collections.abc import Iterable
+from string import ascii_lowercase
+
+import numpy as np
+from numpy.typing import NDArray
+
+Codes = NDArray[np.intp]
+"""Words as letter codes, with a row for each place and a column for each word."""
+Floats = NDArray[np.float64]
+
+WILDCARD = 0
+"""The code of a place that a prefix does not reach."""
+
+_ENGLISH_PERCENTAGES = [
+    *(8.5, 2.0, 4.0, 3.6, 11.5, 1.4, 2.6, 2.6, 7.8, 0.2, 1.1, 5.5, 3.0),
+    *(6.6, 7.0, 3.0, 0.2, 7.2, 7.6, 6.8, 3.5, 1.0, 1.0, 0.3, 1.8, 0.4),
+]
+"""About how common the letters a to z are in dictionary words."""
+_OTHER_PERCENTAGE = 2.0
+
+
+class Alphabet:
+    """The letters a to z, which always have the codes 1 to 26, and any others that are in use.
+
+    One more code follows those. It stands for every other character, and is never believed.
+    """
+
+    def __init__(self, others: Iterable[str] = ()) -> None:
+        extra = sorted(set(others) - set(ascii_lowercase))
+        self.letters = ["", *ascii_lowercase, *extra, ""]
+        self.unknown = len(self.letters) - 1
+        percentages = np.array([0, *_ENGLISH_PERCENTAGES, *[_OTHER_PERCENTAGE] * len(extra), 0])
+        self.frequencies: Floats = percentages / percentages.sum()
+        """The share of each letter in the places that a prefix does not reach."""
+        self._codes = {ord(letter): code for code, letter in enumerate(self.letters) if letter}
+
+    def code(self, letter: str) -> int:
+        return self._codes.get(ord(letter), self.unknown)
+
+    def encode(self, words: NDArray[np.str_]) -> Codes:
+        """Encode an array of fixed-width strings. NumPy pads the short ones with zeros."""
+        points = words.view(np.uint32).reshape(len(words), words.itemsize // 4)
+        table = np.full(max(int(points.max(initial=0)), *self._codes) + 1, self.unknown)
+        table[list(self._codes)] = list(self._codes.values())
+        table[0] = WILDCARD
+        codes: Codes = table[points.T]
+        return np.ascontiguousarray(codes)
+
+    def uniform(self, length: int) -> Floats:
+        """Return evidence that favours no letter, for each place of a slot."""
+        evidence = np.ones((length, len(self.letters)))
+        evidence[:, [WILDCARD, self.unknown]] = 0
+        return evidence / (len(self.letters) - 2)
+
+    def certain(self, letter: str) -> Floats:
+        """Return evidence for one letter. The others keep a trace, so no total is ever zero."""
+        evidence: Floats = self.uniform(1)[0] * 1e-9
+        evidence[self.code(letter)] = 1
+        return evidence

@@ -1,0 +1,190 @@
+"""The weighted crossword search, in which code searches among the model's candidates.
+
+The problem: a small model knows the words, but it cannot count letters or track a grid in text.
+
+The idea: the model only answers clues, one at a time, and we read its token probabilities. The
+crossings then decide what it is asked next.
+
+1. Ask for the first token of every answer, and finish each clue's likeliest few (`candidates.py`).
+2. Weigh every word and unfinished prefix by how well it fits its crossings (`mixture.py` and
+   `beliefs.py`).
+3. Extend the prefixes that now look best by one token (`solver.py`), and go back to step 2.
+4. When nothing is worth asking, or the budget ends, fill the grid with the likeliest words.
+
+For example, the model answers "Tree remains (5)" with "trunk" or "roots", and gives the token "st"
+only 2%. The crossing words begin with s and t, so "st" becomes the likeliest prefix of that slot.
+We ask what follows it, and the model says "ump".
+
+The constants in this package were chosen on development puzzles, which `docs/results.md` names.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from aot_chain import templates
+from aot_chain.effects import Emit, OutOfTime, Program, Run
+from aot_chain.paper.crossword import notation, warm_start
+from aot_chain.paper.crossword.puzzle import BLANK, Puzzle, letters, matches
+from aot_chain.paper.crossword.weighted.solver import Ask, Fill, Solver
+from aot_chain.result import Failure
+from aot_chain.search import prediction
+from aot_chain.search.call import AnswerPrefix, Prediction
+from aot_chain.search.session import Session
+from aot_chain.text import estimate_tokens
+
+T = TypeVar("T")
+
+_OPENING_ROUNDS = 2
+_OPENING_PREFIXES = 2
+_OPENING_SHARE = 0.1
+"""At first, each clue has its likeliest prefixes extended if they hold this share of its weight."""
+_MOST_ROUNDS = 30
+_PREFIXES_PER_ROUND = 6
+_LEAST_SHARE = 0.003
+"""Later, a prefix is extended if the answer begins with it with at least this probability."""
+_ASKS_PER_CLUE = 40
+"""The search stops at this average. Easy puzzles need about four."""
+_SECONDS_PER_CLUE = 10
+"""What each clue adds to the default time limit."""
+_TRIAL_CLUES = 3
+"""A server that lists no probabilities for this many clues is taken not to list any."""
+
+_USERS_WORD = 100.0
+"""The weight of a word that the user chose. Only strong crossings can overrule it."""
+_OTHER_CANDIDATE = 0.2
+"""The weight of a candidate that came with no probability."""
+_RUNNERS_UP = 3
+
+
+class WeightedSearch:
+    """One puzzle's search. Its steps raise `CannotPredict` if the model lists no probabilities."""
+
+    def __init__(self, session: Session, puzzle: Puzzle, shots: int | None) -> None:
+        self._session = session
+        self._puzzle = puzzle
+        self.solver = Solver(puzzle)
+        self.failure: Failure | None = None
+        """Why the search stopped early, if it did."""
+
+        examples = templates.text("crossword_clue_examples").splitlines()[:shots]
+        lines = [templates.text("crossword_clue_heading"), "", *examples]
+        self._preamble = "".join(f"{line}\n" for line in lines)
+        self._questions = {
+            name: templates.fill(
+                "crossword_clue", clue=puzzle.clues[name], length=len(found.pattern)
+            )
+            for name, found in self.solver.candidates.items()
+            if puzzle.clues[name] != templates.text("crossword_no_clue")
+        }
+        self._room = sum(map(estimate_tokens, self._questions.values())) * 3 // 2
+        self.users_words = self._take_up_earlier_work()
+
+    def _take_up_earlier_work(self) -> dict[str, str]:
+        """Load what a proposal holds, and return the words in it that the user chose."""
+        puzzle = self._puzzle
+        for name, found in self.solver.candidates.items():
+            for text, tokens in puzzle.predictions.get(name, {}).items():
+                found.learn(text, tokens)
+            for word in map(letters, puzzle.candidates.get(name, [])):
+                if word not in puzzle.weights.get(name, {}) and matches(found.pattern, word):
+                    found.suggest(word, _OTHER_CANDIDATE)
+
+        # The first stage's own warm start is no new evidence. Only a change to it is.
+        proposed = {name: list(words) for name, words in puzzle.weights.items()}
+        first_stage = warm_start.choose(puzzle, proposed or self._fitting(puzzle.candidates))
+        words = puzzle.words or {}
+        chosen = {name: word for name, word in words.items() if first_stage.get(name) != word}
+        for name, word in chosen.items():
+            if name in self.solver.candidates:
+                self.solver.candidates[name].suggest(word, _USERS_WORD)
+        return chosen
+
+    def _fitting(self, candidates: dict[str, list[str]]) -> dict[str, list[str]]:
+        return {
+            name: [word for word in candidates.get(name, []) if matches(found.pattern, word)]
+            for name, found in self.solver.candidates.items()
+        }
+
+    def propose(self) -> Program[None]:
+        """Ask each clue that has not been asked yet, and finish its likeliest answers."""
+        candidates = self.solver.candidates
+        asks = [Ask(name, "") for name in self._questions if not candidates[name].predictions]
+        size = prediction.batch_size(self._session)
+        trial = asks[: max(size, _TRIAL_CLUES)]
+        yield from self._ask(trial)
+        if trial and not self._has_listed_tokens() and not self.failure:
+            raise prediction.CannotPredict
+
+        most_asks = _ASKS_PER_CLUE * len(self._questions)
+        seconds = _SECONDS_PER_CLUE * len(self._questions)
+        self._session.extend_defaults(most_asks, most_asks, seconds)
+        for first in range(len(trial), len(asks), prediction.BATCH):
+            if not self.failure:
+                yield Emit(f"Read {first} of {len(asks)} clues.\n")
+            yield from self._ask(asks[first : first + prediction.BATCH])
+
+        for _ in range(_OPENING_ROUNDS if asks else 0):
+            if not self.failure:
+                choose = partial(self.solver.asks_by_clue, _OPENING_PREFIXES, _OPENING_SHARE)
+                yield from self._ask((yield from self.compute(choose)))
+
+    def search(self) -> Program[Fill]:
+        """Ask for more where the crossings leave doubt, emitting the grid whenever it changes."""
+        yield from self.propose()
+        shown = self._puzzle.grid
+        for number in range(1, _MOST_ROUNDS + 1):
+            if self.failure:
+                break
+            plan = partial(self.solver.next_round, _PREFIXES_PER_ROUND, _LEAST_SHARE)
+            asks, rows = yield from self.compute(plan)
+            if rows != shown:
+                shown = rows
+                yield Emit(self._progress(number, rows))
+            asked = sum(len(found.predictions) for found in self.solver.candidates.values())
+            asks = asks[: max(_ASKS_PER_CLUE * len(self._questions) - asked, 0)]
+            if not asks:
+                break
+            yield from self._ask(asks)
+
+        fill = yield from self.compute(partial(self.solver.fill, _RUNNERS_UP))
+        if self.failure:
+            yield Emit(f"The search stopped early: {self.failure.message}.\n")
+        yield Emit("".join(f"{line}\n" for line in notation.answer(fill.rows)))
+        return fill
+
+    def _has_listed_tokens(self) -> bool:
+        return any(any(found.predictions.values()) for found in self.solver.candidates.values())
+
+    def _progress(self, number: int, rows: list[str]) -> str:
+        blanks = "".join(self._puzzle.grid).count(BLANK)
+        filled = blanks - "".join(rows).count(BLANK)
+        lines = [f"Round {number}: {filled} of {blanks} squares", *map(notation.spaced, rows), ""]
+        return "".join(f"{line}\n" for line in lines)
+
+    def _ask(self, asks: Sequence[Ask]) -> Program[None]:
+        """Learn the next tokens of each prefix, until they are all known or the budget ends."""
+        while asks and not self.failure:
+            batch = asks[: prediction.batch_size(self._session)]
+            asks = asks[len(batch) :]
+            prefixes = [AnswerPrefix(self._questions[ask.slot], ask.text) for ask in batch]
+            request = Prediction(self._preamble, prefixes, self._room)
+            try:
+                outcome = yield from prediction.predict(self._session, request)
+            except prediction.CannotPredict as error:
+                if not self._has_listed_tokens():
+                    raise
+                outcome = Failure("server_error", str(error))
+            if isinstance(outcome, Failure):
+                self.failure = outcome
+            else:
+                for ask, tokens in zip(batch, outcome, strict=True):
+                    self.solver.candidates[ask.slot].learn(ask.text, tokens)
+
+    def compute(self, work: Callable[[], T]) -> Program[T]:
+        """Do numerical work off the event loop. Its result is needed even if time runs out."""
+        try:
+            value: T = yield Run(work)
+        except OutOfTime:
+            return work()
+        return value

@@ -1,0 +1,84 @@
+"""Running the weighted search as either stage of a crossword, and reporting what it found."""
+
+from functools import partial
+from typing import Any
+
+from aot_chain.effects import Program
+from aot_chain.paper.crossword import warm_start
+from aot_chain.paper.crossword.puzzle import Puzzle, score
+from aot_chain.paper.crossword.results import WEIGHTED, CrosswordResult, Proposal
+from aot_chain.paper.crossword.weighted.search import WeightedSearch
+from aot_chain.paper.crossword.weighted.solver import Fill
+from aot_chain.result import Failure, Result, Status
+from aot_chain.search.loop import emit
+from aot_chain.search.session import Session
+from aot_chain.tree import ROOT, Tree
+
+_DOUBTFUL = 0.9
+"""A word with less confidence than this is listed as doubtful."""
+_DRAWN_RUNNER_UP = 0.01
+"""The tree shows the runners-up that are at least this likely."""
+_NO_CANDIDATES = Failure("no_answer", "the model proposed no word that fits the grid")
+
+
+def propose(session: Session, puzzle: Puzzle) -> Program[Proposal]:
+    """Ask each clue alone, and return the model's likeliest words with their weights."""
+    search = WeightedSearch(session, puzzle.model_copy(update={"words": None}), shots=None)
+    yield from search.propose()
+    weights = yield from search.compute(partial(search.solver.words_by_clue, warm_start.CANDIDATES))
+    candidates = {name: list(weights.get(name, ())) for name in puzzle.slots}
+    return Proposal(
+        puzzle=puzzle,
+        candidates=candidates,
+        words=puzzle.words or warm_start.choose(puzzle, candidates),
+        weights=weights,
+        predictions={name: found.predictions for name, found in search.solver.candidates.items()},
+        failure=search.failure,
+    )
+
+
+def solve(session: Session, puzzle: Puzzle, dumped: Any, shots: int | None) -> Program[Result]:
+    """Fill the grid. `dumped` is the puzzle as a result stores it."""
+    search = WeightedSearch(session, puzzle, shots)
+    fill = yield from search.search()
+    words = puzzle.words_in(fill.rows)
+    tree = _tree(words, fill)
+    yield from emit(session, tree)
+
+    status: Status = "partial"
+    failure = search.failure
+    if puzzle.is_filled(fill.rows):
+        status = "unverified"
+        failure = None
+    elif fill.rows == puzzle.grid:
+        status = "failed"
+        failure = failure or _NO_CANDIDATES
+    tree.mark_path(tree.latest, "open" if status == "failed" else "solution")
+    return CrosswordResult(
+        task="crossword",
+        problem=dumped,
+        answer=None if status == "failed" else fill.rows,
+        status=status,
+        failure=failure,
+        method=WEIGHTED,
+        picked_by="search",
+        tree=tree.nodes,
+        words=words,
+        warm_start=search.users_words,
+        doubtful={name: word for name, word in words.items() if fill.confidence[name] < _DOUBTFUL},
+        confidence=fill.confidence,
+        runners_up=fill.runners_up,
+        score=score(fill.rows, puzzle.solution) if puzzle.solution else None,
+    )
+
+
+def _tree(words: dict[str, str], fill: Fill) -> Tree:
+    """Return a path through the words from the surest down, with runners-up as its dead ends."""
+    tree = Tree("weighted search")
+    parent = ROOT
+    for name in sorted(words, key=lambda name: -fill.confidence[name]):
+        for word, probability in fill.runners_up.get(name, {}).items():
+            if probability >= _DRAWN_RUNNER_UP:
+                tree.add(parent, f"{name}: {word} ({probability:.0%})")
+        parent = tree.add(parent, f"{name}: {words[name]} ({fill.confidence[name]:.0%})")
+    return tree

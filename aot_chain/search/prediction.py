@@ -1,0 +1,84 @@
+"""Getting next-token distributions from a model, within a problem's budget."""
+
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from aot_chain.effects import Program
+from aot_chain.result import Failure
+from aot_chain.search.call import Checkpoint, NextTokens, Prediction, Read
+from aot_chain.search.prompt import Prompt
+from aot_chain.search.session import Faults, Session
+
+BATCH = 16
+"""How many prefixes a model in this process reads in one call. Larger batches are no faster on a
+CPU, and more work would be lost when time runs out."""
+
+T = TypeVar("T")
+SearchKind = Literal["auto", "weighted", "in_context"]
+
+
+class CannotPredict(Exception):
+    """The server turned out not to list token probabilities."""
+
+
+def _can_predict(session: Session, search: str) -> Program[bool]:
+    """Return whether the model is expected to list token probabilities, at no charge."""
+    if session.was_weighted is False and search == "auto":
+        return False  # A recorded problem is searched as it was then.
+    traits = yield from session.find_traits()
+    return traits.predicts or bool(session.was_weighted)
+
+
+def try_weighted(
+    session: Session, search: str, weighted: Callable[[], Program[T]]
+) -> Program[T | None]:
+    """Run a weighted search if `search` chooses one. None means to search in context.
+
+    Raises:
+        ValueError: `search` is "weighted", and the model or the input does not allow that.
+    """
+    if search not in ("auto", "weighted"):
+        return None
+    if session.has_media:
+        obstacle = "it reads only text, and a message holds an image or a file"
+    else:
+        obstacle = (
+            "it needs token probabilities from a gguf: or hf: model, or from your own Ollama, "
+            "llama.cpp or vLLM server, and this model gives none"
+        )
+        if (yield from _can_predict(session, search)):
+            try:
+                return (yield from weighted())
+            except CannotPredict:
+                session.extend_defaults(queries=session.calls)  # Finding that out took some.
+    if search == "weighted":
+        raise ValueError(f'search="weighted" cannot run: {obstacle}. Use search="in_context"')
+    return None
+
+
+def batch_size(session: Session) -> int:
+    """Return how many prefixes the next call may hold. Each costs one output token."""
+    if not session.traits.rewinds:
+        return 1
+    return max(min(BATCH, session.tokens_left), 1)
+
+
+def predict(session: Session, request: Prediction) -> Program[list[NextTokens] | Failure]:
+    """Return the likely next tokens of each prefix, or why the model could not be asked."""
+    shown = "\n".join(prefix.question + prefix.answer for prefix in request.prefixes)
+    checkpoint = Checkpoint(Prompt(request.preamble, shown), prediction=request)
+    faults = Faults()
+    while True:
+        call = session.search_from(checkpoint)
+        if isinstance(call, Failure):
+            return call
+        yield Read(call)
+        yield from session.close(call)
+        if session.traits.rewinds:  # In this process, the whole search is one query.
+            session.grant_query(has_grown=True)
+        if call.fault is None:
+            return session.cut_short(call) or [choice.others for choice in call.choices]
+        if call.fault.kind == "feature":
+            raise CannotPredict(str(call.fault.error)) from call.fault.error
+        if failure := (yield from session.recover(call, faults)):
+            return failure
