@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
 from aot_chain.result import Failure, FailureCode, Repair, Status
+from aot_chain.search.call import Checkpoint
 from aot_chain.search.loop import Ruling, keep
 from aot_chain.text import clip
 from aot_chain.tree import Tree
@@ -116,6 +117,10 @@ class Checker(ABC):
     def briefing(self) -> Program[str]:
         """The state of the search, restated for a model that resumes."""
         return at_once("")
+
+    def for_small_model(self, usual: Checkpoint, prefills: bool) -> Checkpoint:
+        """Adapt the next call to a model on the user's own machine, if the task needs that."""
+        return usual
 
     def last_words(self, kept: Sequence[str]) -> Sequence[str]:
         """The model's own lines from which a prefilled reply can go on."""

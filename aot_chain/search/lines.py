@@ -96,7 +96,11 @@ class LineSearch(Search):
         is_tuned = self.session.traits.tuned
         stumbled = self.stalls or (is_tuned and self.state in (State.REFUSED, State.DECLINED))
         prompt = self.transcript.after(self.prompt) if is_tuned else (yield from self._resumed())
-        return Checkpoint(prompt, POLICY.sampling if stumbled else self.temperature, "lines")
+        usual = Checkpoint(prompt, POLICY.sampling if stumbled else self.temperature, "lines")
+        if not self.session.traits.local:
+            return usual
+        prefills = self.state is State.ASKED and (yield from self.session.can_prefill())
+        return self.checker.for_small_model(usual, prefills)
 
     def _resumed(self) -> Program[Prompt]:
         transcript, state, latest = self.transcript, self.state, self._latest

@@ -268,8 +268,10 @@ def test_a_repair_is_not_waited_for_past_its_sentence_or_a_paragraphs_length(
 
 
 def test_a_preface_does_not_lead_up_to_a_sentence(server, run):
-    server.script("Passage:\nRain fell. The kettle sang.\n\nShe left.", "Sure:\n\nNobody came.")
-    assert run(PlanSelectWrite("openai:m"), SENTENCES).answer.endswith("sang.\n\nNobody came.")
+    draft = "Passage:\nRain fell. The kettle sang.\n\nShe left."
+    server.script(draft, "Here you are:\n\nNobody came.", "She sat. Nobody came.")
+    result = run(PlanSelectWrite("openai:m"), SENTENCES)
+    assert result.answer.endswith("sang.\n\nShe sat. Nobody came.") and result.queries == 3
 
 
 @pytest.mark.parametrize("kind", [AoTRunnable, CoTRunnable, IORunnable])

@@ -1,11 +1,16 @@
 """Reading plans, a choice and passages, and asking for the repair of a paragraph."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
+from aot_chain.paper.writing import small_models
+from aot_chain.paper.writing.paragraphs import faults_in
 from aot_chain.paper.writing.sentences import comparable, ends_in
 from aot_chain.result import Failure, Repair
+from aot_chain.search.call import Checkpoint
 from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Verdict
 from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.thoughts import choice_in
@@ -18,6 +23,7 @@ _HEADING = re.compile(
     r"(?: \([^()]{1,40}\))?[*_ ]{0,6}(?::[*_ ]{0,6}|$|(?<=[\d*] )[-–—] )",
     re.IGNORECASE,
 )
+_CHOICE_LINE = re.compile(r"(?im)^.*\bbest (?:choice|plan)\b")
 _PASSAGES = ("passage", "draft", "version")
 _REMARK_WORDS, _PARAGRAPH_WORDS = 60, 400
 _PROSE_END = re.compile(r"""[.!?…。！？]["'”’]?$""")
@@ -71,6 +77,8 @@ class WritingChecker(Checker):
         super().__init__(f"{len(sentences)} paragraphs", strict)
         self.sentences = sentences
         self._lines_read = 0
+        self._has_asked_for_passage = False
+        """A whole passage is asked for again only once. After that, single paragraphs are."""
         self.restart()
 
     def restart(self) -> None:
@@ -82,6 +90,8 @@ class WritingChecker(Checker):
         """The heading under which the repair that we asked for will be kept."""
         self._wanted: str | None = None
         """The sentence that it must end in, if it is of one paragraph."""
+        self._before: list[str] = []
+        """The good paragraphs that precede it."""
         self._repair: list[str] = []
         self._repair_words = 0
 
@@ -96,7 +106,8 @@ class WritingChecker(Checker):
     def read(self, line: str) -> Ruling:
         heading = _HEADING.match(line)
         if self._asked:
-            self._repair.append(line[heading.end() :] if heading else line)
+            text = line[heading.end() :] if heading else line
+            self._repair.append(text.removeprefix(small_models.label(len(self._before) + 1)))
             return self._rule() if self._is_repair_over(line) else keep()
         self._lines_read += bool(line.strip())
         if line == RESTART:
@@ -136,24 +147,45 @@ class WritingChecker(Checker):
     def _rule(self) -> Ruling:
         lines = self._take_repair()
         paragraphs = self._paragraphs()
-        if not paragraphs:
+        if not paragraphs and not self._has_asked_for_passage:
+            self._has_asked_for_passage = True
             return Ruling("refuse", reason=templates.text("writing_no_passage"))
         if not (fault := self._fault(paragraphs)):
             return finish(*lines)
-        if len(paragraphs) != len(self.sentences):
-            placed = _placed(paragraphs, self.sentences)
-            paragraphs = paragraphs if all(placed) else placed
-        if len(paragraphs) != len(self.sentences):
-            self._asked, faulty = "Revised passage:", paragraphs[0]
-            request = templates.fill("writing_rewrite", count=len(self.sentences))
-        else:
-            number = self._wrong(paragraphs)[0]
-            self._asked, faulty = f"Revised paragraph {number}:", paragraphs[number - 1]
+
+        count = len(self.sentences)
+        placed = paragraphs if len(paragraphs) == count else _placed(paragraphs, self.sentences)
+        faults = faults_in(placed, self.sentences)
+        if faults or self._has_asked_for_passage:
+            number = min(faults, default=count)
+            faulty = placed[number - 1]
+            self._asked = f"Revised paragraph {number}:"
             self._wanted = self.sentences[number - 1]
-            request = templates.fill("writing_repair", number=number, sentence=self._wanted)
+            self._before = placed[: number - 1]
+            request = templates.fill(
+                "writing_repair", number=number, sentence=self._wanted, reason=fault
+            )
+        else:  # Every sentence has a good paragraph, but there are others between them.
+            faulty = paragraphs[0]
+            self._asked = "Revised passage:"
+            self._has_asked_for_passage = True
+            request = templates.fill("writing_rewrite", count=count)
         self.repairs.append(Repair(clip(faulty, 2000), fault))
         self.tree.refuse(self._node, "…" + faulty[-80:], fault)
         return Ruling("ask", lines, request)
+
+    def for_small_model(self, usual: Checkpoint, prefills: bool) -> Checkpoint:
+        """Ask for a paragraph with a prompt of its own, and break off any reply that runs away."""
+        prompt = usual.prompt
+        limit = small_models.most_characters(self.sentences, with_plans=True)
+        if self._wanted:
+            limit = small_models.most_characters([self._wanted], with_plans=False)
+            prompt = small_models.next_paragraph(
+                self._chosen_plan(), self.sentences, self._before, bool(prompt.examples)
+            )
+            if prefills:
+                prompt = prompt.begun(small_models.label(len(self._before) + 1))
+        return replace(usual, prompt=prompt, is_whole=partial(small_models.is_too_long, limit))
 
     def interrupted(self) -> None:
         self._repair, self._repair_words = [], 0
@@ -168,6 +200,8 @@ class WritingChecker(Checker):
         if sentence:
             blocks = _joined(_blocks(text), self.sentences)
             text = next((block for block in blocks if ends_in(block, sentence)), "")
+            if faults_in([*self._before, text], self.sentences):
+                text = ""
         elif len(paragraphs_of(text, self.sentences)) != len(self.sentences):
             text = ""
         lines = ["", heading, *text.split("\n")] if text else []
@@ -195,23 +229,24 @@ class WritingChecker(Checker):
                 paragraphs = paragraphs_of(text, self.sentences) or paragraphs
         return paragraphs
 
-    def _wrong(self, paragraphs: list[str]) -> list[int]:
-        pairs = enumerate(zip(paragraphs, self.sentences, strict=True), 1)
-        return [number for number, pair in pairs if not ends_in(*pair)]
-
     def _fault(self, paragraphs: list[str]) -> str | None:
         if len(paragraphs) != len(self.sentences):
             return templates.fill(
                 "writing_wrong_count", written=len(paragraphs), count=len(self.sentences)
             )
-        wrong = self._wrong(paragraphs)
-        return templates.fill("writing_wrong_ending", number=wrong[0]) if wrong else None
+        return next(iter(faults_in(paragraphs, self.sentences).values()), None)
+
+    def _plans(self) -> list[str]:
+        return [_CHOICE_LINE.split(plan)[0].strip() for plan in self._texts("plan")]
+
+    def _chosen_plan(self) -> str:
+        """Return the plan that the model chose, or else its first, or else an empty text."""
+        plans = dict(zip(self._plan_nodes, self._plans(), strict=True))
+        return plans.get(self._choice or 0) or next(iter(plans.values()), "")
 
     def verdict(self) -> Verdict:
         drafts = self._texts("passage") + self._texts("draft")
-        plans = [
-            re.split(r"(?im)^.*\bbest (?:choice|plan)\b", p)[0].strip() for p in self._texts("plan")
-        ]
+        plans = self._plans()
         parts = {"plans": plans, "choice": self._choice, "draft": drafts[0] if drafts else None}
         if not (paragraphs := self._paragraphs()):
             return Verdict("failed", None, NO_ANSWER, parts)

@@ -5,16 +5,20 @@ from typing import Any
 from pydantic import Field
 
 from aot_chain import reading, templates
+from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
 from aot_chain.paper.numbers import whole_number
 from aot_chain.paper.voting import PlanAndVote
 from aot_chain.paper.writing import sentences
 from aot_chain.paper.writing.checker import WritingChecker
-from aot_chain.result import Result
+from aot_chain.result import Failure, Result
 from aot_chain.search.prompt import Prompt, Style
+from aot_chain.search.session import Session
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
 
 MAX_SENTENCES = 500
+_TRIES_PER_PARAGRAPH = 8
+_SECONDS_PER_PARAGRAPH = 60
 _LAYOUT = "Plan:\n{plan}\n\nPassage:\n{answer}"
 
 
@@ -78,6 +82,17 @@ class Writing(BaseTask[list[str]]):
 
     def input_schema(self) -> dict[str, Any]:
         return object_schema(sentences={"type": "array", "items": {"type": "string"}})
+
+    def prepare(
+        self, session: Session, problem: list[str]
+    ) -> Program[tuple[list[str], Failure | None]]:
+        """Give a local model room to write every paragraph again, because its calls are free."""
+        if (yield from session.find_traits()).local:
+            count = len(problem)
+            session.extend_defaults(
+                _TRIES_PER_PARAGRAPH * count, seconds=_SECONDS_PER_PARAGRAPH * count
+            )
+        return problem, None
 
     def prompt(self, problem: list[str], style: Style) -> Prompt:
         if not style.checked:

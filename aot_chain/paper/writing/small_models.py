@@ -1,0 +1,62 @@
+"""How a model on the user's own machine is asked to write.
+
+Such a model is usually small. Asked to repair a paragraph under the instructions for the whole
+task, it writes five more plans. So a repair is a conversation of its own, in which every reply is
+one paragraph. The worked example and the good paragraphs so far are its earlier turns.
+"""
+
+from collections.abc import Sequence
+
+from aot_chain import templates
+from aot_chain.search.prompt import Prompt
+
+_PLAN_CHARACTERS = 2000
+_PARAGRAPH_CHARACTERS = 800
+"""Several times what is asked for. A reply that is longer still has lost its way."""
+
+
+def _requests(plan: str, sentences: Sequence[str]) -> list[str]:
+    requests = [
+        templates.fill("writing_next_paragraph", number=number, sentence=sentence)
+        for number, sentence in enumerate(sentences, 1)
+    ]
+    opening = templates.fill("writing_new_story", plan=plan)
+    return [f"{opening}\n\n{requests[0]}", *requests[1:]]
+
+
+def _replies(paragraphs: Sequence[str]) -> list[str]:
+    return [f"{label(number)} {text}" for number, text in enumerate(paragraphs, 1)]
+
+
+def label(number: int) -> str:
+    """Return the words that open the reply for a paragraph."""
+    return templates.fill("writing_paragraph_label", number=number)
+
+
+def next_paragraph(
+    plan: str, sentences: Sequence[str], written: Sequence[str], shows_example: bool
+) -> Prompt:
+    """Return the prompt for the paragraph that follows those that are written."""
+    examples: tuple[tuple[str, str], ...] = ()
+    if shows_example:
+        endings = templates.text("writing_example_sentences").splitlines()
+        requests = _requests(templates.text("writing_example_plan"), endings)
+        replies = _replies(templates.text("writing_example_passage").split("\n\n"))
+        examples = tuple(zip(requests, replies, strict=False))
+    first, *later = _requests(plan, sentences[: len(written) + 1])
+    prompt = Prompt(templates.text("writing_by_paragraph"), first, examples)
+    for reply, request in zip(_replies(written), later, strict=True):
+        prompt = prompt.then(("assistant", reply), ("user", request))
+    return prompt
+
+
+def most_characters(sentences: Sequence[str], with_plans: bool) -> int:
+    """Return the length at which a reply for these paragraphs is broken off."""
+    paragraphs = sum(_PARAGRAPH_CHARACTERS + len(sentence) for sentence in sentences)
+    return paragraphs + (_PLAN_CHARACTERS if with_plans else 0)
+
+
+def is_too_long(limit: int, reply: str) -> bool:
+    """Return whether a reply has passed its limit. Thinking does not count."""
+    answer = reply.rpartition("</think>")[2]
+    return len(answer) > limit and "<think>" not in answer
