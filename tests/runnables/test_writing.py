@@ -1,11 +1,16 @@
 """Creative writing: what counts as a paragraph, and how a local model is asked for one."""
 
+import random
+
 import pytest
 
 from aot_chain import PlanSelectWrite, Unsolved, WritingParser
 from tests.samples import PASSAGE, PLANS, SENTENCES
 from tests.server import Reply
 
+JAPANESE = (
+    "アレクサンダーは窓を開けた。水が沸いた。\n\nアレクサンダーは門で待った。誰も来なかった。"
+)
 LONG = "The rain had been falling on the old tin roof since noon."
 
 
@@ -17,6 +22,9 @@ LONG = "The rain had been falling on the old tin roof since noon."
         "**Paragraph one:** The kettle sang.\n\nShe sat. Nobody came.",
         "Rain fell. The kettle sang.\n\nThe kettle sang. Nobody came.",
         "The kettle sang. The kettle sang.\n\nShe sat. Nobody came.",
+        "First paragraph: The kettle sang.\n\nShe sat. Nobody came.",
+        "**Part One**\nThe kettle sang.\n\nShe sat. Nobody came.",
+        "[Your text here] The kettle sang.\n\nShe sat. Nobody came.",
         "Rain fell. The kettle sang.\n\nAnd nobody came.",
     ],
 )
@@ -33,8 +41,20 @@ def test_a_paragraph_must_be_more_than_its_ending(reply):
         (LONG, f"She laid out six cups and her best spoons, and watched the gate all day. {LONG}"),
         (LONG, "The rain had been falling, so she laid out six cups and watched the gate."),
         ("Rain fell.", f"{LONG} {LONG}"),
+        ("Rain fell.", "I am very sad. " * 12),
+        ("Rain fell. Dogs barked. She sat.", "She sat. Rain fell. Dogs barked."),
+        ("Rain fell.", "While we waited, a big grey bird came up the slipway."),
     ],
-    ids=["same", "reworded", "one sentence", "same opening", "itself"],
+    ids=[
+        "same",
+        "reworded",
+        "one sentence",
+        "same opening",
+        "itself",
+        "loop",
+        "shuffled",
+        "example",
+    ],
 )
 def test_paragraphs_must_not_repeat(first, second):
     with pytest.raises(Unsolved, match="paragraph 2 repeats"):
@@ -46,6 +66,7 @@ def test_paragraphs_must_not_repeat(first, second):
     [
         (SENTENCES, f"{LONG} The kettle sang.\n\nShe watched the old tin roof drip. Nobody came."),
         (["水开了。", "没有人来。"], "雨下了一整天。水开了。\n\n她坐在门口等。没有人来。"),
+        (["水が沸いた。", "誰も来なかった。"], JAPANESE),
         (["Чайник запел."], "Весь день шёл дождь. Чайник запел."),
     ],
 )
@@ -79,3 +100,19 @@ def test_a_local_model_that_never_stops_planning_is_still_led_to_a_passage(serve
     result = run(PlanSelectWrite("openai:m"), SENTENCES)
     assert (result.answer, result.queries) == (PASSAGE, 4)
     assert result.usage.output_tokens < 4000
+
+
+def test_a_long_passage_from_a_local_model_is_not_broken_off(server, run):
+    server.owner = "vllm"
+    rng = random.Random(0)
+    first, second = (
+        " ".join("".join(rng.choices("aeioulnrst", k=6)) for _ in range(300)) for _ in "12"
+    )
+    server.script(f"{PLANS}Passage:\n{first}. The kettle sang.\n\n{second}. Nobody came.")
+    result = run(PlanSelectWrite("openai:m"), SENTENCES)
+    assert (result.status, result.queries) == ("unverified", 1)
+
+
+def test_the_label_of_a_repair_is_not_part_of_the_passage(server, run):
+    server.script("Rain fell. The kettle sang.\n\nNo.", "**Paragraph 2:** She waited. Nobody came.")
+    assert run(PlanSelectWrite("openai:m"), SENTENCES).answer == PASSAGE

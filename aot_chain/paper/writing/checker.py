@@ -23,6 +23,7 @@ _HEADING = re.compile(
     r"(?: \([^()]{1,40}\))?[*_ ]{0,6}(?::[*_ ]{0,6}|$|(?<=[\d*] )[-–—] )",
     re.IGNORECASE,
 )
+_PARAGRAPH_LABEL = re.compile(r"^[#*_ ]*paragraph \d{1,4}[*_ ]*:[*_ ]*", re.IGNORECASE)
 _CHOICE_LINE = re.compile(r"(?im)^.*\bbest (?:choice|plan)\b")
 _PASSAGES = ("passage", "draft", "version")
 _REMARK_WORDS, _PARAGRAPH_WORDS = 60, 400
@@ -107,7 +108,8 @@ class WritingChecker(Checker):
         heading = _HEADING.match(line)
         if self._asked:
             text = line[heading.end() :] if heading else line
-            self._repair.append(text.removeprefix(small_models.label(len(self._before) + 1)))
+            text = text.removeprefix(small_models.label(len(self._before) + 1))
+            self._repair.append(_PARAGRAPH_LABEL.sub("", text))
             return self._rule() if self._is_repair_over(line) else keep()
         self._lines_read += bool(line.strip())
         if line == RESTART:
@@ -177,15 +179,15 @@ class WritingChecker(Checker):
     def for_small_model(self, usual: Checkpoint, prefills: bool) -> Checkpoint:
         """Ask for a paragraph with a prompt of its own, and break off any reply that runs away."""
         prompt = usual.prompt
-        limit = small_models.most_characters(self.sentences, with_plans=True)
+        length = small_models.expected_characters(self.sentences, with_plans=True)
         if self._wanted:
-            limit = small_models.most_characters([self._wanted], with_plans=False)
+            length = small_models.expected_characters([self._wanted], with_plans=False)
             prompt = small_models.next_paragraph(
                 self._chosen_plan(), self.sentences, self._before, bool(prompt.examples)
             )
             if prefills:
                 prompt = prompt.begun(small_models.label(len(self._before) + 1))
-        return replace(usual, prompt=prompt, is_whole=partial(small_models.is_too_long, limit))
+        return replace(usual, prompt=prompt, is_whole=partial(small_models.has_run_away, length))
 
     def interrupted(self) -> None:
         self._repair, self._repair_words = [], 0

@@ -8,14 +8,17 @@ from aot_chain.paper.writing import sentences
 from aot_chain.paper.writing.sentences import comparable, ends_in
 
 _LABEL = re.compile(
-    r"\W*(?:(?:revised )?(?:paragraph|sentence|part) ?\w{1,5}|\d{1,3})\W*[.:)\n]\W*"
+    r"\A[^.!?。！？\n]{0,40}[:：]"  # "First paragraph:"
+    r"|\A\W*(?:\w+ ){0,2}\w+[^\w.!?。！？,\n]*\n"  # A short heading on a line of its own.
+    r"|\[[^\[\]]{0,80}\]"  # "[Your text here]"
 )
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\d_]+")
-"""In scripts that are written without spaces, each character counts as a word."""
+_UNSPACED = "\\u0e00-\\u0e7f\\u3040-\\u30ff\\u3400-\\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\W\d_{_UNSPACED}]+")
+"""In Thai, Japanese and Chinese, which have no spaces, three characters count as a word."""
 _LEAST_WORDS = 2
 _PHRASE_WORDS = 4
 _REPEATED_SHARE = 0.5
-"""A paragraph repeats the others if more than this share of its phrases occur in them."""
+"""A paragraph is a repeat if more than this share of its phrases, or of its words, is not new."""
 _OPENING_WORDS = 5
 """Two paragraphs may not begin with the same words for this long."""
 _DISTINCTIVE_WORDS = 6
@@ -25,13 +28,21 @@ Words = tuple[str, ...]
 
 
 def _words(text: str) -> Words:
-    return tuple(_WORD.findall(text))
+    return tuple(_WORD.findall(comparable(text)))
 
 
-def _phrases(words: Words) -> set[Words]:
+def _phrases(words: Words) -> list[Words]:
     """Return each run of a few words, or the whole text if it is shorter than that."""
     starts = range(max(len(words) - _PHRASE_WORDS, 0) + 1)
-    return {words[start : start + _PHRASE_WORDS] for start in starts}
+    return [words[start : start + _PHRASE_WORDS] for start in starts]
+
+
+def _lead_up(paragraph: str, ending: str) -> list[Words]:
+    """Return the words of each sentence before the ending, without labels or placeholders."""
+    text = comparable(_LABEL.sub("", paragraph))
+    text = text[: max(len(text) - len(comparable(ending)), 0)]
+    # The splitter looks for capitals, which `comparable` has removed.
+    return [_words(sentence) for sentence in sentences.split(text.upper())]
 
 
 class Passage:
@@ -39,11 +50,14 @@ class Passage:
 
     def __init__(self, endings: Sequence[str]) -> None:
         self._endings = endings
-        self._given = {_words(comparable(ending)) for ending in endings}
-        self._phrases: set[Words] = set()
-        self._sentences: set[Words] = set()
+        self._given = set(map(_words, endings))
+        self._sentences = set(self._given)
+        self._phrases = {phrase for words in self._given for phrase in _phrases(words)}
         self._openings: set[Words] = set()
         self._count = 0
+        # Copying the prompt's worked example is no better than copying the passage.
+        if list(endings) != templates.text("writing_example_sentences").splitlines():
+            self._phrases.update(_phrases(_words(templates.text("writing_example_passage"))))
 
     def add(self, paragraph: str) -> str | None:
         """Take the next paragraph, and return what is wrong with it, if anything is."""
@@ -52,36 +66,32 @@ class Passage:
         if not ends_in(paragraph, ending):
             return templates.fill("writing_wrong_ending", number=self._count)
 
-        lead_up = self._lead_up(paragraph, ending)
+        lead_up = _lead_up(paragraph, ending)
         own = tuple(word for words in lead_up if words not in self._given for word in words)
         if len(own) < _LEAST_WORDS:
             return templates.fill("writing_only_ending", number=self._count)
-
-        phrases = _phrases(own)
-        distinctive = [words for words in lead_up if len(words) >= _DISTINCTIVE_WORDS]
-        opening = own[:_OPENING_WORDS]
-        is_repeated = (
-            len(phrases & self._phrases) > _REPEATED_SHARE * len(phrases)
-            or opening in self._openings
-            or not self._sentences.isdisjoint(distinctive)
-            or not self._given.isdisjoint(distinctive)
-            or len(set(distinctive)) < len(distinctive)
-        )
-        if is_repeated:
+        if self._repeats_sentences(lead_up) or self._repeats_phrases(own):
             return templates.fill("writing_repeats", number=self._count)
-        self._phrases |= phrases
-        self._openings.add(opening)
-        self._sentences.update(distinctive)
+
+        self._sentences.update(lead_up)
+        self._phrases.update(_phrases(own))
+        self._openings.add(own[:_OPENING_WORDS])
         return None
 
-    @staticmethod
-    def _lead_up(paragraph: str, ending: str) -> list[Words]:
-        """Return the words of each sentence before the ending, without a label such as "2."."""
-        text = comparable(paragraph).removesuffix(comparable(ending))
-        if label := _LABEL.match(text):
-            text = text[label.end() :]
-        # The splitter looks for capitals, which `comparable` has removed.
-        return [_words(sentence.casefold()) for sentence in sentences.split(text.upper())]
+    def _repeats_sentences(self, lead_up: list[Words]) -> bool:
+        seen: set[Words] = set()
+        lengths = []
+        for words in lead_up:
+            if words in self._sentences or words in seen:
+                lengths.append(len(words))
+            seen.add(words)
+        is_mostly_old = sum(lengths) > _REPEATED_SHARE * sum(map(len, lead_up))
+        return is_mostly_old or max(lengths, default=0) >= _DISTINCTIVE_WORDS
+
+    def _repeats_phrases(self, own: Words) -> bool:
+        phrases = _phrases(own)
+        old = len(phrases) - len(set(phrases) - self._phrases)
+        return old > _REPEATED_SHARE * len(phrases) or own[:_OPENING_WORDS] in self._openings
 
 
 def faults_in(paragraphs: Sequence[str], endings: Sequence[str]) -> dict[int, str]:

@@ -12,7 +12,10 @@ from aot_chain.search.prompt import Prompt
 
 _PLAN_CHARACTERS = 2000
 _PARAGRAPH_CHARACTERS = 800
-"""Several times what is asked for. A reply that is longer still has lost its way."""
+"""A reply that is longer than these allow is broken off as soon as it repeats itself."""
+_REPEATED_CHARACTERS = 80
+_MOST_OVERRUN = 3
+"""A reply that does not repeat itself may be this many times as long."""
 
 
 def _requests(plan: str, sentences: Sequence[str]) -> list[str]:
@@ -50,13 +53,16 @@ def next_paragraph(
     return prompt
 
 
-def most_characters(sentences: Sequence[str], with_plans: bool) -> int:
-    """Return the length at which a reply for these paragraphs is broken off."""
+def expected_characters(sentences: Sequence[str], with_plans: bool) -> int:
+    """Return a generous length for a reply that holds these paragraphs."""
     paragraphs = sum(_PARAGRAPH_CHARACTERS + len(sentence) for sentence in sentences)
     return paragraphs + (_PLAN_CHARACTERS if with_plans else 0)
 
 
-def is_too_long(limit: int, reply: str) -> bool:
-    """Return whether a reply has passed its limit. Thinking does not count."""
+def has_run_away(expected: int, reply: str) -> bool:
+    """Return whether a reply is unlikely to end by itself. Thinking does not count."""
     answer = reply.rpartition("</think>")[2]
-    return len(answer) > limit and "<think>" not in answer
+    if len(answer) <= expected or "<think>" in answer:
+        return False
+    is_looping = answer[-_REPEATED_CHARACTERS:] in answer[:-1]
+    return is_looping or len(answer) > _MOST_OVERRUN * expected
