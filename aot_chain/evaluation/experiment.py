@@ -245,6 +245,8 @@ class Experiment:
             "cost",
         ]
         note = "Rough, from the first problem's prompts. The 'most' columns are the budgets."
+        if self._definition.has_weighted_search:
+            note += " On a local model, the weighted search makes up to 40 small requests a clue."
         if len(self.ours) < len(self.methods):
             note += " Your own chains cannot be estimated."
         if self.columns:

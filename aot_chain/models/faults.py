@@ -16,7 +16,7 @@ _FEATURES = {
     "reasoning": r"signature|thinking.{0,30}block|type 'reasoning'|item with id|encrypted.content",
     "schema": r"schema|response_format|output_?config|grammar|\bformat\b|\btool(s|_choice)\b",
     "alternatives": r"logprobs",
-    "prediction": r"",  # Whatever the complaint, such a request has nothing else to leave out.
+    "prediction": r"",  # Any rejection of a prediction means that the server makes none.
     "temperature": r"temperature",
     "limit_name": r"max_completion_tokens",
     "max_tokens": r"max_(completion_|output_)?tokens",
@@ -43,7 +43,7 @@ _NO_ROOM = re.compile(
 )
 """The prompt and the limit together pass the context, the minute's quota or the credit."""
 _LEAST_LIMIT = 256
-_NO_SUCH_ENDPOINT = (404, 405, 501)
+_NO_SUCH_ENDPOINT = (403, 404, 405, 501)
 _SPENT = re.compile(r"insufficient_quota|insufficient (balance|credits)|PerDay", re.I)
 _BAD_SAMPLE = re.compile(r"json_validate_failed|tool_use_failed")
 """Groq has written the reply, and found it out of its schema."""

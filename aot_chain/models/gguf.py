@@ -105,7 +105,8 @@ class LlamaDecoder:
         return logits
 
     def score(self, queries: Sequence[Query], room: int) -> Scores:
-        cells = queries[0].preamble_end + room + BATCH
+        at_once = sum(len(query.tokens) - query.preamble_end for query in queries)
+        cells = queries[0].preamble_end + max(room, at_once) + BATCH  # `room` is an estimate.
         cache = self._query_cache
         self._query_cache = None  # An error leaves nothing cached.
         if not cache or cache.cells < cells:

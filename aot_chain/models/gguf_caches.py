@@ -1,7 +1,7 @@
 """The key-value caches of a `gguf:` model.
 
-A llama.cpp context holds several numbered sequences, which we call slots. Copying a sequence to
-another slot is cheap, because both then share the same cells. Two caches build on that:
+A llama.cpp context holds several numbered sequences, which its server calls slots. Copying a
+sequence to another slot is cheap, because both then share the same cells. Two caches build on that:
 
 - `RewindCache` serves generation, where each prompt is the last one with its end changed.
 - `QueryCache` serves next-token queries, where many short questions follow one preamble.
@@ -123,7 +123,7 @@ class RewindCache:
         del self._held[slot][length:]
 
     def _rewind(self, tokens: list[int], taken: list[int]) -> int:
-        """A slot, given the longest start of these tokens that any holds."""
+        """Return a slot that holds the longest cached prefix of these tokens."""
         held = self._held
         lengths = {slot: shared(held[slot], tokens) for slot in held}
         best = max(held, key=lambda s: (lengths[s], s not in taken, -len(held[s])))

@@ -161,7 +161,8 @@ class Playback:
         return False if is_older or (records and self.journal.repeat) else None
 
     def _told_in(self, call: Call) -> str | None:
-        if prediction := call.checkpoint.prediction:  # Its tokens follow these prefixes only.
+        if prediction := call.checkpoint.prediction:
+            # Recorded tokens are valid only for the same prefixes, whatever the call's number.
             return _digest(prediction.prefixes)
         prompt = call.checkpoint.prompt
         shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])

@@ -52,6 +52,14 @@ class Context(NamedTuple):
         return sum(estimate_tokens(str(text)) for text in [*texts, *calls]) + 4 * len(self.earlier)
 
     @property
+    def has_attachments(self) -> bool:
+        """Whether the user sent anything that is not part of a message's text."""
+        sent = [
+            message for message in (*self.earlier, self.last) if message and message.type != "ai"
+        ]
+        return any(map(attachments, sent))
+
+    @property
     def has_media(self) -> bool:
         """Only the provider can say what an image or a file costs."""
         return any(not _is_text(b) and b.get("type") not in _CALLS for b in self._blocks())

@@ -79,7 +79,9 @@ class Model:
         provider, quirks, reasons = self.provider, self.provider.quirks, self.provider.reasons
         server = provider.memory.server or Server()
         continues = server.continues or bool(re.search(quirks.prefills, self.name) and not reasons)
-        local, holds = quirks.local or server.kind is not None, quirks.holds_schema
+        # Once the server has been asked, its answer counts: it may forward the model to a cloud.
+        local = quirks.local if provider.memory.server is None else server.kind is not None
+        holds = quirks.holds_schema
         most = (provider.profile.get("max_output_tokens"), provider.memory.most_tokens)
         rewinds = quirks.in_process and quirks.local and self.trained_for is None
         return Traits(

@@ -108,6 +108,7 @@ def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
         path = "/completions"
         count = _LISTED_BY_LLAMACPP if kind == "llamacpp" else _MOST_LISTED
         body |= {"max_tokens": 1, "temperature": 0, "logprobs": count}
+        body = (provider.setting("extra_body") or {}) | body
         read = _read_completion
     return _Request(
         partial(llm.root_client.post, path, body=body, cast_to=object),

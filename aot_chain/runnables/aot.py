@@ -36,6 +36,7 @@ class AoTRunnable(Method):
             were kept. False is the paper's protocol: one reply, taken as written.
         budget: The limits for one problem.
         shots: Worked examples in the prompt: five by default, none for a model tuned on our traces.
+            The weighted search shows all of its sixteen one-line examples by default.
         temperature: None is greedy. A model that was built with a temperature above 0 keeps it.
         search: Who searches. With `in_context`, the paper's method, the model searches in its own
             text. With `weighted`, code fills a crossword from the model's token probabilities.
@@ -86,7 +87,7 @@ class AoTRunnable(Method):
         return "dfs"
 
     def _recorded_settings(self) -> dict[str, Any]:
-        """Both kinds of search share a subject, because a recording tells their calls apart."""
+        """Leave the kind of search out, so that older recordings replay with `in_context` set."""
         settings = super()._recorded_settings()
         if self._order == "dfs":
             settings.pop("search", None)

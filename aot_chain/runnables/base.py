@@ -160,7 +160,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
             tuple((self.wording or {}).items()),
         )
         job.session.given = self.budget
-        job.session.has_media = context.has_media
+        job.session.has_attachments = context.has_attachments
         job.session.context_tokens = context.estimated_tokens()
         for journal in model.journals:
             subject, said = self._subject(problem), context.summary()

@@ -39,7 +39,7 @@ def try_weighted(
     """
     if search not in ("auto", "weighted"):
         return None
-    if session.has_media:
+    if session.has_attachments:
         obstacle = "it reads only text, and a message holds an image or a file"
     else:
         obstacle = (
@@ -49,8 +49,10 @@ def try_weighted(
         if (yield from _can_predict(session, search)):
             try:
                 return (yield from weighted())
-            except CannotPredict:
-                session.extend_defaults(queries=session.calls)  # Finding that out took some.
+            except CannotPredict as error:
+                obstacle += f" ({error})"
+                # The requests that found this out must not count against the search in context.
+                session.extend_defaults(queries=session.calls)
     if search == "weighted":
         raise ValueError(f'search="weighted" cannot run: {obstacle}. Use search="in_context"')
     return None

@@ -109,7 +109,7 @@ class Session:
         self.context_tokens = self.calls = self._prompt_tokens = self._first_read = 0
         self.given = Budget()
         """The limits that the user set. The others are defaults."""
-        self.has_media = False
+        self.has_attachments = False
         """Whether the user's messages hold an image or a file."""
         self.was_weighted: bool | None = None
         """Whether a recording of this problem used token probabilities. None if none says."""

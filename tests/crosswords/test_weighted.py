@@ -29,6 +29,12 @@ from tests.server import error
 LLM = "openai:m"
 MISLED = KNOWN | {"Tree remains": {"trunk": 0.7, "roots": 0.2, "stump": 0.02}}
 SMALL = {"grid": ["___", "_#_", "___"], "across": ["h1", "h3"], "down": ["v1", "v2"]}
+UNSURE = {
+    "h1": {"cat": 0.5, "cut": 0.4},
+    "h3": {"dot": 0.9},
+    "v1": {"cod": 0.9},
+    "v2": {"tot": 0.9},
+}
 
 
 @pytest.fixture
@@ -92,6 +98,23 @@ def test_a_word_that_the_user_chooses_wins_unless_its_crossings_refuse_it(local,
     )
 
 
+def test_a_given_word_counts_the_same_in_two_stages(local, run):
+    local.predict = guesser(UNSURE)
+    puzzle = SMALL | {"words": {"h1": "cat"}}
+    staged = run(ProposeWords(LLM) | AlgorithmicSearch(LLM), puzzle)
+    assert staged.confidence == pytest.approx(run(crossword(), puzzle).confidence, abs=0.02)
+    assert staged.warm_start == {"h1": "cat"} and not staged.doubtful
+
+
+def test_a_removed_candidate_loses_and_an_edited_clue_is_asked_again(local, run):
+    local.predict = guesser(UNSURE | {"Bed": {"cot": 0.9}})
+    proposal = ProposeWords(LLM).invoke(SMALL)
+    proposal.candidates["h1"].remove("cat")
+    assert run(AlgorithmicSearch(LLM), proposal).answer[0] == "cut"
+    proposal.puzzle.clues["h1"] = "Bed"
+    assert run(AlgorithmicSearch(LLM), proposal).answer[0] == "cot"
+
+
 def test_another_models_candidates_are_used(local, run):
     local.predict = guesser({"h3": {"dot": 0.9}, "v1": {"cod": 0.9}, "v2": {"tot": 0.9}})
     proposal = ProposeWords(ScriptedChatModel("h1: dog, cut")).invoke(SMALL)
@@ -120,8 +143,7 @@ def test_a_model_that_proposes_nothing_fails(local, run):
 
 
 def test_an_unsure_word_is_doubtful_and_is_shaded(local, run):
-    answers = {"h3": {"dot": 0.9}, "v1": {"cod": 0.9}, "v2": {"tot": 0.9}}
-    local.predict = guesser(answers | {"h1": {"cat": 0.5, "cut": 0.4}})
+    local.predict = guesser(UNSURE)
     result = run(crossword(), SMALL)
     assert result.doubtful == {"h1": "cat"}
     assert result.confidence["h1"] == pytest.approx(0.55, abs=0.03)
@@ -288,9 +310,16 @@ def test_a_server_with_no_probabilities_searches_in_context(local, run, predict)
         run(crossword(search="weighted"), CLUES)
 
 
-def test_an_image_needs_the_search_in_context(local, run):
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    request = Request(CLUES, messages=[HumanMessage([image])])
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        {"type": "document", "source": {"type": "text", "data": "AAAA"}},
+    ],
+    ids=["image", "document"],
+)
+def test_an_attachment_needs_the_search_in_context(local, run, block):
+    request = Request(CLUES, messages=[HumanMessage([block])])
     local.script(PROPOSALS, REST)
     assert run(crossword(), request).method == "aot" and "AAAA" in str(local.requests)
     with pytest.raises(ValueError, match="an image or a file"):

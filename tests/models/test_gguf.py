@@ -300,3 +300,11 @@ def test_the_examples_of_a_crossword_are_read_once(tmp_path):
     second = propose.invoke([f"{clue}!" for clue in CLUES]).usage.input_tokens
     clues = sum(len(f"{clue}! (5):") for clue in CLUES)  # This model has a token for each byte.
     assert second == clues < first < clues + 700
+
+
+def test_clues_that_take_more_tokens_than_expected_still_fit_the_cache(tmp_path):
+    llm = tiny_gguf.write(tmp_path / "m.gguf")
+    clues = [f"{n} " + "ต้นไม้ " * 15 for n in "abcdefghij"]
+    assert (
+        ProposeWords(llm, budget=Budget(output_tokens=10)).invoke(clues).usage.output_tokens == 10
+    )

@@ -16,7 +16,7 @@ Square = tuple[int, int]
 Weights = dict[str, dict[str, float]]
 """For each slot, some words with their probabilities, the likeliest first."""
 Predictions = dict[str, dict[str, list[tuple[str, float]]]]
-"""For each slot and each start of its answer, the next tokens with their log probabilities."""
+"""The next tokens and their log probabilities, by slot and clue, and then by the answer so far."""
 
 
 class Slot(NamedTuple):
@@ -76,9 +76,10 @@ class Puzzle(BaseModel):
     """The warm start, once it has been chosen."""
     candidates: dict[str, list[str]] = Field(default_factory=dict, exclude=True, repr=False)
     """What the first stage proposed, for the search's prompt. A Proposal stores its own."""
+    picked: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
     weights: Weights = Field(default_factory=dict, exclude=True, repr=False)
     predictions: Predictions = Field(default_factory=dict, exclude=True, repr=False)
-    """These two come from a Proposal too, and let a weighted search continue from it."""
+    """These three come from a Proposal too, and let a weighted search continue from it."""
     solution: list[str] | None = Field(default=None, repr=False)
     """For scoring only."""
 

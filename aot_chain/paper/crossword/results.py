@@ -22,6 +22,8 @@ class Proposal(BaseModel):
     puzzle: Puzzle
     candidates: dict[str, list[str]]
     words: dict[str, str]
+    picked: dict[str, str] | None = Field(default=None, repr=False)
+    """The `words` as they were proposed, so that the user's changes can be told apart."""
     weights: Weights = Field(default_factory=dict)
     """The probability of each candidate given its clue alone, if the model listed any."""
     predictions: Predictions = Field(default_factory=dict, repr=False)
@@ -38,6 +40,7 @@ class Proposal(BaseModel):
     def as_puzzle(self) -> Puzzle:
         """Return the puzzle as the search starts from it."""
         found = {name: getattr(self, name) for name in ("candidates", "weights", "predictions")}
+        found["picked"] = self.words if self.picked is None else self.picked
         return clues.with_words(self.puzzle, self.words).model_copy(update=found)
 
 

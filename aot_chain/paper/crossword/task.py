@@ -64,7 +64,9 @@ class Crossword(BaseTask[Puzzle]):
         reply = yield from session.ask(Checkpoint(prompts.propose(puzzle)), share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
         words = warm_start.choose(puzzle, candidates)
-        return Proposal(puzzle=puzzle, candidates=candidates, words=words, failure=reply.failure)
+        return Proposal(
+            puzzle=puzzle, candidates=candidates, words=words, picked=words, failure=reply.failure
+        )
 
     def prepare(self, session: Session, problem: Puzzle) -> Program[tuple[Puzzle, Failure | None]]:
         if problem.words is not None:

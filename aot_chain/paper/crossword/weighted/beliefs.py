@@ -21,12 +21,15 @@ from aot_chain.paper.crossword.weighted.mixture import Mixture, Posterior
 _MOST_SWEEPS = 16
 _DAMPING = 0.5
 """The share of the old message in each update. Without it, the beliefs of a grid oscillate."""
+_HURRIED_SWEEPS = 3
 _SETTLED_CHANGE = 0.01
 """A slot is updated again only if the evidence for some letter has changed by this much."""
 _LEAST_BELIEF = 1e-7
 """No slot rules a letter out entirely."""
 _SURE_WORD = 0.9
-"""Words that are at least this likely are entered together, and the others one at a time."""
+"""Words that are at least this likely are entered together."""
+_FILL_STEPS = 10
+"""Otherwise one in this many of the remaining words is entered at a time, and at least one."""
 _PLAUSIBLE_WORD = 0.02
 """A slot with no word this likely is filled letter by letter."""
 
@@ -41,7 +44,9 @@ class Place(NamedTuple):
 class Beliefs:
     """The posterior of every slot, given its own candidates and those of the slots around it."""
 
-    def __init__(self, puzzle: Puzzle, mixtures: Mapping[str, Mixture]) -> None:
+    def __init__(self, puzzle: Puzzle, mixtures: Mapping[str, Mixture], hurried: bool) -> None:
+        """With `hurried`, the time is up, so only a few sweeps are made."""
+        self._hurried = hurried
         self._mixtures = mixtures
         self._slots = {name: slot for name, slot in puzzle.slots.items() if name in mixtures}
         self._evidence = {name: m.alphabet.uniform(m.length) for name, m in mixtures.items()}
@@ -63,7 +68,7 @@ class Beliefs:
     def propagate(self, changed: Iterable[str] | None = None) -> None:
         """Pass messages until they settle, starting from the changed slots or from all."""
         pending = set(self._slots if changed is None else changed)
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_HURRIED_SWEEPS if self._hurried else _MOST_SWEEPS):
             for name in self._slots:
                 if name in pending:
                     pending.discard(name)
@@ -114,8 +119,10 @@ class Beliefs:
         while remaining:
             remaining.sort(key=lambda name: -round(self.posterior(name).best_word[1], 6))
             ranked = [(name, *self.posterior(name).best_word) for name in remaining]
-            sure = [entry for entry in ranked if entry[2] >= _SURE_WORD] or ranked[:1]
-            if sure[0][2] < _PLAUSIBLE_WORD:
+            sure = [entry for entry in ranked if entry[2] >= _SURE_WORD]
+            sure = sure or ranked[: max(len(ranked) // _FILL_STEPS, 1)]
+            sure = [entry for entry in sure if entry[2] >= _PLAUSIBLE_WORD]
+            if not sure:
                 break
             changed: set[str] = set()
             for rank, (name, word, _) in enumerate(sure):
@@ -129,5 +136,6 @@ class Beliefs:
                 # A word that clashes with one of this batch gets another turn, with that evidence.
                 if fits or rank == 0:
                     remaining.remove(name)
-            self.propagate(changed.intersection(remaining))
+            if not self._hurried:
+                self.propagate(changed.intersection(remaining))
         return self.likely_letters()

@@ -67,6 +67,8 @@ class Candidates:
         """What the model listed after each text, in the order of asking."""
         self.letters = set(pattern) - {BLANK}
         """The given letters, and those of the candidates that are at all likely."""
+        self.removed: set[str] = set()
+        """The words that the user has struck off the model's candidates."""
         self.revision = 0
         """Grows with every change."""
         self._asked: dict[str, Prefix] = {}
@@ -114,7 +116,7 @@ class Candidates:
             self.words[prefix.letters] = self.words.get(prefix.letters, 0) + probability
 
     def _add(self, prefix: Prefix) -> None:
-        if not self._fits(prefix):
+        if not self._fits(prefix) or prefix.letters in self.removed:
             return
         earlier = self._proposed.get(prefix.letters, prefix.prefilled)
         self._proposed[prefix.letters] = min(earlier, prefix.prefilled)

@@ -19,13 +19,14 @@ The constants in this package were chosen on development puzzles, which `docs/re
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from aot_chain import templates
 from aot_chain.effects import Emit, OutOfTime, Program, Run
-from aot_chain.paper.crossword import notation, warm_start
-from aot_chain.paper.crossword.puzzle import BLANK, Puzzle, letters, matches
+from aot_chain.paper.crossword import notation
+from aot_chain.paper.crossword.puzzle import BLANK, Predictions, Puzzle, letters, matches
 from aot_chain.paper.crossword.weighted.solver import Ask, Fill, Solver
 from aot_chain.result import Failure
 from aot_chain.search import prediction
@@ -83,38 +84,40 @@ class WeightedSearch:
     def _take_up_earlier_work(self) -> dict[str, str]:
         """Load what a proposal holds, and return the words in it that the user chose."""
         puzzle = self._puzzle
-        for name, found in self.solver.candidates.items():
-            for text, tokens in puzzle.predictions.get(name, {}).items():
-                found.learn(text, tokens)
-            for word in map(letters, puzzle.candidates.get(name, [])):
-                if word not in puzzle.weights.get(name, {}) and matches(found.pattern, word):
-                    found.suggest(word, _OTHER_CANDIDATE)
-
         # The first stage's own warm start is no new evidence. Only a change to it is.
-        proposed = {name: list(words) for name, words in puzzle.weights.items()}
-        first_stage = warm_start.choose(puzzle, proposed or self._fitting(puzzle.candidates))
-        words = puzzle.words or {}
-        chosen = {name: word for name, word in words.items() if first_stage.get(name) != word}
-        for name, word in chosen.items():
-            if name in self.solver.candidates:
-                self.solver.candidates[name].suggest(word, _USERS_WORD)
+        words = (puzzle.words or {}).items()
+        chosen = {name: word for name, word in words if puzzle.picked.get(name) != word}
+        for name, found in self.solver.candidates.items():
+            listed = list(map(letters, puzzle.candidates.get(name, [])))
+            weighed = puzzle.weights.get(name, {})
+            found.removed = weighed.keys() - listed
+            for text, tokens in puzzle.predictions.get(self._key(name), {}).items():
+                found.learn(text, tokens)
+            for word in listed:
+                if word not in weighed and matches(found.pattern, word):
+                    found.suggest(word, _OTHER_CANDIDATE)
+            if name in chosen:
+                found.suggest(chosen[name], _USERS_WORD)
         return chosen
 
-    def _fitting(self, candidates: dict[str, list[str]]) -> dict[str, list[str]]:
+    def _key(self, name: str) -> str:
+        """Return a slot's name with its question, so that an edited clue is asked afresh."""
+        return f"{name} {self._questions.get(name, '')}"
+
+    def predictions(self) -> Predictions:
+        """Return all that the model has listed, in the form that a proposal stores."""
         return {
-            name: [word for word in candidates.get(name, []) if matches(found.pattern, word)]
-            for name, found in self.solver.candidates.items()
+            self._key(name): found.predictions for name, found in self.solver.candidates.items()
         }
 
     def propose(self) -> Program[None]:
         """Ask each clue that has not been asked yet, and finish its likeliest answers."""
         candidates = self.solver.candidates
         asks = [Ask(name, "") for name in self._questions if not candidates[name].predictions]
-        size = prediction.batch_size(self._session)
-        trial = asks[: max(size, _TRIAL_CLUES)]
+        trial = asks[:_TRIAL_CLUES]
         yield from self._ask(trial)
         if trial and not self._has_listed_tokens() and not self.failure:
-            raise prediction.CannotPredict
+            raise prediction.CannotPredict("the server listed no tokens")
 
         most_asks = _ASKS_PER_CLUE * len(self._questions)
         seconds = _SECONDS_PER_CLUE * len(self._questions)
@@ -125,19 +128,18 @@ class WeightedSearch:
             yield from self._ask(asks[first : first + prediction.BATCH])
 
         for _ in range(_OPENING_ROUNDS if asks else 0):
-            if not self.failure:
-                choose = partial(self.solver.asks_by_clue, _OPENING_PREFIXES, _OPENING_SHARE)
-                yield from self._ask((yield from self.compute(choose)))
+            choose = partial(self.solver.asks_by_clue, _OPENING_PREFIXES, _OPENING_SHARE)
+            yield from self._ask((yield from self._plan(choose)) or [])
 
     def search(self) -> Program[Fill]:
         """Ask for more where the crossings leave doubt, emitting the grid whenever it changes."""
         yield from self.propose()
         shown = self._puzzle.grid
         for number in range(1, _MOST_ROUNDS + 1):
-            if self.failure:
+            choose = partial(self.solver.next_round, _PREFIXES_PER_ROUND, _LEAST_SHARE)
+            if (planned := (yield from self._plan(choose))) is None:
                 break
-            plan = partial(self.solver.next_round, _PREFIXES_PER_ROUND, _LEAST_SHARE)
-            asks, rows = yield from self.compute(plan)
+            asks, rows = planned
             if rows != shown:
                 shown = rows
                 yield Emit(self._progress(number, rows))
@@ -147,7 +149,8 @@ class WeightedSearch:
                 break
             yield from self._ask(asks)
 
-        fill = yield from self.compute(partial(self.solver.fill, _RUNNERS_UP))
+        hurried = self.failure is not None and self.failure.code == "out_of_time"
+        fill = yield from self.conclude(partial(self.solver.fill, _RUNNERS_UP, hurried))
         if self.failure:
             yield Emit(f"The search stopped early: {self.failure.message}.\n")
         yield Emit("".join(f"{line}\n" for line in notation.answer(fill.rows)))
@@ -181,10 +184,23 @@ class WeightedSearch:
                 for ask, tokens in zip(batch, outcome, strict=True):
                     self.solver.candidates[ask.slot].learn(ask.text, tokens)
 
-    def compute(self, work: Callable[[], T]) -> Program[T]:
-        """Do numerical work off the event loop. Its result is needed even if time runs out."""
+    def _plan(self, work: Callable[[], T]) -> Program[T | None]:
+        """Decide what to ask, off the event loop. None means that the search has stopped."""
+        if not self.failure and self._session.seconds_left <= 0:
+            self.failure = self._session.out_of_time()
+        if self.failure:
+            return None
         try:
-            value: T = yield Run(work)
+            plan: T = yield Run(work)
         except OutOfTime:
-            return work()
-        return value
+            self.failure = self._session.out_of_time()
+            return None
+        return plan
+
+    def conclude(self, work: Callable[[], T]) -> Program[T]:
+        """Compute a result off the event loop or, once the time is up, on the spot."""
+        if self._session.seconds_left > 0:
+            with suppress(OutOfTime):
+                value: T = yield Run(work)
+                return value
+        return work()

@@ -66,7 +66,7 @@ class Solver:
         self._mixtures: dict[str, tuple[int, Mixture]] = {}
         """Each slot's latest snapshot, with the revision of the candidates that it shows."""
 
-    def _beliefs(self) -> Beliefs:
+    def _beliefs(self, hurried: bool = False) -> Beliefs:
         """Return beliefs that no crossing has influenced yet.
 
         Each round starts afresh, so that an early mistake cannot keep confirming itself.
@@ -79,7 +79,7 @@ class Solver:
             if name not in self._mixtures or self._mixtures[name][0] != found.revision:
                 self._mixtures[name] = (found.revision, Mixture(found, self._alphabet))
         mixtures = {name: mixture for name, (_, mixture) in self._mixtures.items()}
-        return Beliefs(self._puzzle, mixtures)
+        return Beliefs(self._puzzle, mixtures, hurried)
 
     def asks_by_clue(self, count: int, least: float) -> list[Ask]:
         """Choose the likeliest unfinished prefixes of each clue, ignoring its crossings."""
@@ -163,9 +163,9 @@ class Solver:
             weights[name] = _ranked(self._proposed_words(name, posterior, count), posterior, count)
         return weights
 
-    def fill(self, runners_up: int) -> Fill:
-        """Return the best grid that the candidates so far allow."""
-        beliefs = self._beliefs()
+    def fill(self, runners_up: int, hurried: bool) -> Fill:
+        """Return the best grid that the candidates so far allow, roughly if `hurried`."""
+        beliefs = self._beliefs(hurried)
         beliefs.propagate()
         posteriors = {name: beliefs.posterior(name) for name in self.candidates}
         rows = self._rows(beliefs.fill())

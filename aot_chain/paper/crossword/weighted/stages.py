@@ -25,14 +25,17 @@ def propose(session: Session, puzzle: Puzzle) -> Program[Proposal]:
     """Ask each clue alone, and return the model's likeliest words with their weights."""
     search = WeightedSearch(session, puzzle.model_copy(update={"words": None}), shots=None)
     yield from search.propose()
-    weights = yield from search.compute(partial(search.solver.words_by_clue, warm_start.CANDIDATES))
+    rank = partial(search.solver.words_by_clue, warm_start.CANDIDATES)
+    weights = yield from search.conclude(rank)
     candidates = {name: list(weights.get(name, ())) for name in puzzle.slots}
+    picked = {} if puzzle.words else warm_start.choose(puzzle, candidates)
     return Proposal(
         puzzle=puzzle,
         candidates=candidates,
-        words=puzzle.words or warm_start.choose(puzzle, candidates),
+        words=puzzle.words or picked,
+        picked=picked,
         weights=weights,
-        predictions={name: found.predictions for name, found in search.solver.candidates.items()},
+        predictions=search.predictions(),
         failure=search.failure,
     )
 
@@ -49,7 +52,6 @@ def solve(session: Session, puzzle: Puzzle, dumped: Any, shots: int | None) -> P
     failure = search.failure
     if puzzle.is_filled(fill.rows):
         status = "unverified"
-        failure = None
     elif fill.rows == puzzle.grid:
         status = "failed"
         failure = failure or _NO_CANDIDATES
