@@ -52,6 +52,7 @@ def test_notebooks(path, tmp_path, request):
 
     if "benchmarks.gold" in path.read_text():
         request.getfixturevalue("data_dir")
+    shutil.copytree(path.parent / "recordings", tmp_path / "recordings")
     notebook = nbformat.read(path, as_version=4)
     assert any(cell.get("outputs") for cell in notebook.cells), "its outputs are not saved"
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
