@@ -9,12 +9,14 @@ from aot_chain import (
     AlgorithmicSearch,
     AoTOutputParser,
     AoTRunnable,
+    CrosswordParser,
     EmbeddedChatModel,
     Result,
     compare,
 )
-from aot_chain.testing import ScriptedChatModel, replay
-from tests.samples import GAME, REST, ROWS
+from aot_chain.testing import ScriptedChatModel, record, replay
+from tests.crosswords.guesser import KNOWN, guesser
+from tests.samples import CLUES, GAME, REST, ROWS
 
 STORED = Path(__file__).parent / "stored" / "1"
 
@@ -100,3 +102,35 @@ def test_a_result_with_faults():
     result = Result.model_validate(stored)
     assert result.faults == {"dishes[1]": "nobody likes liver"}
     assert is_whole(result, stored)
+
+
+@pytest.mark.parametrize("name", ["3/crossword_result.json", "4/result.json"])
+def test_a_crosswords_result(name):
+    stored = json.loads((STORED.parent / name).read_text())
+    result = CrosswordParser().invoke(stored)
+    assert is_whole(result, stored) and "<table" in result.to_html()
+
+
+@pytest.mark.parametrize("search", ["auto", "in_context", "dfs"])
+def test_a_crossword_recorded_on_a_local_model_keeps_its_method(server, run, tmp_path, search):
+    path = tmp_path / "calls.jsonl"
+    path.write_bytes((STORED.parent / "3" / "crossword.jsonl").read_bytes())
+    server.owner, server.predict = "vllm", guesser(KNOWN)
+    for llm in (replay(path), record("openai:m", path)):
+        result = run(AoTRunnable("crossword", llm, search=search), CLUES)
+        assert (result.answer, result.method, result.queries) == (ROWS, "aot", 3)
+    assert not server.requests and not server.completions
+
+
+def test_recorded_predictions(run):
+    result = run(AoTRunnable("crossword", replay(STORED.parent / "4" / "crossword.jsonl")), CLUES)
+    assert (result.answer, result.method) == (ROWS, "weighted")
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_weighted_search_goes_on_from_a_stored_proposal(server, run, version):
+    server.owner, server.predict = "vllm", guesser(KNOWN)
+    proposal = json.loads((STORED.parent / version / "proposal.json").read_text())
+    assert run(AlgorithmicSearch("openai:m"), proposal).answer == ROWS
+    first_tokens = [body for body in server.completions if body["prompt"].endswith(":")]
+    assert len(first_tokens) == (10 if version == "1" else 0)
