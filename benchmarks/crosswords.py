@@ -1,0 +1,197 @@
+"""Crosswords on a real model: the weighted search, its controls and the baselines.
+
+    python -m benchmarks.crosswords MODEL PUZZLES RESULTS.jsonl [--methods weighted,cot]
+
+PUZZLES is `paper` for the paper's 20 test games, `everyday` for the last 30 puzzles of
+`$AOT_DATA_DIR/crosswords/everyday.jsonl`, or the paths of `.puz` or `.ipuz` files. To see how the
+cost grows, `apart` is the first 14 everyday puzzles, and `joined` is the same ones in one grid.
+
+Each finished puzzle is appended to the results file, so the same command resumes a run and prints
+its table.
+"""
+
+import argparse
+import json
+import os
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from typing import Any
+from unittest import mock
+
+from aot_chain import AoTRunnable, Budget, CoTRunnable, CrosswordParser, ProposeWords
+from aot_chain.evaluation import datasets
+from aot_chain.evaluation.metrics import interval
+from aot_chain.models.resolve import resolve
+from aot_chain.paper.crossword.puzzle import BLANK, BLOCK, Puzzle, read_slot, slots_of
+from aot_chain.paper.crossword.task import TASK
+from aot_chain.paper.crossword.weighted import word_list
+
+DEVELOPMENT_PUZZLES = 20
+JOINED_PUZZLES = 14
+Row = dict[str, Any]
+
+
+def load(names: list[str]) -> list[Puzzle]:
+    if names == ["paper"]:
+        items = datasets.load(TASK, None).items
+        return [item.problem.model_copy(update={"solution": item.gold}) for item in items]
+    if names == ["everyday"]:
+        return everyday()[DEVELOPMENT_PUZZLES:]
+    if names == ["apart"]:
+        return everyday()[:JOINED_PUZZLES]
+    if names == ["joined"]:
+        return [joined(everyday()[:JOINED_PUZZLES])]
+    return [emptied(TASK.problem(Path(name))) for name in names]
+
+
+def everyday() -> list[Puzzle]:
+    file = Path(os.environ["AOT_DATA_DIR"], "crosswords", "everyday.jsonl")
+    rows = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
+    fields = ("grid", "across", "down", "solution")
+    return [TASK.problem({field: row[field] for field in fields}) for row in rows]
+
+
+def joined(minis: list[Puzzle]) -> Puzzle:
+    """Set 5x5 puzzles two abreast in one grid, with blocks between them."""
+    solution = []
+    for left, right in zip(minis[::2], minis[1::2], strict=True):
+        solution += map(BLOCK.join, zip(left.solution, right.solution, strict=True))
+        solution.append(BLOCK * len(solution[0]))
+    clue_at = {}
+    for number, mini in enumerate(minis):
+        for name, slot in mini.slots.items():
+            row, column = slot.squares[0]
+            clue_at[name[0], (row + number // 2 * 6, column + number % 2 * 6)] = mini.clues[name]
+    clues = {name: clue_at[name[0], slot.squares[0]] for name, slot in slots_of(solution).items()}
+    return emptied(Puzzle(grid=solution, clues=clues, solution=solution))
+
+
+def emptied(puzzle: Puzzle) -> Puzzle:
+    """Remove the letters that someone has already entered in a puzzle file."""
+    grid = ["".join(BLOCK if c == BLOCK else BLANK for c in row) for row in puzzle.grid]
+    return puzzle.model_copy(update={"grid": grid})
+
+
+def spending(outcome: Any) -> Row:
+    usage = outcome.usage
+    return {"queries": outcome.queries, "read": usage.input_tokens, "written": usage.output_tokens}
+
+
+def solve(kind: Any, model: str, budget: Budget, puzzle: Puzzle, **settings: Any) -> Row:
+    chain = kind("crossword", model, budget=budget, **settings) | CrosswordParser(strict=False)
+    result = chain.invoke(puzzle)
+    answers = puzzle.words_in(puzzle.solution or [])
+    rated = [[p, result.words[name] == answers[name]] for name, p in result.confidence.items()]
+    failure = result.failure and result.failure.code
+    about = {"ran": result.method, "failure": failure, "confidence": rated}
+    return result.score | spending(result) | about
+
+
+@contextmanager
+def no_word_list() -> Iterator[None]:
+    word_list.of_length.cache_clear()
+    with mock.patch.object(word_list, "_by_length", dict):
+        yield
+    word_list.of_length.cache_clear()
+
+
+def without_word_list(model: str, budget: Budget, puzzle: Puzzle) -> Row:
+    with no_word_list():
+        return solve(AoTRunnable, model, budget, puzzle)
+
+
+def with_shuffled_clues(model: str, budget: Budget, puzzle: Puzzle) -> Row:
+    """Give each slot the clue of another slot, so that only the grid can help."""
+    names = list(puzzle.clues)
+    Random(0).shuffle(names)
+    donors = names[1:] + names[:1]
+    clues = {name: puzzle.clues[donor] for name, donor in zip(names, donors, strict=True)}
+    return solve(AoTRunnable, model, budget, puzzle.model_copy(update={"clues": clues}))
+
+
+def top_candidates(model: str, budget: Budget, puzzle: Puzzle) -> Row:
+    """Score each clue's first candidate in its own slot, even where two of them clash."""
+    proposal = ProposeWords(model, budget=budget).invoke(puzzle)
+    words, letters = [], []
+    for name, slot in puzzle.slots.items():
+        answer = read_slot(puzzle.solution or [], slot)
+        guess = next(iter(proposal.candidates[name]), BLANK * len(answer))
+        words.append(guess == answer)
+        letters += [ours == theirs for ours, theirs in zip(guess, answer, strict=True)]
+    scores = {"words": fmean(words), "letters": fmean(letters), "games": float(all(words))}
+    return scores | spending(proposal)
+
+
+METHODS: dict[str, Callable[[str, Budget, Puzzle], Row]] = {
+    "weighted": partial(solve, AoTRunnable),
+    "no-word-list": without_word_list,
+    "top-candidate": top_candidates,
+    "shuffled-clues": with_shuffled_clues,
+    "in-context": partial(solve, AoTRunnable, search="in_context"),
+    "cot": partial(solve, CoTRunnable),
+}
+
+
+def table(rows: list[Row]) -> str:
+    by_method = defaultdict(list)
+    for row in rows:
+        by_method[row["method"]].append(row)
+    lines = [
+        "| Method | Words (95% interval) | Letters | Games | Queries | Read | Written | Seconds |",
+        "|---|--:|--:|--:|--:|--:|--:|--:|",
+    ]
+    for method, own in by_method.items():
+        words, low, high = (100 * v for v in interval([r["words"] for r in own], (0, 1), False))
+        mean = {key: fmean(r[key] or 0 for r in own) for key in ("queries", "read", "written")}
+        cells = [
+            method,
+            f"{words:.1f}% ({low:.0f} to {high:.0f})",
+            f"{fmean(r['letters'] for r in own):.1%}",
+            f"{sum(r['games'] for r in own):.0f} of {len(own)}",
+            *(f"{value:,.0f}" for value in mean.values()),
+            f"{fmean(r['seconds'] for r in own):.1f}",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("puzzles", nargs="+")
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--methods", default="weighted,cot", help=", ".join(METHODS))
+    parser.add_argument("--seconds", type=float, help="The time limit for one puzzle.")
+    parser.add_argument("--limit", type=int, help="Run only this many puzzles.")
+    arguments = parser.parse_args()
+
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    rows = []
+    with suppress(FileNotFoundError):
+        rows = [json.loads(line) for line in arguments.results.read_text().splitlines()]
+    finished = {(row["method"], row["puzzle"]) for row in rows}
+    resolve(arguments.model, "crossword")  # Loading the weights is not timed.
+    for number, puzzle in enumerate(load(arguments.puzzles)[: arguments.limit]):
+        for method in arguments.methods.split(","):
+            if (method, number) in finished:
+                continue
+            began = time.monotonic()
+            row = METHODS[method](arguments.model, Budget(seconds=arguments.seconds), puzzle)
+            seconds = round(time.monotonic() - began, 2)
+            about = {"method": method, "puzzle": number, "clues": len(puzzle.clues)}
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+            rows.append(about | {"seconds": seconds, "peak_megabytes": peak} | row)
+            with arguments.results.open("a") as file:
+                print(json.dumps(rows[-1]), file=file)
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main()
