@@ -11,7 +11,7 @@ crossings then decide what it is asked next.
 3. Extend the prefixes that now look best by one token (`solver.py`), and go back to step 2.
 4. When nothing is worth asking, or the budget ends, fill the grid with the likeliest words.
 
-For example, the model answers "Tree remains (5)" with "trunk" or "roots", and gives the token "st"
+Suppose that the model answers "Tree remains (5)" with "trunk" or "roots", and gives the token "st"
 only 2%. The crossing words begin with s and t, so "st" becomes the likeliest prefix of that slot.
 We ask what follows it, and the model says "ump".
 
