@@ -72,7 +72,10 @@ class _TokenTree:
 
 
 def _has_only_full_attention(model: Any) -> bool:
-    """A sliding window or a recurrent state depends on the order of the tokens in the cache."""
+    """Return whether the model can use a `_TokenTree`.
+
+    A sliding window or a recurrent state cannot, because it depends on the order of the cache.
+    """
     layers = transformers.DynamicCache(config=model.config).layers
     takes_positions = "position_ids" in inspect.signature(model.forward).parameters
     return takes_positions and all(type(layer) is transformers.DynamicLayer for layer in layers)

@@ -19,13 +19,12 @@ from langchain_core.runnables import Runnable, RunnableLambda
 
 from aot_chain.models.messages import Context
 from aot_chain.models.provider import Provider, Wanted
-from aot_chain.models.servers import Server
+from aot_chain.models.servers import MOST_LISTED, Server, root_of
 from aot_chain.search.call import Call, NextTokens, Predicted, Prediction
 from aot_chain.text import scrub
 
-_MOST_LISTED = 20
-"""The most tokens that Ollama and vLLM list for one place."""
 _LISTED_BY_LLAMACPP = 400
+"""llama.cpp sets no limit on the tokens that it lists, so we ask it for more."""
 
 
 class _Request(NamedTuple):
@@ -70,7 +69,7 @@ def _in_process(provider: Provider, asked: Prediction) -> _Request:
         return provider.llm.load().predict(asked, provider.is_over)
 
     async def asend() -> Any:
-        # In the event loop's own few threads, waiting requests would starve the running one.
+        # Use a new thread. Requests that wait for the model could fill the loop's default pool.
         pool = ThreadPoolExecutor(1)
         try:
             return await asyncio.wrap_future(pool.submit(send))
@@ -82,13 +81,14 @@ def _in_process(provider: Provider, asked: Prediction) -> _Request:
 
 def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
     kind = (provider.memory.server or Server()).kind
-    if kind is None or not provider.quirks.arguments:  # A recording was made with another model.
+    if kind is None or not provider.quirks.arguments:
+        # This happens when a recording of a weighted search is continued with another model.
         raise ValueError(f"{provider.name} cannot be reached, or lists no token probabilities")
     llm = provider.llm
     # This raises if the text would not fit the server's context.
     arguments = provider.quirks.arguments(provider, Wanted(call, 0.0, 1, False, frozenset()))
     body: dict[str, Any] = {"model": provider.name, "prompt": text, "stream": False}
-    for_ollama = {"raw": True, "logprobs": True, "top_logprobs": _MOST_LISTED}
+    for_ollama = {"raw": True, "logprobs": True, "top_logprobs": MOST_LISTED}
 
     if provider.quirks.local:  # Ollama's own client.
         # Ollama lists no probabilities for a token that is a stop sequence.
@@ -101,12 +101,12 @@ def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
         )
 
     if kind == "ollama":  # Its OpenAI-compatible completions always apply the chat template.
-        path = str(llm.root_client.base_url).rstrip("/").removesuffix("/v1") + "/api/generate"
+        path = root_of(llm.root_client) + "/api/generate"
         body |= for_ollama | {"options": {"num_predict": 1, "temperature": 0, "stop": []}}
         read = _read_ollama
     else:
         path = "/completions"
-        count = _LISTED_BY_LLAMACPP if kind == "llamacpp" else _MOST_LISTED
+        count = _LISTED_BY_LLAMACPP if kind == "llamacpp" else MOST_LISTED
         body |= {"max_tokens": 1, "temperature": 0, "logprobs": count}
         body = (provider.setting("extra_body") or {}) | body
         read = _read_completion

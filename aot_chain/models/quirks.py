@@ -14,8 +14,7 @@ from aot_chain.models.provider import Arguments, Provider, Quirks, Wanted, given
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import unwrap
 
-_ALTERNATIVES = {"logprobs": True, "top_logprobs": 20}
-"""The most that Ollama and vLLM list for a token."""
+_ALTERNATIVES = {"logprobs": True, "top_logprobs": servers.MOST_LISTED}
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 _OLLAMA_OPTIONS = (
     "mirostat mirostat_eta mirostat_tau num_ctx num_gpu num_thread num_predict repeat_last_n "

@@ -121,7 +121,7 @@ class _Replayed(Model):
         return self._found
 
     def prepare(self, call: Call, context: Context) -> Prepared:
-        """The recording lacks this call, so all that is needed is the error that says so."""
+        """Prepare a call that the recording lacks. Making it raises a LookupError."""
         return Prepared(self.provider.llm, [], {}, set(), None)
 
 

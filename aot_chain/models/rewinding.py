@@ -29,7 +29,8 @@ from aot_chain.search.call import NextTokens, Predicted, Prediction
 _PATIENCE, _MOMENT = 2.0, 0.01
 _SEAM = "\ud800"
 """No text holds a lone surrogate."""
-_FIRST_TOKENS, _LATER_TOKENS = 3000, 400
+_FIRST_TOKENS = 3000
+_LATER_TOKENS = 400
 """How many tokens a prediction lists for the start of an answer, and for each later place."""
 _loading = threading.Lock()
 T = TypeVar("T")

@@ -16,6 +16,8 @@ import httpx
 _MARK = "and then"
 _MESSAGES = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": _MARK}]
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+MOST_LISTED = 20
+"""The most alternatives that Ollama and vLLM list for one token."""
 
 Kind = Literal["ollama", "llamacpp", "vllm"]
 _KINDS: dict[str, Kind] = {
@@ -38,6 +40,11 @@ class Server(NamedTuple):
     """Whether the model thinks, unless it is told not to."""
     context: int = 0
     """The tokens that the model is loaded with, if the server says."""
+
+
+def root_of(client: Any) -> str:
+    """Return the address of an OpenAI client's server, without the `/v1` of that protocol."""
+    return str(client.base_url).rstrip("/").removesuffix("/v1")
 
 
 def is_in_ollamas_cloud(model: str) -> bool:
@@ -111,7 +118,7 @@ def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
     from openai import OpenAIError
 
     client = client.with_options(max_retries=0, timeout=seconds)
-    root = str(client.base_url).rstrip("/").removesuffix("/v1")
+    root = root_of(client)
 
     def send(path: str, body: dict[str, Any] | None) -> Any:
         ask = partial(client.post, body=body) if body else client.get

@@ -112,7 +112,7 @@ class Session:
         self.has_attachments = False
         """Whether the user's messages hold an image or a file."""
         self.was_weighted: bool | None = None
-        """Whether a recording of this problem used token probabilities. None if none says."""
+        """Whether this problem was recorded with token probabilities. None means unknown."""
         self.lost = 0
         """Requests that the server failed for good."""
         self.rejected: frozenset[str] = frozenset()

@@ -29,7 +29,7 @@ _LEAST_BELIEF = 1e-7
 _SURE_WORD = 0.9
 """Words that are at least this likely are entered together."""
 _FILL_STEPS = 10
-"""Otherwise one in this many of the remaining words is entered at a time, and at least one."""
+"""If no word is sure, each step enters the likeliest tenth of the rest, or at least one word."""
 _PLAUSIBLE_WORD = 0.02
 """A slot with no word this likely is filled letter by letter."""
 

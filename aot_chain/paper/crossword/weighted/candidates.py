@@ -1,7 +1,7 @@
 """What the model has said about one clue, as weighted words and unfinished prefixes.
 
 The model writes an answer one token at a time. We ask for the distribution of the next token
-after a prefix, and that replaces the prefix with its continuations. For "Feline pet (3 letters)":
+after a prefix, and that replaces the prefix with its continuations. For "Feline pet (3)":
 
     asked after   the model lists                 we then hold
     ""            " cat" .6, " Cat" .1, " c" .2   prefixes cat .7 and c .2; unlisted .1
@@ -33,9 +33,9 @@ _LETTER_SHARE = 0.05
 @dataclass
 class Prefix:
     text: str
-    """As the model wrote it."""
+    """The prefix as the model wrote it."""
     letters: str
-    """As it would be entered in the grid."""
+    """The prefix as it would be entered in the grid."""
     probability: float
     prefilled: int = 0
     """How many of the first letters came from the crossing words, and not from this clue."""
@@ -62,7 +62,7 @@ class Candidates:
         self.unfinished: dict[str, Prefix] = {"": Prefix("", "", 1.0)}
         """The prefixes that have not been asked about, by their text in lower case."""
         self.unlisted: dict[str, float] = {}
-        """By the letters of each asked prefix, the probability of the tokens not listed."""
+        """The probability that the model left unlisted after each prefix, keyed by its letters."""
         self.predictions: dict[str, NextTokens] = {}
         """What the model listed after each text, in the order of asking."""
         self.letters = set(pattern) - {BLANK}
@@ -70,7 +70,7 @@ class Candidates:
         self.removed: set[str] = set()
         """The words that the user has struck off the model's candidates."""
         self.revision = 0
-        """Grows with every change."""
+        """A counter of changes, which tells the solver when to rebuild this slot's arrays."""
         self._asked: dict[str, Prefix] = {}
         self._proposed: dict[str, int] = {}
         """The letters of every prefix so far, with how many of them were prefilled."""

@@ -54,6 +54,8 @@ class Fill(NamedTuple):
 
 
 class Solver:
+    """Holds the candidates of every clue, and combines them across the grid."""
+
     def __init__(self, puzzle: Puzzle) -> None:
         self._puzzle = puzzle.model_copy(update={"solution": None})
         self._slots = puzzle.slots
@@ -61,7 +63,7 @@ class Solver:
         self.candidates = {
             name: Candidates(pattern) for name, pattern in patterns.items() if BLANK in pattern
         }
-        """Those of each slot that the grid does not already fill."""
+        """The candidates of each slot that the grid does not already fill."""
         self._alphabet = Alphabet()
         self._mixtures: dict[str, tuple[int, Mixture]] = {}
         """Each slot's latest snapshot, with the revision of the candidates that it shows."""
@@ -111,8 +113,8 @@ class Solver:
     def _prefills(self, letters: Mapping[Square, str]) -> list[Ask]:
         """Start answers with the letters of their crossings, up to an unsupported square.
 
-        A server lists only twenty tokens, so the model may never have been seen to begin the right
-        word. Given "del" from the crossings, it still continues with "ve".
+        A server lists only twenty tokens, so the start of the right word may not be among
+        them. Given "del" from the crossings, it still continues with "ve".
         """
         supported = self._supported(letters)
         asks = []
