@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from aot_chain.checks.rules import Accept as Accept
     from aot_chain.checks.rules import Refuse as Refuse
     from aot_chain.checks.rules import Rules as Rules
+    from aot_chain.checks.verdicts import Drop as Drop
+    from aot_chain.checks.verdicts import Replace as Replace
     from aot_chain.errors import InvalidProblem as InvalidProblem
     from aot_chain.evaluation.learning import learn_examples as learn_examples
     from aot_chain.evaluation.runner import compare as compare
@@ -19,19 +21,19 @@ if TYPE_CHECKING:
     from aot_chain.runnables.baselines import RefineRunnable as RefineRunnable
     from aot_chain.runnables.baselines import SelfConsistencyRunnable as SelfConsistencyRunnable
     from aot_chain.runnables.baselines import ToTRunnable as ToTRunnable
-    from aot_chain.runnables.checked_output import with_checked_output as with_checked_output
     from aot_chain.runnables.inputs import Request as Request
     from aot_chain.runnables.judge import CoherenceJudge as CoherenceJudge
     from aot_chain.runnables.middleware import CheckedMiddleware as CheckedMiddleware
+    from aot_chain.runnables.output_factory import with_checked_output as with_checked_output
     from aot_chain.runnables.parsers import AoTOutputParser as AoTOutputParser
     from aot_chain.runnables.parsers import CrosswordParser as CrosswordParser
     from aot_chain.runnables.parsers import Game24Parser as Game24Parser
-    from aot_chain.runnables.parsers import Unsolved as Unsolved
     from aot_chain.runnables.parsers import WritingParser as WritingParser
     from aot_chain.runnables.stages import AlgorithmicSearch as AlgorithmicSearch
     from aot_chain.runnables.stages import PlanSelectWrite as PlanSelectWrite
     from aot_chain.runnables.stages import ProposeWords as ProposeWords
     from aot_chain.runnables.structured import StructuredRetryRunnable as StructuredRetryRunnable
+    from aot_chain.runnables.unsolved import Unsolved as Unsolved
     from aot_chain.search.session import Budget as Budget
     from aot_chain.tasks.examples import Example as Example
     from aot_chain.tasks.search_task import SearchTask as SearchTask
@@ -42,12 +44,14 @@ _HOMES = {
     "evaluation.learning": "learn_examples",
     "evaluation.runner": "compare",
     "models.embedded": "EmbeddedChatModel",
-    "runnables.parsers": "AoTOutputParser CrosswordParser Game24Parser Unsolved WritingParser",
+    "runnables.parsers": "AoTOutputParser CrosswordParser Game24Parser WritingParser",
+    "runnables.unsolved": "Unsolved",
+    "checks.verdicts": "Drop Replace",
     "runnables.aot": "AoTRunnable",
     "runnables.baselines": (
         "BestOfNRunnable CoTRunnable IORunnable RefineRunnable SelfConsistencyRunnable ToTRunnable"
     ),
-    "runnables.checked_output": "with_checked_output",
+    "runnables.output_factory": "with_checked_output",
     "runnables.middleware": "CheckedMiddleware",
     "runnables.inputs": "Request",
     "runnables.structured": "StructuredRetryRunnable",

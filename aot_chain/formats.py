@@ -15,7 +15,7 @@ VERSIONS: dict[Format, int] = {
     "task file": 1,
     "examples": 1,
     "run": 3,
-    "recording": 4,
+    "recording": 5,
     "trained model": 1,
     "checkpoint": 2,
 }

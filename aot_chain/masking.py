@@ -6,14 +6,17 @@ from weakref import WeakValueDictionary
 
 from pydantic import SecretStr
 
-_SHAPES = re.compile(
-    r"\b(?:sk|key|hf|gsk|ghp|xox[bp])[-_](?=[\w.-]*[\d*])[\w*.-]{8,}|\bsk-[\w-]{6,}"
-    r"|\bAIza[\w-]{10,}|\bA[KS]IA[A-Z\d]{16}|(?<=Bearer )\S+|(?<=://)[^\s/:@]+:[^\s/@]+(?=@)"
+_CERTAIN = re.compile(
+    r"\bsk-(?=[\w-]*\d)[\w-]{8,}|\b(?:sk|hf|gsk|ghp|xox[bp])[-_][\w-]{24,}|\bAIza[\w-]{10,}"
+    r"|\bA[KS]IA[A-Z\d]{16}|(?<=Bearer )(?=\S*\d)\S{8,}|(?<=://)[^\s/:@]+:[^\s/@]+(?=@)"
 )
-_NAMED = re.compile(
-    r"((?:api.?key|[?&]key|token|secret|password)(?:=|['\"]: ?['\"]|: (?=\S*\d)))[^\s&'\"]{8,}",
-    re.IGNORECASE,
+"""Text that can hardly be anything but a secret."""
+_LIKELY = re.compile(
+    r"\b(?:sk|key|hf|gsk|ghp|xox[bp])[-_](?=[\w.-]*[\d*])[\w*.-]{8,}|\bsk-[\w-]{6,}|(?<=Bearer )\S+"
 )
+_NAME = r"(?:api.?key|[?&]key|token|secret|password)"
+_ASSIGNED = re.compile(rf"""({_NAME}(?:=|['"]: ?['"]))[^\s&'"]{{8,}}""", re.IGNORECASE)
+_LABELLED = re.compile(rf"""({_NAME}: (?=\S*\d))[^\s&'"]{{8,}}""", re.IGNORECASE)
 _VARIABLE = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD)$")
 _SHORTEST = 8
 """A shorter key is a placeholder such as "none", and may well be a word."""
@@ -34,6 +37,14 @@ def without_keys(text: str) -> str:
     return text
 
 
+def masked_reason(text: str) -> str:
+    """Mask the secrets in a check's reason.
+
+    The model needs the reason as it is, so names such as `key_ring_2024` are left alone.
+    """
+    return _ASSIGNED.sub(r"\1***", _CERTAIN.sub("***", without_keys(text)))
+
+
 def masked(text: str) -> str:
-    """An exception's text, also without what only looks like a key."""
-    return _NAMED.sub(r"\1***", _SHAPES.sub("***", without_keys(text)))
+    """Mask the secrets in an exception's text, and anything that looks like one."""
+    return _LABELLED.sub(r"\1***", masked_reason(_LIKELY.sub("***", without_keys(text))))

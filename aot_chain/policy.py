@@ -103,27 +103,24 @@ class Policy:
     """What a call costs beside its output, when the server has the rest of the prompt cached."""
 
     # Documents
-    repeats: int = 4
-    """Repeated items in a row, after which a list is taken to loop. Real data has two or three."""
-    loop_tokens: int = 150
-    """Refused repeats that are this long are no data."""
-    most_patched: int = 50
-    """Refused values in one repair. Providers cap a schema's size, so beyond it all is redone."""
-    patient_rounds: int = 2
-    """Repairs that bring other wrong values, before the model is asked whether those can go."""
-    redrawn_lengths: int = 3
-    """What a rewind to a refused value may write, in lengths of that value."""
-    closing_queries: int = 2
-    """Kept from near misses, for a repair and then the question of what can go."""
+    batch_size: int = 50
+    """Refused values in one repair. Providers limit the size of a schema."""
+    restarts: int = 1
+    """Times that a reply which reached its limit is asked for again from the start."""
+    least_cached_tokens: int = 1024
+    """Providers do not cache a shorter prompt."""
+    output_price: int = 6
+    """An output token costs about this many times what the cache saves on a prompt token."""
+    short_value_tokens: int = 20
+    """A longer text gets two tries alone and not five. More tries mostly copy a query, slowly."""
+    small_model_rewrites: int = 2
+    """Failed rewrites of a list or an object, after which a small model only makes things up."""
+    resampled_lengths: int = 4
+    """How much resampling a value may write, in lengths of that value."""
     least_likely: float = -3.5
-    """The log probability below which a fork is not tried. What passes from there is junk."""
-    likely_removal: float = -3.0
-    last_removal: float = -7.0
-    """The log probability at which removal beats a redraw, and one after a repair has failed."""
-    copied_words: int = 2
-    """A value that opens with so many words of the request is taken for a copy."""
-    most_traced: int = 200
-    """Items of a refused list that are tried one by one, each in a reading of the document."""
+    """The log probability below which an alternative is not tried. Those that pass are junk."""
+    closing_seconds: float = 1.0
+    """Time for the checks that follow `on_failure="drop"`, if the budget's seconds are spent."""
     padding: int = 256
     """White space after a document. A grammar lets a model write it without end."""
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from random import Random
 from statistics import median
 from typing import Annotated, Literal
@@ -21,7 +22,7 @@ from typing import Annotated, Literal
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, Field
 
-from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords, Task
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords, Task, with_checked_output
 from aot_chain.evaluation import datasets
 from aot_chain.lookup import get_task
 from aot_chain.models.messages import Context, to_messages
@@ -34,10 +35,33 @@ GAME24 = get_task("game24")
 HOPELESS = {"numbers": [13, 11, 7, 5, 2], "target": 99_991}
 
 
+class Line(BaseModel):
+    name: str
+    quantity: int
+    price: float
+
+
+class Order(BaseModel):
+    lines: list[Line]
+
+
+def order(body):
+    """As many lines as the model's name says. Under `faulty`, every tenth needs a repair."""
+    kind, count = body["model"].split("-")
+    if asked := re.findall(r'Key "(lines_(\d+)_name)"', text_of(body["messages"][-1])):
+        return json.dumps({key: f"item {number}" for key, number in asked})
+    names = (
+        f"{'?' if kind == 'faulty' and n % 10 == 9 else 'item'} {n}" for n in range(int(count))
+    )
+    return json.dumps({"lines": [{"name": name, "quantity": 2, "price": 1.5} for name in names]})
+
+
 def serve(pipe):
     calls = itertools.count()
 
     def reply(body):
+        if "-" in body["model"]:
+            return order(body)
         if body["model"] != "flaky":
             lines = GAME24.blind_search(GAME24.problem(HOPELESS), None)
             return "\n".join(itertools.islice(lines, int(body["model"]))) + "\n"
@@ -79,6 +103,37 @@ def stream():
         costs.append(checked)
         print(f"{lines} lines: bare {bare * 1e3:.0f} ms of CPU, checked {checked / bare:.2f} times")
     print(f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much")
+
+
+def outputs():
+    def median_cpu(*functions, rounds):
+        """The functions take turns, so that a change in the machine's speed affects them alike."""
+        samples = [list(map(cpu, functions)) for _ in range(rounds + 1)]
+        return list(map(median, zip(*samples[1:], strict=True)))
+
+    on_names = {"lines[*].name": lambda name, _: "it has no name" if "?" in name else None}
+    on_lines = {"lines[*]": lambda line, _: None if line.quantity else "it is empty"}
+    llm = ChatOpenAI(model="clean-200", api_key="none")
+    chains = [with_checked_output(llm, Order, checks=checks) for checks in (on_names, on_lines)]
+    with asyncio.Runner() as runner:
+        ways = {
+            "invoke": lambda c: c.invoke("go"),
+            "ainvoke": lambda c: runner.run(c.ainvoke("go")),
+        }
+        for way, call in ways.items():
+            calls = (partial(call, chain) for chain in (llm.with_structured_output(Order), *chains))
+            bare, fields, lines = median_cpu(*calls, rounds=40)
+            print(
+                f"{way}, 200 items: bare {bare * 1e3:.1f} ms of CPU, {fields / bare:.2f} times "
+                f"with a check on each name, {lines / bare:.2f} times with one on each item"
+            )
+    for kind in ("clean", "faulty"):
+        models = [ChatOpenAI(model=f"{kind}-{count}", api_key="none") for count in (300, 3000)]
+        calls = (
+            partial(with_checked_output(m, Order, checks=on_names).invoke, "go") for m in models
+        )
+        small, large = median_cpu(*calls, rounds=5)
+        print(f"{kind}: 3,000 items take {large / small:.1f} times the {small:.3f} s of 300")
 
 
 async def batch():
@@ -244,7 +299,17 @@ if __name__ == "__main__":
     os.environ["OPENAI_BASE_URL"] = f"{here.recv()}/v1"
     parts = {
         part.__name__: part
-        for part in (stream, batch, embedded, memory, start, warm_start, unique_steps, in_process)
+        for part in (
+            stream,
+            outputs,
+            batch,
+            embedded,
+            memory,
+            start,
+            warm_start,
+            unique_steps,
+            in_process,
+        )
     }
     for name in sys.argv[1:] or parts:
         if running := parts[name]():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from aot_chain import AoTOutputParser
-from aot_chain.models.provider import memory_of
+from aot_chain.models.provider import facts_about
 from tests.server import Server
 
 ROOT = Path(__file__).parent.parent
@@ -28,7 +28,7 @@ def no_ambient_models(monkeypatch):
 @pytest.fixture(autouse=True)
 def nothing_learnt():
     """A client that takes its address from the environment is the same model in every test."""
-    memory_of.cache_clear()
+    facts_about.cache_clear()
 
 
 @pytest.fixture

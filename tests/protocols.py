@@ -3,6 +3,7 @@
 import json
 import re
 import struct
+from dataclasses import replace
 from zlib import crc32
 
 PROMPT_TOKENS = 100
@@ -24,7 +25,6 @@ def data(event):
 class OpenAI:
     """Chat completions, as also Azure, DeepSeek and most servers speak them."""
 
-    always_streams = False
     garbled = "data: keepalive\n\n"
 
     @staticmethod
@@ -52,12 +52,15 @@ class OpenAI:
     @classmethod
     def whole(cls, reply):
         message = {"role": "assistant", "content": reply.text}
+        if reply.finish == "refusal":
+            message, reply = message | {"refusal": "I can't help."}, replace(reply, finish="stop")
         for number, (name, arguments) in enumerate(reply.calls, 1):
             function = {"name": name, "arguments": arguments}
             call = {"id": f"call_{number}", "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call)
         choice = {"index": 0, "message": message, "finish_reason": reply.finish}
         about = {"id": "c", "object": "chat.completion", "created": 1, "model": "m"}
+        about["system_fingerprint"] = "fp"
         return about | {"choices": [choice], "usage": cls.usage(reply)}
 
     @staticmethod
@@ -161,7 +164,11 @@ class Responses(OpenAI):
         text = {"type": "output_text", "text": reply.text, "annotations": []}
         cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
         ending = cut if reply.finish == "length" else {"status": "completed"}
-        return cls.response(output=[cls.message(text)], usage=usage, **ending)
+        calls = [
+            {"type": "function_call", "id": "fc_1", "call_id": "c", "name": name, "arguments": args}
+            for name, args in reply.calls
+        ]
+        return cls.response(output=[cls.message(text), *calls], usage=usage, **ending)
 
     @classmethod
     def opening(cls, reply):
@@ -220,6 +227,24 @@ class Anthropic(OpenAI):
             "cache_creation_input_tokens": reply.cached[1],
             "output_tokens": written(reply),
         }
+
+    @classmethod
+    def whole(cls, reply):
+        thought = {"type": "thinking", "thinking": "Hm.", "signature": SIGNATURE}
+        blocks = [thought] * bool(reply.reasoning)
+        blocks += [{"type": "text", "text": reply.text}] * bool(reply.text)
+        blocks += [
+            {
+                "type": "tool_use",
+                "id": f"toolu_{n}",
+                "name": name,
+                "input": json.loads(args or "{}"),
+            }
+            for n, (name, args) in enumerate(reply.calls, 1)
+        ]
+        about = {"id": "m", "type": "message", "role": "assistant", "model": "m"}
+        ending = {"stop_reason": cls.reason(reply), "usage": cls.usage(reply)}
+        return about | ending | {"content": blocks}
 
     @classmethod
     def opening(cls, reply):
@@ -285,7 +310,6 @@ def _frame(headers, payload):
 
 
 class Bedrock:
-    always_streams = True
     garbled = _frame({":message-type": "event", ":event-type": "messageStop"}, b"{}")[:-1] + b"?"
     _ERRORS = {
         400: "ValidationException",
@@ -330,25 +354,40 @@ class Bedrock:
         rest = (cls.event("contentBlockDelta", contentBlockIndex=2, delta=d) for d in deltas)
         return [cls.event("contentBlockStart", contentBlockIndex=2, start=start), *rest]
 
-    @classmethod
-    def closing(cls, reply, body):
-        usage = {
+    @staticmethod
+    def usage(reply):
+        return {
             "inputTokens": PROMPT_TOKENS - sum(reply.cached),
             "cacheReadInputTokens": reply.cached[0],
             "cacheWriteInputTokens": reply.cached[1],
             "outputTokens": written(reply),
             "totalTokens": PROMPT_TOKENS + written(reply),
         }
+
+    @classmethod
+    def whole(cls, reply):
+        blocks = [{"text": reply.text}] * bool(reply.text) + [
+            {"toolUse": {"toolUseId": "t1", "name": name, "input": json.loads(arguments)}}
+            for name, arguments in reply.calls
+        ]
+        return {
+            "output": {"message": {"role": "assistant", "content": blocks}},
+            "stopReason": Anthropic.reason(reply),
+            "usage": cls.usage(reply),
+            "metrics": {"latencyMs": 1},
+        }
+
+    @classmethod
+    def closing(cls, reply, body):
         return [
             cls.event("messageStop", stopReason=Anthropic.reason(reply)),
-            cls.event("metadata", usage=usage, metrics={"latencyMs": 1}),
+            cls.event("metadata", usage=cls.usage(reply), metrics={"latencyMs": 1}),
         ]
 
 
 class Gemini:
     """Its usage comes along the way, as totals so far."""
 
-    always_streams = True
     garbled = OpenAI.garbled
 
     @staticmethod
@@ -379,6 +418,16 @@ class Gemini:
         return data({"candidates": [candidate], "usageMetadata": usage, "modelVersion": "m"})
 
     @classmethod
+    def whole(cls, reply):
+        parts = [{"text": reply.text}] + [
+            {"functionCall": {"name": name, "args": json.loads(arguments)}}
+            for name, arguments in reply.calls
+        ]
+        candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+        usage = cls.usage(reply, len(pieces(reply.text)))
+        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": "m"}
+
+    @classmethod
     def opening(cls, reply):
         if reply.finish == "blocked":
             return [data({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}})]
@@ -402,7 +451,6 @@ class Gemini:
 
 
 class Ollama:
-    always_streams = False
     garbled = "keepalive\n"
     whole = OpenAI.whole
 
@@ -446,8 +494,8 @@ _BY_PATH = {
     "/messages": Anthropic,
     "/api/chat": Ollama,
     "/responses": Responses,
-    "/converse-stream": Bedrock,
-    ":streamGenerateContent": Gemini,
+    "/converse": Bedrock,
+    "enerateContent": Gemini,
     "/groq/": Groq,
     "/openrouter/": OpenRouter,
 }

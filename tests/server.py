@@ -175,13 +175,21 @@ class Handler(BaseHTTPRequestHandler):
             return self.whole(replace(reply, headers=reply.headers | headers), reply.body or data)
         if (limit := protocol.limit(body)) and reply.reasoning >= limit:
             reply = replace(reply, text="", reasoning=limit, finish="length")
-        if not (body.get("stream") or protocol.always_streams):
-            return self.whole(reply, protocol.whole(reply))
+        if not (body.get("stream") or "stream" in self.path):  # Bedrock and Gemini say it there.
+            return self.unstreamed(protocol, reply, body)
         try:
             self.stream(protocol, reply, body)
         except OSError:
             hung_up.set()
             self.close_connection = True
+
+    def unstreamed(self, protocol, reply, body):
+        if reply.then == "drop":
+            self.close_connection = True
+            return
+        if reply.arguments is not None:
+            reply = replace(reply, calls=[(tool_of(body), reply.arguments), *reply.calls])
+        self.whole(reply, protocol.whole(reply))
 
     def whole(self, reply, data):
         payload = json.dumps(data).encode()

@@ -17,8 +17,10 @@ from pydantic import BaseModel, ValidationError, create_model, v1
 
 from aot_chain import templates
 from aot_chain.checks.outputs import Output, unwrapped
-from aot_chain.checks.parts import Part, Reading, TypedPart, faults_of
+from aot_chain.checks.parts import Part, Reading
 from aot_chain.checks.schemas import Schema, without_titles
+from aot_chain.checks.typed_parts import TypedPart
+from aot_chain.checks.validation_errors import faults_of
 from aot_chain.masking import masked
 from aot_chain.notations.scanner import MISSING
 
@@ -33,7 +35,7 @@ class _Arguments(Part):
             raise NotImplementedError
         return self.tool.read(data, context)
 
-    def _field_of(self, holder: Any) -> Any:
+    def value_in(self, holder: Any) -> Any:
         assert self.parent
         model: Any = type(holder) if self.parent.parent else self.root.tool.model
         fields = model.__fields__.values() if _is_of(model, v1.BaseModel) else ()

@@ -1,6 +1,5 @@
 """A structured output's schema, in any form that LangChain takes, and the list that is its plan."""
 
-import math
 import re
 from collections.abc import Mapping
 from copy import deepcopy
@@ -13,9 +12,9 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import Field, v1
 
-from aot_chain.checks.parts import Part, Reading, TypedPart
-from aot_chain.checks.schemas import Schema, with_definitions
-from aot_chain.checks.steps import Steps
+from aot_chain.checks.parts import Part, Reading
+from aot_chain.checks.schemas import Schema
+from aot_chain.checks.typed_parts import TypedPart
 from aot_chain.masking import masked
 from aot_chain.notations.scanner import MISSING
 from aot_chain.text import one_line
@@ -43,6 +42,8 @@ class Output:
             {"title": re.sub(r"\W", "_", self.name), **self.root.schema} if is_ours else given
         )
         """What `with_structured_output` is handed. It would take a dataclass for a function."""
+        self.prepared: list[Any] = []
+        """See `Structured.prepared`."""
         self.plan = self._plan(steps, needs_plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,23 +79,6 @@ class Output:
         return " ".join(filter(None, [*about, one_line(limits) if limits else None]))
 
 
-class OutputSteps(Steps):
-    """The items of an output's plan. Their validators get the request."""
-
-    _gives_context = True
-
-    def __init__(self, output: Output) -> None:
-        assert output.plan and output.plan.each
-        self._step, self._part, root = output, output.plan.each, output.root.schema
-        most = output.plan.keyword("maxItems")
-        self.lengths = output.plan.keyword("minItems") or 0, math.inf if most is None else most
-        item = self._part.schema
-        item = (
-            self._part.variants[1] if list(item) == ["$ref"] and self._part.variants[1:] else item
-        )
-        self.schema = None if item == {"type": "string"} else with_definitions(item, root)
-
-
 class _Pydantic1Part(Part):
     """Such a model is read only as a whole."""
 
@@ -108,7 +92,7 @@ class _Pydantic1Part(Part):
         except v1.ValidationError as error:
             return Reading(MISSING, {(): masked(" ".join(str(error).split()))})
 
-    def _field_of(self, holder: Any) -> Any:
+    def value_in(self, holder: Any) -> Any:
         fields = getattr(holder, "__fields__", {}).values()
         return next((getattr(holder, f.name) for f in fields if f.alias == self.key), MISSING)
 

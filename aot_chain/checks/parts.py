@@ -1,25 +1,25 @@
 """What a schema says at each of its paths, and how a value there is read."""
 
-import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import is_dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ErrorDetails, SchemaValidator, core_schema
+from pydantic import BaseModel
 
 from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
-from aot_chain.masking import without_keys
 from aot_chain.notations.openings import required_by
-from aot_chain.notations.scanner import MISSING, Location, value_at
+from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, value_at
 
 Reasons = dict[Location, str]
+_RULES_ON_THE_WHOLE = frozenset(
+    "uniqueItems contains allOf oneOf not if enum const dependencies dependentRequired "
+    "dependentSchemas propertyNames minProperties maxProperties".split()
+)
+"""The keywords that can refuse a list or an object whose members are each valid."""
 _STEP = re.compile(r"\.([^.\[\]]+)|\[\*\]")
 
 
@@ -28,6 +28,16 @@ class Reading(NamedTuple):
 
     value: Any
     faults: Reasons
+
+
+class Found(NamedTuple):
+    """A value at some path of a document."""
+
+    location: Location
+    value: Any
+    """In the user's type. It is `MISSING` if the validated document does not show it."""
+    written: Any
+    """As JSON. It is `MISSING` for a default."""
 
 
 class Part:
@@ -40,7 +50,7 @@ class Part:
         self, schemas: Sequence[Any], parent: Self | None = None, key: str | None = None
     ) -> None:
         """`key` is None for the root, and for the members of a list or a mapping."""
-        self.parent, self.key, self.name = parent, key, key
+        self.parent, self.key = parent, key
         self.route: tuple[Self, ...] = (*parent.route, self) if parent else ()
         self.root: Self = parent.root if parent else self
         self.schema: Any = schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)}
@@ -65,19 +75,34 @@ class Part:
         return Reading(MISSING if faults else value, faults)
 
     def _misplaced(self, data: Any, at: Location) -> Iterator[tuple[Location, str]]:
-        """Fields that were written under another spelling or inside an unknown key. The value
-        would be dropped, and a default stand in its place."""
-        if not isinstance(data, dict | list):
-            return
-        for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
-            if part := self.child(key):
+        """Find the fields that were written under another spelling or inside an unknown key.
+
+        Validation would drop such a value, and use the field's default in its place.
+        """
+        members: Iterable[tuple[Any, Any]] = ()
+        if isinstance(data, list):
+            members = enumerate(data)
+        elif isinstance(data, dict):
+            members = data.items()
+            if not self.each and not data.keys() <= self.fields.keys():
+                yield from ((at, reason) for reason in self._lost_fields(data))
+        for key, inner in members:
+            if type(inner) in CONTAINERS and (part := self.child(key)):
                 yield from part._misplaced(inner, (*at, key))
+
+    def _lost_fields(self, data: dict[str, Any]) -> Iterator[str]:
+        present = {self.fields[key] for key in data if key in self.fields}
+        absent = {
+            _loosely(name): field
+            for name, field in self.fields.items()
+            if field not in present and field.is_optional and not field.is_nested
+        }
+        for key, inner in data.items():
+            if key in self.fields:
                 continue
-            names = set(map(_loosely, [str(key), *(inner if isinstance(inner, dict) else ())]))
-            for name, field in self.fields.items():
-                is_absent = field.key_in(data) not in data and not field.is_nested
-                if is_absent and field.is_optional and _loosely(name) in names:
-                    yield at, templates.fill("output_misplaced", field=field.key, key=key)
+            for name in [key, *inner] if isinstance(inner, dict) else [key]:
+                if field := absent.get(_loosely(name)):
+                    yield templates.fill("output_misplaced", field=field.key, key=key)
 
     # Below it
 
@@ -157,12 +182,42 @@ class Part:
 
     @cached_property
     def is_judged_whole(self) -> bool:
-        """Whether a validator of its own may refuse or change what is inside it."""
-        return False
+        """Whether a rule of its own may refuse or change what is inside it."""
+        return any(not _RULES_ON_THE_WHOLE.isdisjoint(variant) for variant in self.variants)
 
     @property
     def has_validator(self) -> bool:
         return False
+
+    @cached_property
+    def needs_its_siblings(self) -> bool:
+        """Whether its validators may look at the fields beside it, through `info.data`."""
+        return False
+
+    @cached_property
+    def has_iterator(self) -> bool:
+        """Whether some part of the schema is validated only while it is iterated over."""
+        return False
+
+    @cached_property
+    def generates_defaults(self) -> bool:
+        """Whether some field in it has a default that is made anew each time, such as an id."""
+        return False
+
+    @property
+    def has_generated_default(self) -> bool:
+        return False
+
+    def may_move_within(self, top: "Part") -> bool:
+        """Return whether a validator may put its values at other places than the JSON has them."""
+        steps = self.route[len(top.route) :]
+        is_in_a_list = any(step.key is None for step in steps)
+        holders: list[Part] = [top, *steps[:-1]]
+        return is_in_a_list and any(holder.is_judged_whole for holder in holders)
+
+    def owners(self) -> list[Any]:
+        """Return the models and dataclasses that a value here may be."""
+        return []
 
     def keyword(self, name: str) -> Any:
         return next((variant[name] for variant in self.variants if name in variant), None)
@@ -193,7 +248,9 @@ class Part:
     def key_in(self, holder: Any) -> str:
         """As that JSON object spells this field."""
         assert self.parent and self.key is not None
-        keys = holder if isinstance(holder, Mapping) else ()
+        keys = holder if isinstance(holder, dict | Mapping) else ()
+        if self.key in keys:
+            return self.key
         return next((key for key in keys if self.parent.fields.get(key) is self), self.key)
 
     def location_in(self, document: Any) -> Location:
@@ -201,219 +258,62 @@ class Part:
         above = self.parent.location_in(document) if self.parent else None
         return () if above is None else (*above, self.key_in(value_at(document, above)))
 
-    def _field_of(self, holder: Any) -> Any:
+    def value_in(self, holder: Any) -> Any:
+        """Return this field of a validated object, or `MISSING` if it has none."""
         if isinstance(holder, Mapping):
             return holder.get(self.key_in(holder), MISSING)
-        has_fields = is_dataclass(holder) or isinstance(holder, BaseModel)
-        return getattr(holder, str(self.name), MISSING) if has_fields else MISSING
+        return MISSING
 
-    def values(
-        self, value: Any, data: Any, depth: int = 0, at: Location = ()
-    ) -> Iterator[tuple[Location, Any]]:
-        """Each value at this path, in a `value` that was read from `data`, `depth` steps down."""
-        if depth == len(self.route):
-            yield at, value
-            return
-        part, value = self.route[depth], value.root if isinstance(value, RootModel) else value
-        found: Iterable[tuple[Any, Any]] = ()
-        if part.key is not None:
-            found = [(part.key_in(data), part._field_of(value))]
+    def find_values(self, value: Any, data: Any, top: "Part | None" = None) -> list[Found]:
+        """Return each value at this path, in a `value` that was read from the JSON `data`.
+
+        Both are those of the part `top`, or of the whole document. With a `value` of `MISSING`,
+        only the JSON is searched.
+        """
+        level = [Found((), value, data)]
+        for part in self.route[len(top.route) if top else 0 :]:
+            below = part._members_of if part.key is None else part._field_of
+            level = [found for holder in level for found in below(holder)]
+        return level
+
+    def _field_of(self, holder: Found) -> list[Found]:
+        assert self.parent
+        key, value = self.key_in(holder.written), _unwrapped(holder.value)
+        inner = self.value_in(value)
+        written = holder.written.get(key, MISSING) if isinstance(holder.written, dict) else MISSING
+        if inner is MISSING:
+            is_other_member = type(value) in self.parent.owners() and not self._is_field_of(value)
+            if written is MISSING or is_other_member or isinstance(value, Mapping | None):
+                return []
+        return [Found((*holder.location, key), inner, written)]
+
+    def _is_field_of(self, holder: Any) -> bool:
+        return False
+
+    def _members_of(self, holder: Found) -> list[Found]:
+        assert self.parent
+        at, value, data = holder.location, _unwrapped(holder.value), holder.written
+        if isinstance(value, BaseModel) and value.model_extra is not None:
+            value = value.model_extra
+        members: Iterable[tuple[Any, Any]] = ()
+        if isinstance(value, list | tuple | set | frozenset | deque):
+            members = enumerate(value)
         elif isinstance(value, Mapping):
             is_aligned = isinstance(data, dict) and len(data) == len(value)
-            is_aligned = is_aligned and data.keys() != set(map(str, value))  # Its keys are typed.
-            found = zip(data if is_aligned else map(str, value), value.values(), strict=True)
-        elif isinstance(value, list | tuple | set | frozenset | deque):
-            found = enumerate(value)
-        for key, inner in found:
-            if inner is not MISSING:
-                yield from self.values(inner, value_at(data, (key,)), depth + 1, (*at, key))
+            has_typed_keys = is_aligned and data.keys() != set(map(str, value))
+            members = zip(data if has_typed_keys else map(str, value), value.values(), strict=True)
+        elif value is None or type(value) in self.parent.owners():
+            return []
+        elif isinstance(data, list):  # It is not validated, or a validator has made it no list.
+            members = ((index, MISSING) for index in range(len(data)))
+        elif isinstance(data, dict):
+            members = ((key, MISSING) for key in data if key not in self.parent.fields)
+        return [Found((*at, key), inner, value_at(data, (key,))) for key, inner in members]
 
 
-class _Node(NamedTuple):
-    """A piece of pydantic's core schema, with the class and the settings that it stands under."""
-
-    schema: Any
-    owner: Any = None
-    config: Any = None
-
-
-class TypedPart(Part):
-    """One path of a type that pydantic reads. It has its own validators, and none from above."""
-
-    nodes: Sequence[_Node] = ()
-    definitions: dict[str, Any]
-    keeps_json = False
-    """Whether pydantic only judges the data, which stays as it is."""
-
-    @classmethod
-    def of(cls, kind: Any, keeps_json: bool = False) -> "TypedPart":
-        adapter = TypeAdapter[Any](kind)
-        root = cls([adapter.json_schema(schema_generator=_WithoutTitles)])
-        root.nodes, root.keeps_json = [_Node(adapter.core_schema)], keeps_json
-        shared: Any = adapter.core_schema.get("definitions", ())
-        root.definitions = {schema["ref"]: schema for schema in shared}
-        root.validator = adapter.validator
-        return root
-
-    @cached_property
-    def validator(self) -> Any:
-        schemas = [node.schema for node in self.nodes] or [core_schema.any_schema()]
-        schemas = [s["schema"] if s["type"] == "default" else s for s in schemas]
-        whole = core_schema.definitions_schema(
-            core_schema.union_schema(schemas), [*self.root.definitions.values()]
-        )
-        return SchemaValidator(whole, self.nodes[0].config if self.nodes else None)
-
-    def _faults(self, data: Any, context: Any) -> Reading:
-        keeps = self.root.keeps_json
-        text = json.dumps(data)
-        if keeps:  # In JSON, 3.0 is an integer.
-            text = json.dumps(json.loads(text, parse_float=_number))
-        try:
-            value = self.validator.validate_json(text, strict=keeps or None, context=context)
-        except ValidationError as error:
-            return Reading(MISSING, faults_of(error, data))
-        return Reading(deepcopy(data) if keeps else value, {})
-
-    @property
-    def _containers(self) -> list[_Node]:
-        """Its nodes without their wrappers: validators, defaults, references and unions."""
-        return [node for node, is_wrapper in self._layers if not is_wrapper]
-
-    @property
-    def has_validator(self) -> bool:
-        return any(node.schema["type"].startswith("function") for node, _ in self._layers)
-
-    @cached_property
-    def is_judged_whole(self) -> bool:
-        is_a_set = any(node.schema["type"].endswith("set") for node, _ in self._layers)
-        return is_a_set or self.has_validator
-
-    @cached_property
-    def _layers(self) -> list[tuple[_Node, bool]]:
-        found, pending, seen = [], list(self.nodes), set()
-        for schema, owner, config in pending:
-            if id(schema) in seen:
-                continue
-            seen.add(id(schema))
-            choices = schema.get("choices", ())
-            inner = [
-                self.root.definitions.get(schema.get("schema_ref")),
-                *(schema.get(key) for key in ("schema", "lax_schema", "json_schema")),
-                *(choices.values() if isinstance(choices, dict) else choices),
-            ]
-            owner, config = schema.get("cls", owner), schema.get("config", config)
-            inner = [part[0] if isinstance(part, tuple) else part for part in inner if part]
-            pending += [_Node(part, owner, config) for part in inner]
-            found.append((_Node(schema, owner, config), bool(inner)))
-        return found
-
-    @cached_property
-    def fields(self) -> dict[str, Self]:
-        properties, found = self._properties(), dict[str, Self]()
-        for schema, _, config in self._containers:
-            listed = schema.get("fields", ())
-            for name, field in (
-                listed.items() if isinstance(listed, dict) else ((f["name"], f) for f in listed)
-            ):
-                paths = _paths(field.get("validation_alias"))
-                spellings = [path[0] for path in paths if len(path) == 1]
-                key = next((key for key in (*spellings, name) if key in properties), name)
-                part = found.get(key) or type(self)(properties.get(key, [{}]), self, key)
-                part.name, part.nodes = name, [*part.nodes, _Node(field["schema"], None, config)]
-                part.is_nested = len(spellings) < len(paths)
-                found |= {name: found.get(name, part)} | dict.fromkeys((*spellings, key), part)
-        return found
-
-    @cached_property
-    def each(self) -> Self | None:
-        if not (members := self._members()):
-            return None
-        part = type(self)(members, self)
-        for schema, _, config in self._containers:
-            inner = schema.get("items_schema") or schema.get("values_schema") or []
-            part.nodes = [
-                *part.nodes,
-                *(_Node(s, None, config) for s in (inner if isinstance(inner, list) else [inner])),
-            ]
-        return part
-
-    def owners(self) -> list[Any]:
-        """The models and dataclasses that a value here may be."""
-        owners = (node.owner for node in self._containers if not self.root.keeps_json)
-        return [o for o in owners if is_dataclass(o) or hasattr(o, "model_construct")]
-
-
-def _number(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
-
-
-def _paths(alias: Any) -> list[Any]:
-    """An alias is a key, a path, or a list of paths."""
-    paths = [[alias]] if isinstance(alias, str) else alias or []
-    return paths if all(isinstance(path, list) for path in paths) else [paths]
+def _unwrapped(value: Any) -> Any:
+    return value.root if getattr(value, "__pydantic_root_model__", False) else value
 
 
 def _loosely(key: str) -> str:
     return re.sub(r"[\W_]", "", key).lower()
-
-
-class _WithoutTitles(GenerateJsonSchema):
-    """A title only repeats a name. It costs tokens, and a small model copies it into its steps."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
-        generated = super().generate(schema, mode)
-        for part in (generated, *generated.get("$defs", {}).values()):
-            part.pop("title", None)
-        return generated
-
-
-def faults_of(error: ValidationError, data: Any) -> Reasons:
-    """Of a union, only the member that the data comes nearest to speaks."""
-    found: Reasons = {}
-    for location, message in _located(error.errors(include_url=False), data, 0, ()):
-        found[location] = f"{found[location]}; {message}" if location in found else message
-    return found
-
-
-def _located(
-    details: list[ErrorDetails], data: Any, depth: int, at: Location
-) -> Iterator[tuple[Location, str]]:
-    """A part of an error's location is a field of the data, or else names a union's member."""
-    below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
-    for detail in details:
-        if len(detail["loc"]) == depth:
-            yield (
-                at,
-                without_keys(detail["msg"]) if detail["type"].endswith("_error") else detail["msg"],
-            )
-        else:
-            below[detail["loc"][depth]].append(detail)
-    members = []
-    for key, group in below.items():
-        inner = value_at(data, (key,))
-        if inner is not MISSING or (
-            group[0]["type"] == "missing" and len(group[0]["loc"]) == depth + 1
-        ):
-            yield from _located(group, inner, depth + 1, (*at, key))
-        else:
-            members.append(group)
-    if members:
-        yield from _located(
-            min(members, key=lambda group: _distance(group, depth)), data, depth + 1, at
-        )
-
-
-def _distance(details: list[ErrorDetails], depth: int) -> tuple[bool, bool, int]:
-    """A member is far if the data is of another type, or bears another member's tag."""
-    other_type = any(len(d["loc"]) == depth + 1 and d["type"].endswith("_type") for d in details)
-    other_tag = any(
-        len(d["loc"]) == depth + 2
-        and d["type"] in ("literal_error", "enum")
-        and " or " not in d["ctx"]["expected"]
-        for d in details
-    )
-    return other_type, other_tag, len(details)

@@ -12,11 +12,12 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
+from aot_chain.checks.problems import UserProblem
 from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules, reason_of
 from aot_chain.checks.snapshots import own_copy
 from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import OutOfTime, Program, call_user
-from aot_chain.masking import without_keys
+from aot_chain.masking import masked_reason
 from aot_chain.notations import quoting
 from aot_chain.notations.numbered import Written, written
 from aot_chain.text import scrub
@@ -85,26 +86,18 @@ class Prefix:
         return [at.step for at in self.upward() if at.step][::-1]
 
 
-class PlanProblem:
+class PlanProblem(UserProblem):
     """One request, and all that the rules have said of it. A copy knows nothing yet."""
 
     def __init__(self, rule_set: RuleSet, request: Any, data: Any) -> None:
-        self.rule_set, self.request = rule_set, request
-        self.data = data
-        """The request as JSON."""
-        self.verbatim: str | None = None
-        """The user's own last message, to send as it is, where the request is a conversation."""
-        self.start_from: list[Any] = []
+        super().__init__(request, data)
+        self.rule_set = rule_set
         self.goes_on = False
-        """Whether the method goes on from those steps. If not, they are only a draft."""
-        self.must_be_shown = False
-        """Whether messages or new text came with them, which may ask for what no rule can see."""
-        self.told = set[str]()
-        """The reasons, states and observations of the user's code, as prompts have them."""
+        """Whether the method goes on from the steps of `start_from`. If not, they are a draft."""
         self._root: Prefix | None = None
 
     def request_text(self, compact: bool = False) -> str:
-        text = quoting.request(self.data, compact) if self.verbatim is None else self.verbatim
+        text = super().request_text(compact)
         if self.start_from and not self.goes_on:
             text += "\n\n" + templates.fill(
                 "plan_whole_draft", plan=self.in_notation(self.start_from)
@@ -220,7 +213,7 @@ class PlanProblem:
         if said is True and prefix.length < (least := self.rule_set.form.lengths[0]):
             said = templates.fill("plan_must_meet", keyword="minItems", value=least)
         prefix.lacking, prefix.complete = (
-            without_keys(scrub(said.strip())) if isinstance(said, str) else "",
+            masked_reason(scrub(said.strip())) if isinstance(said, str) else "",
             said is True,
         )
         self.told.update(filter(None, [prefix.lacking]))

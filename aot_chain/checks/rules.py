@@ -9,13 +9,19 @@ from typing_extensions import TypeVar
 
 from aot_chain import templates
 from aot_chain.checks.snapshots import Snapshot, Unchanging
-from aot_chain.masking import without_keys
+from aot_chain.masking import masked_reason
 from aot_chain.text import scrub
 
 State = TypeVar("State", default=Any)
 State_co = TypeVar("State_co", covariant=True, default=Any)
 Step_contra = TypeVar("Step_contra", contravariant=True, default=Any)
 Request_contra = TypeVar("Request_contra", contravariant=True, default=Any)
+Step = TypeVar("Step", default=Any)
+Request = TypeVar("Request", default=Any)
+
+Check = Callable[[list[Step], Request], str | Awaitable[str | None] | None]
+Done = Callable[[list[Step], Request], bool | str | Awaitable[bool | str]]
+Objective = Callable[[list[Step], Request], float | Awaitable[float]]
 
 
 @dataclass(frozen=True)
@@ -121,10 +127,10 @@ class CheckAndDone:
         def verdict(said: object) -> Accept[_Plan] | Refuse:
             return Refuse(reason) if (reason := reason_of(said)) else Accept(longer)
 
-        return then(self.check(*longer.arguments()) if self.check else None, verdict)
+        return then(None if self.check is None else self.check(*longer.arguments()), verdict)
 
     def done(self, plan: _Plan) -> Any:
-        return self.is_done(*plan.arguments()) if self.is_done else True
+        return True if self.is_done is None else self.is_done(*plan.arguments())
 
 
 def reason_of(said: object) -> str | None:
@@ -134,5 +140,5 @@ def reason_of(said: object) -> str | None:
     return (
         said
         if said is None
-        else without_keys(scrub(said.strip())) or templates.text("plan_no_reason")
+        else masked_reason(scrub(said.strip())) or templates.text("plan_no_reason")
     )

@@ -7,13 +7,19 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Generic, TypeVar, cast
+from uuid import UUID
+
+from pydantic import BaseModel
 
 T = TypeVar("T")
 _ATOMS = (str, int, float, bool, type(None))
+_IMMUTABLE = frozenset({*_ATOMS, bytes, date, datetime, time, timedelta, Decimal, UUID})
 _PLAIN = frozenset({*_ATOMS, bytes, list, dict, tuple, set, frozenset})
 _ONE_OF_A_KIND = (type, Enum, FunctionType, BuiltinFunctionType, ModuleType)
 _OF_A_HANDLE = ("close", "aclose", "dispose")
@@ -98,6 +104,42 @@ class Snapshot(Generic[T]):
 
 def own_copy(value: T) -> T:
     return Snapshot(value).copy()
+
+
+def quick_copy(value: T) -> T:
+    """Return a deep copy of validated JSON, several times faster than `own_copy` does.
+
+    Two references to one object become two objects, which JSON cannot tell apart.
+    """
+    try:
+        return cast("T", _copy_data(value))
+    except RecursionError:  # A validator has made a value refer to its parent.
+        return own_copy(value)
+
+
+def _copy_data(value: Any) -> Any:
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if kind is list:
+        return [_copy_data(item) for item in value]
+    if kind is dict:
+        return {key: _copy_data(item) for key, item in value.items()}
+    if not isinstance(value, BaseModel) or value.__pydantic_private__ or value.__pydantic_extra__:
+        return own_copy(value)
+    twin = value.__copy__()
+    fields = twin.__dict__
+    for name, item in fields.items():
+        if type(item) not in _IMMUTABLE:
+            fields[name] = _copy_data(item)
+    return twin
+
+
+def is_same(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except (ValueError, RecursionError):  # Arrays, and objects that refer to their parents.
+        return False
 
 
 class Unchanging:

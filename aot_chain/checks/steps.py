@@ -9,9 +9,12 @@ from pydantic import PydanticUserError
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
-from aot_chain.checks.parts import Part, TypedPart
+from aot_chain.checks.dumping import with_generated_defaults
+from aot_chain.checks.outputs import Output
+from aot_chain.checks.parts import Part
 from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.schemas import Schema, explain, with_definitions
+from aot_chain.checks.typed_parts import TypedPart
 from aot_chain.notations.copies import is_copied
 from aot_chain.notations.json_steps import JsonReader
 from aot_chain.notations.numbered import Reader, written
@@ -95,6 +98,31 @@ class Steps:
     def step_of(self, data: Any, request: Any) -> Step | Refuse:
         value, faults = self._part.read(data, request if self._gives_context else None)
         return Malformed(explain(faults)) if faults else Step(self.text_of(data), data, value)
+
+    @property
+    def generates_defaults(self) -> bool:
+        """Whether reading a step twice may give it other defaults, such as a new id."""
+        return self.kind is not None and self._part.generates_defaults
+
+    def with_defaults(self, step: Step) -> Any:
+        return with_generated_defaults(self._part, step.value, step.data)
+
+
+class OutputSteps(Steps):
+    """The items of an output's plan. Their validators get the request."""
+
+    _gives_context = True
+
+    def __init__(self, output: Output) -> None:
+        assert output.plan and output.plan.each
+        self._step, self._part, root = output, output.plan.each, output.root.schema
+        most = output.plan.keyword("maxItems")
+        self.lengths = output.plan.keyword("minItems") or 0, math.inf if most is None else most
+        item = self._part.schema
+        item = (
+            self._part.variants[1] if list(item) == ["$ref"] and self._part.variants[1:] else item
+        )
+        self.schema = None if item == {"type": "string"} else with_definitions(item, root)
 
 
 class MoveSteps(Steps):

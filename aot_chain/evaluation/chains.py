@@ -20,7 +20,7 @@ from aot_chain.models.receiver import tokens_of
 from aot_chain.notations.scanner import offered
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.message import stored_result
-from aot_chain.runnables.parsers import Unsolved
+from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.tasks import whole
 from aot_chain.tasks.base import BaseTask
 from aot_chain.text import clip, scrub

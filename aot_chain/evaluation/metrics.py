@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from aot_chain.effects import complete
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.lookup import get_task
+from aot_chain.outputs import NAME
 from aot_chain.result import Result
-from aot_chain.runnables.checked_output import NAME
 from aot_chain.tasks import BUILT_IN
 
 _Z = 1.96

@@ -11,10 +11,13 @@ from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.evaluation.tables import Table
 from aot_chain.models.journal import Journal, Journaled
 from aot_chain.models.resolve import default_model
+from aot_chain.outputs import NAME
 from aot_chain.result import Result
 from aot_chain.runnables.baselines import SAMPLING
-from aot_chain.runnables.checked_output import NAME, CheckedOutput
+from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.runnables.parsers import AoTOutputParser
+
+_NOT_SETTINGS = {"llm", "output", "reader", "task", "checks", "prompt", "budget"}
 
 
 class OutputExperiment(Experiment):
@@ -40,7 +43,7 @@ class OutputExperiment(Experiment):
 
     def _prompts(self) -> Any:
         chain = self.task.chain
-        about = chain.model_dump(exclude={"llm", "output", "task", "checks", "prompt", "budget"})
+        about = chain.model_dump(exclude=_NOT_SETTINGS)
         shown = chain.prompt.invoke(self.items[0].problem).to_string() if chain.prompt else ""
         return [about, shown, chain.output.root.schema, list(chain.checks or ())]
 

@@ -10,27 +10,46 @@ from pydantic_core import to_jsonable_python
 
 from aot_chain import reading
 from aot_chain.checks.judge import Judge
-from aot_chain.checks.parts import Reasons
+from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.problems import UserProblem
 from aot_chain.checks.schemas import explain
 from aot_chain.effects import Program, complete
 from aot_chain.errors import InvalidProblem
 from aot_chain.evaluation.chains import metered
+from aot_chain.evaluation.dropping import drop_refused
 from aot_chain.evaluation.likeness import Likeness, values_in, with_defaults
 from aot_chain.models.job import Job
-from aot_chain.notations.scanner import MISSING, Location, only_value, scan, spelt, value_at
+from aot_chain.notations.scanner import (
+    MISSING,
+    Location,
+    offered,
+    only_value,
+    scan,
+    spelt,
+    value_at,
+)
+from aot_chain.outputs import NAME
+from aot_chain.outputs.document import Document
 from aot_chain.result import Failure, Result
-from aot_chain.runnables.checked_output import NAME, CheckedOutput
+from aot_chain.runnables.checked_output import CheckedOutput
+from aot_chain.runnables.planned_output import PlannedOutput
 from aot_chain.search.checker import NO_ANSWER
-from aot_chain.search.documents.document import Document
-from aot_chain.search.documents.replies import document_in
 from aot_chain.search.plans import notes
-from aot_chain.tasks.base import DataLayout, Scored
+from aot_chain.tasks.base import Scored
+from aot_chain.tasks.readers import DataLayout
 from aot_chain.text import clip, one_line
 from aot_chain.tree import Tree
 
 
-def _unjudged(problem: PlanProblem, data: Any, text: str, cut: Failure | None) -> Result:
+def document_in(reply: str, root: Part) -> Any:
+    """Return the one JSON value that a rival's reply offers, even inside prose, or `MISSING`."""
+    if (alone := only_value(reply)) is not MISSING:
+        return alone
+    return offered(reply, list if root.takes("array") and not root.takes("object") else dict)
+
+
+def _unjudged(problem: UserProblem, data: Any, text: str, cut: Failure | None) -> Result:
     return Result(
         task=NAME,
         problem=problem.data,
@@ -45,8 +64,9 @@ def _unjudged(problem: PlanProblem, data: Any, text: str, cut: Failure | None) -
 class Plain(CheckedOutput):
     """The first call alone. Its output is a `Result` that nothing has judged."""
 
-    def _program(self, job: Job, problem: PlanProblem) -> Program[Result]:
-        reply = yield from job.session.ask(replace(self._first(job, problem), reading="whole"))
+    def _program(self, job: Job, problem: UserProblem) -> Program[Result]:
+        # Streamed, so that a reply which loops ends at its limit on any server.
+        reply = yield from job.session.ask(replace(self._first(job, problem), unstreamed=False))
         data = document_in(reply.text, self.output.root)
         result = _unjudged(problem, data, reply.text, reply.failure)
         return (yield from job.conclude(result, "plain"))
@@ -68,16 +88,17 @@ class OutputTask(Scored[Any]):
     def __init__(self, chain: CheckedOutput, has_metrics: bool = False) -> None:
         """With metrics of the user's, the data's answers may have any form."""
         self.chain, self.root, self._has_metrics = chain, chain.output.root, has_metrics
-        self._plan = chain.output.plan if chain.has_rules else None
-        self.free_text, self.data_layout = chain.task.free_text, chain.task.data_layout
+        has_rules = isinstance(chain, PlannedOutput) and chain.has_rules
+        self._plan = chain.output.plan if has_rules else None
+        self.free_text, self.data_layout = chain.reader.free_text, chain.reader.data_layout
         if chain.prompt:
             names = [*chain.prompt.input_variables, *chain.prompt.optional_variables]
             self.data_layout = DataLayout({name: (name,) for name in names}, any_fields=True)
         self.data_layout = replace(self.data_layout, needs_answers=True)
 
     def plain(self, llm: Any) -> Plain:
-        settings: dict[str, Any] = dict(self.chain) | {"llm": llm}
-        return Plain(**settings)
+        settings = {name: getattr(self.chain, name) for name in Plain.model_fields}
+        return Plain(**settings | {"llm": llm})
 
     def problem(self, raw: Any) -> Any:
         raw = reading.read_text(raw) if isinstance(raw, Path) else raw
@@ -94,7 +115,7 @@ class OutputTask(Scored[Any]):
 
     @property
     def _takes_text(self) -> bool:
-        return not (self.chain.prompt or self.chain.task.input)
+        return not (self.chain.prompt or self.chain.reader.input)
 
     def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
         others = [name for name in fields if name not in self.data_layout.columns]
@@ -126,7 +147,8 @@ class OutputTask(Scored[Any]):
 
     def functions(self) -> Sequence[object]:
         checks = self.chain.checks or {}
-        return [self.chain.output.kind, *checks.values(), *self.chain.task.functions()]
+        of_a_plan = self.chain.task.functions() if isinstance(self.chain, PlannedOutput) else ()
+        return [self.chain.output.kind, *checks.values(), *of_a_plan]
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
         valid = {"valid": float(result.status != "failed")}
@@ -137,9 +159,12 @@ class OutputTask(Scored[Any]):
 
     # Judging
 
-    def _faults(self, data: Any, problem: PlanProblem, judge: Judge) -> Program[Reasons]:
-        faults = (yield from judge.read(self.root, data)).faults
-        if not self._plan:
+    def _faults(self, data: Any, problem: UserProblem, judge: Judge) -> Program[Reasons]:
+        judgement = yield from judge.read(self.root, data)
+        faults = judgement.faults | judgement.drops
+        for location, value in judgement.replacements.items():
+            faults[location] = f"it should be {one_line(value)}"
+        if not (self._plan and isinstance(problem, PlanProblem)):
             return faults
         steps = value_at(data, at := self._plan.location_in(data))
         last, refused = yield from problem.refusals(steps if isinstance(steps, list) else [])
@@ -154,24 +179,19 @@ class OutputTask(Scored[Any]):
     def dropped(self, reply: str, given: Any) -> Any:
         """A reply's document without its failing items, as far as the schema lets them go. Of one
         that was cut off, the whole items count, and a plan ends where it is first done."""
-        problem, document = self.chain.problem(given), Document(self.root, Tree(""), set())
         if (data := document_in(reply, self.root)) is MISSING:
             data = scan(reply)[0].data
         if data is MISSING:
             return None
-        document.data, judge, before = data, self.chain.judge(problem), MISSING
-        while document.data is not before:
-            before, document.faults = (
-                document.data,
-                complete(self._faults(document.data, problem, judge)),
-            )
-            complete(document.trace_faults_to_items(judge))
-            document.withdraw(document.faults)
-        if self._plan and not problem.rule_set.open_ended:
+        problem = self.chain.problem(given)
+        document = Document(self.root, judge := self.chain.judge(problem), data)
+        complete(document.check())
+        drop_refused(document, lambda data: complete(self._faults(data, problem, judge)))
+        if self._plan and isinstance(problem, PlanProblem) and not problem.rule_set.open_ended:
             steps = document.at(at := self._plan.location_in(document.data))
             last, _ = complete(problem.follow(steps if isinstance(steps, list) else []))
             if ends := [prefix.length for prefix in last.upward() if prefix.complete]:
-                document.put(at, steps[: min(ends)], None)
+                document.put({at: steps[: min(ends)]}, {})
         return document.data
 
     def ruled(self, result: Result, given: Any, drops: bool = False) -> Result:

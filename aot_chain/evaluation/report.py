@@ -15,7 +15,7 @@ from aot_chain.evaluation import controls, effect, failures, paper
 from aot_chain.evaluation.log import Log
 from aot_chain.evaluation.metrics import Interval, MethodFigures, interval, read_figures
 from aot_chain.evaluation.tables import Table, markdown_text
-from aot_chain.runnables.checked_output import NAME
+from aot_chain.outputs import NAME
 from aot_chain.text import clip
 from aot_chain.views import html
 from aot_chain.views.parts import inert

@@ -158,6 +158,9 @@ class AsyncShell:
                         )
                 elif call.is_free:
                     self.job.record(call)
+            case caching.Forget(entries):
+                for entry in entries:
+                    await entry.cache.aupdate(entry.prompt, entry.llm_string, caching.FORGOTTEN)
             case effects.Sleep(seconds):
                 await asyncio.sleep(seconds)
             case effects.Run(function):

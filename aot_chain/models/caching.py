@@ -43,6 +43,18 @@ class Entry(NamedTuple):
         return cls(cache, dumps(messages), f"aot-chain {ours} {model.identity}")
 
 
+class Forget(NamedTuple):
+    """An effect: overwrite these entries, so that a request which failed reaches the model again.
+
+    A LangChain cache cannot delete one entry, so each gets `FORGOTTEN`, which answers no call.
+    """
+
+    entries: Sequence[Entry]
+
+
+FORGOTTEN = [ChatGeneration(message=AIMessage(""))]
+
+
 def stored(call: Call) -> list[Generation]:
     record = journal.record_of(call)
     return [ChatGeneration(message=AIMessage(record.pop("reply"), response_metadata=record))]

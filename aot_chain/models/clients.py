@@ -13,7 +13,8 @@ from functools import reduce
 from inspect import iscoroutinefunction
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.runnables import RunnableBinding, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.runnables.retry import RunnableRetry
@@ -149,7 +150,7 @@ def taken_over(llm: Any) -> Any:
         return list(map(taken_over, llm))
     if isinstance(llm, RunnableRetry):
         return taken_over(RunnableBinding(bound=llm.bound, kwargs=llm.kwargs, config=llm.config))
-    if names := next((names for kind, names in _WRAPPED.items() if isinstance(llm, kind)), None):
+    if names := _wrapped_fields(llm):
         parts = {name: taken_over(getattr(llm, name)) for name in names}
         is_usable = not isinstance(parts.get("default"), RunnableBinding)  # It gets rebuilt.
         return llm.model_copy(update=parts) if is_usable else llm
@@ -166,6 +167,25 @@ def taken_over(llm: Any) -> Any:
         _watch(sdk)
         vars(twin)[name] = _without_retries(sdk, roots)
     return twin.bind(**quirks.no_retries) if quirks.no_retries else twin
+
+
+def without_cache(llm: Any) -> Any:
+    """Return a model whose `invoke` bypasses LangChain's cache, as its `stream` does.
+
+    We use that cache ourselves, with keys of our own, so that we can take a failure out of it.
+    """
+    if isinstance(llm, list | tuple):
+        return list(map(without_cache, llm))
+    if names := _wrapped_fields(llm):
+        return llm.model_copy(update={name: without_cache(getattr(llm, name)) for name in names})
+    if isinstance(llm, BaseLanguageModel) and llm.cache is not False:
+        has_cache = llm.cache is not None or get_llm_cache() is not None
+        return llm.model_copy(update={"cache": False}) if has_cache else llm
+    return llm
+
+
+def _wrapped_fields(llm: Any) -> tuple[str, ...]:
+    return next((names for kind, names in _WRAPPED.items() if isinstance(llm, kind)), ())
 
 
 def _without_retries(sdk: Any, copies: dict[int, Any]) -> Any:

@@ -90,6 +90,41 @@ def _matcher(vocabulary: LLTokenizer, schema: str, is_a_step: bool) -> LLMatcher
     return None
 
 
+class _Bracket(NamedTuple):
+    """The tokens that open a list.
+
+    A model writes `[` alone before a line break, and `["` before a string on the same line. Our
+    grammar allows no line break, so after a lone `[` the likeliest token left is often `]`, and the
+    list comes out empty. Where the items are strings or objects, we rule the lone bracket out.
+    """
+
+    alone: int
+    with_item: list[int]
+    """The tokens that hold the bracket and the start of a string or an object."""
+    scalars: list[list[int]]
+    """The other ways to begin an item, which do follow a lone bracket."""
+
+    def is_dead_end(self, matcher: LLMatcher, mask: NDArray[np.uint8]) -> bool:
+        if not mask[self.with_item].any():
+            return False
+        paths = ([self.alone, *scalar] for scalar in self.scalars)
+        return not any(matcher.validate_tokens(path) == len(path) for path in paths)
+
+
+@lru_cache(maxsize=4)
+def _brackets(vocabulary: LLTokenizer) -> list[_Bracket]:
+    def single(texts: list[str]) -> list[int]:
+        spelt = map(vocabulary.greedy_tokenize, texts)
+        return [tokens[0] for tokens in spelt if len(tokens) == 1]
+
+    scalars = [vocabulary.greedy_tokenize(text) for text in (*"-0123456789[", "t", "f", "n")]
+    return [
+        _Bracket(alone, single([text + '"', text + "{", text + '{"']), scalars)
+        for text in ("[", " [")
+        for alone in single([text])
+    ]
+
+
 class _Branch:
     """One reply as it grows. `begun` is what the prompt already holds of a step."""
 
@@ -97,6 +132,7 @@ class _Branch:
         self, vocabulary: LLTokenizer, prompt: list[int], schema: Any, begun: str | None
     ) -> None:
         self.tokens, self._ends, self._has_ended = list(prompt), vocabulary.eos_tokens, False
+        self._brackets = _brackets(vocabulary)
         known = (
             None if schema is None else _matcher(vocabulary, json.dumps(schema), begun is not None)
         )
@@ -114,7 +150,11 @@ class _Branch:
         if not self._matcher:
             return logits
         mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits)]
-        return np.where(mask, logits[: len(mask)], np.float32(-np.inf))
+        allowed = np.where(mask, logits[: len(mask)], np.float32(-np.inf))
+        for bracket in self._brackets:
+            if mask[bracket.alone] and bracket.is_dead_end(self._matcher, mask):
+                allowed[bracket.alone] = -np.inf
+        return allowed
 
     def add(self, token: int) -> bool:
         """False if that ends the turn."""

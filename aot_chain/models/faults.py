@@ -71,12 +71,12 @@ class Sent(NamedTuple):
 
 
 def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
-    """`size` and `room` ask for a lower limit of tokens: for good, and for this problem."""
+    """Return the feature that the server rejected. `size` asks for a lower limit of tokens."""
     if "prediction" in sent.features and status in _NO_SUCH_ENDPOINT:
         return "prediction"
     if "max_tokens" in sent.features and sent.max_tokens > _LEAST_LIMIT:
         if status in (400, 402, 413, 422, 429) and _NO_ROOM.search(text):
-            return "room"
+            return "size"
         if status in (400, 422) and _LIMIT_TOO_HIGH.search(text):
             return "size"
     if status not in (400, 422) or _NO_ROOM.search(text) or _OVERFLOW.search(text):

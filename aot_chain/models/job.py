@@ -53,8 +53,12 @@ class Job:
         self.model = model
         self.context, self.wording = Context(), templates.Wording()
         self.playbacks: list[Playback] = []
+        self._cache_entries: dict[tuple[str, str], caching.Entry] = {}
         self.writer = _graph_writer()
-        self.traced = bool(getattr(config.get("callbacks"), "handlers", None))
+        handlers = getattr(config.get("callbacks"), "handlers", ())
+        self.traced = bool(handlers)
+        self.is_watched = any(hasattr(handler, "tap_output_iter") for handler in handlers)
+        """Whether a caller streams the events of this run. LangChain then streams every call."""
         events = self.traced or bool(self.writer)
         self.session = Session(budget, model.traits, events, spare_queries, model.find_traits)
         self.concurrency = config.get("max_concurrency") or _CONCURRENCY
@@ -71,7 +75,9 @@ class Job:
         """A call that broke is not kept, and neither is one that our deadline cut."""
         if (cache := self.model.cache) is None or call.fault or call.ending == "timeout":
             return None
-        return caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
+        entry = caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
+        self._cache_entries[entry.prompt, entry.llm_string] = entry
+        return entry
 
     def replay(self, call: Call) -> bool:
         """From the first journal that holds the call. Those before it then keep it too."""
@@ -97,9 +103,7 @@ class Job:
             session.traits = own._replace(needs_leading=recorded.needs_leading)
 
     def close(self) -> None:
-        provider = self.model.provider
-        provider.memory.needs_leading |= self.session.traits.needs_leading
-        provider.is_over.set()
+        self.model.provider.is_over.set()
 
     def spent(self) -> dict[str, Any]:
         """The `queries` and `usage` of the calls so far."""
@@ -115,8 +119,15 @@ class Job:
         )
         return {"queries": len(calls), "usage": usage if has_output else Usage()}
 
+    def check_replay(self) -> None:
+        """Raise LookupError if an answer has been reached without some of its recorded calls."""
+        for playback in self.playbacks:
+            playback.check_ending(self.session.last_number)
+
     def conclude(self, result: Result, method: str) -> Program[Result]:
-        """Announce a result, and add what it cost."""
+        """Announce a result, and add what it cost. A failure's calls leave the cache."""
+        if result.status == "failed":
+            yield caching.Forget(list(self._cache_entries.values()))
         if self.session.wants_events:
             node = next(n for n in reversed(result.tree) if n.outcome in ("solution", "open"))
             yield Emit(

@@ -2,10 +2,10 @@
 
 A call is found again by its subject (the task, the method and the problem) and its number, so a
 recording outlives our wording. But a reply may hold what the user's code has told the model, such
-as an observation, so that must be the same too. Version 1 knew a call only by its prompt's hash.
+as an observation, so that must be the same too. `adaptation.py` decides whether a reply to another
+prompt still fits. Version 1 knew a call only by its prompt's hash.
 """
 
-import hashlib
 import json
 import re
 import threading
@@ -18,17 +18,12 @@ from pathlib import Path
 from typing import Any
 
 from aot_chain import formats
+from aot_chain.models.adaptation import Record, adapt, digest, open_line, prompt_key
 from aot_chain.search.call import Call, Choice, Tokens, Traits
 
-Record = dict[str, Any]
 
-
-def _digest(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
-
-
-def _prompt_key(call: Call) -> str:
-    return _digest([call.checkpoint.prompt.turns, call.checkpoint.temperature])
+def _is_from_earlier_release(record: Record) -> bool:
+    return bool(record["version"] < formats.VERSIONS["recording"])
 
 
 def record_of(call: Call) -> Record:
@@ -93,16 +88,26 @@ class Journal:
     def find(
         self, subject: str, call: Call, told: str | None, speakers: list[str]
     ) -> Record | None:
-        """Of several recordings of a call, those of this very prompt come first. Version 2 has no
-        `told`, which only a replay can overlook."""
-        records, key = self._by_call.get((subject, call.number), []), _prompt_key(call)
+        """Return the recorded reply to a call, preferring one to this very prompt."""
+        records = self._by_call.get((subject, call.number), [])
         records = [record for record in records if record.get("speakers", speakers) == speakers]
-        exact = [record for record in records if record["key"] == key]
-        records = [r for r in records if r.get("told", told if self.repeat else None) == told]
-        name, records = (key, exact) if exact else ("", records)
+        key = prompt_key(call)
+        found = [record for record in records if record["key"] == key]
+        if not found:
+            key = ""
+            # Version 2 did not store `told`. Only a replay, which has no model, overlooks that.
+            unknown = told if self.repeat else None
+            alike = (record for record in records if record.get("told", unknown) == told)
+            found = [adapted for record in alike if (adapted := adapt(record, call))]
         with self._lock:
-            turn = self._turn((subject, call.number, name), len(records))
-        return None if turn is None else records[turn]
+            turn = self._turn((subject, call.number, key), len(found))
+        return None if turn is None else found[turn]
+
+    def went_on_after(self, subject: str, number: int) -> bool:
+        """Return whether an earlier release made another call in every run that got this far."""
+        made = self._by_call.get((subject, number), [])
+        following = self._by_call.get((subject, number + 1), [])
+        return 0 < len(made) <= sum(map(_is_from_earlier_release, following))
 
     def first_calls(self, subject: str) -> list[Record]:
         """Return the first call of each recorded run of a problem."""
@@ -110,12 +115,13 @@ class Journal:
 
     def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
         """By its prompt or else, in a replay, as the one after this problem's `previous` place."""
-        key, total = _prompt_key(call), len(self._first_version)
+        key, total = prompt_key(call), len(self._first_version)
+        is_whole_reply = not (open_line(call) or call.checkpoint.asks_for)
         places = self._places_by_prompt.get(key, [])
         with self._lock:
             if (turn := self._turn(key, len(places))) is not None:
                 place = places[turn]
-            elif self.repeat and total and previous != total - 1:
+            elif self.repeat and is_whole_reply and total and previous != total - 1:
                 place = self._next_place % total if previous is None else previous + 1
                 warnings.warn(
                     f"{self.path} was recorded with other prompts, so its replies are given in "
@@ -141,7 +147,7 @@ class Playback:
     ) -> None:
         """`told` grows by each text of the user's code that a prompt may show."""
         self.journal, self._told, self._speakers = journal, told, speakers
-        self._subject = _digest(json.dumps(subject, sort_keys=True))
+        self._subject = digest(json.dumps(subject, sort_keys=True))
         self._place: int | None = None
         self._told_of: dict[Call, str | None] = {}
 
@@ -163,14 +169,14 @@ class Playback:
     def _told_in(self, call: Call) -> str | None:
         if prediction := call.checkpoint.prediction:
             # Recorded tokens are valid only for the same prefixes, whatever the call's number.
-            return _digest(prediction.prefixes)
+            return digest(prediction.prefixes)
         prompt = call.checkpoint.prompt
         shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])
         found = (
             (m.start(), t) for t in list(self._told) if t for m in re.finditer(re.escape(t), shown)
         )
         texts = [text for _, text in sorted(found)]
-        return _digest(texts) if texts else None
+        return digest(texts) if texts else None
 
     def replay(self, call: Call) -> bool:
         """Answer a call from the file, if it holds that call."""
@@ -181,7 +187,16 @@ class Playback:
         if not record:
             return False
         play(call, record)
+        call.is_from_earlier_release = self.journal.repeat and _is_from_earlier_release(record)
         return True
+
+    def check_ending(self, last_call: int) -> None:
+        """Raise LookupError if a replay has found an answer sooner than its recording did."""
+        if self.journal.repeat and self.journal.went_on_after(self._subject, last_call):
+            raise LookupError(
+                f"the answer in {self.journal.path} depends on call {last_call + 1}, which this "
+                "release no longer makes: record it again"
+            )
 
     def record(self, call: Call, traits: Traits) -> None:
         if call.brought_nothing:
@@ -190,7 +205,9 @@ class Playback:
             {
                 "subject": self._subject,
                 "call": call.number,
-                "key": _prompt_key(call),
+                "key": prompt_key(call),
+                "asks_for": call.checkpoint.asks_for,
+                "open_line": open_line(call),
                 "told": self._told_of.pop(call, None),
                 "speakers": self._speakers,
                 "is_prediction": call.checkpoint.prediction is not None,

@@ -1,7 +1,8 @@
 """A prompt as chat messages: with the user's conversation, earlier reasoning and cache marks."""
 
+from base64 import b64decode
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.messages import (
@@ -12,12 +13,13 @@ from langchain_core.messages import (
 )
 
 from aot_chain.models.provider import Provider
-from aot_chain.search.call import Call
+from aot_chain.search.call import Call, Checkpoint
 from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
 
 _MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 _TEXTS = ("thinking", "reasoning", "tool_result", "search_result", "json")
+_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 _CALLS = ("tool_use", "tool_call", "function_call")
 """Blocks that repeat a message's `tool_calls`."""
 
@@ -82,6 +84,45 @@ def attachments(message: BaseMessage) -> list[Any]:
     return [block for block in blocks_of(message) if block.get("type") != "text"]
 
 
+def readable_text(message: BaseMessage) -> str:
+    """Return a message's text together with that of its text documents, in their order."""
+    if not attachments(message):
+        return str(message.text)
+    return "\n\n".join(_texts_in(message.content))
+
+
+def _texts_in(content: Any) -> Iterator[str]:
+    """Yield the texts of content blocks in LangChain's, Anthropic's, OpenAI's or Bedrock's form."""
+    if isinstance(content, str):
+        yield content
+    elif isinstance(content, list):
+        for block in content:
+            yield from _texts_in(block)
+    elif isinstance(content, dict) and content.get("type") not in ("thinking", "reasoning"):
+        if encoded := _encoded_text(content):
+            yield encoded.decode(errors="replace")
+        elif content.get("type") == "text" and "data" in content:
+            yield from _texts_in(content["data"])
+        else:
+            for key in ("text", "content", "file", "document"):
+                yield from _texts_in(content.get(key))
+            if isinstance(content.get("source"), dict):  # A search result's is its address.
+                yield from _texts_in(content["source"])
+
+
+def _encoded_text(block: dict[str, Any]) -> bytes | None:
+    """Return the content of a block that holds a text file as bytes or in base64."""
+    if block.get("format") in ("txt", "md", "csv", "html"):
+        data = block.get("source", {}).get("bytes")
+        return data if isinstance(data, bytes) else None
+    if (address := block.get("file_data", "")).startswith("data:text/"):
+        return b64decode(address.partition(",")[2])
+    media_type = block.get("mime_type") or block.get("media_type") or ""
+    is_base64 = "base64" in (block.get("type"), block.get("source_type"))
+    data = block.get("data") if is_base64 else block.get("base64")
+    return b64decode(data) if data and media_type.startswith("text/") else None
+
+
 def _merged(systems: Sequence[BaseMessage]) -> BaseMessage:
     if all(isinstance(message.content, str) for message in systems):
         return SystemMessage("\n\n".join(str(message.content) for message in systems))
@@ -117,6 +158,16 @@ def to_messages(prompt: Prompt, context: Context, one_system: bool = True) -> li
     return [*opening, *request, *follow_up]
 
 
+def _without_cache_marks(message: BaseMessage) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message
+    blocks = [
+        {key: value for key, value in block.items() if key not in _CACHE_MARKS}
+        for block in blocks_of(message)
+    ]
+    return message.model_copy(update={"content": [block for block in blocks if block]})
+
+
 class History:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
@@ -132,17 +183,23 @@ class History:
             self._replies[len(call.checkpoint.prompt.follow_up), call.visible_text] = reply
 
     def restore(
-        self, messages: list[BaseMessage], prompt: Prompt, without: frozenset[str]
+        self, messages: list[BaseMessage], checkpoint: Checkpoint, without: frozenset[str]
     ) -> set[str]:
         """Change the prompt's messages in place. Returns the features that they now use."""
+        prompt, asked = checkpoint.prompt, checkpoint.structured
         features, start = set(), len(messages) - len(prompt.follow_up)
         for place, (role, text) in enumerate(prompt.follow_up):
             reply = self._replies.get((place, text))
             if reply and role == "assistant" and "reasoning" not in without:
                 messages[start + place] = reply
                 features.add("reasoning")
-        if "cache" not in without:
-            ends = [self._end_of_prefix(prompt), self._end_of_search(messages, prompt)]
+        if asked and asked.original and self._provider.quirks.cache_mark:
+            # The schema is part of a cache's key, and no later request has this one.
+            messages[:] = map(_without_cache_marks, messages)
+        elif "cache" not in without:
+            ends = [self._end_of_prefix(prompt)]
+            if not (checkpoint.asks_for or (asked and asked.given)):  # No repair extends another.
+                ends.append(self._end_of_search(messages, prompt))
             for at in ends:
                 if at is not None and self._mark(messages, at):
                     features.add("cache")

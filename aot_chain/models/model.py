@@ -11,22 +11,20 @@ from langchain_core.messages import BaseMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from aot_chain.models import faults, prediction, prices
-from aot_chain.models.clients import taken_over
+from aot_chain.models import prediction, prices
+from aot_chain.models.clients import taken_over, without_cache
 from aot_chain.models.journal import Journal
 from aot_chain.models.messages import Context, History, to_messages
 from aot_chain.models.provider import TOKEN_LIMITS, Arguments, Provider, Wanted, given
 from aot_chain.models.quirks import provider_of
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import unwrap
-from aot_chain.search.call import Call, Fault, Tokens, Traits
+from aot_chain.search.call import Call, Tokens, Traits
 from aot_chain.text import estimate_tokens
 
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6
 """Groq's client turns a temperature of 0 into 1e-8."""
-_OF_ONE_REQUEST = ("schema", "reasoning", "room", "temperature", "prediction")
-"""Features whose rejection says nothing of the next problem."""
 
 
 class Prepared(NamedTuple):
@@ -60,9 +58,10 @@ class Model:
         bound: dict[str, Any] | None = None,
         config: RunnableConfig | None = None,
     ) -> None:
-        llm, bound, self.config = unwrap(llm, bound or {}, config or {})
-        llm, bound, _ = unwrap(taken_over(llm), bound, {})
+        owners_model, bound, self.config = unwrap(llm, bound or {}, config or {})
+        llm, bound, _ = unwrap(taken_over(owners_model), bound, {})
         self.provider = provider = provider_of(llm, bound, from_string)
+        provider.owners_model = owners_model
         self.name, self.description = provider.name, provider.description
         self.journals: list[Journal] = []
         self.history = History(provider)
@@ -71,45 +70,42 @@ class Model:
         self.reply: BaseMessage | None = None
         """With `keeps_reply`, the latest that ended by itself, as its client gave it."""
         self._prefill = prefill
-        self._most_tokens: int | None = None
-        self._has_lost_temperature = False
         self.traits = self._traits()
 
     def _traits(self) -> Traits:
         provider, quirks, reasons = self.provider, self.provider.quirks, self.provider.reasons
-        server = provider.memory.server or Server()
+        server = provider.server or Server()
         continues = server.continues or bool(re.search(quirks.prefills, self.name) and not reasons)
         # Once the server has been asked, its answer counts: it may forward the model to a cloud.
-        local = quirks.local if provider.memory.server is None else server.kind is not None
+        local = quirks.local if provider.server is None else server.kind is not None
         holds = quirks.holds_schema
-        most = (provider.profile.get("max_output_tokens"), provider.memory.most_tokens)
         rewinds = quirks.in_process and quirks.local and self.trained_for is None
         return Traits(
             prefill=continues if self._prefill is None else self._prefill,
             tuned=self.trained_for is not None,
             schema=bool(provider.profile.get("structured_output") if holds is None else holds),
-            grammar_covers_prefill=server.kind == "llamacpp"
-            or not quirks.holds_a_prefill
-            or "held_prefill" in provider.memory.rejected,
+            grammar_covers_prefill=server.kind == "llamacpp" or not quirks.holds_a_prefill,
             local=local,
-            certain=provider.address is None or provider.memory.server is not None,
+            certain=provider.address is None or provider.server is not None,
             reasons=provider.may_hide_reasoning if reasons is None else reasons,
             may_reason=reasons is None and provider.listed and not local,
             counts_as_it_goes=quirks.in_process,
             rewinds=rewinds,
-            needs_leading=provider.memory.needs_leading,
             own_limit=provider.limits[0],
             doubtful_limit=provider.limits[1],
-            most_tokens=min(filter(None, most), default=None),
+            most_tokens=provider.profile.get("max_output_tokens"),
             thinking_budget=provider.thinking_budget,
             predicts=rewinds or server.kind is not None,
+            caches_with_schema=quirks.caches_with_schema and not local,
         )
 
     def find_traits(self, seconds: float) -> Traits:
         """Ask the server what it can do."""
         provider = self.provider
-        if provider.quirks.look and provider.memory.server is None:
-            provider.memory.server = provider.quirks.look(provider, seconds)
+        if provider.quirks.look and provider.server is None:
+            provider.server = provider.facts.server or provider.quirks.look(provider, seconds)
+            if provider.server.has_answered:
+                provider.facts.server = provider.server
         self.traits = self._traits()
         return self.traits
 
@@ -142,27 +138,33 @@ class Model:
             limiter = vars(self.provider.llm).get("rate_limiter")
             return Prepared(predictor, texts, {}, {"prediction"}, limiter)
         checkpoint, provider, quirks = call.checkpoint, self.provider, self.provider.quirks
-        without, prompt, asked = (
-            call.without | provider.memory.rejected,
-            checkpoint.prompt,
-            checkpoint.structured,
-        )
+        without, prompt, asked = call.without, checkpoint.prompt, checkpoint.structured
+        # Ollama's client streams in any case, and a model in this process stops only if it streams.
+        must_stream = quirks.token_a_chunk or quirks.in_process or provider.setting("streaming")
+        if checkpoint.unstreamed and not must_stream:
+            without |= {"stream"}
         may_hold = asked and "schema" not in without and (asked.given or self.traits.schema)
-        has_tool = False
-        if held := provider.structured(asked) if asked and may_hold else None:
-            has_tool = held.arguments.get("tools") is not provider.bound.get("tools")
-            call.answers_by_tool, provider = has_tool or bool(provider.members), copy(provider)
+        held = provider.structured(asked) if asked and may_hold else None
+        if held:
+            call.answer_tools = held.answer_tools
+            provider = copy(provider)
             provider.llm, provider.bound = held.llm, held.arguments
+        elif asked and (ignored := asked.options.keys() - {"method", "strict"}):
+            names = ", ".join(sorted(ignored))
+            raise ValueError(f"{self.name} has no structured output that could take {names}")
+        elif asked and asked.given and asked.original:  # The start of the prompt stays cached.
+            prompt = prompt.showing(asked.original).ending_with_schema(asked.schema)
         elif asked and asked.given:
             prompt = prompt.showing(asked.schema)
-        if quirks.in_process and not quirks.local:  # The embedded model reads no context.
+        is_embedded = quirks.in_process and not quirks.local  # That model reads no messages.
+        if is_embedded or checkpoint.stands_alone:
             context = Context()
         messages = to_messages(prompt, context, not quirks.second_system or bool(provider.address))
-        features = self.history.restore(messages, prompt, without)
+        features = self.history.restore(messages, checkpoint, without)
         for step in held.before if held else ():
             messages = step.invoke(messages)
         temperature = self._temperature(checkpoint.temperature)
-        if "temperature" in without or temperature in provider.memory.temperatures:
+        if "temperature" in without:
             temperature = None
         wanted = Wanted(
             call,
@@ -190,8 +192,11 @@ class Model:
             "held_prefill": prompt.prefill and held,
         }
         features |= {name for name, is_used in uses.items() if is_used} - without
-        shown = [kwargs.get("tools"), asked.schema if held and asked and not has_tool else None]
+        shown = [kwargs.get("tools")]
+        if asked and (held or asked.given) and not call.answer_tools:
+            shown.append(asked.schema)
         call.schema_tokens = sum(estimate_tokens(str(part)) for part in shown if part)
+        llm = without_cache(llm)
         if limiter := vars(llm).get("rate_limiter"):
             llm = llm.model_copy(update={"rate_limiter": None})
         return Prepared(llm, messages, kwargs, features, limiter)
@@ -212,23 +217,6 @@ class Model:
         own = getattr(provider.llm, "_get_llm_string", None)
         bound = sorted(provider.bound.items())
         return repr([self.description, provider.address, own and own(), bound])
-
-    def fault(self, error: Exception, sent: faults.Sent) -> Fault:
-        fault = faults.classify(error, self.name, sent)
-        if fault.feature == "size":
-            self._most_tokens = sent.max_tokens // 2
-        return fault
-
-    def has_taken(self, call: Call) -> None:
-        """A request that was turned down has gone through without some features. Only that shows
-        that they were the cause, and that later problems should do without them."""
-        memory = self.provider.memory
-        memory.rejected |= call.without.difference(_OF_ONE_REQUEST)
-        if "temperature" in call.without and not self._has_lost_temperature:
-            memory.temperatures |= {self._temperature(call.checkpoint.temperature)}
-            self._has_lost_temperature = True
-        if self._most_tokens and call.max_tokens <= self._most_tokens:
-            memory.most_tokens = self._most_tokens
 
     def cost(self, calls: list[Tokens]) -> float | None:
         provider = self.provider

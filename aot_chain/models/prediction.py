@@ -80,7 +80,7 @@ def _in_process(provider: Provider, asked: Prediction) -> _Request:
 
 
 def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
-    kind = (provider.memory.server or Server()).kind
+    kind = (provider.server or Server()).kind
     if kind is None or not provider.quirks.arguments:
         # This happens when a recording of a weighted search is continued with another model.
         raise ValueError(f"{provider.name} cannot be reached, or lists no token probabilities")

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -30,25 +30,21 @@ _CLAUDE_ON_REQUEST = re.compile(r"claude-(3|\w+-4)")
 
 
 @dataclass
-class Memory:
-    """What calls have taught us of a model, kept from one problem to the next."""
+class ServerFacts:
+    """What a server has said about itself. Nothing else is kept from one request to the next.
+
+    A request uses these facts only at the point where it would otherwise ask the server, so the
+    first request of a process is handled like every later one.
+    """
 
     server: Server | None = None
-    rejected: frozenset[str] = frozenset()
-    """Features that the server turns down for this model."""
-    temperatures: frozenset[float | None] = frozenset()
-    """Those that it turns down. It may take others."""
-    most_tokens: int | None = None
-    """A limit of output tokens to stay within, once a larger one was turned down."""
-    reasons: bool | None = None
-    needs_leading: bool = False
     context: int = 0
-    """The largest context that we have asked Ollama for. Each change loads the model afresh."""
+    """The context that Ollama was last asked to load. Changing it loads the model again."""
 
 
 @lru_cache(maxsize=32)
-def memory_of(model: str) -> Memory:
-    return Memory()
+def facts_about(model: str) -> ServerFacts:
+    return ServerFacts()
 
 
 class Wanted(NamedTuple):
@@ -93,6 +89,8 @@ class Quirks:
     """What a text block needs to end a cached prefix, or a block of its own that does so."""
     caches: str = ""
     caches_replies: bool = True
+    caches_with_schema: bool = False
+    """Whether it caches long prompts unasked, and only for requests with the same schema."""
     fills_in_limit: bool = False
     """Whether its client sets the model's maximum as its limit, where its owner sets none."""
     second_system: bool = False
@@ -129,7 +127,13 @@ class Provider:
         name = self.setting("model_name", "model", "model_id", "deployment_name")
         self.name: str = " or ".join(m.name for m in members) or str(name or type(llm).__name__)
         about = [type(llm), self.address or self.setting(*_HOSTS), self.description, self.thinks]
-        self.memory = memory_of(repr(about)) if self.listed else Memory()
+        self.facts = facts_about(repr(about))
+        self.owners_model: Any = None
+        """The user's own object, of which `llm` is a copy."""
+        self.server: Server | None = None
+        """What the server is, once this request has had to find out."""
+        self.has_reasoned: bool | None = None
+        """Whether a reply to this request has shown reasoning. None before any has told."""
         self.is_over = threading.Event()
         """Set once the problem that it serves is."""
 
@@ -185,21 +189,21 @@ class Provider:
             return False
         if answers := {member.reasons for member in self.members}:
             return True in answers or (
-                self.memory.reasons if None in answers else bool(self.memory.reasons)
+                self.has_reasoned if None in answers else bool(self.has_reasoned)
             )
-        if self.memory.reasons or self.thinks is not None:
-            return self.memory.reasons or self.thinks
+        if self.has_reasoned or self.thinks is not None:
+            return self.has_reasoned or self.thinks
         if "claude" in self.name:
             return "thinking" in self.name or not _CLAUDE_ON_REQUEST.search(self.name)
-        if (server := self.memory.server) and server.reasons is not None:
+        if (server := self.server) and server.reasons is not None:
             return server.reasons
         if (known := self.profile.get("reasoning_output")) is not None:
             can_be_off = "none" in self.profile.get("reasoning_effort_levels", ())
             effort = self.profile.get("reasoning_effort_default", "none" if can_be_off else "some")
             return bool(known) and effort != "none"
-        if self.memory.reasons is None and _REASONING_NAME.search(self.name):
+        if self.has_reasoned is None and _REASONING_NAME.search(self.name):
             return True
-        return self.memory.reasons
+        return self.has_reasoned
 
     @property
     def may_hide_reasoning(self) -> bool:
@@ -242,10 +246,12 @@ class Provider:
             if schema is None or not all(held):
                 return None
             first, *others = [bound.llm.bind(**bound.arguments) for bound in held if bound]
-            return Bound(self.llm.model_copy(update={"runnable": first, "fallbacks": others}), {})
+            llm = self.llm.model_copy(update={"runnable": first, "fallbacks": others})
+            names = frozenset[str]().union(*(bound.answer_tools for bound in held if bound))
+            return Bound(llm, {}, answer_tools=names)
         if self.quirks.in_process or self.quirks.ignores_schema:
             return None
-        if asked.is_a_repair:
+        if asked.original:
             schema = loosened(schema, self.quirks.rejects)
         elif schema is None:
             schema = closed(loosened(asked.schema, self.quirks.rejects))
@@ -253,15 +259,30 @@ class Provider:
             if self.quirks.structured:  # OpenAI's form, which takes a schema that is no object too.
                 schema = {"name": "reply", "schema": schema, "strict": can_be_strict(schema)}
         if self.quirks.closes_mappings and must_stay_open(asked.schema):
-            options = {"method": "function_calling"}
+            options = {**options, "method": "function_calling"}
         try:
-            bound = structured_request(self.llm, schema, options)
+            bound = self._structured_request(asked, schema, options)
         except UNFIT:
             if asked.options:  # The user's method must not be dropped in silence.
                 raise
             return None
         restate = self.quirks.structured or (lambda _, arguments: arguments)
         return bound and bound._replace(arguments=restate(self, self.bound | bound.arguments))
+
+    def _structured_request(
+        self, asked: Structured, schema: Any, options: Mapping[str, Any]
+    ) -> Bound | None:
+        """Reuse a chain's latest request for the same model, as `with_structured_output` would."""
+        if asked.prepared is None or asked.original or self.owners_model is None:
+            return structured_request(self.llm, schema, options)
+        settings = (self.name, self.thinks, options)
+        for model, earlier_settings, earlier in asked.prepared[:1]:
+            if model is self.owners_model and earlier_settings == settings:
+                return Bound(self.llm, *earlier)
+        bound = structured_request(self.llm, schema, options)
+        if bound and bound.llm is self.llm:
+            asked.prepared[:] = [(self.owners_model, settings, bound[1:])]
+        return bound
 
 
 def given(**arguments: Any) -> Arguments:

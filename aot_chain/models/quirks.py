@@ -1,7 +1,7 @@
 """One record a provider: all that differs between LangChain's clients, and their servers."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from random import Random
 from typing import Any
 
@@ -37,7 +37,7 @@ def _gemini(provider: Provider, wanted: Wanted) -> Arguments:
 def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
     arguments = provider.bound | given(temperature=wanted.temperature)
     body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
-    server = provider.memory.server or Server()
+    server = provider.server or Server()
     if 0 < server.context < wanted.call.prompt_tokens:
         raise ContextOverflowError(
             f"Ollama holds {server.context} tokens of {provider.name}, and would cut a prompt of "
@@ -68,15 +68,19 @@ def _openai_unparsed(provider: Provider, arguments: Arguments) -> Arguments:
     """The same request, in a form whose reply the client leaves alone. Otherwise it would run the
     validators with no context, and raise for a reply that is cut off."""
     if isinstance(form := arguments.get("response_format"), type):
-        from openai import pydantic_function_tool
-
-        schema = pydantic_function_tool(form)["function"]["parameters"]
-        named = {"schema": schema, "name": form.__name__, "strict": True}
+        named = {"schema": _strict_schema(form), "name": form.__name__, "strict": True}
         form = arguments["response_format"] = {"type": "json_schema", "json_schema": named}
     if form and not _uses_responses(provider):
         body = {"response_format": arguments.pop("response_format")}
         arguments["extra_body"] = (provider.setting("extra_body") or {}) | body
     return arguments
+
+
+@lru_cache(maxsize=64)
+def _strict_schema(model: Any) -> Any:
+    from openai import pydantic_function_tool
+
+    return pydantic_function_tool(model)["function"]["parameters"]
 
 
 def _openai_address(provider: Provider) -> str | None:
@@ -92,7 +96,7 @@ def _ollama_options(provider: Provider) -> Arguments:
 
 def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
     """Ollama drops the earliest messages of a prompt that does not fit, and does not say so."""
-    options, call, memory = _ollama_options(provider), wanted.call, provider.memory
+    options, call, facts = _ollama_options(provider), wanted.call, provider.facts
     if own := options.get("num_ctx"):
         if own < call.prompt_tokens:
             raise ContextOverflowError(
@@ -102,9 +106,9 @@ def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
     elif provider.quirks.local:  # In its cloud, a model has all of its context.
         reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
         needed = round(1.25 * call.prompt_tokens) + reply  # The prompt's length is an estimate.
-        if needed > max(memory.context, (memory.server or Server()).context or _OLLAMA_CONTEXT):
-            memory.context = 2 ** needed.bit_length()
-        options |= given(num_ctx=memory.context or None)
+        if needed > max(facts.context, (provider.server or Server()).context or _OLLAMA_CONTEXT):
+            facts.context = 2 ** needed.bit_length()
+        options |= given(num_ctx=facts.context or None)
     options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
     if wanted.alternatives and "logprobs" not in type(provider.llm).model_fields:
         raise ImportError('this langchain-ollama is too old: pip install "langchain-ollama>=1.2"')
@@ -114,7 +118,7 @@ def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
 
 
 def _look_at_ollama(provider: Provider, seconds: float) -> Server:
-    options = given(num_ctx=provider.memory.context or None) | _ollama_options(provider)
+    options = given(num_ctx=provider.facts.context or None) | _ollama_options(provider)
     return servers.look_at_ollama(provider.llm._client._client, provider.name, options, seconds)
 
 
@@ -138,6 +142,7 @@ _OPENAI = Quirks(
     cache_mark={"prompt_cache_breakpoint": {"mode": "explicit"}},
     caches=r"^gpt-(5\.[6-9]|[6-9])",
     caches_replies=False,
+    caches_with_schema=True,
     second_system=True,
     keeps_reasoning=True,
 )
@@ -234,5 +239,5 @@ def provider_of(llm: Any, bound: Arguments, from_string: bool = False) -> Provid
     provider = Provider(llm, bound, quirks_of(llm), from_string, members)
     for step in llm.steps if isinstance(llm, RunnableSequence) else ():
         inner = provider_of(*unwrap(step, {}, {})[:2])
-        provider.memory.reasons = provider.memory.reasons or inner.reasons
+        provider.has_reasoned = provider.has_reasoned or inner.reasons
     return provider

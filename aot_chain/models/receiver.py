@@ -9,7 +9,7 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
 from aot_chain.models import wire
-from aot_chain.models.faults import Sent
+from aot_chain.models.faults import Sent, classify
 from aot_chain.models.model import Model
 from aot_chain.models.servers import Server
 from aot_chain.search.call import Call, Choice, Ending, Fault, Predicted, Tokens
@@ -91,6 +91,22 @@ def _choices(logprobs: Any) -> list[Choice]:
     ]
 
 
+def _tool_call_pieces(message: Any) -> list[Any]:
+    """Return the tool calls in a chunk or in a whole message, with their arguments as text."""
+    if isinstance(message, BaseMessageChunk):
+        return getattr(message, "tool_call_chunks", [])
+    # LangChain has parsed the arguments, and kept only the last value of a repeated key.
+    written = {
+        call.get("id"): call.get("function", {}).get("arguments")
+        for call in message.additional_kwargs.get("tool_calls") or ()
+    }
+    calls = [
+        call | {"args": written.get(call["id"]) or json.dumps(call["args"])}
+        for call in getattr(message, "tool_calls", ())
+    ]
+    return calls + getattr(message, "invalid_tool_calls", [])
+
+
 class Receiver:
     def __init__(self, call: Call, model: Model) -> None:
         self.call, self.model = call, model
@@ -102,8 +118,9 @@ class Receiver:
         keeps = model.traits.reasons and model.provider.quirks.keeps_reasoning
         self._chunks: list[Any] | None = [] if keeps or model.keeps_reply else None
         self._tool_call: Any = None
-        """The first piece of the reply's first tool call, whose arguments are its JSON."""
-        repeats = (model.provider.memory.server or Server()).kind == "llamacpp"
+        """The first piece of the tool call that is being read."""
+        self._has_answer_call = False
+        repeats = (model.provider.server or Server()).kind == "llamacpp"
         self._echo, self._held = call.checkpoint.prompt.prefill if repeats else "", ""
         """llama.cpp's server may open its reply with the prefill."""
         if model.provider.quirks.token_a_chunk:
@@ -124,8 +141,10 @@ class Receiver:
             self._ending = "stop"
             return call.feed(chunk)
         text = chunk.content if type(chunk.content) is str else str(chunk.text)
-        if call.answers_by_tool:
+        if call.answer_tools:
             text = self._with_arguments(chunk, text)
+        elif (asked := call.checkpoint.structured) and "tools" in asked.options:
+            call.has_tool_calls |= bool(_tool_call_pieces(chunk))
         if usage := getattr(chunk, "usage_metadata", None):
             self._count(usage)
         if self._ending in (None, "stop"):
@@ -140,8 +159,6 @@ class Receiver:
         hidden = self._started and not (text or usage or self._ending)
         if hidden and not call.text:
             self._count_thought(chunk)
-        if not self._started:
-            self.model.has_taken(call)
         self._started = True
         if call.chunks is not None and not usage:
             call.chunks += 1
@@ -150,18 +167,29 @@ class Receiver:
         return call.feed(self._without_echo(text) if self._echo else text, hidden)
 
     def _with_arguments(self, chunk: Any, text: str) -> str:
-        """What a model says before it calls the schema's tool is thinking, and is marked so."""
-        whole = [{**c, "args": json.dumps(c["args"])} for c in getattr(chunk, "tool_calls", ())]
-        pieces = getattr(chunk, "tool_call_chunks", None)
-        text = "" if self._tool_call else text
-        for piece in whole if pieces is None else pieces:
-            if self._tool_call is None:
+        """Return a chunk's text, with the arguments of any call to the schema's tool.
+
+        Text before a tool call is no answer, so it is marked as thinking. Two calls to the schema's
+        tool give two JSON values, which are no answer either.
+        """
+        if self._tool_call:
+            text = ""
+        for piece in _tool_call_pieces(chunk):
+            if self._begins_a_call(piece):
+                if self._tool_call is None and (self.call.text + text).strip():
+                    text += "\n</think>\n"
                 self._tool_call = piece
-                text += "\n</think>\n" if (self.call.text + text).strip() else ""
-            elif piece.get("index") is None or piece["index"] != self._tool_call["index"]:
-                continue
-            text += piece["args"] or ""
+                self._has_answer_call |= piece.get("name") in self.call.answer_tools
+            if self._tool_call.get("name") in self.call.answer_tools:
+                text += piece["args"] or ""
         return text
+
+    def _begins_a_call(self, piece: Any) -> bool:
+        if self._tool_call is None:
+            return True
+        if piece.get("index") is None:
+            return bool(piece.get("name"))
+        return bool(piece["index"] != self._tool_call.get("index"))
 
     def _count_thought(self, chunk: Any) -> None:
         """Reasoning in blocks is a summary. Beside plain content, it comes token by token."""
@@ -194,14 +222,13 @@ class Receiver:
         is_whole = self._ending or not provider.listed
         if is_whole and call.so_far and (call.so_far.input or call.so_far.output):
             # A gateway may bill reasoning without naming it.
-            is_far_more = call.so_far.output > 4 * call.tokens_seen + 256
-            was_shown = self._thoughts > _SOME_THOUGHTS or _THINKING.search(call.text) is not None
-            was_shown &= not call.answers_by_tool and provider.listed
-            call.has_reasoned = (
-                self._reasoning_is_billed or was_shown or (self.streaming and is_far_more)
-            )
+            is_far_more = self.streaming and call.so_far.output > 4 * call.tokens_seen + 256
+            has_marks = "think>" in call.text and _THINKING.search(call.text) is not None
+            was_shown = self._thoughts > _SOME_THOUGHTS or has_marks
+            was_shown &= not call.answer_tools and provider.listed
+            call.has_reasoned = self._reasoning_is_billed or was_shown or is_far_more
             call.reported = _filled_in(call.so_far, call)
-            provider.memory.reasons = provider.memory.reasons or call.has_reasoned
+            provider.has_reasoned = provider.has_reasoned or call.has_reasoned
         if is_whole and self._ending != "fault":
             call.end(self._ending or "stop")
         else:
@@ -215,7 +242,7 @@ class Receiver:
 
     def finish(self) -> None:
         """The stream has ended with no error."""
-        if self._tool_call and self._ending == "stop" and not self.call.visible_text.strip():
+        if self._has_answer_call and self._ending == "stop" and not self.call.visible_text.strip():
             self.call.feed("{}")  # A call with no arguments streams none.
         self._settle()
         if (chunks := self._chunks) and self.call.ending in ("stop", None):
@@ -229,7 +256,7 @@ class Receiver:
     def fail(self, error: Exception, features: Collection[str]) -> None:
         over_http = self.model.provider.over_http
         sent = Sent(features, self.call.max_tokens, over_http, self._started)
-        fault = self.model.fault(error, sent)
+        fault = classify(error, self.model.name, sent)
         was_written = self._started or (fault.kind == "transient" and fault.feature)
         self.call.was_turned_away = not was_written and wire.was_turned_away(error)
         if fault.kind == "filtered":

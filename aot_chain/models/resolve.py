@@ -102,7 +102,10 @@ async def aresolve(
 
 def _replay(source: Journaled, config: RunnableConfig | None) -> Model:
     def missing(_: object) -> None:
-        raise LookupError(f"{source.journal.path} holds no reply to this call: record it again")
+        raise LookupError(
+            f"{source.journal.path} holds no reply to this call. The request or its checks have "
+            "changed, or it depends on a call that this release no longer makes: record it again"
+        )
 
     return _Replayed(
         RunnableLambda(missing), [Traits(**r["traits"]) for r in source.journal.records], config

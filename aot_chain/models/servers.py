@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import httpx
 
+from aot_chain.models import wire
+
 _MARK = "and then"
 _MESSAGES = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": _MARK}]
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
@@ -29,6 +31,7 @@ _KINDS: dict[str, Kind] = {
 """The kind of server, by the `owned_by` of a model that it lists. SGLang behaves like vLLM."""
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 """What reading a reply raises when the server is not the kind that we took it for."""
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 Send = Callable[[str, dict[str, Any] | None], Any]
 """Posts a body to a path, or gets the path."""
 
@@ -40,6 +43,8 @@ class Server(NamedTuple):
     """Whether the model thinks, unless it is told not to."""
     context: int = 0
     """The tokens that the model is loaded with, if the server says."""
+    has_answered: bool = True
+    """False if a request failed in a way that may pass. The next problem then asks again."""
 
 
 def root_of(client: Any) -> str:
@@ -50,6 +55,24 @@ def root_of(client: Any) -> str:
 def is_in_ollamas_cloud(model: str) -> bool:
     """Return whether a model's name shows that Ollama forwards it to its paid service."""
     return model.endswith(("-cloud", ":cloud"))
+
+
+def _look(send: Send, look: Callable[[Send], Server]) -> Server:
+    """Ask a server what it is, and note whether any request failed in a way that may pass."""
+    statuses: list[int | None] = []
+
+    def noting_failures(path: str, body: dict[str, Any] | None) -> Any:
+        try:
+            return send(path, body)
+        except _MALFORMED:
+            raise
+        except Exception as error:
+            statuses.append(wire.status_of(error))
+            raise
+
+    server = look(noting_failures)
+    may_pass = any(status is None or status in _PASSING_STATUSES for status in statuses)
+    return server._replace(has_answered=not may_pass)
 
 
 def _ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Server:
@@ -109,25 +132,31 @@ def look_at_ollama(
     """`options` are the model's own, so that the server need not load it afresh."""
 
     def send(path: str, body: dict[str, Any] | None) -> Any:
-        return http.request("POST" if body else "GET", path, json=body, timeout=seconds).json()
+        response = http.request("POST" if body else "GET", path, json=body, timeout=seconds)
+        return response.raise_for_status().json()
 
-    return _ollama(send, model, options, httpx.HTTPError)
+    return _look(send, partial(_ollama, model=model, options=options, errors=httpx.HTTPError))
 
 
 def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
-    from openai import OpenAIError
-
     client = client.with_options(max_retries=0, timeout=seconds)
     root = root_of(client)
 
     def send(path: str, body: dict[str, Any] | None) -> Any:
+        if path == "/models":
+            return client.get(path, cast_to=object, options={"timeout": min(seconds, 5)})
         ask = partial(client.post, body=body) if body else client.get
         return ask(root + path, cast_to=object)
 
+    return _look(send, partial(_openai_protocol, model=model))
+
+
+def _openai_protocol(send: Send, model: str) -> Server:
+    from openai import OpenAIError
+
     kind = None
     try:
-        listed = client.get("/models", cast_to=object, options={"timeout": min(seconds, 5)})
-        kind = _kind_of(model, listed["data"], send)
+        kind = _kind_of(model, send("/models", None)["data"], send)
         if kind == "ollama":
             return _ollama(send, model, {}, OpenAIError)
         if kind == "llamacpp":

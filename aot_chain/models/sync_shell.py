@@ -218,6 +218,9 @@ class SyncShell:
                         entry.cache.update(entry.prompt, entry.llm_string, caching.stored(call))
                 elif call.is_free:
                     self.job.record(call)
+            case caching.Forget(entries):
+                for entry in entries:
+                    entry.cache.update(entry.prompt, entry.llm_string, caching.FORGOTTEN)
             case effects.Sleep(seconds):
                 self._closed.wait(seconds)
             case effects.Run() | effects.Wait():

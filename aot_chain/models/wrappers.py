@@ -8,6 +8,7 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, 
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableFields
 from langchain_core.runnables.retry import RunnableRetry
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 UNFIT = (ValueError, TypeError, KeyError, AttributeError, AssertionError)
 """What clients raise for a schema that they cannot restate."""
@@ -60,6 +61,8 @@ class Bound(NamedTuple):
     arguments: dict[str, Any]
     before: Sequence[Runnable[Any, Any]] = ()
     """What the messages pass through first."""
+    answer_tools: frozenset[str] = frozenset()
+    """The names of the tool that stands for the schema, if the answer comes as a tool call."""
 
 
 def structured_request(llm: Any, schema: Any, options: Mapping[str, Any]) -> Bound | None:
@@ -80,5 +83,8 @@ def structured_request(llm: Any, schema: Any, options: Mapping[str, Any]) -> Bou
         steps = getattr(chain, "steps", [])
         for at, step in enumerate(steps):
             if isinstance((found := unwrap(step, {}, {})).llm, BaseChatModel):
-                return Bound(found.llm, found.bound, steps[:at])
+                # With `tools=`, the tools are the user's own and the answer comes as text.
+                has_tool = found.bound.get("tools") and "tools" not in options
+                names = [convert_to_openai_tool(given)["function"]["name"]] if has_tool else []
+                return Bound(found.llm, found.bound, steps[:at], frozenset(names))
     return None

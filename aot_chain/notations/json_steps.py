@@ -108,6 +108,8 @@ class _Value:
         if end is None and not (self._scanner.is_broken or self._scanner.in_string):
             return None
         text, tail = self.text[:end], self.text[end:]
+        if self._scanner.has_bad_escape:
+            return self.unreadable(templates.text("bad_escape"))
         if end is None or not _is_strict(text):
             return self.unreadable(templates.text("plan_broken_json"))
         if self.number is None:

@@ -4,6 +4,7 @@ No parser in a library says where a value starts, or tells a closed number from 
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from types import UnionType
@@ -13,6 +14,7 @@ Location = tuple[str | int, ...]
 """The keys and indices that lead to a value."""
 
 MISSING: Any = object()
+CONTAINERS = frozenset({dict, list})
 MAX_DEPTH = 100
 _LONGEST_WORD = 5000
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -22,7 +24,17 @@ _LINE_OPENER = re.compile(r"(?:^[ \t]*|```(?:json)?[ \t]*)(?=[\[{])", re.MULTILI
 _AFTERWORDS = re.compile(r"^(?!\s*</\w+>\s*$).*[\w\[{]")
 _KEY = re.compile(r'\{\s*"([^"]*)"\s*:')
 _BRACKET = re.compile(r"[\[{]")
-_DECODER = json.JSONDecoder(strict=False)  # As LangChain's parsers: a string may hold a newline.
+
+
+def finite_number(text: str) -> float:
+    """Read a number. Python would also read NaN and Infinity, which pass any bounds or none."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+# As in LangChain's parsers, a string may hold a newline.
+_DECODER = json.JSONDecoder(strict=False, parse_float=finite_number, parse_constant=finite_number)
 
 
 class Value(NamedTuple):
@@ -45,7 +57,7 @@ class Scanner:
         self.data: Any = None
         """The value so far: all that has closed, in the containers that have opened."""
         self.end: int | None = None
-        self.is_broken = self.is_too_deep = False
+        self.is_broken = self.is_too_deep = self.has_bad_escape = False
         self._stack: list[_Open] = []
         self._expects = "value"
         self._key = ""
@@ -74,6 +86,7 @@ class Scanner:
                     break
         except ValueError:
             self.is_broken = True
+            self.has_bad_escape = self.in_string  # Nothing else can be wrong inside a string.
         self.rest, self._offset = text[at:], self._offset + at
 
     def _token(self, text: str, at: int) -> tuple[int, Value | None]:

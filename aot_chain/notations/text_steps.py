@@ -20,10 +20,11 @@ from aot_chain.notations.numbered import (
     numbered_line,
     written,
 )
-from aot_chain.notations.scanner import only_value
+from aot_chain.notations.scanner import only_value, scan
 from aot_chain.text import one_line, scrub
 
 _CODE_SPAN = re.compile(r"(`+) ?(.+?) ?\1\.?")
+_ONLY_DONE = re.compile(r"[*_` ]*done[*_`.! ]*", re.IGNORECASE)
 _MAY_BE_A_REMARK = re.compile(r"\s*([-*+•] |\d+[.)] |```|~~~)")
 """A list or a block below a line may be more of it, or be about it."""
 _REMARK = re.compile(r"\s*([-*+•] |\(?[A-Z][a-z]*[ ,:].*[a-z][.!?]\)?$)")
@@ -102,7 +103,8 @@ class TextReader:
             if isinstance(text, str) and scrub(text) == text:
                 fault = None if text.strip() else templates.text("plan_no_text")
                 return [*items, Written(found.number, one_line(text), [line], fault)]
-            return [*items, Written(found.number, "", [line], templates.text("plan_not_quoted"))]
+            wording = "bad_escape" if scan(found.rest)[0].has_bad_escape else "plan_not_quoted"
+            return [*items, Written(found.number, "", [line], templates.text(wording))]
         self._head, self._lines = found, [line]
         if fence := FENCE.fullmatch(found.rest):
             self._block, self._fence = [], fence[1]
@@ -125,6 +127,9 @@ class TextReader:
         indents = [len(line) - len(line.lstrip(" ")) for line in below if line.strip()]
         margin = min([first.find(head.rest), *indents] if head.rest else indents)
         text = "\n".join([head.rest, *(line[margin:] for line in below)]).strip("\n")
+        if _ONLY_DONE.fullmatch(text):  # It may be the word for the end, or a step of that name.
+            fault = templates.text("plan_numbered_done")
+            return [Written(head.number, "", lines, fault, is_bare=True)]
         return [Written(head.number, one_line(_unquoted(text)), lines, is_bare=True)]
 
     def _in_block(self, head: Numbered, block: list[str], line: str) -> list[Item]:

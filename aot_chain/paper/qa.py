@@ -15,7 +15,8 @@ from aot_chain.search.checker import NO_ANSWER, Checker, Verdict
 from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.thoughts import choice_in
-from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
+from aot_chain.tasks.readers import DataLayout
 from aot_chain.text import clip, plain
 from aot_chain.tree import ROOT
 

@@ -8,17 +8,24 @@ from aot_chain.checks.plans import PlanProblem
 from aot_chain.effects import Program, Run
 from aot_chain.result import Result
 from aot_chain.runnables.inputs import Asked
-from aot_chain.runnables.method import Method
-from aot_chain.runnables.settings import ModelLike, SearchSettings, TaskLike
+from aot_chain.runnables.method import Method, TaskLike
+from aot_chain.runnables.settings import MethodSettings, ModelLike
 from aot_chain.search.checker import Checker
 from aot_chain.search.lines import LineSearch, UncheckedSearch
 from aot_chain.search.loop import emit
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.stepwise import PlanSearch, Resume, leads_at_once
+from aot_chain.search.plans.stepwise import PlanSearch, leads_at_once
 from aot_chain.search.prediction import SearchKind, try_weighted
-from aot_chain.search.prompt import Length, Prompt, SearchOrder, Style
+from aot_chain.search.prompt import Length, Prompt, Resume, SearchOrder, Style
 from aot_chain.search.session import Budget, Session
 from aot_chain.tasks.plan import PlanTask
+
+
+class SearchSettings(MethodSettings, total=False):
+    search: SearchKind | SearchOrder
+    length: Length
+    prefill: bool | None
+    resume: Resume
 
 
 class AoTRunnable(Method):

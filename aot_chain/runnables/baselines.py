@@ -9,12 +9,8 @@ from pydantic import Field
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, Program
 from aot_chain.result import Repair, Result
-from aot_chain.runnables.method import Method
-from aot_chain.runnables.settings import (
-    BaselineSettings,
-    ModelLike,
-    TaskLike,
-)
+from aot_chain.runnables.method import Method, TaskLike
+from aot_chain.runnables.settings import BaselineSettings, ModelLike
 from aot_chain.search.call import Checkpoint
 from aot_chain.search.checker import Checker
 from aot_chain.search.loop import emit

@@ -1,67 +1,46 @@
-"""`with_checked_output`: what stands where `llm.with_structured_output(Schema)` stood."""
+"""The Runnable behind `with_checked_output`: it reads the input and runs the repair loop."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, Literal, TypeVar, Unpack, overload
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import Runnable
-from pydantic import Field, InstanceOf, RootModel
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import Field, InstanceOf
+from pydantic_core import to_jsonable_python
 
 from aot_chain import reading, templates
-from aot_chain.checks.judge import Judge, PathCheck
-from aot_chain.checks.origins import as_written, problem_of, remember
-from aot_chain.checks.outputs import Output, OutputSteps
-from aot_chain.checks.parts import Part
-from aot_chain.checks.plans import PlanProblem
-from aot_chain.checks.rules import Rules
-from aot_chain.effects import Program, Run
-from aot_chain.errors import InvalidProblem
+from aot_chain.checks.judge import Judge, checks_by_part
+from aot_chain.checks.origins import remember_value
+from aot_chain.checks.outputs import Output
+from aot_chain.checks.problems import UserProblem
+from aot_chain.effects import Program
 from aot_chain.models.job import Job
 from aot_chain.models.provider import given
-from aot_chain.notations.scanner import spelt
-from aot_chain.result import Failure, Result
-from aot_chain.runnables.base import ProgramRunnable, read_wording
+from aot_chain.notations.scanner import MISSING, spelt
+from aot_chain.outputs import NAME
+from aot_chain.outputs.asking import Asker
+from aot_chain.outputs.document import Document
+from aot_chain.outputs.drafts import draft_of
+from aot_chain.outputs.first_reply import CALLED_A_TOOL, for_model_in_process
+from aot_chain.outputs.loop import OnFailure, RepairLoop
+from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.result import Failure, Result, Status
+from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked, Request, conversation, read, with_request
 from aot_chain.runnables.message import message_fields
-from aot_chain.runnables.method import DEFAULT_SHOTS
-from aot_chain.runnables.parsers import Unsolved
-from aot_chain.runnables.settings import BaselineSettings, ModelLike
+from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.call import Checkpoint, Structured
-from aot_chain.search.documents.document import Document
-from aot_chain.search.documents.plan import ListSearch, Plan
-from aot_chain.search.documents.search import DocumentSearch
 from aot_chain.search.loop import emit
-from aot_chain.search.plans.stepwise import Resume, leads_at_once
-from aot_chain.search.prompt import Prompt, Style
+from aot_chain.search.prompt import Prompt, Resume
 from aot_chain.search.session import Budget, Session
-from aot_chain.tasks.task import Check, Done, Examples, Objective, Task
+from aot_chain.tasks.readers import RequestReader
 from aot_chain.text import clip, one_line
 from aot_chain.tree import Tree
 
-T = TypeVar("T")
-NAME = "checked_output"
-_OF_A_PLAN = ("check", "done", "rules", "objective", "examples")
-
-
-class CheckedSettings(BaselineSettings, total=False):
-    checks: Mapping[str, PathCheck] | None
-    prompt: BasePromptTemplate[Any] | None
-    method: str
-    strict: bool | None
-    check: Check | None
-    done: Done | None
-    rules: Rules | None
-    objective: Objective | None
-    instruction: str | None
-    input: type[Any] | None
-    examples: Examples
-    prefill: bool | None
-    resume: Resume
+if TYPE_CHECKING:
+    from aot_chain.outputs.plan.repair import PlanRepair
 
 
 class CheckedOutput(ProgramRunnable[Any]):
@@ -69,14 +48,15 @@ class CheckedOutput(ProgramRunnable[Any]):
     default_budget: ClassVar[Budget] = Budget(queries=8, output_tokens=128_000, seconds=1800)
 
     output: InstanceOf[Output]
-    task: InstanceOf[Task]
-    """It reads the input and, where the output has a plan, searches that."""
-    has_rules: bool
+    reader: InstanceOf[RequestReader]
     include_raw: bool = False
     checks: dict[str, Callable[..., Any]] | None = None
+    on_failure: OnFailure = "raise"
     prompt: InstanceOf[BasePromptTemplate[Any]] | None = None
     method: str | None = None
     strict: bool | None = None
+    options: dict[str, Any] = {}
+    """Further arguments of the model's `with_structured_output`."""
     instruction: str | None = None
     shots: int | None = Field(default=None, ge=0, le=50)
     temperature: float | None = Field(default=None, ge=0)
@@ -85,25 +65,19 @@ class CheckedOutput(ProgramRunnable[Any]):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self._checks()  # A path that the schema lacks is an error now.
+        checks_by_part(self.output.root, self.checks or {})  # A bad path is an error now.
 
-    def _checks(self) -> dict[Part, list[PathCheck]]:
-        by_part = defaultdict(list)
-        for path, check in (self.checks or {}).items():
-            by_part[self.output.root.find(path)].append(check)
-        return dict(by_part)
-
-    def problem(self, given: Any) -> PlanProblem:
-        problem: PlanProblem = self._read(given).problem
+    def problem(self, given: Any) -> UserProblem:
+        problem: UserProblem = self._read(given).problem
         return problem
 
-    def judge(self, problem: PlanProblem) -> Judge:
-        return Judge(self._checks(), problem.request)
+    def judge(self, problem: UserProblem) -> Judge:
+        return Judge(checks_by_part(self.output.root, self.checks or {}), problem.request)
 
     @property
     def opens_with_a_search(self) -> bool:
-        """Whether its first call is a search of the plan, and not the plain one."""
-        return self.task.has_examples or self.resume == "steps"
+        """Whether its first call is a search of a plan, and not the plain one."""
+        return False
 
     @property
     def OutputType(self) -> Any:
@@ -112,12 +86,9 @@ class CheckedOutput(ProgramRunnable[Any]):
 
     @property
     def InputType(self) -> Any:
-        return (
-            self.prompt.get_input_schema() if self.prompt else self.task.input or LanguageModelInput
-        )
-
-    def _searches_a_plan(self) -> bool:
-        return self.has_rules or self.resume == "steps"
+        if self.prompt:
+            return self.prompt.get_input_schema()
+        return self.reader.input or LanguageModelInput
 
     def typical_queries(self) -> int:
         return 2
@@ -125,130 +96,142 @@ class CheckedOutput(ProgramRunnable[Any]):
     def _wants(self) -> tuple[str, bool | None]:
         return NAME, self.prefill
 
+    # The input
+
     def _read(self, given: Any) -> Asked:
-        task = self.task
         if isinstance(given, Request):
             asked = self._read(given.value)
-            steps = self._steps_of(given.start_from, asked.problem.request)
-            return with_request(
-                task, asked, replace(given, start_from=steps), problem_of(given.start_from)
-            )
+            earlier = given.start_from
+            if isinstance(earlier, Mapping) and earlier.get("task") == NAME:
+                earlier = Result.model_validate(earlier)
+            if earlier is not None:
+                self._start_from(earlier, asked.problem)
+            return with_request(asked, given)
         messages = self.prompt.invoke(given) if self.prompt else given
-        if task.input or not (said := conversation(task, messages)):
-            return read(task, given)
-        text, context = said
-        problem = PlanProblem(task.rule_set, given if self.prompt else text, text)
-        if context.earlier or not context.last or context.last.text != context.last.content:
-            problem.verbatim = str(context.last.text) if context.last else ""
-        return Asked(problem, context)
+        if self.reader.input or not (said := conversation(self.reader, messages)):
+            problem, context = read(self.reader, given)
+            return Asked(self._as_own(problem), context)
+        problem = UserProblem(given if self.prompt else said.text_with_documents, said.text)
+        last = said.context.last
+        if said.context.earlier or not last or last.text != last.content:
+            problem.verbatim = str(last.text) if last else ""
+        return Asked(self._as_own(problem), said.context)
 
-    def _steps_of(self, earlier: Any, request: Any) -> Any:
-        """The plan of an earlier output, or of its result. Anything else is left as it is."""
-        if earlier is None:
-            return None
-        if not (plan := self.output.plan):
-            raise InvalidProblem(f"start_from needs a plan, and {self.output.name} has none")
-        if isinstance(earlier, Mapping) and earlier.get("task") == NAME:
-            earlier = Result.model_validate(earlier)
-        if isinstance(earlier, Result) and earlier.task == NAME:
-            earlier = earlier.answer or []
-        steps = next(plan.values(earlier, earlier), ((), earlier))[1] or []
-        steps = steps.root if isinstance(steps, RootModel) else steps
-        if isinstance(earlier, Result | Mapping | list | str) or not isinstance(steps, Collection):
-            return steps
-        return as_written(self.task.rule_set.form, list(steps), request, earlier)
+    def _as_own(self, problem: UserProblem) -> UserProblem:
+        return problem
 
-    def _subject(self, problem: PlanProblem) -> Any:
+    def _start_from(self, earlier: Any, problem: UserProblem) -> None:
+        problem.draft = draft_of(earlier, self.output, problem.request)
+
+    def _subject(self, problem: UserProblem) -> Any:
         names = {"shots", "temperature", "wording", "prefill", "resume", "method", "strict"}
         settings = self.model_dump(include=names, exclude_defaults=True)
-        about = (
-            self.task.description
-            if self.output.plan
-            else [self.instruction, self.output.root.schema]
-        )
+        for name, value in self.options.items():
+            value = list(map(convert_to_openai_tool, value)) if name == "tools" else value
+            settings[name] = to_jsonable_python(value, fallback=str)
+        about: Any = self.reader.description
+        if not self.output.plan:
+            about = [self.instruction, self.output.root.schema]
         data = reading.tidy(problem.data).strip() if isinstance(problem.data, str) else problem.data
-        return [NAME, about, "aot", settings, data, *filter(None, [problem.start_from])]
+        earlier = problem.start_from if problem.draft is MISSING else [problem.draft]
+        return [NAME, about, "aot", settings, data, *filter(None, [earlier])]
 
-    def _program(self, job: Job, problem: PlanProblem) -> Program[Any]:
-        session, output, plan = job.session, self.output, None
-        problem.goes_on, job.model.keeps_reply = True, self.include_raw
-        if output.plan:
-            comes_first = bool(problem.start_from) or self.opens_with_a_search
-            build = partial(self._list_search, session, problem, output.plan)
-            plan = Plan(output.plan, problem, self.has_rules, comes_first, build)
-        document = Document(output.root, Tree(clip(one_line(problem.data))), problem.told)
-        judge, streams = self.judge(problem), job.streams and not self.include_raw
-        first = self._first(job, problem)
-        # The earlier turns of a conversation may be examples, which are no source.
-        shown = [str(m.text) for m in job.context.earlier if m.type in ("system", "tool")]
-        source = "\n".join([*shown, first.prompt.instruction, first.prompt.request])
-        search = DocumentSearch(session, first, document, judge, plan, streams, source)
-        failure = yield from search.run()
-        if output.plan and not failure:
-            at, steps = next(output.plan.values(search.value, document.data), ((), None))
-            remember(search.value, steps, document.at(at), problem.data)
-        if failure or self.include_raw or session.wants_events:
-            result = yield from self._result(job, problem, search, failure)
-            error = Unsolved(result) if failure else None
-            if self.include_raw:
-                parsed = None if failure else search.value
-                return {"raw": _raw(result, job), "parsed": parsed, "parsing_error": error}
+    # The program
+
+    def _program(self, job: Job, problem: UserProblem) -> Program[Any]:
+        session, root = job.session, self.output.root
+        job.model.keeps_reply = self.include_raw
+        document = Document(root, self.judge(problem), problem.draft)
+        if problem.draft is not MISSING and problem.must_be_shown:
+            document.objection = templates.text("output_revise")
+        tree = Tree(clip(one_line(problem.data)))
+        streams = job.streams and not self.include_raw
+        output = GrowingOutput(root, document.judge) if streams else None
+        plan = self._plan_repair(session, problem, document, output, tree)
+        asker = Asker(session, self._first(job, problem), problem.told)
+        failure = yield from RepairLoop(asker, document, tree, output, plan, self.on_failure).run()
+        if not failure:
+            job.check_replay()
+            if plan:
+                yield from plan.finish()
+            else:
+                remember_value(document.value, document.data, problem.data)
+        if not (failure or self.include_raw or session.wants_events):
+            return document.value
+        result = self._result(problem, document, tree, plan, failure)
+        yield from emit(session, tree)
+        result = yield from job.conclude(result, "aot")
+        error = Unsolved(result) if failure else None
+        if not self.include_raw:
             if error:
                 raise error
-        return search.value
+            return document.value
+        if failure is CALLED_A_TOOL:
+            return {"raw": job.model.reply, "parsed": None, "parsing_error": None}
+        parsed = None if failure else document.value
+        return {"raw": _raw(result, job), "parsed": parsed, "parsing_error": error}
 
-    def _first(self, job: Job, problem: PlanProblem) -> Checkpoint:
-        """The request that `with_structured_output` would send."""
-        last, instruction = job.context.last, self.instruction or ""
-        return Checkpoint(
-            Prompt(
-                self.task.with_fields(instruction) if self.task.input else instruction,
-                str(last.text) if last else problem.request_text(),
-            ),
+    def _plan_repair(
+        self,
+        session: Session,
+        problem: UserProblem,
+        document: Document,
+        output: GrowingOutput | None,
+        tree: Tree,
+    ) -> "PlanRepair | None":
+        return None
+
+    def _first(self, job: Job, problem: UserProblem) -> Checkpoint:
+        """Return the request that `with_structured_output` would send."""
+        last, output = job.context.last, self.output
+        prompt = Prompt(
+            self.reader.with_fields(self.instruction or ""),
+            str(last.text) if last else problem.request_text(),
+        )
+        options = given(method=self.method, strict=self.strict) | self.options
+        checkpoint = Checkpoint(
+            prompt,
             self.temperature,
-            reading="values",
             size=self.budget.output_tokens,
             limit="ours" if self.budget.output_tokens else "none",
-            structured=Structured(
-                self.output.root.schema,
-                self.output.given,
-                given(method=self.method, strict=self.strict),
-            ),
+            structured=Structured(output.root.schema, output.given, options, output.prepared),
+            # Only in a stream can we enforce a budget of tokens on a server that ignores it.
+            unstreamed=not (job.is_watched or self.budget.output_tokens),
         )
+        if not job.session.traits.rewinds:
+            return checkpoint
+        shown = [str(m.text) for m in job.context.earlier if m.type in ("system", "tool")]
+        return for_model_in_process(checkpoint, shown)
 
-    def _list_search(
-        self, session: Session, problem: PlanProblem, part: Part
-    ) -> Program[ListSearch]:
-        led = self.resume != "notes" and leads_at_once(session)
-        style = Style(DEFAULT_SHOTS if self.shots is None else self.shots, checked=True, led=led)
-        prompt = yield Run(partial(self.task.prompt, problem, style))
-        checker = self.task.checker(problem, strict=True)
-        return ListSearch(session, prompt, checker, self.temperature, self.resume, part)
+    def _is_proved(self) -> bool:
+        return bool(self.checks)
 
     def _result(
-        self, job: Job, problem: PlanProblem, search: DocumentSearch, failure: Failure | None
-    ) -> Program[Result]:
-        (document, faults), tree = search.document.best, search.document.tree
-        steps = search.plan.search if search.plan else None
-        is_proved = self.task.rule_set.proves if self.has_rules else bool(self.checks)
-        tree.mark_path(
-            steps.checker.leaf if steps else tree.latest, "open" if failure else "solution"
-        )
-        text = "" if document is None else one_line(document)
-        result = Result(
+        self,
+        problem: UserProblem,
+        document: Document,
+        tree: Tree,
+        plan: "PlanRepair | None",
+        failure: Failure | None,
+    ) -> Result:
+        data, faults = document.best_version() if failure else (document.data, {})
+        search = plan.search if plan else None
+        leaf = search.checker.leaf if search else tree.latest
+        tree.mark_path(leaf, "open" if failure else "solution")
+        text = "" if data is MISSING else one_line(data)
+        status: Status = "solved" if self._is_proved() else "unverified"
+        return Result(
             task=NAME,
             problem=problem.data,
-            answer=document,
-            status="failed" if failure else "solved" if is_proved else "unverified",
+            answer=None if data is MISSING else data,
+            status="failed" if failure else status,
             failure=failure,
             faults={spelt(location): reason for location, reason in faults.items()},
             tree=tree.nodes,
-            repairs=search.document.repairs,
-            text="".join(line + "\n" for line in steps.text) if steps else text,
-            **(steps.checker.verdict().parts if steps else {}),
+            repairs=document.repairs,
+            text="".join(line + "\n" for line in search.text) if search else text,
+            **(search.checker.verdict().parts if search else {}),
         )
-        yield from emit(job.session, tree)
-        return (yield from job.conclude(result, "aot"))
 
 
 def _raw(result: Result, job: Job) -> BaseMessage:
@@ -258,71 +241,3 @@ def _raw(result: Result, job: Job) -> BaseMessage:
         return AIMessage(result.text, **fields)
     metadata = reply.response_metadata | fields["response_metadata"]
     return reply.model_copy(update={"response_metadata": metadata})
-
-
-@overload
-def with_checked_output(  # type: ignore[overload-overlap]
-    llm: ModelLike,
-    schema: type[T],
-    steps: str | None = None,
-    *,
-    include_raw: Literal[False] = False,
-    **settings: Unpack[CheckedSettings],
-) -> Runnable[Any, T]: ...
-
-
-@overload
-def with_checked_output(
-    llm: ModelLike,
-    schema: type[Any] | Mapping[str, Any],
-    steps: str | None = None,
-    *,
-    include_raw: bool = False,
-    **settings: Unpack[CheckedSettings],
-) -> Runnable[Any, dict[str, Any]]: ...
-
-
-def with_checked_output(
-    llm: ModelLike,
-    schema: type[Any] | Mapping[str, Any],
-    steps: str | None = None,
-    *,
-    include_raw: bool = False,
-    **settings: Unpack[CheckedSettings],
-) -> Runnable[Any, Any]:
-    """Stands where `llm.with_structured_output(schema)` stood, and has what is refused redone.
-
-    It takes the same inputs and sends the same request, so a clean reply costs one call. It
-    returns a `schema`, or raises `Unsolved`. A pydantic model's validators are checks too, and get
-    the request as `info.context`. `stream` yields growing outputs that hold accepted values only.
-
-    Args:
-        llm: A chat model or a model string.
-        schema: Whatever `with_structured_output` takes, or a dataclass.
-        checks: A check for each path, such as `total`, `items[*]`, `days[*].city` or `$` for the
-            whole. `check(value, request)` gives a reason or None, and may be async.
-        prompt: A LangChain prompt. The input is then its variables, and that dict is the request.
-        method, strict: As for `with_structured_output`.
-        include_raw: Return a dict of `raw`, `parsed` and `parsing_error`, in place of raising.
-        steps: The path of the list that is a plan, unless the schema's top has just one list.
-        check, done, rules, objective, examples: Judge that list as a plan, as for `Task`.
-        input: As for `Task`.
-        instruction: A system message. It also tells the search of a plan what to plan.
-        budget, shots, temperature, prefill, resume, wording, name: As for `AoTRunnable`.
-    """
-    rest: dict[str, Any] = dict(settings)
-    rules = given(**{name: rest.pop(name, None) or None for name in _OF_A_PLAN})
-    output = Output(schema, steps, needs_plan=bool(rules) or rest.get("resume") == "steps")
-    if rest.get("prompt") and rest.get("input"):
-        raise TypeError("give prompt or input, not both: a prompt's variables are the request")
-    step: Any = OutputSteps(output) if output.plan else str
-    instruction = rest.get("instruction")
-    with templates.using(read_wording(rest.get("wording"))):
-        about = output.description if output.plan else ""
-        field = output.plan.path if output.plan else "$"
-        wording = templates.fill("plan_output", field=field, name=output.name, description=about)
-        wording = f"{instruction} {about}" if instruction else wording
-        task = Task[Any](wording, step=step, input=rest.pop("input", None), name=NAME, **rules)
-    return CheckedOutput(
-        llm=llm, output=output, task=task, has_rules=bool(rules), include_raw=include_raw, **rest
-    )

@@ -18,12 +18,10 @@ from pydantic_core import to_jsonable_python
 
 from aot_chain import reading
 from aot_chain.checks.origins import problem_of
-from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.problems import UserProblem
 from aot_chain.errors import InvalidProblem
-from aot_chain.models.messages import Context, attachments
-from aot_chain.result import Result
-from aot_chain.tasks.base import BaseTask
-from aot_chain.tasks.whole import steps_of
+from aot_chain.models.messages import Context, attachments, readable_text
+from aot_chain.tasks.readers import ProblemReader
 
 _ROLES = ("human", "user", "system", "developer", "ai", "assistant")
 
@@ -35,14 +33,15 @@ class Request:
     Args:
         value: The problem, in any form that the task takes.
         messages: A system prompt, history and so on. The model sees them before the problem.
-        start_from: For your own task: an earlier `Result`, its JSON data, or steps. They are
-            checked again under this request and kept up to the first refusal. The rest is shown as
-            a draft. A method other than checked AoT is shown them all as a draft.
+        start_from: An earlier `Result` or its JSON data, an earlier checked output, or a plan's
+            steps. They are checked again under this request. A document is then repaired. Steps
+            are kept up to the first refusal, and the rest is shown as a draft. A method other than
+            checked AoT is shown them all as a draft.
     """
 
     value: Any
     messages: Sequence[MessageLikeRepresentation] | PromptValue = ()
-    start_from: Result | Sequence[Any] | dict[str, Any] | None = None
+    start_from: Any = None
 
 
 class Parsed(NamedTuple):
@@ -73,7 +72,7 @@ def _converted(given: Any) -> list[BaseMessage]:
     ]
 
 
-def _messages_in(task: BaseTask[Any], given: Any) -> list[BaseMessage] | None:
+def _messages_in(task: ProblemReader[Any], given: Any) -> list[BaseMessage] | None:
     """Among messages, a bare string is the user's, as it is for a chat model."""
     if isinstance(given, PromptValue | BaseMessage):
         return _converted(given)
@@ -86,21 +85,39 @@ def _messages_in(task: BaseTask[Any], given: Any) -> list[BaseMessage] | None:
     return _converted(given) if others and all(map(_is_message, others)) else None
 
 
-def conversation(task: BaseTask[Any], given: Any) -> tuple[str, Context] | None:
-    """What a chat model would take, as one text for the checks and as it is for the model."""
+class Conversation(NamedTuple):
+    text: str
+    """The messages as one text."""
+    text_with_documents: str
+    """The same with the text documents that they hold. This is what checks get."""
+    context: Context
+
+
+def conversation(task: ProblemReader[Any], given: Any) -> Conversation | None:
+    """Read what a chat model would take. Returns None for any other input."""
     if not (messages := _converted(given) if isinstance(given, str) else _messages_in(task, given)):
         return None
     *earlier, last = messages
-    whole = "\n\n".join(f"{message.type}: {message.text}" for message in messages)
     context = Context(earlier, last) if last.type == "human" else Context(messages)
-    return whole if earlier or not last.text.strip() else str(last.text), context
+    text = _joined(messages, [str(message.text) for message in messages])
+    return Conversation(text, _joined(messages, list(map(readable_text, messages))), context)
 
 
-def read(task: BaseTask[Any], given: Any) -> Asked:
+def _joined(messages: list[BaseMessage], texts: list[str]) -> str:
+    if len(texts) == 1 and texts[0].strip():
+        return texts[0]
+    return "\n\n".join(f"{m.type}: {text}" for m, text in zip(messages, texts, strict=True))
+
+
+def read(task: ProblemReader[Any], given: Any) -> Asked:
     if isinstance(given, Parsed):
         return Asked(copy(given.problem))  # Runs of one problem share nothing.
     if isinstance(given, Request):
-        return with_request(task, read(task, given.value), given, problem_of(given.start_from))
+        asked = read(task, given.value)
+        if given.start_from is not None:
+            steps = task.earlier_steps(given.start_from, asked.problem)
+            asked.problem.start_from = steps
+        return with_request(asked, given)
     if messages := _messages_in(task, given):
         return _read_messages(task, messages)
     try:
@@ -118,14 +135,11 @@ def _phrases(data: Any) -> set[str]:
     return {data} if isinstance(data, str) and " " in data else set()
 
 
-def with_request(task: BaseTask[Any], asked: Asked, request: Request, answered: Any) -> Asked:
-    """With the messages and the earlier steps that came beside the problem. `answered` is the
-    problem that those steps were for, if that is known."""
+def with_request(asked: Asked, request: Request) -> Asked:
+    """Add the messages that came beside a problem, and note whether they concern earlier work."""
     problem, context = asked
     if request.start_from is not None:
-        if not isinstance(problem, PlanProblem):
-            raise InvalidProblem(f"start_from is for your own tasks, and {task.name} is built in")
-        problem.start_from = steps_of(request.start_from, task.name, problem)
+        answered = problem_of(request.start_from)
         is_new_text = problem.data != answered and (
             isinstance(problem.data, str)
             or (answered is not None and bool(_phrases(problem.data) - _phrases(answered)))
@@ -135,19 +149,20 @@ def with_request(task: BaseTask[Any], asked: Asked, request: Request, answered: 
     return Asked(problem, context._replace(earlier=earlier))
 
 
-def _read_messages(task: BaseTask[Any], messages: list[BaseMessage]) -> Asked:
+def _read_messages(task: ProblemReader[Any], messages: list[BaseMessage]) -> Asked:
     """The user's last message is the problem. For checks of free text, the conversation is."""
     if not messages[1:] and messages[0].type != "human":
         return Asked(task.problem(str(messages[0].text)))
     spoken = [str(message.text) for message in messages if message.type == "human"]
     if not spoken or not (said := conversation(task, messages)):
         raise InvalidProblem("none of the messages is the user's")
-    whole, context = said
     is_more = messages[1:] or attachments(messages[0])
-    if task.free_text and is_more and isinstance(problem := task.problem(whole), PlanProblem):
+    if task.free_text and is_more and isinstance(problem := task.problem(said.text), UserProblem):
         problem.verbatim = spoken[-1]
-        return Asked(problem, context)
-    return Asked(task.problem(spoken[-1]), context)
+        if said.text_with_documents != said.text:
+            problem.request = said.text_with_documents
+        return Asked(problem, said.context)
+    return Asked(task.problem(spoken[-1]), said.context)
 
 
 def _as_data(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -24,7 +25,7 @@ from aot_chain.tasks.base import BaseTask
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
-DEFAULT_SHOTS = 5
+TaskLike = str | Path | BaseTask[Any]
 
 
 class Method(ProgramRunnable[AIMessage]):
@@ -56,7 +57,7 @@ class Method(ProgramRunnable[AIMessage]):
     def _shots(self, session: Session) -> int:
         if self.shots is not None:
             return self.shots
-        return 0 if session.traits.tuned else DEFAULT_SHOTS
+        return 0 if session.traits.tuned else Style.shots
 
     @property
     def InputType(self) -> Any:
@@ -98,8 +99,11 @@ class Method(ProgramRunnable[AIMessage]):
             job.model.admit(task.prompt(problem, Style(shots=0, tuned=True)).request)
         try:
             result = yield from self.solve(session, problem)
+            result = yield from task.with_checked_defaults(problem, result)
         except OutOfTime:
             result = task.result(problem, task.checker(problem, False), session.out_of_time())
+        if result.status != "failed":
+            job.check_replay()
         return (yield from job.conclude(result, result.method or self.method))
 
     def _piece(self, emit: Emit) -> AIMessage | None:

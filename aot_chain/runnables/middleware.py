@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
 
-from aot_chain.checks.judge import PathCheck
+from aot_chain.checks.verdicts import PathCheck
 from aot_chain.effects import Program, acomplete, call_user, complete
 from aot_chain.errors import MissingExtra
 from aot_chain.runnables.checked_output import CheckedOutput

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, cast, overload
 
-from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import BaseMessage
 from langchain_core.output_parsers import BaseOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
@@ -19,6 +18,7 @@ from aot_chain.paper.game24.task import Game24Result
 from aot_chain.paper.writing.task import WritingResult
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.message import as_message, stored_result
+from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.session import CUT_SHORT
 from aot_chain.tasks import BUILT_IN
 from aot_chain.tasks.base import BaseTask
@@ -30,24 +30,6 @@ R = TypeVar("R", bound=Result)
 Answer = TypeVar("Answer", default=Any)
 Step = TypeVar("Step")
 _TaskLike = str | Path | BaseTask[Any] | None
-
-
-class Unsolved(OutputParserException):
-    """A failed result under `strict=True`. It is an `OutputParserException`.
-
-    Attributes:
-        result: All the work.
-    """
-
-    def __init__(self, result: Result) -> None:
-        why = f"{result.failure.code}: {result.failure.message}" if result.failure else "failed"
-        super().__init__(
-            ValueError(f"{result.task} was not solved ({why})"), llm_output=result.text
-        )
-        self.result = result
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.result,)
 
 
 class _Parser(BaseOutputParser[R], Generic[R]):
@@ -131,6 +113,7 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         definition = get_task(task)
         problem, text = definition.problem(problem), scrub(text)
         result = definition.result(problem, complete(definition.assess(problem, text)), cut)
+        result = complete(definition.with_checked_defaults(problem, result))
         result.text = text
         return definition.typed(result)
 

@@ -11,14 +11,11 @@ from aot_chain.paper.crossword.puzzle import Puzzle
 from aot_chain.paper.crossword.results import Proposal, proposal_in
 from aot_chain.paper.crossword.task import TASK
 from aot_chain.result import Result
-from aot_chain.runnables.aot import AoTRunnable
+from aot_chain.runnables.aot import AoTRunnable, SearchSettings
 from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked, Request, read
-from aot_chain.runnables.settings import (
-    ModelLike,
-    SearchSettings,
-    TaskLike,
-)
+from aot_chain.runnables.method import TaskLike
+from aot_chain.runnables.settings import ModelLike
 from aot_chain.search.prediction import SearchKind, try_weighted
 from aot_chain.search.session import Budget
 

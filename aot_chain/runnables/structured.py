@@ -10,7 +10,8 @@ from aot_chain.effects import Program, Run
 from aot_chain.notations.shapes import is_whole_object
 from aot_chain.result import Failure
 from aot_chain.runnables.baselines import Attempt, UntilItPasses
-from aot_chain.runnables.settings import BaselineSettings, ModelLike, TaskLike
+from aot_chain.runnables.method import TaskLike
+from aot_chain.runnables.settings import BaselineSettings, ModelLike
 from aot_chain.search.call import Checkpoint, Structured
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Completion, Session

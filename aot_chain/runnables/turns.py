@@ -5,10 +5,9 @@ such as one that hides personal data, sees that call too.
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -17,15 +16,17 @@ from langchain_core.tools import BaseTool
 
 from aot_chain import templates
 from aot_chain.checks.arguments import Tool
-from aot_chain.checks.judge import Judge, PathCheck
+from aot_chain.checks.judge import Judge, checks_by_part
 from aot_chain.checks.outputs import Output
 from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.schemas import explain, identity
+from aot_chain.checks.verdicts import PathCheck
 from aot_chain.effects import Program
 from aot_chain.notations.scanner import MISSING, spelt
+from aot_chain.outputs.answers import answer_in
+from aot_chain.outputs.document import Document
 from aot_chain.result import Failure, Result, Usage
-from aot_chain.runnables.parsers import Unsolved
-from aot_chain.search.documents.replies import document_in
+from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.session import Budget
 from aot_chain.tree import Tree
 
@@ -37,10 +38,7 @@ _CALL_BLOCKS = (
 
 
 def _judge(root: Part, checks: Checks, state: Any) -> tuple[Part, Judge]:
-    by_part = defaultdict(list)
-    for path, check in checks.items():
-        by_part[root.find(path)].append(check)
-    return root, Judge(dict(by_part), state)
+    return root, Judge(checks_by_part(root, checks), state)
 
 
 def _schemas_of(response_format: Any) -> dict[str, Any]:
@@ -87,6 +85,13 @@ def _name_of(tool: Any) -> str:
     )
 
 
+class _Checked(NamedTuple):
+    data: Any
+    """The arguments, after any `Drop` or `Replace`."""
+    value: Any
+    faults: Reasons
+
+
 class Turn:
     def __init__(
         self, request: Any, checks: Mapping[str, Checks], output: Checks, limits: Budget
@@ -98,6 +103,7 @@ class Turn:
         self._state, self._limits, self._began = request.state, limits, time.monotonic()
         self._replies: list[AIMessage] = []
         self._kept: list[Any] = []
+        self._is_edited = False
         self._results: list[BaseMessage] = []
         self._names = list(map(_name_of, request.tools))
         self._tools = {  # A provider's own tool has no schema.
@@ -128,14 +134,16 @@ class Turn:
             own = {path: check for path, check in output.items() if root.has(path)}
             self._judges[name] = _judge(root, own, self._state)
 
-    def _faults(self, name: str, arguments: Any) -> Program[Reasons]:
+    def _check(self, name: str, arguments: Any) -> Program[_Checked]:
         if name in self._tools and name not in self._judges:
             self._judges[name] = _judge(Tool(self._tools[name]).root, {}, self._state)
         if name not in self._judges:
             known = templates.fill("plan_no_tool", tools=", ".join([*self._names, *self._outputs]))
-            return {} if name in self._names else {(): known}
-        root, judge = self._judges[name]
-        return (yield from judge.read(root, arguments)).faults
+            return _Checked(arguments, arguments, {} if name in self._names else {(): known})
+        document = Document(*self._judges[name], arguments)
+        yield from document.check()
+        self._is_edited |= bool(document.repairs)
+        return _Checked(document.data, document.value, document.faults)
 
     def take(self, messages: Sequence[BaseMessage], structured_response: Any) -> Program[None]:
         """Rule on the model's next reply, which comes with the results of any output tool."""
@@ -154,7 +162,11 @@ class Turn:
             name, result = call["name"], results.get(call["id"])
             if result and name not in self._outputs:  # A schema with no title has a random name.
                 name = next(iter(self._outputs))
-            faults = yield from self._faults(name, call["args"])
+            data, value, faults = yield from self._check(name, call["args"])
+            if not faults and data is not call["args"]:
+                call = call | {"args": data}
+                if result and structured_response is not None:
+                    structured_response = value
             if result and not faults and structured_response is None:
                 faults = {(): str(result.text)}
             if faults:
@@ -187,11 +199,15 @@ class Turn:
     def _take_answer(self, reply: AIMessage, structured_response: Any) -> Program[None]:
         """One that the provider has held to the schema, and that is the reply's text."""
         name = next(iter(self._outputs))
-        data = document_in(str(reply.text), self._judges[name][0])
-        faults = {} if data is MISSING else (yield from self._faults(name, data))
-        if not faults and structured_response is not None:
-            self.is_over, self.structured_response = True, structured_response
-            return
+        data, faults = answer_in(str(reply.text)), Reasons()
+        if data is not MISSING:
+            checked = yield from self._check(name, data)
+            faults = checked.faults
+            if not faults and structured_response is not None:
+                self.is_over = True
+                is_edited = checked.data is not data
+                self.structured_response = checked.value if is_edited else structured_response
+                return
         faults = faults or {(): templates.fill("tool_no_answer", name=name)}
         self._go_on(
             {spelt(at): why for at, why in faults.items()}, None if data is MISSING else data
@@ -247,7 +263,7 @@ class Turn:
     def messages(self) -> list[Any]:
         """One reply with the calls that stand and the whole bill, then any output's result."""
         first, last = self._replies[0], self._replies[-1]
-        if first is last:
+        if first is last and not self._is_edited:
             return [first, *self._results]
         has_stood = any(call is kept for call in first.tool_calls for kept in self._kept)
         is_spoken = bool(first.text and first.tool_calls and last.tool_calls)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from aot_chain.notations.scanner import MISSING, only_value
 from aot_chain.notations.thinking import Visible
 from aot_chain.policy import POLICY
 from aot_chain.search.prompt import Prompt
@@ -34,7 +35,7 @@ class Traits(NamedTuple):
     rewinds: bool = False
     """Whether it runs in this process over one cache, so that a search is one generation."""
     needs_leading: bool = False
-    """Whether it has shown that it writes no numbered step unless one is begun for it."""
+    """Only in recordings before version 5: the plan was asked for step by step from the start."""
     own_limit: int | None = None
     """The limit of output tokens that its owner set."""
     doubtful_limit: int | None = None
@@ -44,6 +45,13 @@ class Traits(NamedTuple):
     thinking_budget: int = 0
     predicts: bool = False
     """Whether it lists the likely next tokens of plain text, and such requests are not paid for."""
+    caches_with_schema: bool = False
+    """Whether it caches long prompts unasked, and only for requests with the same schema."""
+
+    @property
+    def is_small(self) -> bool:
+        """Whether to help it as a small model: it runs on the user's machine and does not think."""
+        return self.local and not self.reasons
 
     @property
     def reasoning_room(self) -> int:
@@ -79,9 +87,11 @@ class Structured(NamedTuple):
     """What `with_structured_output` is handed. None means that the prompt shows the schema, and
     that a provider need only hold the reply to it if it can."""
     options: Mapping[str, Any] = {}
-    """The user's `method` and `strict`."""
-    is_a_repair: bool = False
-    """Whether we wrote what is `given`, so that it need not be sent as it is."""
+    """The user's other arguments of `with_structured_output`, such as `method`."""
+    prepared: list[Any] | None = None
+    """A chain's place for its latest request in the client's terms, which is slow to work out."""
+    original: dict[str, Any] | None = None
+    """For a repair with a schema of our own: the schema of the first request."""
     begun: str | None = None
     """For a model that rewinds: what the prefill holds of a step in that schema."""
     branches: Sequence[str] = ()
@@ -137,6 +147,13 @@ class Checkpoint:
     """Whether the text so far is all that was asked for, so that we may hang up."""
     prediction: Prediction | None = None
     """If set, no reply is written. The call gets one of its `choices` for each prefix."""
+    stands_alone: bool = False
+    """Whether the prompt is sent without the user's messages."""
+    unstreamed: bool = False
+    """Whether to request the reply in one piece, from a client that can."""
+    asks_for: str = ""
+    """Names the parts of a document that a repair requests, without any of our wording. A recorded
+    reply answers only a call that requests the same parts."""
 
 
 @dataclass(frozen=True)
@@ -201,11 +218,15 @@ class Call:
         self.reported: Tokens | None = None
         self.so_far: Tokens | None = None
         """What the provider has reported mid-stream."""
-        self.answers_by_tool = self.hides_reasoning = self.has_reasoned = self.was_turned_away = (
-            False
-        )
+        self.answer_tools = frozenset[str]()
+        """The names of the tool whose arguments are the reply, if there is one."""
+        self.has_tool_calls = False
+        """Whether the model has called one of the `tools=` that the user offered it."""
+        self.hides_reasoning = self.has_reasoned = self.was_turned_away = False
         self.was_left = False
         """Of a stored call: that we hung up where its text ends."""
+        self.is_from_earlier_release = False
+        """Whether it is replayed from the recording of an earlier release."""
         self.rewinds = False
         """Whether it is part of a search's one generation."""
         self.is_free = False
@@ -219,6 +240,7 @@ class Call:
         self._pieces: list[str] = []
         self._line_start = 0
         self._line_length = 0
+        self._blanks = 0  # The white space at the end of the text so far.
         self._behind = 0  # Tokens in whole lines and in hidden reasoning.
         self._taken, self.last_line = 0, ""
         self._patience: int | None = None  # Tokens that we still let pass after leaving.
@@ -256,12 +278,22 @@ class Call:
         count = self.reported.output if self.reported else estimate
         if (is_whole := self.checkpoint.is_whole) and is_whole(self.text):
             self.end("stop")
+        if self.checkpoint.structured and self._is_padded(text):
+            self.end("stop")
         if count > self.counted:
             within = self._spend(count - self.counted)
             self.counted = count
             if not within or count > self.max_tokens:
                 self.end("length")
         return self.ending is not None or bool(_WAKES[self.checkpoint.reading].search(text))
+
+    def _is_padded(self, piece: str) -> bool:
+        """Return whether complete JSON has just run into white space, which may never end."""
+        before = self._blanks
+        self._blanks = 0 if piece.strip() else before + len(piece)
+        if not before <= POLICY.padding < self._blanks:
+            return False
+        return only_value(self.visible_text) is not MISSING
 
     def end(self, ending: Ending, fault: Fault | None = None) -> None:
         """Record the first reason why the reply is over."""
@@ -336,9 +368,10 @@ class Call:
             read, written = self.so_far.input or self.prompt_tokens, max(self.so_far.output, output)
             return self.so_far._replace(input=read, output=written, estimated=True)
         if self.hides_reasoning and "<think>" not in self.text:
-            return Tokens(
-                self.prompt_tokens, max(output, self.max_tokens), estimated=True, unseen=True
-            )
+            most = self.max_tokens
+            if self.checkpoint.limit == "none":  # It is the whole budget, and a repair needs some.
+                most = min(most, output + POLICY.reasoning_tokens)
+            return Tokens(self.prompt_tokens, max(output, most), estimated=True, unseen=True)
         return Tokens(self.prompt_tokens, output, estimated=True)
 
 

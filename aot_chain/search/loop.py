@@ -1,9 +1,8 @@
 """The checked search: go on from a checkpoint, read the reply up to a ruling, and repeat.
 
-A `Search` says where to go on from, and reads the reply. There are three: a `DocumentSearch` checks
-JSON as its values close, a `LineSearch` checks a notation line by line, and a `PlanSearch` is a
-`LineSearch` that can also ask for one step a call. This loop moves each to the state that the reply
-has earned:
+A `Search` says where to go on from, and reads the reply. A `LineSearch` checks a notation line by
+line, and a `PlanSearch` is a `LineSearch` that can also ask for one step a call. How the reply
+ended decides the next state:
 
     how the reply ended             next state
     with all that was wanted        the search is over

@@ -12,6 +12,7 @@ Role = Literal["system", "user", "assistant"]
 Turn = tuple[Role, str]
 SearchOrder = Literal["dfs", "bfs", "random"]
 Length = Literal["short", "standard", "long"]
+Resume = Literal["auto", "notes", "steps"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ class Prompt:
         """For a model that nothing holds to the schema."""
         shown = templates.fill("output_schema", schema=one_line(schema))
         return replace(self, instruction=f"{self.instruction}\n\n{shown}".strip())
+
+    def ending_with_schema(self, schema: object) -> Self:
+        """Return this prompt with a schema in its last turn, unless that turn shows it already."""
+        text = one_line(schema)
+        if text in self.turns[-1][1]:
+            return self
+        return self.told(templates.fill("output_schema", schema=text))
 
     def told(self, text: str) -> Self:
         """With more from the user, as a turn of its own or as part of the user's last."""

@@ -120,8 +120,10 @@ class Session:
         self.tokens_to_think = 0
         """What a default budget gains if the model turns out to reason."""
         self._floor, self._ceiling = 0, math.inf
+        self._has_reasoned = False
         self._open: set[Call] = set()
-        self._numbered = 0
+        self.last_number = 0
+        """The number of the latest call that brought a reply."""
         self._generation: int | None = None
         """Its place in `spent`, once a model that rewinds has begun its search."""
         self._lock = threading.RLock()
@@ -133,7 +135,7 @@ class Session:
     def find_traits(self) -> Program[Traits]:
         if not self.traits.certain and self._look:
             found = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
-            reasons, needs_leading = found.reasons or self.traits.reasons, self.traits.needs_leading
+            reasons, needs_leading = found.reasons or self._has_reasoned, self.traits.needs_leading
             self.traits = found._replace(reasons=reasons, needs_leading=needs_leading)
         return self.traits
 
@@ -183,6 +185,10 @@ class Session:
             self.deadline += seconds
             self.budget = replace(self.budget, seconds=most_seconds + seconds)
 
+    def allow_at_least(self, seconds: float) -> None:
+        """Leave so much time for the user's checks, once no more calls will be made."""
+        self.deadline = max(self.deadline, time.monotonic() + seconds)
+
     def out_of_time(self) -> Failure:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")
 
@@ -196,10 +202,11 @@ class Session:
             call = Call(
                 checkpoint,
                 self._limit(checkpoint, share),
-                number or self._numbered + 1,
+                number or self.last_number + 1,
                 self._spend,
             )
-            call.without, call.context_tokens = self.rejected, self.context_tokens
+            call.without = self.rejected
+            call.context_tokens = 0 if checkpoint.stands_alone else self.context_tokens
             if failure := self._read_prompt(call):
                 return failure
             self.queries_left -= 1
@@ -266,7 +273,7 @@ class Session:
             self.tokens_left -= tokens.output - call.counted
             self._learn_from(call)
             if not call.brought_nothing:
-                self._numbered = max(self._numbered, call.number)
+                self.last_number = max(self.last_number, call.number)
             if fault and fault.kind in ("feature", "limited") and not call.text:
                 self.queries_left += 1
                 self.tokens_left += tokens.output
@@ -299,6 +306,7 @@ class Session:
         return min(seconds, self.seconds_left)
 
     def _learn_from(self, call: Call) -> None:
+        self._has_reasoned |= call.has_reasoned
         if call.has_reasoned and not self.traits.reasons:
             self._find_that_it_reasons()
         if call.reported:
@@ -307,7 +315,7 @@ class Session:
             self._floor = max(self._floor, 2 * call.max_tokens)
         elif self._is_outgrown(call):
             self.reply_size = POLICY.long_reply_tokens
-        if call.fault and call.fault.feature in ("size", "room"):
+        if call.fault and call.fault.feature == "size":
             self._ceiling = min(self._ceiling, call.max_tokens // 2)
         elif call.fault and call.fault.feature:
             self.rejected |= {call.fault.feature}
@@ -386,8 +394,8 @@ class Session:
         self, prompts: Sequence[Prompt], temperature: float | None = None, size: int | None = None
     ) -> Program[list[Completion]]:
         """Numbered in advance, so that a recording does not depend on which call is quickest."""
-        numbered = enumerate(prompts, self._numbered + 1)
-        self._numbered += len(prompts)
+        numbered = enumerate(prompts, self.last_number + 1)
+        self.last_number += len(prompts)
         replies: list[Completion] = yield Together(
             [self.ask(Checkpoint(p, temperature, size=size), number=n) for n, p in numbered]
         )

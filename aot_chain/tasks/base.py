@@ -2,38 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 from random import Random
 from typing import Any, ClassVar, Generic, TypeVar
 
-from aot_chain import reading
 from aot_chain.effects import Program, at_once
-from aot_chain.errors import InvalidProblem
 from aot_chain.notations.thinking import Visible
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
 from aot_chain.search.thoughts import Thoughts
+from aot_chain.tasks.readers import DataLayout, ProblemReader
 
 P = TypeVar("P")
 
 ALL_METHODS = frozenset({"aot", "io", "cot", "cot-sc", "refine", "best-of-n", "tot"})
-
-
-@dataclass(frozen=True)
-class DataLayout:
-    """How a data file holds a task's problems."""
-
-    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The fields of a problem, each with the headers under which a file may hold it."""
-    any_fields: bool = False
-    """Whether a problem may be an object with whatever fields."""
-    multiline: bool = False
-    """Whether a problem takes many lines, so that a text file holds only one."""
-    needs_answers: bool = True
-    """Whether scores come from the answers, so that every row must have one if any has."""
 
 
 class Scored(ABC, Generic[P]):
@@ -41,7 +25,6 @@ class Scored(ABC, Generic[P]):
 
     name: str
     free_text: bool = False
-    """Whether a problem is any text, so that JSON or a whole conversation is just more text."""
     judged: bool = False
     """Whether its answers are passages, which the coherence judge can rate."""
     data_layout = DataLayout()
@@ -83,8 +66,7 @@ class Scored(ABC, Generic[P]):
         return ()
 
 
-class BaseTask(Scored[P]):
-    description: str
+class BaseTask(ProblemReader[P], Scored[P]):
     result_type: ClassVar[type[Result]] = Result
     methods: frozenset[str] = ALL_METHODS
     has_styles: bool = False
@@ -95,24 +77,6 @@ class BaseTask(Scored[P]):
     """The methods that it can write training data for, with their shares of the tokens."""
 
     # Problems
-
-    def problem(self, raw: Any) -> P:
-        if isinstance(raw, Path):
-            return self.load(raw)
-        reading.check_size(raw, "the problem")
-        if isinstance(raw, str):
-            raw = reading.tidy(raw).strip()
-            if not raw:
-                raise InvalidProblem(f"the problem is empty. {self.description}")
-            if not self.free_text and "".join(raw[:40].split()).startswith(('{"', '["', "[[")):
-                return self.problem(reading.load_json(raw, "the problem"))
-        return self.parse(raw)
-
-    def load(self, path: Path) -> P:
-        return self.problem(reading.read_text(path))
-
-    @abstractmethod
-    def parse(self, raw: Any) -> P: ...
 
     @abstractmethod
     def input_schema(self) -> dict[str, Any]:
@@ -179,6 +143,10 @@ class BaseTask(Scored[P]):
             repairs=checker.repairs,
             **verdict.parts,
         )
+
+    def with_checked_defaults(self, problem: P, result: Result) -> Program[Result]:
+        """Return a result whose answer has the generated defaults that its checks saw."""
+        return at_once(result)
 
     def ballot(self, result: Result) -> str:
         """The same text for answers that self-consistency should count together."""

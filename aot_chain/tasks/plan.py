@@ -6,22 +6,20 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.checks import steps
-from aot_chain.checks.parts import faults_of
 from aot_chain.checks.plans import PlanProblem, RuleSet
-from aot_chain.checks.schemas import explain
-from aot_chain.errors import InvalidProblem
+from aot_chain.effects import Program
 from aot_chain.notations import quoting
 from aot_chain.result import Result
 from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.tasks import BUILT_IN, examples, whole
-from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
 from aot_chain.tasks.examples import Worked
+from aot_chain.tasks.readers import RequestReader
 from aot_chain.tasks.thoughts import PlanThoughts
 from aot_chain.text import one_line
 
@@ -32,35 +30,23 @@ class PlanTask(BaseTask[PlanProblem]):
     ) -> None:
         if not isinstance(instruction, str) or not instruction.strip():
             raise ValueError("a task needs an instruction")
-        if input is not None and not (isinstance(input, type) and issubclass(input, BaseModel)):
-            raise TypeError(f"input must be a pydantic model class, not {input!r}")
         if name in BUILT_IN or not re.fullmatch(r"[\w-]{1,64}", name):
             raise ValueError(f"name {name!r} must be one word, and not that of a built-in task")
-        self.input: type[BaseModel] | None = input
+        self._requests = RequestReader(name, instruction.strip(), input)
+        self.input = self._requests.input
         self.description, self.name, self.rule_set = instruction.strip(), name, rule_set
         methods = ALL_METHODS | {"structured-retry"}
         self.methods = methods - {"tot"} if rule_set.open_ended else methods
-        self.free_text = input is None
-        columns: dict[str, tuple[str, ...]] = {"request": ("request", "requests")}
-        if self.input:
-            fields = self.input.model_fields.items()
-            columns = {f.alias or name: (name, f.alias or name) for name, f in fields}
-        self.data_layout = DataLayout(columns, any_fields=input is None, needs_answers=False)
+        self.free_text, self.data_layout = self._requests.free_text, self._requests.data_layout
 
     # Requests
 
     def parse(self, raw: Any) -> PlanProblem:
-        if self.input:
-            request = _typed_request(self.input, raw)
-            data = request.model_dump(mode="json", by_alias=True, round_trip=True)
-            return PlanProblem(self.rule_set, request, data)
-        if isinstance(raw, dict) and raw.keys() == {"request"}:
-            return self.problem(raw["request"])
-        try:
-            data = json.loads(json.dumps(raw, allow_nan=False))
-        except (TypeError, ValueError) as error:
-            raise InvalidProblem(f"a request is text or JSON data: {error}") from None
-        return PlanProblem(self.rule_set, data, data)
+        read = self._requests.parse(raw)
+        return PlanProblem(self.rule_set, read.request, read.data)
+
+    def earlier_steps(self, earlier: Any, problem: PlanProblem) -> list[Any]:
+        return whole.steps_of(earlier, self.name, problem)
 
     def dump(self, problem: PlanProblem) -> Any:
         return problem.data
@@ -75,17 +61,13 @@ class PlanTask(BaseTask[PlanProblem]):
     @abstractmethod
     def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]: ...
 
-    def with_fields(self, instruction: str) -> str:
-        if self.input and (described := quoting.field_descriptions(self.input)):
-            fields = templates.fill("plan_fields", fields="\n".join(described))
-            return f"{instruction}\n\n{fields}".strip()
-        return instruction
-
     def common_instruction(self) -> str:
         """What the prompt of every method that uses the notation opens with."""
         step_form = self.rule_set.form.wording()
         return templates.fill(
-            "plan_task", instruction=self.with_fields(self.description), step_form=step_form
+            "plan_task",
+            instruction=self._requests.with_fields(self.description),
+            step_form=step_form,
         )
 
     def _instruction(self, *parts: str) -> str:
@@ -114,7 +96,7 @@ class PlanTask(BaseTask[PlanProblem]):
         """Asks for the whole plan as one JSON object."""
         schema = one_line(self.whole_schema())
         instruction = templates.fill(
-            "plan_whole", instruction=self.with_fields(self.description), schema=schema
+            "plan_whole", instruction=self._requests.with_fields(self.description), schema=schema
         )
         plans = tuple(
             (quoting.request(e.data), one_line({whole.FIELD: [s.data for s in e.steps]}))
@@ -130,6 +112,16 @@ class PlanTask(BaseTask[PlanProblem]):
 
     # Results
 
+    def with_checked_defaults(self, problem: PlanProblem, result: Result) -> Program[Result]:
+        """A parser reads the steps again, which would call each `default_factory` again."""
+        form = self.rule_set.form
+        if not (result.answer and form.generates_defaults):
+            return result
+        last, refusal = yield from problem.follow(result.answer)
+        if refusal:
+            return result
+        return result.model_copy(update={"answer": list(map(form.with_defaults, last.steps))})
+
     def ballot(self, result: Result) -> str:
         return json.dumps(result.answer, sort_keys=True)
 
@@ -143,18 +135,3 @@ class PlanTask(BaseTask[PlanProblem]):
         else:
             is_right = result.status != "failed"
         return {"success" if self.rule_set.proves else "answered": float(is_right)}
-
-
-def _typed_request(model: type[BaseModel], raw: Any) -> BaseModel:
-    """JSON data is read by JSON's rules too, under which a strict model takes an enum's value."""
-    try:
-        return model.model_validate(raw)
-    except ValidationError as error:
-        fault = error
-    try:
-        return model.model_validate_json(json.dumps(raw))
-    except ValidationError as error:
-        fault = error
-    except (TypeError, ValueError):
-        pass
-    raise InvalidProblem(f"the request is no {model.__name__}: {explain(faults_of(fault, raw))}")

@@ -1,6 +1,6 @@
 """`Task`: an instruction, the form of a step, and rules."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Generic, Self, overload
@@ -10,7 +10,7 @@ from typing_extensions import TypeForm, TypeVar
 from aot_chain import templates
 from aot_chain.checks.origins import remember
 from aot_chain.checks.plans import PlanProblem, RuleSet
-from aot_chain.checks.rules import CheckAndDone, Rules
+from aot_chain.checks.rules import Check, CheckAndDone, Done, Objective, Rules
 from aot_chain.checks.steps import Steps
 from aot_chain.checks.tools import Tools
 from aot_chain.effects import complete
@@ -23,9 +23,6 @@ from aot_chain.tasks.plan import PlanTask
 Step = TypeVar("Step", default=Any)
 Request = TypeVar("Request", default=Any)
 
-Check = Callable[[list[Step], Request], str | Awaitable[str | None] | None]
-Done = Callable[[list[Step], Request], bool | str | Awaitable[bool | str]]
-Objective = Callable[[list[Step], Request], float | Awaitable[float]]
 Examples = Sequence[Example | Result | Mapping[str, Any]] | str | Path
 
 
@@ -173,7 +170,7 @@ class Task(PlanTask, Generic[Step]):
                 judges_empty=False,
                 tools=tools,
             )
-        if self.check or self.done:
+        if self.check is not None or self.done is not None:
             raise TypeError(
                 "give rules, or check and done, not both: rules have a done of their own"
             )
@@ -201,7 +198,7 @@ class Task(PlanTask, Generic[Step]):
         return self._all_worked()[: style.shots]
 
     def functions(self) -> Sequence[object]:
-        others = [type(self.rules) if self.rules else None, self.objective]
+        others = [None if self.rules is None else type(self.rules), self.objective]
         return [self.check, self.done, *filter(None, others)]
 
     def result(self, problem: PlanProblem, checker: Checker, cut: Failure | None = None) -> Result:

@@ -1,16 +1,20 @@
 """A whole plan as one JSON value: what structured output, or a user's own chain, returns."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
-from aot_chain.checks.origins import as_written
+from aot_chain.checks.origins import written_for
 from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.snapshots import is_same
+from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
-from aot_chain.notations.scanner import first_value, offered
+from aot_chain.notations.scanner import MISSING, first_value, offered
 from aot_chain.result import Result
 from aot_chain.search.plans import notes
 from aot_chain.text import clip
@@ -53,6 +57,38 @@ def steps_of(given: Any, task: str, problem: PlanProblem) -> list[Any]:
             f"start_from is a Result or a list of steps, not {clip(repr(given), 60)}"
         )
     return as_written(problem.rule_set.form, steps, problem.request)
+
+
+def as_written(form: Steps, steps: Sequence[Any], request: Any, holder: Any = None) -> list[Any]:
+    """With no `holder`, a step that is not of the task's type is as a model would write it."""
+    earlier, found = written_for(holder), []
+    earlier = earlier if isinstance(earlier, list) else []
+    for index, step in enumerate(steps):
+        dump = to_jsonable_python(step, by_alias=True, fallback=str)
+        if holder is None and (is_same(dump, step) or not _is_typed(form, step, dump, request)):
+            found.append(dump)
+            continue
+        own = written_for(step)
+        forms = chain([dump if own is MISSING else own, *earlier[index : index + 1], dump], earlier)
+        readings = ((data, form.step_of(data, request)) for data in forms)
+        same = (
+            data for data, read in readings if isinstance(read, Step) and is_same(read.value, step)
+        )
+        if (data := next(same, MISSING)) is MISSING:
+            raise InvalidProblem(
+                f"step {index + 1} of start_from would change if it were read again, by a "
+                "validator or an aliased, excluded or secret field: give the Result, or the "
+                "steps as JSON data that a model would write"
+            )
+        found.append(data)
+    return found
+
+
+def _is_typed(form: Steps, step: Any, dump: Any, request: Any) -> bool:
+    read = form.step_of(dump, request)
+    return written_for(step) is not MISSING or (
+        isinstance(read, Step) and type(read.value) is type(step)
+    )
 
 
 def faults(problem: PlanProblem, steps: Sequence[Any]) -> Program[list[str]]:

@@ -1,10 +1,12 @@
 """Entities in sentences on AI, from CrossNER (Liu et al., MIT licence). Micro F1 on spans."""
 
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 from langchain_core.prompts import ChatPromptTemplate
 from pydantic import BaseModel
 
+from aot_chain import Drop, Replace
 from benchmarks.gold import data
 from benchmarks.gold.data import Item, Score, squeezed
 
@@ -56,6 +58,25 @@ def each_once(entities: list[Entity], request: dict[str, Any]) -> str | None:
 
 
 SETTINGS: dict[str, Any] = {"checks": {"entities[*].text": in_sentence, "entities": each_once}}
+
+
+def or_drop(check: Callable[[Any, Any], str | None]) -> Callable[[Any, Any], Drop | None]:
+    def dropping(value: Any, request: Any) -> Drop | None:
+        reason = check(value, request)
+        return Drop(reason) if reason else None
+
+    return dropping
+
+
+def without_repeats(entities: list[Entity], request: dict[str, Any]) -> Replace:
+    firsts: dict[str, Entity] = {}
+    for entity in entities:
+        firsts.setdefault(squeezed(entity.text), entity)
+    return Replace(list(firsts.values()))
+
+
+OURS = {"checks": {"entities[*].text": or_drop(in_sentence), "entities": without_repeats}}
+"""The same checks, as a user of ours writes them. The rivals get the reasons of `SETTINGS`."""
 
 
 def items(split: str) -> list[Item]:

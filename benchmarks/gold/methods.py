@@ -32,13 +32,13 @@ class Trial:
         self.budget = Budget(seconds=(CheckedOutput.default_budget.seconds or 0) * at_once)
         self.module, self.request, self.llm, self.calls = module, item.request, llm, calls
         self.messages = module.PROMPT.invoke(item.request).to_messages()
-        self.task = OutputTask(self._chain(recording := record(llm, calls)))
+        self.task = OutputTask(self._chain(recording := record(llm, calls), module.SETTINGS))
         self.plain = self.task.plain(recording).invoke(self.request)
         self.first = recording.journal.records[0]
         if self.first["ending"] not in ("stop", "length"):
             raise ConnectionError(self.plain.failure)
 
-    def _chain(self, llm: Any) -> Any:
+    def _chain(self, llm: Any, settings: dict[str, Any]) -> Any:
         module = self.module
         return with_checked_output(
             llm,
@@ -46,7 +46,7 @@ class Trial:
             prompt=module.PROMPT,
             include_raw=True,
             budget=self.budget,
-            **module.SETTINGS,
+            **settings,
         )
 
     def run(self, method: str) -> Row:
@@ -87,7 +87,9 @@ class Trial:
     def _ours(self) -> tuple[Any, list[Any], Row]:
         """A failure is scored as no answer."""
         recording = record(self.llm, self.calls)
-        output = self._chain(recording).invoke(self.request)
+        output = self._chain(recording, getattr(self.module, "OURS", self.module.SETTINGS)).invoke(
+            self.request
+        )
         result = AoTOutputParser(strict=False).invoke(output["raw"])
         if result.failure and result.failure.code == "server_error":
             raise ConnectionError(result.failure.message)

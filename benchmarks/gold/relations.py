@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from benchmarks.gold import data
 from benchmarks.gold.data import Item, Score, squeezed
-from benchmarks.gold.entities import in_sentence
+from benchmarks.gold.entities import in_sentence, or_drop
 
 SOURCE = "cenguix/Text2KGBench/50a3d255371b8817cdff70fd88459ac82b339cfe/data/wikidata_tekgen"
 CHECKSUMS = {"train": "e948b2c6bd050a9e", "test": "349977b2ec437b27"}
@@ -61,6 +61,7 @@ SETTINGS: dict[str, Any] = {
         "triples[*].object": in_sentence,
     }
 }
+OURS = {"checks": {path: or_drop(check) for path, check in SETTINGS["checks"].items()}}
 
 
 def items(split: str) -> list[Item]:

@@ -84,7 +84,7 @@ def test_a_prefill_does_not_go_with_a_schema_where_that_is_rejected(clients, llm
     chain = AoTRunnable(dinners(), llm, resume="steps") | AoTOutputParser()
     for _ in range(2):
         assert chain.invoke(FAMILY | {"days": 1}).answer == [{"dish": "soup"}]
-    assert sum(isinstance(reply(body), Reply) for body in clients.requests) == (llm != CLAUDE)
+    assert sum(isinstance(reply(body), Reply) for body in clients.requests) == 2 * (llm != CLAUDE)
 
 
 def reads_on(server, llm):
@@ -97,8 +97,8 @@ def reads_on(server, llm):
     ("llm", "reasons"),
     [("ollama:qwen3", True), ("ollama:qwen3-coder", False), ("ollama:qwen3:4b-instruct", False)],
 )
-def test_a_name_is_a_first_guess_and_usage_corrects_it(clients, llm, reasons):
-    assert [reads_on(clients, llm), reads_on(clients, llm)] == [reasons, False]
+def test_a_name_is_the_first_guess_for_each_problem(clients, llm, reasons):
+    assert [reads_on(clients, llm), reads_on(clients, llm)] == [reasons, reasons]
 
 
 @pytest.mark.parametrize(("name", "reasons"), [("gpt-5.4", False), ("gpt-5.5", True)])
@@ -106,10 +106,16 @@ def test_the_profile_says_what_a_model_does_by_default(clients, name, reasons):
     assert reads_on(clients, f"openai:{name}") == reasons
 
 
-def test_under_ollama_a_model_that_can_think_does(clients):
-    clients.shown = {"capabilities": ["completion", "thinking"]}
-    assert [reads_on(clients, "ollama:m"), reads_on(clients, "ollama:m")] == [False, True]
-    assert not reads_on(clients, ChatOllama(model="m", reasoning=False))
+@pytest.mark.parametrize(
+    ("name", "thinks", "settings", "is_small"),
+    [("m", True, {}, False), ("m", True, {"reasoning": False}, True), ("qwen3", False, {}, True)],
+)
+def test_ollama_says_whether_a_model_thinks(clients, name, thinks, settings, is_small):
+    clients.shown = {"capabilities": ["completion", *["thinking"] * thinks]}
+    clients.script('{"x": "bad"}', '{"x": "good"}')
+    checks = {"x": lambda value, _: "no" if value == "bad" else None}
+    with_checked_output(ChatOllama(model=name, **settings), obj(x=TEXT), checks=checks).invoke("go")
+    assert ("fixed" in clients.requests[1]["format"]["properties"]) == is_small
 
 
 @pytest.mark.parametrize(("context", "asked"), [(4096, 16_384), (65_536, None)])
@@ -128,9 +134,9 @@ def test_ollama_behind_openais_protocol_cuts_no_prompt_and_gets_a_limit(clients)
     clients.owner = "library"
     with pytest.raises(ContextOverflowError, match="OLLAMA_CONTEXT_LENGTH"):
         with_checked_output("openai:m", obj(x=TEXT)).invoke(LONG)
-    clients.script(MENU)
+    clients.script(menu("soup", "liver"), MENU)
     AoTRunnable(dinners(), "openai:m").invoke(FAMILY)
-    assert [request["max_tokens"] for request in clients.requests] == [16_000]
+    assert clients.requests[1]["max_tokens"] > 15_000
 
 
 def test_groqs_bad_sample_is_billed_and_asked_for_again(clients):

@@ -73,12 +73,12 @@ def test_a_reply_that_fills_its_limit_gets_a_larger_one(server, run):
 @pytest.mark.parametrize(
     "message", ["Unsupported value: 'temperature'", "max_tokens is too large: 4096"]
 )
-def test_what_a_model_rejects_is_not_sent_to_it_again(server, message):
+def test_what_a_model_rejects_is_left_out_for_that_problem_only(server, message):
     server.script(error(400, message), WIN)
-    for model in ("m", "m", "other"):
-        AoTRunnable("game24", f"openai:{model}").invoke(GAME)
-    rejected, mended, again, other = server.requests
-    assert rejected != mended == again and other == rejected | {"model": "other"}
+    for _ in range(2):
+        AoTRunnable("game24", "openai:m").invoke(GAME)
+    rejected, repeated, later = server.requests
+    assert repeated != rejected == later
 
 
 def test_an_overlong_prompt_leaves_later_limits_as_they_were(server, run):

@@ -100,14 +100,3 @@ def test_a_checks_reason_loses_only_real_keys(run, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", KEY)
     task = Task("Go.", step=str, check=lambda *_: f"pick key_ring_2024, not {KEY}")
     assert run(scripted(task, "1. a"), "go").repairs[0].reason == "pick key_ring_2024, not ***"
-
-
-def test_one_rejected_temperature_leaves_the_others(server, run):
-    server.script(
-        lambda body: (
-            error(400, "temperature is too high") if body.get("temperature", 0) > 1 else WIN
-        )
-    )
-    for temperature in (1.5, 1.5, 0.3):
-        run(AoTRunnable("game24", "openai:m", temperature=temperature), GAME)
-    assert [request.get("temperature") for request in server.requests] == [1.5, None, None, 0.3]

@@ -7,13 +7,14 @@ import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import tool
 from pydantic import BaseModel, field_validator
 from typing_extensions import TypedDict
 
 from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
 from aot_chain.testing import record, replay
 from tests.models.test_every_provider import CASES, every, on
-from tests.outputs.samples import NAMES, Basket, Item, basket, names
+from tests.outputs.samples import NAMES, Basket, Item, basket, model, names
 from tests.server import Reply, error, structured
 
 
@@ -68,15 +69,13 @@ SHAPES = [
 
 def same(server, llm, schema, document, given="Go.\r\n", **options):
     server.script(structured(document))
-    plain = llm.with_structured_output(schema, **options)
-    is_whole = (
-        "sol" in getattr(llm, "model_name", "") and options.get("method") != "function_calling"
-    )
-    theirs = plain.invoke(given) if is_whole else list(plain.stream(given))[-1]
-    ours = with_checked_output(llm, schema, checks={"$": lambda *_: None}, **options).invoke(given)
-    assert ours == theirs and type(ours) is type(theirs)
-    first, second = ({k: v for k, v in r.items() if "stream" not in k} for r in server.requests)
+    theirs = llm.with_structured_output(schema, **options).invoke(given)
+    ours = with_checked_output(llm, schema, checks={"$": lambda *_: None}, **options)
+    for output in (ours.invoke(given), list(ours.stream(given))[-1]):
+        assert output == theirs and type(output) is type(theirs)
+    first, second, streamed = server.requests
     assert second == first
+    assert all(streamed.get(key) == first.get(key) for key in streamed if "stream" not in key)
 
 
 @every
@@ -114,7 +113,7 @@ def test_a_conversation_goes_as_it_is(clients, case):
     same(clients, init_chat_model(case.plain, temperature=0.4), Basket, basket("a"), given)
 
 
-@every
+@on(*sorted(CASES.keys() - {"ollama"}))
 def test_a_repair_is_held_to_its_own_schema(clients, case):
     clients.script(structured(basket("a", "bad")), structured({"items_1_name": "b"}))
     chain = with_checked_output(init_chat_model(case.plain), Basket, checks=NAMES, include_raw=True)
@@ -194,7 +193,8 @@ def test_a_reply_that_is_cut_off_is_prefilled_or_asked_for_again(server, ending,
     server.script(
         Reply(whole[: closed + 8], **ending), whole[closed:] if owner == "vllm" else whole
     )
-    assert names(with_checked_output("openai:m", Basket).invoke("go")) == ["a", "b"]
+    *_, output = with_checked_output("openai:m", Basket).stream("go")
+    assert names(output) == ["a", "b"]
     assert server.said(1) == (whole[:closed] if owner == "vllm" else "go")
 
 
@@ -213,7 +213,7 @@ def test_a_refusal_is_a_failure(server):
 
 def test_white_space_without_end_is_hung_up_on(server):
     server.script(Reply(json.dumps(TEA), then="endless", filler={"content": " \n"}))
-    assert with_checked_output("openai:m", Item).invoke("go") == Item(**TEA)
+    assert list(with_checked_output("openai:m", Item).stream("go"))[-1] == Item(**TEA)
     assert server.hung_up.wait(5)
 
 
@@ -244,3 +244,67 @@ def test_a_dict_is_not_held_to_an_empty_one(clients, case, options):
     clients.script(structured({"prices": {"tea": 1}}))
     assert with_checked_output(case.plain, Prices, **options).invoke("go").prices == {"tea": 1}
     assert '"additionalProperties": {"type": "integer"}' in json.dumps(clients.requests[0])
+
+
+@pytest.mark.parametrize("ending", [{"finish": "length"}, {"then": "vanish"}])
+def test_a_whole_document_in_a_reply_that_was_cut_off_is_no_answer(server, ending):
+    server.script(Reply(json.dumps(TEA | {"price": 1}), **ending), json.dumps(TEA))
+    assert list(with_checked_output("openai:m", Item).stream("go"))[-1] == Item(**TEA)
+
+
+@on("openai", "anthropic")
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("called", [["look_up"], ["Item", "Item"]])
+def test_only_one_call_to_the_schemas_tool_is_an_answer(clients, case, streams, called):
+    calls = [(name, json.dumps(TEA | {"price": n})) for n, name in enumerate(called)]
+    clients.script(Reply(calls=calls), structured(TEA))
+    chain = with_checked_output(case.plain, Item, method="function_calling")
+    assert (list(chain.stream("go"))[-1] if streams else chain.invoke("go")) == Item(**TEA)
+
+
+@tool
+def look_up(name: str) -> str:
+    """Find a price."""
+
+
+def test_the_tools_argument_works_as_it_did(server):
+    chain = with_checked_output("openai:m", Item, tools=[look_up], strict=True, include_raw=True)
+    server.script(json.dumps(TEA), Reply(calls=[("look_up", '{"name": "tea"}')]))
+    assert chain.invoke("go")["parsed"] == Item(**TEA) and "look_up" in str(server.requests[0])
+    output = chain.invoke("go")
+    assert output["raw"].tool_calls[0]["name"] == "look_up" and len(server.requests) == 2
+    assert (output["parsed"], output["parsing_error"]) == (None, None)
+
+
+def test_an_argument_is_passed_on_or_refused_by_name(server):
+    server.script(json.dumps(TEA))
+    with_checked_output("openai:m", Item, seed=7).invoke("go")
+    assert server.requests[0]["seed"] == 7
+    with pytest.raises(TypeError, match="did you mean 'checks'"):
+        with_checked_output("openai:m", Item, cheks=NAMES)
+    with pytest.raises(ValueError, match="tools"):
+        with_checked_output(model(TEA), Item, tools=[look_up]).invoke("go")
+
+
+@on("anthropic")
+def test_a_repair_with_its_own_schema_pays_for_no_cache_write(clients, case):
+    marked = {"type": "text", "text": "A policy", "cache_control": {"type": "ephemeral"}}
+    clients.script(structured(basket("bad")), structured({"items_0_name": "a"}))
+    chain = with_checked_output(case.plain, Basket, checks=NAMES, instruction="Shop.")
+    chain.invoke([HumanMessage([marked])])
+    assert ["cache_control" in str(request) for request in clients.requests] == [True, False]
+
+
+def test_a_long_prompts_repair_keeps_its_schema_and_so_its_cache(server, monkeypatch):
+    monkeypatch.setattr("tests.protocols.PROMPT_TOKENS", 5000)
+    server.script(json.dumps(basket("a", "bad")), json.dumps(basket("x", "b")))
+    assert names(with_checked_output("openai:m", Basket, checks=NAMES).invoke("go")) == [*"ab"]
+    first, second = server.requests
+    assert second["response_format"] == first["response_format"]
+    assert second["messages"][:1] == first["messages"]
+
+
+def test_a_shown_schema_stays_at_the_start_of_a_repairs_prompt():
+    llm = model(basket("bad"), {"items_0_name": "a"})
+    with_checked_output(llm, Basket, checks=NAMES).invoke("go")
+    assert llm.requests[1][:2] == llm.requests[0]

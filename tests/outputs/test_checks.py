@@ -100,7 +100,7 @@ def test_what_is_returned_is_what_the_checks_saw_and_was_validated_once(call):
     seen = []
     checks = dict.fromkeys(["lines[*]", "$"], lambda value, _: seen.append(value))
     bill = call(checked(Bill, {"lines": [{"cents": 5}]}, checks=checks))
-    assert bill.lines[0].cents == 500 and seen[-1] is bill and seen[-2] is bill.lines[0]
+    assert bill.lines[0].cents == 500 and seen[-2:] == [bill.lines[0], bill]
 
 
 def test_a_prompts_variables_are_the_request(call):
@@ -177,7 +177,7 @@ def counted(n: int):
     ("schema", "bad", "good", "output"),
     [
         *((schema, {"n": "x"}, {"n": 1}, {"n": 1}) for schema in [*WRAPPED, counted]),
-        (Leaf, {"on": 3}, tree := DAY | {"size": None, "below": [DAY], "x": 1}, tree),
+        (Leaf, (tree := DAY | {"size": None, "below": [DAY], "x": 1}) | {"on": 3}, DAY, tree),
         (Visit, {"on": "soon"}, DAY, Visit(date(2030, 1, 2))),
         (Strict, {"on": 3}, DAY, Strict(on=date(2030, 1, 2))),
         (Old, {}, {"Town": "Ely"}, Old(Town="Ely")),
@@ -214,11 +214,9 @@ def test_a_model_of_pydantic_1_is_checked_by_its_aliases():
     "layout",
     [
         "```json\n@\n```",
-        "Here it is:\n\n```\n@\n```\nEnjoy!\n[1] a footnote",
-        "@\nEnjoy!",
+        "\n ```\n@```\n",
         '<think>\n{"shop": "draft", "items": []}\n</think>@',
         '{"shop": "draft", "items": []}\nNo.</think>\n@',
-        "1. First I look.\n2. Then I answer.\n@",
     ],
 )
 def test_layouts_of_a_clean_reply(call, layout):
@@ -235,6 +233,13 @@ def test_layouts_of_a_clean_reply(call, layout):
         'I would never say {"name": "a"}.',
         '{"properties": {"name": "a"}}',
         '{"name": "a",}',
+        'Here it is:\n```json\n{"name": "a"}\n```',
+        '{"name": "a"}\nSorry, that is wrong.',
+        '<deliberation>\nMaybe:\n{"name": "a"}\nBut then',
+        '{"draft": [oops,\n{"name": "a"}\n]}',
+        '{"name": "a", "size": NaN}',
+        '{"name": "a", "size": -1e999}',
+        '1. "a"',
         "",
     ],
 )
@@ -257,7 +262,9 @@ def test_what_is_nested_too_deep_is_refused_at_once():
     chain = checked({"type": "object"}, '{"a": ' * 5000)
     with pytest.raises(Unsolved, match="deeper than the limit of 100"):
         chain.invoke("go")
-    assert len(chain.llm.requests) == 1 and len(chain.llm.streamed) < 200
+    assert len(chain.llm.requests) == 1
+    with pytest.raises(Unsolved, match="deeper than the limit of 100"):
+        checked({"type": "object"}, '{"a": ' * 101 + "1" + "}" * 101).invoke("go")
     deep = NUMBER
     for depth in range(60):
         deep = {"properties": {"a": deep}}

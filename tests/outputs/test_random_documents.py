@@ -1,7 +1,8 @@
-"""Seeded: random schemas, documents, faults, repairs and chunk boundaries."""
+"""Seeded: random schemas, documents, checks, misbehaving repairs and chunk boundaries."""
 
 import json
 import re
+from contextlib import suppress
 from itertools import count
 from random import Random
 
@@ -10,7 +11,7 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from pydantic import BaseModel, create_model
 
-from aot_chain import AoTOutputParser, Budget, with_checked_output
+from aot_chain import AoTOutputParser, Budget, Drop, Replace, Unsolved, with_checked_output
 from aot_chain.testing import ScriptedChatModel
 
 ODD = ["", "}]", '"', "\\", "\n1. x", "é😀", "</think>", "```"]
@@ -57,15 +58,25 @@ def draw_value(shape, rng, ids, faults):
     return f"{'bad' if is_bad else 'ok'}{name}{rng.choice(ODD)}"
 
 
-def leaves(data, at=""):
+def nodes(data, at=()):
+    """Every value in a document, with its location."""
+    yield at, data
     if isinstance(data, dict | list):
         for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from leaves(inner, f"{at}[*]" if isinstance(key, int) else f"{at}.{key}")
-    else:
-        yield "$" + at, data
+            yield from nodes(inner, (*at, key))
+
+
+def leaves(data):
+    return [value for _, value in nodes(data) if not isinstance(value, dict | list)]
+
+
+def path_of(location):
+    return "$" + "".join("[*]" if isinstance(key, int) else f".{key}" for key in location)
 
 
 def plain(output):
+    if isinstance(output, list):
+        return list(map(plain, output))
     return output.model_dump(warnings=False) if isinstance(output, BaseModel) else output
 
 
@@ -73,59 +84,124 @@ def is_bad(value):
     return str(value).startswith("bad")
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_what_is_returned_was_checked_and_differs_only_by_its_repairs(seed):
-    rng, ids = Random(seed), count()
-    shape = draw_shape(rng)
-    kind, first = type_of(shape, ids), draw_value(shape, rng, ids, 0.25)
-    schema, written, seen = rng.choice([kind, kind.model_json_schema()]), [first], []
+class Trial:
+    """One random schema with its checks, and a model that repairs carelessly."""
 
-    def reply(messages):
-        keys = re.findall(r'Key "(\w+)"', messages[-1].text)
-        if len(messages) > 2 and (not keys or rng.random() < 0.2):
-            written.append(draw_value(shape, rng, ids, 0.1))
-        elif keys:
-            written.append({})
-            for key in keys:
-                inner = shape
-                for step in key.split("_"):
-                    inner = inner[0 if step.isdigit() else step]
-                may_go = re.search(r"_\d", key) and rng.random() < 0.3
-                written[-1][key] = None if may_go else draw_value(inner, rng, ids, 0.2)
-        return json.dumps(
-            written[-1] if len(messages) > 2 else first,
-            indent=rng.choice([None, 1]),
-            ensure_ascii=seed % 2,
+    def __init__(self, seed):
+        self.seed, self.rng, self.ids = seed, Random(seed), count()
+        self.shape = draw_shape(self.rng)
+        kind = type_of(self.shape, self.ids)
+        self.schema = self.rng.choice([kind, kind.model_json_schema()])
+        self.first = draw_value(self.shape, self.rng, self.ids, 0.25)
+        self.written = [self.first]
+        self.on_failure = self.rng.choice(["raise", "raise", "drop"])
+        self.refused_parents = set()
+        """The leaves that have been inside a list or an object when its own check refused it."""
+        self.checks = {}
+        for location, inner in nodes(self.shape):
+            if inner == "text":
+                choices = [self.refuse, self.refuse, self.drop, self.replace]
+                self.checks[path_of(location)] = self.rng.choice(choices)
+            elif inner != "number" and self.rng.random() < 0.2:
+                self.checks[path_of(location)] = self.refuse_parent
+
+    def refuse(self, text, request):
+        return "it is bad" if is_bad(text) else None
+
+    def drop(self, text, request):
+        return Drop("it is bad") if is_bad(text) else None
+
+    def replace(self, text, request):
+        return Replace(f"tidy {text}") if is_bad(text) else None
+
+    def refuse_parent(self, value, request):
+        inside = leaves(plain(value))
+        if len(inside) % 3 != 2:
+            return None
+        self.refused_parents.update(inside)
+        return "it has the wrong size"
+
+    def reply(self, messages):
+        if len(messages) == 2:
+            return json.dumps(self.first, ensure_ascii=self.seed % 2)
+        rng, keys = self.rng, re.findall(r'Key "(\w+)"', str([m.text for m in messages]))
+        current = json.loads(messages[2].text) if messages[2].text[:2] == '{"' and keys else {}
+        data = rng.choice(
+            [
+                *[{key: self.value_for(key) for key in keys}] * 4 * bool(keys),
+                draw_value(self.shape, rng, self.ids, 0.1),
+                self.tampered(current),
+            ]
         )
+        self.written.append(data)
+        text = json.dumps(data, indent=rng.choice([None, 1]))
+        return rng.choice([text] * 6 + [text[: len(text) // 2], f"Not this:\n{text}"])
 
-    def check(value, request):
-        seen.append(value)
-        return "it is bad" if is_bad(value) else None
+    def value_for(self, key):
+        inner = self.shape
+        for step in key.split("_"):
+            inner = inner[0 if step.isdigit() else step]
+        choice = self.rng.random()
+        if choice < 0.15:
+            return None if choice < 0.08 else self.rng.choice(leaves(self.first) or [0])
+        return draw_value(inner, self.rng, self.ids, 0.2)
 
-    def chain(**settings):
-        checks = {path: check for path, leaf in leaves(shape) if leaf == "text"} | {"$": check}
-        llm = Chopped(reply, seed=seed)
-        return with_checked_output(
-            llm, schema, checks=checks, budget=Budget(queries=40), **settings
+    def tampered(self, data):
+        """The document with changed leaves, and with lists that are shuffled or cut short."""
+        if isinstance(data, dict):
+            return {key: self.tampered(inner) for key, inner in data.items()}
+        if isinstance(data, list):
+            kept = self.rng.sample(data, max(len(data) - self.rng.choice([0, 0, 1]), 0))
+            return list(map(self.tampered, kept))
+        return f"other<{next(self.ids)}>" if self.rng.random() < 0.6 else data
+
+    def chain(self, **settings):
+        llm, budget = Chopped(self.reply, seed=self.seed), Budget(queries=12)
+        settings |= {"checks": self.checks, "budget": budget, "on_failure": self.on_failure}
+        return with_checked_output(llm, self.schema, **settings)
+
+    def passes(self, data):
+        checks = ((self.checks.get(path_of(at)), value) for at, value in nodes(data))
+        return not any(check and check(value, "go") for check, value in checks)
+
+    def may_have_gone(self, location, repairs):
+        """Whether a good leaf's parent was refused, or its item removed for a value that was."""
+        leaf = dict(nodes(self.first))[location]
+        removed = [r.line for r in repairs if r.correction is None and f"{leaf}"[:6] in r.line]
+        was_with_refused = any(
+            "bad" in line or any(json.dumps(other)[1:7] in line for other in self.refused_parents)
+            for line in removed
         )
+        return leaf in self.refused_parents or was_with_refused
 
-    output = chain(include_raw=True).invoke("go")
-    result, parsed = AoTOutputParser().invoke(output["raw"]), output["parsed"]
-    assert seen[-1] is parsed and plain(parsed) == result.answer
-    before, after = ([leaf for _, leaf in leaves(data)] for data in (first, result.answer))
-    assert all(not is_bad(leaf) and (isinstance(leaf, int) or leaf in seen) for leaf in after)
-    assert set(after) <= {leaf for _, leaf in leaves(written)}
-    lines, corrections = (
-        " ".join(str(getattr(r, side)) for r in result.repairs) for side in ("line", "correction")
-    )
-    for changed, told in (
-        (set(before) - set(after), lines),
-        (set(after) - set(before), corrections),
-    ):
+
+@pytest.mark.parametrize("seed", range(300))
+def test_good_values_survive_every_change_is_recorded_and_the_answer_passes(seed):
+    trial = Trial(seed)
+    output = trial.chain(include_raw=True).invoke("go")
+    result = AoTOutputParser(strict=False).invoke(output["raw"])
+    before, after = leaves(trial.first), leaves(result.answer)
+
+    for location, leaf in nodes(trial.first):
+        if leaf in before and not is_bad(leaf) and leaf not in after:
+            assert trial.may_have_gone(location, result.repairs), location
+
+    lines = " ".join(repair.line for repair in result.repairs)
+    corrections = " ".join(str(repair.correction) for repair in result.repairs)
+    for changed, told in (set(before) - set(after), lines), (set(after) - set(before), corrections):
         assert all(json.dumps(leaf, ensure_ascii=False) in told for leaf in changed)
-    assert (result.queries == 1) == (not result.repairs) == (not any(map(is_bad, before)))
+    proposed = leaves(trial.written)
+    assert all(leaf in proposed or leaf.removeprefix("tidy ") in proposed for leaf in after)
 
-    seen.clear()
-    for piece in chain().stream("go"):
-        texts = [leaf for _, leaf in leaves(plain(piece)) if isinstance(leaf, str)]
-        assert all(not is_bad(text) and text in seen for text in texts)
+    if not result.failure:
+        assert plain(output["parsed"]) == result.answer and trial.passes(result.answer)
+        assert not any(map(is_bad, after))
+    if trial.passes(trial.first) and not any(map(is_bad, before)):
+        assert (result.answer, result.queries, result.repairs) == (trial.first, 1, [])
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_stream_shows_no_refused_value(seed):
+    with suppress(Unsolved):
+        for piece in Trial(seed).chain().stream("go"):
+            assert not any(map(is_bad, leaves(plain(piece))))

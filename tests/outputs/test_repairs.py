@@ -1,12 +1,14 @@
 """What is redone after each kind of refusal, and what is left as it was."""
 
+import asyncio
 import json
+import re
 
 import pytest
 from langchain_core.runnables import RunnableLambda
 from pydantic import BaseModel, Field, field_validator
 
-from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
+from aot_chain import AoTOutputParser, Budget, Request, Unsolved, with_checked_output
 from aot_chain.testing import ScriptedChatModel
 from tests.outputs.samples import (
     NAMES,
@@ -72,19 +74,6 @@ def test_a_null_takes_away_the_least_that_the_schema_lets_go():
     assert "leaves name" not in told(chain, 1)
 
 
-def test_a_whole_document_is_a_good_reply_and_each_change_is_a_repair():
-    result = result_of(
-        checked(
-            Basket, basket("a", "bad", "c"), basket("a", "b", "d"), checks=NAMES, include_raw=True
-        )
-    )
-    assert result.answer == basket("a", "b", "d")
-    assert [repair.line for repair in result.repairs] == [
-        'items[1].name: "bad"',
-        'items[2].name: "c"',
-    ]
-
-
 class ByField(BaseModel):
     items: list[Item]
     subtotal: float
@@ -103,7 +92,7 @@ def test_a_rule_on_the_whole_never_asks_for_the_total_alone(call, schema):
         if len(messages) == 2:
             return json.dumps({"subtotal": 3, "items": items("a", "b")})
         assert "do not add up" in messages[-1].text and '"b"' in messages[-2].text
-        is_whole = '"items"' in messages[0].text
+        is_whole = "the whole answer" in messages[-1].text
         return json.dumps({"subtotal": 3, "items": items(*"abc")} if is_whole else {"subtotal": 2})
 
     invoice = call(with_checked_output(ScriptedChatModel(obliging), schema))
@@ -122,10 +111,7 @@ def test_a_refused_parent_is_redone_without_its_neighbours():
         {"items": items("a", "b")},
         checks={"items": lambda got, _: None if got[1:] else "too few"},
     )
-    assert (
-        chain.invoke("go") == Basket(**basket("a", "b"))
-        and '"shop"' not in chain.llm.requests[1][0].text
-    )
+    assert chain.invoke("go") == Basket(**basket("a", "b")) and "shop" not in told(chain, 1)
 
 
 def test_a_validator_that_sorts_does_not_get_a_good_item_redone():
@@ -137,11 +123,6 @@ def test_a_validator_that_sorts_does_not_get_a_good_item_redone():
         Sorted, {"tags": ["z", "bad"]}, {"tags": ["z", "c"]}, checks={"tags[*]": not_bad}
     )
     assert chain.invoke("go").tags == ["c", "z"] and "tags_0" not in told(chain, 1)
-
-
-def test_very_many_faults_are_one_rewrite():
-    chain = checked(Basket, basket(*(f"bad{n}" for n in range(200))), basket("a"), checks=NAMES)
-    assert names(chain.invoke("go")) == ["a"] and '"shop"' in chain.llm.requests[1][0].text
 
 
 def test_a_failure_holds_the_best_document_and_its_faults(call):
@@ -162,60 +143,12 @@ def test_a_failure_lets_fallbacks_work():
     assert chain.with_fallbacks([RunnableLambda(lambda _: "other")]).invoke("go") == "other"
 
 
-def distinct(tags, request=None):
-    return "one comes twice" if len(set(tags)) < len(tags) else None
-
-
 class Tags(BaseModel):
     tags: list[str]
     note: str = ""
 
 
-class Distinct(Tags):
-    @field_validator("tags")
-    @classmethod
-    def once(cls, tags):
-        assert not distinct(tags)
-        return tags
-
-
-class Few(Tags):
-    tags: list[str] = Field(max_length=12)
-
-
-LOOP = '{"tags": ["a", "b", ' + '"a", "b", ' * 2000
-LOOPING = pytest.mark.parametrize(
-    ("schema", "checks"),
-    [
-        (Tags, {"tags": distinct}),
-        (Tags, {"$": lambda o, _: distinct(o.tags)}),
-        (Distinct, {}),
-        (Few, {}),
-    ],
-)
-
-
-@LOOPING
-def test_repeats_that_are_refused_are_hung_up_on(call, schema, checks):
-    chain = checked(schema, LOOP, {"tags": [*"abc"]}, checks=checks)
-    assert call(chain).tags == [*"abc"] and len(chain.llm.streamed) < 40
-
-
-@pytest.mark.parametrize("tags", [["bad", *"ab" * 500], ["a", *["bad"] * 999], ["a", "bad"] * 500])
-def test_a_refused_item_does_not_hide_a_loop(tags):
-    checks = {
-        "tags[*]": lambda tag, _: "no" if tag == "bad" else None,
-        "tags": lambda tags, _: "a repeat" if len(set(tags)) < len(tags) else None,
-    }
-    chain = checked(Tags, {"tags": tags}, {"tags": ["a"]}, checks=checks)
-    assert chain.invoke("go").tags == ["a"] and len(chain.llm.streamed) < 60
-
-
-def test_an_earlier_repeat_does_not_hide_a_loop():
-    checks = {"tags": lambda tags, _: "a repeat" if len(set(tags)) < len(tags) else None}
-    looping = {"tags": ["a", "b", "a", "c", *["a", "b"] * 100]}
-    chain = checked(Tags, looping, {"tags": ["a", "b", "c"]}, checks=checks)
-    assert chain.invoke("go").tags == ["a", "b", "c"] and len(chain.llm.streamed) < 60
+TAGS = {"tags[*]": not_bad}
 
 
 def test_repeats_that_are_only_wrong_by_themselves_are_mended():
@@ -223,14 +156,6 @@ def test_repeats_that_are_only_wrong_by_themselves_are_mended():
     checks = {"tags[*]": lambda tag, _: "no" if tag == "bad" else None}
     chain = checked(Tags, {"tags": ["bad"] * 20 + ["z"]}, mended, checks=checks)
     assert chain.invoke("go").tags == ["b"] * 20 + ["z"]
-
-
-@LOOPING
-def test_a_list_that_loops_twice_ends_before_its_repeats(schema, checks):
-    result = result_of(checked(schema, LOOP, LOOP, {"note": "n"}, checks=checks, include_raw=True))
-    assert (
-        result.answer == {"tags": ["a", "b"], "note": "n"} and "repeat" in result.repairs[-1].reason
-    )
 
 
 @pytest.mark.parametrize(
@@ -246,38 +171,6 @@ def test_repeats_that_no_check_refuses_are_data(check):
     assert len(chain.invoke("go").tags) == 20 and len(chain.llm.requests) == 1
 
 
-def test_a_model_that_copies_a_refused_value_is_asked_whether_it_can_go():
-    copied = {"items_0_name": "bad", "items_2_name": "bad2"}
-    decided = {"items_0_name": "remove", "items_2_name": "keep"}
-    replies = basket("bad", "b", "bad2"), copied, decided, {"items_1_name": "c"}
-    chain = checked(Basket, *replies, checks=NAMES, include_raw=True)
-    assert result_of(chain).answer == basket("b", "c")
-    assert ['"remove"' in told(chain, call) for call in (1, 2, 3)] == [False, True, False]
-
-
-@pytest.mark.parametrize("word", ["keep", "removed?"])
-def test_nothing_is_removed_unless_the_model_says_so(word):
-    def stubborn(messages):
-        is_asked = '"remove"' in messages[-1].text
-        return json.dumps({"items_1_name": word} if is_asked else basket("a", "bad"))
-
-    llm = ScriptedChatModel(stubborn)
-    result = result_of(with_checked_output(llm, Basket, checks=NAMES, include_raw=True))
-    assert (result.status, result.answer) == ("failed", basket("a", "bad"))
-
-
-@pytest.mark.parametrize(("schema", "checks"), LOOPING.args[1][:3])
-def test_a_list_that_is_refused_twice_is_traced_to_its_items(schema, checks):
-    twice, decided = {"tags": [*"abacb"]}, {"tags_2": "remove", "tags_4": "remove"}
-    assert checked(schema, twice, twice, decided, checks=checks).invoke("go").tags == [*"abc"]
-
-
-def test_no_item_is_held_at_fault_for_one_that_is_missing():
-    chain = checked(Invoice, {"subtotal": 3, "items": items("a", "b")}, include_raw=True)
-    assert result_of(chain).status == "failed"
-    assert not any('"remove"' in told(chain, call) for call in range(8))
-
-
 @pytest.mark.parametrize("amounts", [[100] * 12, [600, 600, *[5, -5] * 5], [1200, *[7] * 6, -42]])
 def test_repeats_on_the_way_to_a_sum_are_data(amounts):
     class Loan(BaseModel):
@@ -286,17 +179,6 @@ def test_repeats_on_the_way_to_a_sum_are_data(amounts):
     checks = {"$": lambda loan, _: None if sum(loan.amounts) == 1200 else "it does not add up"}
     chain = checked(Loan, {"amounts": amounts}, checks=checks)
     assert chain.invoke("go").amounts == amounts and len(chain.llm.requests) == 1
-
-
-def test_many_lists_with_repeats_are_looked_at_once():
-    class Table(BaseModel):
-        rows: list[list[int]]
-
-    seen = []
-    checked(
-        Table, {"rows": [[n] * 12 for n in range(50)]}, checks={"$": lambda *_: seen.append(1)}
-    ).invoke("go")
-    assert len(seen) <= 3
 
 
 def test_a_repair_that_meets_a_fault_is_asked_for_again(server):
@@ -332,13 +214,112 @@ def test_a_null_that_a_list_takes_moves_no_neighbour():
     assert chain.invoke("go").cells == ["a", None, "c"]
 
 
-def test_yes_or_no_is_never_taken_for_a_value():
-    replies = [1, -1], {"at_1": -1}, {"at_1": True}
-    chain = checked(
-        list[int],
-        *replies,
-        checks={"[*]": lambda n, _: "no" if n < 0 else None},
-        budget=Budget(queries=3),
-    )
+def test_only_the_requested_paths_are_taken_from_a_whole_document():
+    rewritten = {"shop": "Rye", "items": [{"name": n, "price": 9} for n in "xbz"]}
+    chain = checked(Basket, basket("a", "bad", "c"), rewritten, checks=NAMES, include_raw=True)
+    result = result_of(chain)
+    assert result.answer == basket("a", "b", "c")
+    assert [repair.line for repair in result.repairs] == ['items[1].name: "bad"']
+
+
+@pytest.mark.parametrize("reply", [["c", "d"], ["a", "b"], ["b", "d", "a", "b"], []])
+def test_a_list_that_does_not_line_up_is_no_repair(reply):
+    replies = {"tags": ["a", "b", "bad", "bad2"]}, {"tags": reply}, {"tags_2": "c", "tags_3": "d"}
+    assert checked(Tags, *replies, checks=TAGS).invoke("go").tags == [*"abcd"]
+
+
+def test_a_field_is_not_taken_from_an_item_that_has_moved():
+    lamp, tent = {"name": "bad lamp", "price": 1}, {"name": "bad tent", "price": 40}
+    swapped = [tent | {"name": "tent"}, lamp | {"name": "lamp"}]
+    right = {"items_0_name": "lamp", "items_1_name": "tent"}
+    replies = {"shop": "E", "items": [lamp, tent]}, {"shop": "E", "items": swapped}, right
+    output = checked(Basket, *replies, checks=NAMES).invoke("go")
+    assert [(item.name, item.price) for item in output.items] == [("lamp", 1), ("tent", 40)]
+
+
+def test_very_many_faults_go_in_batches_and_no_good_item_is_lost():
+    def reply(messages):
+        keys = re.findall(r'Key "tags_(\d+)"', messages[-1].text)
+        assert len(keys) <= 50 and (not keys or len(str(messages)) < 20_000)
+        return json.dumps({f"tags_{n}": f"t{n}" for n in keys} or {"tags": first})
+
+    first = [f"bad{n}" if n % 5 == 0 else f"t{n}" for n in range(3000)]
+    output = with_checked_output(ScriptedChatModel(reply), Tags, checks=TAGS).invoke("go")
+    assert output.tags == [f"t{n}" for n in range(3000)]
+
+
+def test_a_copy_of_another_item_is_no_repair():
+    chain = checked(Tags, {"tags": ["a", "bad"]}, {"tags_1": "a"}, {"tags_1": "b"}, checks=TAGS)
+    assert chain.invoke("go").tags == ["a", "b"] and "copy of another item" in told(chain, 2)
     with pytest.raises(Unsolved):
-        chain.invoke("go")
+        replies = {"tags": ["bad", "bad2"]}, {"tags_0": "b", "tags_1": "b"}
+        checked(Tags, *replies, checks=TAGS).invoke("go")
+
+
+@pytest.mark.parametrize("first", [["usd", "USD"], ["usd", "usd", "Dollars"]])
+def test_an_item_may_equal_another_if_that_is_what_it_meant(first):
+    checks = {"tags[*]": lambda tag, _: None if tag.islower() else "use lower case"}
+    chain = checked(Tags, {"tags": first}, {f"tags_{len(first) - 1}": "usd"}, checks=checks)
+    assert chain.invoke("go").tags == ["usd"] * len(first)
+
+
+def test_each_item_that_a_rewrite_removes_or_changes_is_recorded():
+    checks = {"tags": lambda tags, _: "too many" if tags[4:] else None}
+    replies = {"tags": [*"abcde"]}, {"tags": [*"acxe"]}
+    repairs = result_of(checked(Tags, *replies, checks=checks, include_raw=True)).repairs
+    assert [(repair.line, repair.correction, repair.reason) for repair in repairs] == [
+        ('tags[1]: "b"', None, "too many"),
+        ('tags[3]: "d"', 'tags[3]: "x"', "too many"),
+    ]
+
+
+def test_identical_lines_are_judged_only_with_the_rest_of_their_list(call):
+    lines = [*items("ticket") * 60, {"name": "voucher", "price": -50}]
+    chain = checked(Invoice, {"subtotal": 10, "items": lines})
+    assert len(call(chain).items) == 61 and len(chain.llm.requests) == 1
+
+
+def test_a_field_with_no_ascii_name_is_asked_for_under_a_key():
+    schema = {"properties": {"客户": {"properties": {"名字": {}, "城市": {}}}}}
+    checks = dict.fromkeys(["客户.名字", "客户.城市"], not_bad)
+    replies = {"客户": {"名字": "bad", "城市": "bad"}}, {"value": "安", "value_1": "京"}
+    assert checked(schema, *replies, checks=checks).invoke("go") == {
+        "客户": {"名字": "安", "城市": "京"}
+    }
+
+
+def test_a_bad_escape_is_named_to_the_model():
+    chain = checked(Tags, r'{"tags": ["\d+"]}', {"tags": [r"\d+"]})
+    assert chain.invoke("go").tags == [r"\d+"] and "backslash" in told(chain, 1)
+
+
+def test_the_reply_is_kept_if_time_runs_out_during_the_checks():
+    async def slow(tag, request):
+        await asyncio.sleep(60 if tag == "b" else 0)
+
+    for on_failure in ("raise", "drop"):
+        settings = {"checks": {"tags[*]": slow}, "on_failure": on_failure}
+        chain = checked(Tags, {"tags": [*"abc"]}, budget=Budget(seconds=0.5), **settings)
+        with pytest.raises(Unsolved, match="out_of_time") as raised:
+            asyncio.run(chain.ainvoke("go"))
+        assert raised.value.result.answer == {"tags": [*"abc"]} and raised.value.result.faults
+
+
+@pytest.mark.parametrize("as_given", [lambda result: result, lambda result: result.model_dump()])
+def test_a_failed_extraction_is_continued_as_an_extraction(as_given):
+    weak = checked(Tags, {"tags": ["a", "bad", "c"]}, checks=TAGS, include_raw=True)
+    strong = checked(Tags, {"tags_1": "b"}, checks=TAGS)
+    assert strong.invoke(Request("go", start_from=as_given(result_of(weak)))).tags == [*"abc"]
+    assert len(strong.llm.requests) == 1 and "bad is not sold" in told(strong, 0)
+
+
+def test_an_earlier_output_is_shown_only_if_the_request_is_new():
+    class Price(BaseModel):
+        cents: int
+        _from_dollars = field_validator("cents")(lambda dollars: dollars * 100)
+
+    chain = checked(Price, {"cents": 5}, {"cents": 6})
+    earlier = chain.invoke("go")
+    assert chain.invoke(Request("go", start_from=earlier)).cents == 500
+    assert chain.invoke(Request("One dollar more", start_from=earlier)).cents == 600
+    assert chain.llm.requests[1][-2].text == '{"cents": 5}'

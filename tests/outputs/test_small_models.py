@@ -1,12 +1,12 @@
-"""On the user's own server: leaving a value out, and rewinding to one that cannot go."""
+"""On the user's own server: repairing one value at a time, and resampling it."""
 
 import json
+import re
 
 import pytest
 from pydantic import BaseModel
 
-from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
-from aot_chain.testing import record, replay
+from aot_chain import AoTOutputParser, Budget, Drop, Unsolved, with_checked_output
 from tests.server import Reply, text_of
 
 TEXT = "Ann Lee met Bob in the old town hall"
@@ -40,40 +40,82 @@ def names(llm, **checks):
     return with_checked_output(llm, Names, checks={"names[*]": in_text} | checks)
 
 
-def test_what_is_made_up_may_go_before_it_is_mended_and_a_near_miss_is_mended(server, llm, call):
-    server.script(
-        '{"names": ["Ann Lee Jr", "unknown", "Bob"]}',
-        '{"names_1": "remove"}',
-        '{"names_0": "Ann Lee"}',
-    )
-    assert call(names(llm), TEXT).names == ["Ann Lee", "Bob"]
-    decide, mend = (request["format"]["properties"] for request in server.requests[1:])
-    assert (
-        decide == {"names_1": {"type": "string", "enum": ["remove", "keep"]}} and "names_0" in mend
-    )
+def upper(llm, **settings):
+    checks = {"names[*]": lambda name, _: None if name.isupper() else "use capitals"}
+    return with_checked_output(llm, Names, checks=checks, **settings)
 
 
-def test_what_the_model_keeps_is_mended_and_not_asked_about_again(server, llm):
-    server.script('{"names": ["Robert"]}', '{"names_0": "keep"}', '{"names_0": "Bob"}')
-    assert names(llm).invoke(TEXT).names == ["Bob"] and len(server.requests) == 3
+def test_each_value_is_shown_alone_and_equal_ones_are_asked_for_once(server, llm, call):
+    def reply(body):
+        value = re.search(r'value: "(\w+)"', text_of(body["messages"][-1]))
+        return json.dumps({"fixed": value[1].upper()} if value else {"names": labels})
+
+    labels = ["OK", *(f"tag{n % 12}" for n in range(100))]
+    server.script(reply)
+    given = [("system", "A long policy"), ("user", TEXT)]
+    assert call(upper(llm), given).names == [label.upper() for label in labels]
+    assert len(server.requests) == 13
+    assert not re.search("policy|town hall|OK", str(server.requests[1:]))
 
 
-def test_a_repeat_goes_with_no_rewrite(server, llm):
-    server.script('{"names": ["Ann", "Bob", "Ann"]}', '{"names_2": "remove"}')
-    once = {"names": lambda names, _: "a repeat" if len(set(names)) < len(names) else None}
-    assert names(llm, **once).invoke(TEXT).names == ["Ann", "Bob"]
-
-
-def test_what_can_be_mended_is_not_lost_to_a_null(server, llm, call):
-    """SmolLM3 writes the null wherever it is offered one."""
-
+def test_the_request_is_shown_if_the_value_alone_is_not_enough(server, llm):
     def reply(body):
         if not body["messages"][1:]:
-            return '{"names": ["Ann Lee Jr", "Bob"]}'
-        return json.dumps({"names_0": None if "null" in json.dumps(body).lower() else "Ann Lee"})
+            return '{"names": ["Ann Lee", "Robert"]}'
+        return json.dumps({"fixed": "Bob" if TEXT in str(body) else "Rob"})
 
     server.script(reply)
-    assert call(names(llm), TEXT).names == ["Ann Lee", "Bob"]
+    output = with_checked_output(llm, Names, checks={"names[*]": in_text}, include_raw=True)
+    (repair,) = AoTOutputParser().invoke(output.invoke(TEXT)["raw"]).repairs
+    assert (repair.line, repair.correction) == ('names[1]: "Robert"', 'names[1]: "Bob"')
+
+
+@pytest.mark.parametrize("answer", [None, "", "ANN", "250 G", "still wrong"])
+def test_a_value_that_is_not_repaired_stays_and_the_request_fails(server, llm, answer):
+    def check(name, request):
+        return None if name == name.upper() else "use capitals, like 250 G"
+
+    server.continues = False
+    server.script('{"names": ["ANN", "bob"]}', json.dumps({"fixed": answer}))
+    with pytest.raises(Unsolved) as raised:
+        with_checked_output(llm, Names, checks={"names[*]": check}).invoke(TEXT)
+    assert raised.value.result.answer == {"names": ["ANN", "bob"]}
+    assert "null" not in str(server.requests)
+
+
+def test_a_try_that_a_check_would_drop_is_not_taken(server, llm):
+    def check(name, request):
+        if name.title() not in request:
+            return Drop("it is not in the text")
+        return None if name.isupper() else "use capitals"
+
+    server.script('{"names": ["Bob"]}', '{"fixed": "ROB"}', '{"fixed": "BOB"}')
+    assert names(llm, **{"names[*]": check}).invoke(TEXT).names == ["BOB"]
+
+
+@pytest.mark.parametrize("path", ["names", "$"])
+def test_a_refused_list_is_not_repaired_by_emptying_it(server, llm, path):
+    def check(value, request):
+        return None if all(map(str.isupper, getattr(value, "names", value))) else "use capitals"
+
+    server.script('{"names": ["Ann"]}', '{"names": []}')
+    with pytest.raises(Unsolved):
+        with_checked_output(llm, Names, checks={path: check}).invoke(TEXT)
+
+
+def test_with_too_few_queries_for_each_value_they_share_a_call(server, llm):
+    server.script('{"names": ["a", "b"]}', '{"names_0": "A", "names_1": "B"}')
+    assert upper(llm, budget=Budget(queries=2)).invoke(TEXT).names == ["A", "B"]
+
+
+def test_a_list_that_loops_is_asked_for_again_and_never_closed_by_us(server, llm):
+    looping = Reply('{"names": ["Ann", ' + '"Bob", ' * 50, finish="length")
+    more = Reply(', "Bob"' * 50, finish="length")
+    server.script(looping, more, '{"names": ["Ann", "Bob", "Lee"]}')
+    assert names(llm).invoke(TEXT).names == ["Ann", "Bob", "Lee"]
+    server.script(looping, more, looping, more)
+    with pytest.raises(Unsolved, match="out_of_tokens"):
+        names(llm).invoke(TEXT)
 
 
 def test_at_a_provider_a_repair_is_still_one_call(server):
@@ -88,11 +130,13 @@ def stubborn(server, words, others, endings=()):
     def reply(body):
         last = body["messages"][-1]
         if last["role"] != "assistant":
-            return json.dumps({"sql": sql} if body["messages"][1:] else {"table": "x", "sql": sql})
-        if not text_of(last).endswith('"sql":'):
+            return json.dumps(
+                {"fixed": sql} if body["messages"][1:] else {"table": "x", "sql": sql}
+            )
+        if not text_of(last).endswith('"sql": "'):
             ending = next((rest for end, rest in endings if text_of(last).endswith(end)), '"}')
             return Reply(ending, then="stall")
-        tokens = [' "', words[0], *(f" {word}" for word in words[1:]), '"}']
+        tokens = [words[0], *(f" {word}" for word in words[1:]), '"}']
         listed = [others.get(token.strip(), {}).items() for token in tokens]
         listed = [[{"token": t, "logprob": p} for t, p in pairs] for pairs in listed]
         return Reply(tokens=list(zip(tokens, listed, strict=True)), then="stall")
@@ -110,8 +154,8 @@ def test_a_copied_value_is_rewound_to_with_no_note(server, llm, call):
     stubborn(server, ["FROM", "pet", "ORDER", "BY", "age"], others, [("pets", ' ORDER BY age"}')])
     output = call(with_checked_output(llm, Query, checks={"sql": runs}, include_raw=True))
     assert output["parsed"] == Query(table="x", sql="FROM pets ORDER BY age")
-    assert prefills(server) == ["", ' "FROM cats', ' "FROM pets']
-    assert "refused" not in str(server.requests[2:]) and "format" not in server.requests[2]
+    assert prefills(server) == [' "', ' "FROM cats', ' "FROM pets']
+    assert "no such" not in str(server.requests[-1]) and "format" not in server.requests[-1]
     (repair,) = AoTOutputParser().invoke(output["raw"]).repairs
     assert repair.reason == "no such name: pet" and "pets" in repair.correction
 
@@ -119,44 +163,14 @@ def test_a_copied_value_is_rewound_to_with_no_note(server, llm, call):
 def test_to_end_early_is_a_way_forward_that_needs_no_call(server, llm):
     stubborn(server, ["FROM", "pets", "WHERE", "cute"], {"WHERE": {'"}': -1}, "cute": {" age": -2}})
     assert with_checked_output(llm, Query, checks={"sql": runs}).invoke("go").sql == "FROM pets"
-    assert prefills(server) == [""]
+    assert prefills(server) == [' "']
 
 
 def test_it_fails_before_it_takes_an_unlikely_value(server, llm):
     stubborn(server, ["WHERE", "cute"], {"cute": {" age": -9}})
     with pytest.raises(Unsolved, match="no such name: cute"):
         with_checked_output(llm, Query, checks={"sql": runs}).invoke("go")
-    assert len(server.requests) == 3
-
-
-def test_a_quote_is_redone_from_where_it_leaves_its_source(server, llm):
-    others = {"new": {" old": -2}, "hall": {" square": -0.2}}
-    stubborn(server, ["in", "the", "new", "town", "hall"], others, [("old", ' town hall"}')])
-    chain = with_checked_output(llm, Query, checks={"sql": in_text})
-    assert chain.invoke(TEXT).sql == "in the old town hall" and len(prefills(server)) == 2
-
-
-@pytest.mark.parametrize(("chance", "queries"), [(-1, 2), (-5, 4), (-12, None)])
-def test_removal_competes_by_its_likelihood(server, llm, chance, queries):
-    def reply(body):
-        if "enum" not in str(body["format"]):
-            return (
-                '{"names_0": "Robert"}' if body["messages"][1:] else '{"names": ["Robert", "Bob"]}'
-            )
-        others = [{"token": "remove", "logprob": chance}]
-        return Reply(tokens=[('{"names_0":', []), (' "', []), ("keep", others), ('"}', [])])
-
-    server.script(reply)
-    chain = with_checked_output(llm, Names, checks={"names[*]": in_text}, include_raw=True)
-    parsed = chain.invoke(TEXT)["parsed"]
-    assert (parsed.names, len(server.requests)) == (["Bob"], queries) if queries else parsed is None
-
-
-def test_a_long_run_of_labels_that_are_wrong_alike_is_not_cut_off(server, llm):
-    labels = ["OK", *["positive", "negative"] * 50]
-    server.script(*[json.dumps({"names": each}) for each in (labels, [*map(str.upper, labels)])])
-    checks = {"names[*]": lambda label, _: None if label.isupper() else "use capitals"}
-    assert len(names(llm, **checks).invoke("OK, positive or negative?").names) == 101
+    assert prefills(server) == [' "']
 
 
 class Use(BaseModel):
@@ -167,41 +181,23 @@ class Uses(BaseModel):
     uses: list[Use]
 
 
-def clipping(server, count, chance):
-    """It writes `geo` for `geo.far`, and copies that when it is told."""
-    document = {"uses": [{"name": "geo"}] * count}
-
+@pytest.mark.parametrize("path", ["uses[*]", "uses[*].name"])
+def test_a_name_that_stops_short_is_resampled(server, llm, path):
     def reply(body):
         last = body["messages"][-1]
         if last["role"] != "assistant":
-            fields = body["format"]["properties"]
-            copy = "geo" if "uses_0_name" in fields or "uses_5_name" in fields else {"name": "geo"}
-            answer = "remove" if "enum" in str(fields) else copy
-            return json.dumps(document if "uses" in fields else dict.fromkeys(fields, answer))
+            return json.dumps({"uses": [{"name": "geo"}]})
         if text_of(last).endswith("."):
             return 'far"}'
-        others = [{"token": ".", "logprob": chance}]
-        return Reply(tokens=[(' "', []), ("geo", []), ('"}', others)])
+        return Reply(tokens=[("geo", []), ('"}', [{"token": ".", "logprob": -2}])])
 
-    server.script(reply)
-
-
-@pytest.mark.parametrize("path", ["uses[*]", "uses[*].name"])
-@pytest.mark.parametrize(
-    ("count", "chance", "mended"),
-    [(2, -2, 2), (2, -12, 0), (6, -2, 2)],
-    ids=["likely", "unlikely", "many"],
-)
-def test_a_name_that_stops_short_is_redone_before_it_may_go(
-    server, llm, path, count, chance, mended
-):
     def is_known(use, request):
         name = getattr(use, "name", use)
         return None if name == "geo.far" else f"there is no function {name}"
 
-    clipping(server, count, chance)
-    output = with_checked_output(llm, Uses, checks={path: is_known}).invoke("Call geo.far a lot.")
-    assert [use.name for use in output.uses] == ["geo.far"] * mended
+    server.script(reply)
+    output = with_checked_output(llm, Uses, checks={path: is_known}).invoke("go")
+    assert output.uses == [Use(name="geo.far")]
 
 
 def test_a_new_plan_is_not_waited_for_while_the_model_rambles_after_its_json(server, llm):
@@ -216,14 +212,3 @@ def test_a_new_plan_is_not_waited_for_while_the_model_rambles_after_its_json(ser
         budget=Budget(seconds=30),
     )
     assert chain.invoke(TEXT).names == ["Bob"]
-
-
-def test_each_request_replays_with_what_was_then_known_of_its_server(server, llm, tmp_path):
-    """A batch's first requests are sent before we know that the server is the user's own."""
-    once = {"names": lambda names, _: "a repeat" if len(set(names)) < len(names) else None}
-    repeating = json.dumps({"names": [*["Ann"] * 5, "Bob"]})
-    removal = json.dumps({f"names_{index}": "remove" for index in range(1, 5)})
-    server.script('{"names": ["Bob"]}', repeating, removal)
-    names(record("openai:m", path := tmp_path / "calls.jsonl"), **once).invoke("Bob")
-    assert names(record(llm, path), **once).invoke(TEXT).names == ["Ann", "Bob"]
-    assert names(replay(path), **once).invoke(TEXT).names == ["Ann", "Bob"]

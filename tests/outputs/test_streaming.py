@@ -6,6 +6,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, field_validator
 
+from aot_chain import Drop, Replace
 from tests.outputs.samples import (
     NAMES,
     Basket,
@@ -38,12 +39,52 @@ def test_dicts_grow_and_a_value_waits_for_its_own_check():
 
 
 def test_a_required_field_is_none_until_it_comes():
-    pieces = list(checked(Invoice, {"items": items("a"), "subtotal": 1}).stream("go"))
-    assert [(piece.subtotal, names(piece)) for piece in pieces] == [
+    pieces = list(checked(Basket, {"items": items("a"), "shop": "Ely"}).stream("go"))
+    assert [(piece.shop, names(piece)) for piece in pieces] == [
         (None, ["a"]),
-        (1, ["a"]),
-        (1, ["a"]),
+        ("Ely", ["a"]),
+        ("Ely", ["a"]),
     ]
+
+
+def test_a_document_with_a_rule_on_the_whole_is_shown_only_once_it_passes():
+    wrong, right = ({"subtotal": 2, "items": items(*names)} for names in ("a", "ab"))
+    assert list(checked(Invoice, wrong, right).stream("go")) == [Invoice(**right)]
+    no_secrets = {"$": lambda output, _: "it leaks" if output.shop == "secret" else None}
+    chain = checked(Basket, basket("a") | {"shop": "secret"}, basket("a"), checks=no_secrets)
+    assert list(chain.stream("go")) == [Basket(**basket("a"))]
+
+
+def test_a_value_waits_for_a_validator_that_looks_at_its_siblings():
+    class Span(BaseModel):
+        start: int
+        end: int
+
+        @field_validator("end")
+        @classmethod
+        def is_later(cls, end, info):
+            assert end >= (info.data or {}).get("start", 0), "it is before the start"
+            return end
+
+    chain = checked(Span, {"start": 5, "end": 1}, {"start": 5, "end": 7})
+    assert [piece.end for piece in chain.stream("go")] == [None, 7]
+
+
+@pytest.mark.parametrize(
+    ("rule", "refused"), [({"uniqueItems": True}, ["a", "a"]), ({"minItems": 2}, ["a"])]
+)
+def test_a_list_that_breaks_its_schema_is_never_shown(rule, refused):
+    schema = {"properties": {"tags": {"type": "array", **rule}}}
+    pieces = list(checked(schema, {"tags": refused}, {"tags": ["a", "b"]}).stream("go"))
+    assert pieces == [{"tags": ["a", "b"]}]
+
+
+def test_a_dropped_item_is_never_shown_and_a_replaced_one_is_shown_replaced():
+    def tidy(name, request):
+        return Drop("it is not sold") if name == "bad" else Replace(name.upper())
+
+    chain = checked(Basket, basket("a", "bad", "c"), checks={"items[*].name": tidy})
+    assert list(map(names, chain.stream("go"))) == [[], ["A"], ["A", "C"], ["A", "C"]]
 
 
 @dataclass

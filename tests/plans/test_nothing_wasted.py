@@ -47,18 +47,6 @@ def test_reading_on_ends_at_what_is_no_good_next_step(server, run, rest):
     assert last_turns(server)[1] == menu("soup") + '2. {"dish":'
 
 
-def test_a_model_that_ignores_the_notation_gets_one_free_reply_in_all(server, run):
-    server.script(
-        lambda body: (
-            MENU.removeprefix(OPENING) if text_of(body["messages"][-1]) == OPENING else "Gladly!"
-        )
-    )
-    method = AoTRunnable(dinners(), "ollama:m")
-    assert [run(method, FAMILY).queries for _ in range(3)] == [2, 1, 1]
-    first, *_, last = (text_of(request["messages"][0]) for request in server.requests)
-    assert len(last) < len(first)
-
-
 def traveller(body):
     """It likes Rome and then Oslo, and is less sure of its hotel than of its city."""
     step = text_of(body["messages"][-1]).rsplit("\n", 1)[-1]

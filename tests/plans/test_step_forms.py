@@ -195,9 +195,9 @@ def test_a_number_is_drawn_again_shorter_or_longer(lead, step, tokens, rest, ans
 
 
 @pytest.mark.parametrize("quote", ["", "'", '"', "`"])
-def test_a_note_leaves_out_the_refused_value_with_its_quotes(lead, server, quote):
+def test_a_note_has_the_reason_as_the_check_gave_it(lead, server, quote):
     lead(one_step(str, lambda steps, _: f"{quote}{steps[0]}{quote} is closed"), " hall\n")
-    assert "was refused: it is closed." in str(server.requests[3]["messages"])
+    assert f"was refused: {quote}hall{quote} is closed." in server.said(3, -2)
 
 
 ANY_TEXT = Task("Cook soup or a pie.", step=str, check=lambda *_: None, done=lambda *_: True)

@@ -4,12 +4,14 @@ import json
 import random
 import time
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
 
 from aot_chain import (
     Accept,
+    AoTOutputParser,
     AoTRunnable,
     CoTRunnable,
     Refuse,
@@ -137,3 +139,67 @@ def test_a_checked_outputs_recording_replays(version):
     llm = replay(STORED / version / "checked_output.jsonl")
     chain = with_checked_output(llm, Plan, check=check, done=lambda dishes, _: len(dishes) == 3)
     assert chain.invoke("Three dinners") == Plan(title="Cold", dishes=["soup", "pie", "dal"])
+
+
+class Stay(BaseModel):
+    city: str
+    hotel: str
+
+
+def replayed_plan(name, step, check, length):
+    task = Task("Plan.", step=step, check=check, done=lambda steps, _: len(steps) == length)
+    method = AoTRunnable(task, replay(STORED / "2" / f"{name}.jsonl"), resume="steps")
+    return (method | AoTOutputParser()).invoke("go").answer
+
+
+def test_steps_that_were_recorded_after_another_prefill_give_their_answer():
+    listed = Literal["soup", "pie", "dal"]
+    assert replayed_plan("listed_steps", listed, lambda *_: None, 2) == ["pie", "dal"]
+
+    def check(steps, request):
+        return "no" if steps[-1] == "tea" else None
+
+    assert replayed_plan("text_steps", str, check, 2) == ["pie", "rice"]
+
+
+def test_a_recorded_ending_is_never_joined_to_another_start():
+    """The reply "ener Stern" was recorded after "Gold", and we now ask what follows "Lu"."""
+
+    def check(steps, request):
+        return "Bern is full" if steps[-1].hotel == "Adler" else None
+
+    with pytest.raises(LookupError, match="no longer makes"):
+        replayed_plan("other_fork", Stay, check, 1)
+
+
+class Names(BaseModel):
+    names: list[str]
+
+
+def lower_case(llm, passes=str.islower):
+    checks = {"names[*]": lambda name, _: None if passes(name) else "use lower case"}
+    return with_checked_output(llm, Names, checks=checks).invoke("go").names
+
+
+@pytest.mark.parametrize("version", ["3", "5"])
+def test_a_recorded_repair_replays(version):
+    assert lower_case(replay(STORED / version / "repair.jsonl")) == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("name", ["removed", "rewritten"])
+def test_a_repair_that_we_would_now_read_otherwise_is_not_replayed(name):
+    with pytest.raises(LookupError, match="record it again"):
+        lower_case(replay(STORED / "3" / f"{name}.jsonl"))
+
+
+def test_an_answer_that_needed_a_further_call_is_not_replaced_by_an_earlier_one():
+    with pytest.raises(LookupError, match="depends on call 2"):
+        lower_case(replay(STORED / "3" / "repair.jsonl"), passes=bool)
+
+
+def test_a_small_models_repair_outlives_our_wording(server, tmp_path):
+    server.owner = "vllm"
+    server.script('{"names": ["Ann", "Bob"]}', '{"fixed": "ann"}', '{"fixed": "bob"}')
+    live = lower_case(record("openai:m", path := tmp_path / "calls.jsonl"))
+    reword(path)
+    assert lower_case(replay(path)) == live == ["ann", "bob"]

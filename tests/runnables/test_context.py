@@ -43,7 +43,7 @@ from tests.samples import (
     scripted,
     told,
 )
-from tests.server import Reply
+from tests.server import Reply, structured
 
 PIXEL = "aVZCT1J3MEtHZ28="
 IMAGE = {"type": "image", "base64": PIXEL, "mime_type": "image/png"}
@@ -84,11 +84,10 @@ def test_a_retrieval_chain_moves_over_in_one_line(server, provider):
     }[provider]()
     given = {"history": HISTORY, "question": "Three dinners?"}
     wanted = Plan(dinners=[Dinner(dish=dish) for dish in ("soup", "pie", "rice")])
-    if provider != "anthropic":  # The scripted server speaks Anthropic's protocol only as a stream.
-        server.script(wanted.model_dump_json())
-        assert retrieval_chain(llm.with_structured_output(Plan)).invoke(given) == wanted
+    server.script(structured(wanted.model_dump_json()))
+    assert retrieval_chain(llm.with_structured_output(Plan)).invoke(given) == wanted
 
-    server.script(Reply(menu("soup", "soup", "rice"), then="stall"), menu("pie", "rice", start=2))
+    server.script(menu("soup", "soup", "rice"), menu("pie", "rice", start=2))
     assert retrieval_chain(with_checked_output(llm, Plan, check=no_repeats)).invoke(given) == wanted
     assert len(server.requests) == 2
     for request in server.requests:
@@ -302,7 +301,7 @@ def test_every_form_of_messages_that_a_chat_model_takes(run, given):
 
 
 def test_a_bound_stop_reaches_ollama(server):
-    server.script(MENU)
+    server.script('{"dinners": []}')
     llm = ChatOllama(model="m", base_url=server.url)
     with_checked_output(llm, Plan).bind(stop=["END"], temperature=0.3).invoke("go")
     options = server.requests[0]["options"]

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from aot_chain.notations.shapes import shape_of
 from aot_chain.search.call import Choice
-from aot_chain.search.plans.frontier import Frontier
+from aot_chain.search.frontier import Frontier
 from aot_chain.search.plans.tries import Tries, choose_step
 
 TEXT = shape_of(None)
@@ -103,7 +103,7 @@ def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without
         here.add_reason(reason, step)
     for here.count in range(14):
         notes.append(here.note())
-    assert notes == [None] * 3 + ["it is shut"] * 5 + [None] * 5 + ["it is shut"]
+    assert notes == [None] * 3 + ["'Rye' is shut"] * 5 + [None] * 5 + ["'Rye' is shut"]
 
 
 def test_under_a_note_the_fields_that_the_model_was_sure_of_are_kept_first():

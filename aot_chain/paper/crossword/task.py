@@ -14,7 +14,8 @@ from aot_chain.result import Failure, Result
 from aot_chain.search.call import Checkpoint
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
-from aot_chain.tasks.base import BaseTask, DataLayout, object_schema
+from aot_chain.tasks.base import BaseTask, object_schema
+from aot_chain.tasks.readers import DataLayout
 
 
 class Crossword(BaseTask[Puzzle]):

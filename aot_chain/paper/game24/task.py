@@ -14,7 +14,8 @@ from aot_chain.paper.game24.thoughts import Game24Thoughts
 from aot_chain.paper.numbers import whole_number, whole_numbers
 from aot_chain.result import Result
 from aot_chain.search.prompt import Prompt, Style
-from aot_chain.tasks.base import BaseTask, DataLayout, object_schema
+from aot_chain.tasks.base import BaseTask, object_schema
+from aot_chain.tasks.readers import DataLayout
 from aot_chain.text import symbols
 
 _CLASSES = {

@@ -8,7 +8,8 @@ from aot_chain import reading, templates
 from aot_chain.errors import InvalidProblem
 from aot_chain.paper.numbers import whole_number, whole_numbers
 from aot_chain.paper.tables.base import Cells, Row, TableTask
-from aot_chain.tasks.base import DataLayout, object_schema
+from aot_chain.tasks.base import object_schema
+from aot_chain.tasks.readers import DataLayout
 
 MAX_AMOUNT, MAX_COINS = 10_000, 100
 _ROW = re.compile(

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from aot_chain import reading, templates
 from aot_chain.errors import InvalidProblem
 from aot_chain.paper.tables.base import Cells, Row, TableTask
-from aot_chain.tasks.base import DataLayout, object_schema
+from aot_chain.tasks.base import object_schema
+from aot_chain.tasks.readers import DataLayout
 
 MAX_LENGTH = 200
 _ROW = re.compile(r"[-* ]*row (\d{1,4})\b.{0,12}:([\d ,|\[\]]+)\.?$", re.IGNORECASE)

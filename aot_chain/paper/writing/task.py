@@ -14,7 +14,8 @@ from aot_chain.paper.writing.checker import WritingChecker
 from aot_chain.result import Failure, Result
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
-from aot_chain.tasks.base import ALL_METHODS, BaseTask, DataLayout, object_schema
+from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
+from aot_chain.tasks.readers import DataLayout
 
 MAX_SENTENCES = 500
 _TRIES_PER_PARAGRAPH = 8

@@ -16,7 +16,7 @@ def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
     note = templates.fill("plan_refused", step=clip(latest.text, 4000), reason=latest.reason)
     others = [other for other in dict.fromkeys(here) if other.text != latest.text]
     earlier = [
-        templates.fill("plan_earlier", step=clip(other.text, 1000), reason=clip(other.reason, 1000))
+        templates.fill("plan_earlier", step=clip(other.text, 1000), reason=other.reason)
         for other in others[-POLICY.most_notes :]
     ]
     return "\n".join([note, *earlier])
@@ -25,7 +25,7 @@ def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
 def later_faults(numbers: Mapping[str, int]) -> list[str]:
     """`numbers` has the first step that met with each reason."""
     return [
-        templates.fill("plan_later_fault", number=number, reason=clip(reason, 1000))
+        templates.fill("plan_later_fault", number=number, reason=reason)
         for reason, number in numbers.items()
     ][: POLICY.most_notes]
 

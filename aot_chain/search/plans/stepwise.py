@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any
 
 from aot_chain import templates
 from aot_chain.checks.plans import Prefix
@@ -27,11 +27,10 @@ from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.plans.reading import Leaving
 from aot_chain.search.plans.tries import Stepper, Tries
-from aot_chain.search.prompt import Prompt, Transcript
+from aot_chain.search.prompt import Prompt, Resume, Transcript
 from aot_chain.search.session import Session
 from aot_chain.text import estimate_tokens
 
-Resume = Literal["auto", "notes", "steps"]
 _FIELD = "step"
 _ANOTHER_STEP = re.compile(r"[\W_]{0,4}(?i:step )?\d|[-*] |[{\[]")
 
@@ -155,8 +154,6 @@ class PlanSearch(LineSearch):
         if not _has_queries(session):
             return False
         if traits.local:
-            if self.stalls and self.checker.formless_replies and traits.prefill:
-                session.traits = traits._replace(needs_leading=True)
             return self.stalls > 0
         is_formless = self.checker.formless_replies >= POLICY.formless_replies
         return traits.schema and is_formless and not traits.reasons

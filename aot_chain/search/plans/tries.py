@@ -9,19 +9,18 @@ from itertools import islice
 from statistics import fmean
 from typing import Any
 
-from aot_chain import templates
-from aot_chain.checks.judge import is_same
 from aot_chain.checks.plans import Prefix
 from aot_chain.checks.rules import Malformed, Refuse
+from aot_chain.checks.snapshots import is_same
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written
 from aot_chain.notations.scanner import scan
 from aot_chain.notations.shapes import Shape
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Choice
+from aot_chain.search.frontier import Frontier
 from aot_chain.search.loop import Ruling, keep
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.frontier import Frontier
 
 
 def _mention(value: object) -> re.Pattern[str]:
@@ -58,6 +57,8 @@ class Tries:
     has_rambled: bool = False
     """Whether it met that chance with prose, which may be an apology as well as an end."""
     _note: str | None = None
+    _examples: dict[str, str] = field(default_factory=dict)
+    """For each kind of reason in `reasons`, the first that the check gave."""
     _last_refused: dict[str, str] = field(default_factory=dict)
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
     _sure_start: str | None = None
@@ -66,8 +67,8 @@ class Tries:
         """The commonest reason, in every other run of tries. Never the step: it would be copied."""
         runs, into_run = divmod(self.count - POLICY.plain_tries, POLICY.tries_a_view)
         if runs >= 0 and not into_run:
-            commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default=None)
-            self._note = None if runs % 2 else commonest
+            commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default="")
+            self._note = None if runs % 2 else self._examples.get(commonest)
         return self._note
 
     def frontier(self, note: str | None, shape: Shape) -> Frontier:
@@ -100,11 +101,13 @@ class Tries:
         return step[: max(ends)] if ends else None
 
     def add_reason(self, reason: str, step: Any) -> None:
-        """With the step's own values taken out, so that it does not put them in mind again."""
+        """Count a reason. Those that differ only in the step's own values are of one kind."""
+        kind = reason
         for value in step.values() if isinstance(step, dict) else [step]:
             if isinstance(value, str) and len(value) > 1:
-                reason = _mention(value).sub(templates.text("plan_it"), reason, count=1)
-        self.reasons[reason] += 1
+                kind = _mention(value).sub("__", kind, count=1)
+        self.reasons[kind] += 1
+        self._examples.setdefault(kind, reason)
 
 
 def _promises(steps: Sequence[Tries], step_tokens: float) -> dict[Tries, float]:

@@ -1,0 +1,211 @@
+"""The parts of a schema that is a Python type, which pydantic validates."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import is_dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaValidator, core_schema
+
+from aot_chain.checks.parts import Part, Reading
+from aot_chain.checks.validation_errors import faults_of
+from aot_chain.notations.scanner import MISSING
+
+_NOT_VALIDATED = ("serialization", "metadata", "default")
+
+
+class _Node(NamedTuple):
+    """A piece of pydantic's core schema, with the class and the settings that it stands under."""
+
+    schema: Any
+    owner: Any = None
+    config: Any = None
+
+
+class TypedPart(Part):
+    """One path of a type that pydantic reads. It has its own validators, and none from above."""
+
+    nodes: Sequence[_Node] = ()
+    names: Mapping[Any, str] = {}
+    """A field's attribute name in each class that has it. Members of a union may differ."""
+    definitions: dict[str, Any]
+    keeps_json = False
+    """Whether pydantic only judges the data, which stays as it is."""
+
+    @classmethod
+    def of(cls, kind: Any, keeps_json: bool = False) -> "TypedPart":
+        adapter = TypeAdapter[Any](kind)
+        root = cls([adapter.json_schema(schema_generator=_WithoutTitles)])
+        root.nodes, root.keeps_json = [_Node(adapter.core_schema)], keeps_json
+        shared: Any = adapter.core_schema.get("definitions", ())
+        root.definitions = {schema["ref"]: schema for schema in shared}
+        root.validator = adapter.validator
+        return root
+
+    @cached_property
+    def validator(self) -> Any:
+        schemas = [node.schema for node in self.nodes] or [core_schema.any_schema()]
+        schemas = [s["schema"] if s["type"] == "default" else s for s in schemas]
+        whole = core_schema.definitions_schema(
+            core_schema.union_schema(schemas), [*self.root.definitions.values()]
+        )
+        return SchemaValidator(whole, self.nodes[0].config if self.nodes else None)
+
+    def _faults(self, data: Any, context: Any) -> Reading:
+        keeps = self.root.keeps_json
+        text = json.dumps(data)
+        if keeps:  # In JSON, 3.0 is an integer.
+            text = json.dumps(json.loads(text, parse_float=_number))
+        try:
+            value = self.validator.validate_json(text, strict=keeps or None, context=context)
+        except ValidationError as error:
+            return Reading(MISSING, faults_of(error, data))
+        return Reading(deepcopy(data) if keeps else value, {})
+
+    @property
+    def _containers(self) -> list[_Node]:
+        """Its nodes without their wrappers: validators, defaults, references and unions."""
+        return [node for node, is_wrapper in self._layers if not is_wrapper]
+
+    @property
+    def has_validator(self) -> bool:
+        return any(node.schema["type"].startswith("function") for node, _ in self._layers)
+
+    @cached_property
+    def is_judged_whole(self) -> bool:
+        is_a_set = any(node.schema["type"].endswith("set") for node, _ in self._layers)
+        return is_a_set or self.has_validator
+
+    @cached_property
+    def needs_its_siblings(self) -> bool:
+        functions = (node.schema.get("function") for node, _ in self._layers)
+        takes_info = any(isinstance(f, dict) and f["type"] == "with-info" for f in functions)
+        if self.key is None and self.owners():  # The validators of a model see its own fields.
+            return False
+        if takes_info or self.each is None:
+            return takes_info
+        is_recursive = any(self.each.schema == above.schema for above in self.route)
+        return not is_recursive and self.each.needs_its_siblings
+
+    @cached_property
+    def has_iterator(self) -> bool:
+        return any(schema.get("type") == "generator" for schema in self._core_schemas())
+
+    @cached_property
+    def generates_defaults(self) -> bool:
+        return any(map(_has_generated_default, self._core_schemas()))
+
+    @property
+    def has_generated_default(self) -> bool:
+        return any(_has_generated_default(node.schema) for node in self.nodes)
+
+    def _core_schemas(self) -> Iterator[dict[str, Any]]:
+        pending = [node.schema for node in self.nodes]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, list | tuple):
+                pending += node
+            elif isinstance(node, dict):
+                yield node
+                pending += [inner for key, inner in node.items() if key not in _NOT_VALIDATED]
+
+    def value_in(self, holder: Any) -> Any:
+        if (name := self.name_in(type(holder))) is not None:
+            return getattr(holder, name, MISSING)
+        return super().value_in(holder)
+
+    def name_in(self, kind: type) -> str | None:
+        """Return this field's attribute name in a class, or None if the class lacks the field."""
+        for base in kind.__mro__:
+            if base in self.names:
+                return self.names[base]
+        return None
+
+    def _is_field_of(self, holder: Any) -> bool:
+        return self.name_in(type(holder)) is not None
+
+    @cached_property
+    def _layers(self) -> list[tuple[_Node, bool]]:
+        found, pending, seen = [], list(self.nodes), set()
+        for schema, owner, config in pending:
+            if id(schema) in seen:
+                continue
+            seen.add(id(schema))
+            choices = schema.get("choices", ())
+            inner = [
+                self.root.definitions.get(schema.get("schema_ref")),
+                *(schema.get(key) for key in ("schema", "lax_schema", "json_schema")),
+                *(choices.values() if isinstance(choices, dict) else choices),
+            ]
+            owner, config = schema.get("cls", owner), schema.get("config", config)
+            inner = [part[0] if isinstance(part, tuple) else part for part in inner if part]
+            pending += [_Node(part, owner, config) for part in inner]
+            found.append((_Node(schema, owner, config), bool(inner)))
+        return found
+
+    @cached_property
+    def fields(self) -> dict[str, Self]:
+        properties, found = self._properties(), dict[str, Self]()
+        for schema, owner, config in self._containers:
+            listed = schema.get("fields", ())
+            for name, field in (
+                listed.items() if isinstance(listed, dict) else ((f["name"], f) for f in listed)
+            ):
+                paths = _paths(field.get("validation_alias"))
+                spellings = [path[0] for path in paths if len(path) == 1]
+                key = next((key for key in (*spellings, name) if key in properties), name)
+                part = found.get(key) or type(self)(properties.get(key, [{}]), self, key)
+                part.names = {**part.names, owner: name}
+                part.nodes = [*part.nodes, _Node(field["schema"], None, config)]
+                part.is_nested = len(spellings) < len(paths)
+                found |= {name: found.get(name, part)} | dict.fromkeys((*spellings, key), part)
+        return found
+
+    @cached_property
+    def each(self) -> Self | None:
+        if not (members := self._members()):
+            return None
+        part = type(self)(members, self)
+        for schema, _, config in self._containers:
+            inner = schema.get("items_schema") or schema.get("values_schema") or []
+            part.nodes = [
+                *part.nodes,
+                *(_Node(s, None, config) for s in (inner if isinstance(inner, list) else [inner])),
+            ]
+        return part
+
+    def owners(self) -> list[Any]:
+        owners = (node.owner for node in self._containers if not self.root.keeps_json)
+        return [o for o in owners if is_dataclass(o) or hasattr(o, "model_construct")]
+
+
+def _has_generated_default(schema: dict[str, Any]) -> bool:
+    factory = schema.get("default_factory")
+    return callable(factory) and factory not in (list, dict, set, frozenset, tuple)
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _paths(alias: Any) -> list[Any]:
+    """An alias is a key, a path, or a list of paths."""
+    paths = [[alias]] if isinstance(alias, str) else alias or []
+    return paths if all(isinstance(path, list) for path in paths) else [paths]
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title only repeats a name. It costs tokens, and a small model copies it into its steps."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
+        generated = super().generate(schema, mode)
+        for part in (generated, *generated.get("$defs", {}).values()):
+            part.pop("title", None)
+        return generated

@@ -1,0 +1,57 @@
+"""Finding the place in the JSON of each of pydantic's validation errors."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from aot_chain.checks.parts import Reasons
+from aot_chain.masking import masked_reason
+from aot_chain.notations.scanner import MISSING, Location, value_at
+
+
+def faults_of(error: ValidationError, data: Any) -> Reasons:
+    """Of a union, only the member that the data comes nearest to speaks."""
+    found: Reasons = {}
+    for location, message in _located(error.errors(include_url=False), data, 0, ()):
+        found[location] = f"{found[location]}; {message}" if location in found else message
+    return found
+
+
+def _located(
+    details: list[ErrorDetails], data: Any, depth: int, at: Location
+) -> Iterator[tuple[Location, str]]:
+    """A part of an error's location is a field of the data, or else names a union's member."""
+    below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
+    for detail in details:
+        if len(detail["loc"]) == depth:
+            yield at, masked_reason(detail["msg"])
+        else:
+            below[detail["loc"][depth]].append(detail)
+    members = []
+    for key, group in below.items():
+        inner = value_at(data, (key,))
+        if inner is not MISSING or (
+            group[0]["type"] == "missing" and len(group[0]["loc"]) == depth + 1
+        ):
+            yield from _located(group, inner, depth + 1, (*at, key))
+        else:
+            members.append(group)
+    if members:
+        yield from _located(
+            min(members, key=lambda group: _distance(group, depth)), data, depth + 1, at
+        )
+
+
+def _distance(details: list[ErrorDetails], depth: int) -> tuple[bool, bool, int]:
+    """A member is far if the data is of another type, or bears another member's tag."""
+    other_type = any(len(d["loc"]) == depth + 1 and d["type"].endswith("_type") for d in details)
+    other_tag = any(
+        len(d["loc"]) == depth + 2
+        and d["type"] in ("literal_error", "enum")
+        and " or " not in d["ctx"]["expected"]
+        for d in details
+    )
+    return other_type, other_tag, len(details)

@@ -1,0 +1,113 @@
+"""Deciding whether a recorded reply answers a call whose prompt has changed.
+
+A recording holds a hash of each prompt, and not its text. If the hash differs, we may only have
+reworded the prompt, or we may be asking for something else. The difference matters most after a
+prefill, because the reply is then only the end of a line. Suppose that ` Plaza"}` was recorded
+after `"hotel": "Grand`. Joined to today's prefill `"city": "Os`, it gives a city that the model
+never wrote.
+
+Since version 5, a record says what it asked for and which line it continued. For earlier versions
+we rebuild the prompt as that release wrote it. If the hash of the rebuilt prompt matches, we know
+the line that the reply continued.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.policy import POLICY
+from aot_chain.search.call import Call
+from aot_chain.search.prompt import Turn
+
+Record = dict[str, Any]
+
+_STEP_NUMBER = re.compile(r"\d+\.")
+_QUOTED_STEP = re.compile(r'^(\d+\.) "([^"\\\n]*)"(?=\n)', re.MULTILINE)
+_TEXT_STEP_IN_VERSION_2 = (
+    "the step as plain text. A step of several lines goes in a fenced block below its number."
+)
+
+
+def digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
+
+
+def prompt_key(call: Call, turns: Sequence[Turn] | None = None) -> str:
+    """Return the hash of a call's prompt, or the hash that it would have with other turns."""
+    return digest([turns or call.checkpoint.prompt.turns, call.checkpoint.temperature])
+
+
+def open_line(call: Call) -> str:
+    """Return the unfinished last line of a call's prefill, which the reply continues."""
+    return call.checkpoint.prompt.prefill.rpartition("\n")[2]
+
+
+def adapt(record: Record, call: Call) -> Record | None:
+    """Return a record of another prompt as the reply to this call, or None if it is not one."""
+    line = open_line(call)
+    if "open_line" in record:
+        if record["asks_for"] != call.checkpoint.asks_for:
+            return None
+        return _continuing(record, record["open_line"], line)
+    # Earlier releases sampled some replies that are now greedy, such as a continuation.
+    if digest([call.checkpoint.prompt.turns, POLICY.sampling]) == record["key"]:
+        return record
+    if call.checkpoint.asks_for:
+        return None
+    if line:
+        return _with_shorter_prefill(record, call) or _with_unquoted_steps(record, call)
+    # Token probabilities were only requested for parts of a line or of a document.
+    is_fragment = record.get("choices") and not call.checkpoint.prediction
+    return None if is_fragment else record
+
+
+def _with_shorter_prefill(record: Record, call: Call) -> Record | None:
+    """Version 2 prefilled a scalar step's number alone, without the space or quote after it."""
+    line = open_line(call)
+    number = line.rstrip(' "')
+    if not _STEP_NUMBER.fullmatch(number):
+        return None
+    *earlier, (role, prefill) = call.checkpoint.prompt.turns
+    turns = [*earlier, (role, prefill.removesuffix(line) + number)]
+    if prompt_key(call, turns) != record["key"]:
+        return None
+    return _continuing(record, number, line)
+
+
+def _with_unquoted_steps(record: Record, call: Call) -> Record | None:
+    """Version 2 asked for steps of text without quotes, and showed the earlier ones that way."""
+    turns = [_without_quotes(turn) for turn in call.checkpoint.prompt.turns]
+    return record if prompt_key(call, turns) == record["key"] else None
+
+
+def _without_quotes(turn: Turn) -> Turn:
+    role, text = turn
+    if role == "assistant":
+        return role, _QUOTED_STEP.sub(r"\1 \2", text)
+    return role, text.replace(templates.text("plan_text_step"), _TEXT_STEP_IN_VERSION_2)
+
+
+def _continuing(record: Record, recorded_line: str, line: str) -> Record | None:
+    """Return the part of a record that follows `line`, if the model wrote that line too."""
+    if line == recorded_line:
+        return record
+    written = recorded_line + record["reply"]
+    if not (recorded_line and line.startswith(recorded_line) and written.startswith(line)):
+        return None
+    choices = _without_prefix(record.get("choices", ()), line.removeprefix(recorded_line))
+    return record | {"reply": written.removeprefix(line), "choices": choices}
+
+
+def _without_prefix(choices: Sequence[Any], prefix: str) -> list[Any]:
+    """Remove a text from the front of a reply's tokens, and from their alternatives."""
+    remaining = list(choices)
+    while prefix and remaining:
+        token, logprob, others = remaining.pop(0)
+        if len(token) > len(prefix):
+            others = [(t.removeprefix(prefix), p) for t, p in others if t.startswith(prefix)]
+            remaining.insert(0, (token.removeprefix(prefix), logprob, others))
+        prefix = prefix[len(token) :]
+    return remaining

@@ -1,0 +1,157 @@
+"""The calls of one checked output, and what follows a reply that holds no answer.
+
+A reply that was cut off is continued where the server takes a prefill, and otherwise asked for
+again. We never close its lists for the model, because the missing items may be real.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from aot_chain import templates
+from aot_chain.effects import OutOfTime, Program
+from aot_chain.notations.scanner import MAX_DEPTH, MISSING
+from aot_chain.outputs.answers import Unreadable, answer_in
+from aot_chain.policy import POLICY
+from aot_chain.result import Failure
+from aot_chain.search.call import Call, Checkpoint, Read
+from aot_chain.search.loop import Stop
+from aot_chain.search.session import CUT_SHORT, Faults, Session
+from aot_chain.text import one_line
+
+NOT_REPAIRED = Failure("wrong_answer", "the model could not repair it")
+
+Follow = Callable[[Call], Program[bool]]
+"""Reads a reply as it streams. It returns True to cancel the rest of the reply."""
+
+
+class Reply(NamedTuple):
+    call: Call
+    text: str
+    """Without its thinking, and after any text that it continues."""
+    data: Any
+    """The answer in it, or `MISSING`."""
+
+
+class Asker:
+    def __init__(self, session: Session, first: Checkpoint, told: set[str]) -> None:
+        """`first` is the request that `with_structured_output` would send. `told` collects the
+        reasons that prompts may show, by which a recording tells calls apart."""
+        self.session = session
+        self.first = first
+        self.told = told
+        self.stalls = 0
+        """Attempts in a row that brought no new version of the document."""
+        self.complaint = ""
+        """Why the latest reply was of no use, if it was not."""
+        self._versions: set[int] = set()
+        self._asked_for = ""
+        self._unreadable = ""
+        """The latest reply, if it ended by itself and held no answer."""
+        self._complete_part = ""
+        """The complete values of the latest reply, if it was cut off and can be continued."""
+        self._limits_reached = 0
+        self._restarts = 0
+
+    def count_stall(self, data: Any) -> None:
+        """Note the document after an attempt. If it is not new, the next reply is sampled."""
+        version = None if data is MISSING else hash(one_line(data))
+        if version is None or version in self._versions:
+            self.stalls += 1
+        else:
+            self._versions.add(version)
+            self.stalls = 0
+
+    def repair_request(self, shown: Any, note: str, tokens: int, asks_for: str) -> Checkpoint:
+        """Return the first request, followed by a document and a note about its faults.
+
+        `tokens` is the length of what is to be written again.
+        """
+        return replace(
+            self.first,
+            prompt=self.first.prompt.then(("assistant", one_line(shown)), ("user", note)),
+            reading="whole",
+            size=(2 * tokens + POLICY.repair_tokens) * 2**self._limits_reached,
+            limit="ours",
+            asks_for=asks_for,
+        )
+
+    def ask(self, checkpoint: Checkpoint, follow: Follow | None = None) -> Program[Reply]:
+        """Make one call for a JSON answer, building on an earlier failure of the same request."""
+        if checkpoint.asks_for != self._asked_for:
+            self._unreadable = self._complete_part = ""
+        self._asked_for = checkpoint.asks_for
+        begun = self._complete_part
+        call = yield from self.send(self._next_try(checkpoint), None if begun else follow)
+        self._unreadable = self._complete_part = self.complaint = ""
+        text = begun + call.text
+        is_finished = call.ending == "stop" or len(text) - len(text.rstrip()) > POLICY.padding
+        data = answer_in(text)
+        if data is MISSING and not begun:
+            text = call.visible_text
+            data = answer_in(text)
+        return Reply(call, text, data if is_finished else MISSING)
+
+    def _next_try(self, checkpoint: Checkpoint) -> Checkpoint:
+        prompt = checkpoint.prompt
+        if self._complete_part and checkpoint.structured:
+            prompt = prompt.showing(checkpoint.structured.schema).begun(self._complete_part)
+            return replace(checkpoint, prompt=prompt, structured=None)
+        if self._unreadable:
+            prompt = prompt.then(("assistant", self._unreadable))
+            prompt = prompt.told(templates.text("output_unread"))
+            if self.complaint == templates.text("bad_escape"):
+                prompt = prompt.told(self.complaint)
+        temperature = POLICY.sampling if self.stalls else checkpoint.temperature
+        return replace(checkpoint, prompt=prompt, temperature=temperature)
+
+    def reject(self, reply: Reply) -> Program[None]:
+        """Prepare the next try after a reply that is of no use, or stop if none would help."""
+        unreadable = Unreadable(reply.text)
+        if unreadable.is_too_deep:
+            message = f"the reply is nested deeper than the limit of {MAX_DEPTH}"
+            raise Stop(Failure("wrong_answer", message))
+        if reply.call.ending == "stop":
+            self._unreadable = reply.text.strip()
+            self.complaint = unreadable.reason if reply.data is MISSING else ""
+            return
+        self._limits_reached += reply.call.ending == "length"
+        begun = reply.call.checkpoint.prompt.prefill
+        # A continuation that only repeats earlier values is a loop, and more room would not end it.
+        may_continue = unreadable.complete_part and unreadable.has_new_value_after(len(begun))
+        if may_continue and (yield from self.session.can_prefill()):
+            self._complete_part = unreadable.complete_part
+        elif reply.call.ending == "length":
+            self._restarts += 1
+            if self._restarts > POLICY.restarts:
+                raise Stop(CUT_SHORT["length"])
+
+    def send(self, checkpoint: Checkpoint, follow: Follow | None = None) -> Program[Call]:
+        """Make one call, with retries if the server fails. Raises `Stop` if it brings no reply."""
+        session, faults = self.session, Faults()
+        while True:
+            yield from session.look_before(checkpoint)
+            call = session.search_from(checkpoint)
+            if isinstance(call, Failure):
+                raise Stop(call)
+            yield from self._read(call, follow)
+            if call.fault:
+                failure = yield from session.recover(call, faults)
+            elif call.ending in ("timeout", "refusal", "content_filter"):
+                failure = session.cut_short(call)
+            else:
+                return call
+            if failure:
+                raise Stop(failure)
+            if not (call.brought_nothing or (call.fault and call.fault.feature)):
+                return call
+
+    def _read(self, call: Call, follow: Follow | None) -> Program[None]:
+        try:
+            is_cancelled = follow is not None and (yield from follow(call))
+        except OutOfTime:
+            yield from self.session.close(call)
+            raise
+        while call.ending is None and not is_cancelled:
+            yield Read(call)
+        yield from self.session.close(call, is_last=not is_cancelled)

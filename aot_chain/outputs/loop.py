@@ -1,0 +1,147 @@
+"""The repair loop of a checked output.
+
+The loop checks the document. While something is refused, the first repair that applies makes one
+attempt, and the document is checked again:
+
+    FirstReply          there is no document yet, so the user's own request is sent
+    PlanRepair          a step of a plan is refused, so the search goes on from the valid steps
+    Rewrite             the document is refused as a whole, so the model writes it again
+    SingleValueRepair   a small model is asked for each refused value alone
+    Resampling          that has failed, so the value is drawn from the model's next choices
+    BatchRepair         the model is asked for the refused values, lists and objects together
+
+Suppose that the first reply is `{"names": ["Ada", "Grase"]}`, and a check refuses "Grase". The
+batch repair asks for `{"names_1": ...}`, and takes only `names[1]` from the reply. So "Ada" stays
+whatever the model writes. The loop ends when the document passes, when no repair applies, or when
+the budget is spent. It never removes a refused value unless the user has asked for that.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from aot_chain.checks.schemas import explain
+from aot_chain.effects import OutOfTime, Program
+from aot_chain.notations.scanner import MISSING
+from aot_chain.outputs.asking import NOT_REPAIRED, Asker
+from aot_chain.outputs.changes import shown
+from aot_chain.outputs.document import Document, ancestors
+from aot_chain.outputs.first_reply import FirstReply
+from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.policy import POLICY
+from aot_chain.result import Failure
+from aot_chain.search.loop import Stop
+from aot_chain.text import clip
+from aot_chain.tree import ROOT, Tree
+
+if TYPE_CHECKING:
+    from aot_chain.outputs.plan.repair import PlanRepair
+
+OnFailure = Literal["raise", "drop"]
+
+
+class RepairMethod(Protocol):
+    def attempt(self) -> Program[bool]:
+        """Try once to improve the document. Returns False if this repair does not apply."""
+
+
+class RepairLoop:
+    def __init__(
+        self,
+        asker: Asker,
+        document: Document,
+        tree: Tree,
+        output: GrowingOutput | None,
+        plan: "PlanRepair | None",
+        on_failure: OnFailure,
+    ) -> None:
+        self._asker = asker
+        self._document = document
+        self._tree = tree
+        self._plan = plan
+        self._on_failure = on_failure
+        self._first_reply = FirstReply(asker, document, output, plan)
+        self._repairs: list[RepairMethod] = []
+
+    def _methods(self) -> Iterator[RepairMethod]:
+        if self._plan:
+            yield self._plan
+        yield self._first_reply
+        # Most replies are clean, so the other repairs are imported only now.
+        from aot_chain.outputs.repairs.batch import BatchRepair
+        from aot_chain.outputs.repairs.resampling import Resampling
+        from aot_chain.outputs.repairs.rewrite import Rewrite
+        from aot_chain.outputs.repairs.single import SingleValueRepair
+
+        if not self._repairs:
+            asker, document = self._asker, self._document
+            steps = self._plan.part if self._plan else None
+            single = SingleValueRepair(asker, document)
+            self._repairs = [
+                Rewrite(asker, document, steps),
+                single,
+                Resampling(asker, document, single.tries, needs_all=self._on_failure == "raise"),
+                BatchRepair(asker, document, steps, single.tries),
+            ]
+        yield from self._repairs
+
+    def run(self) -> Program[Failure | None]:
+        """Returns None once the document has passed, or else why it has not."""
+        try:
+            while not (yield from self._passes()):
+                yield from self._repair()
+            return None
+        except OutOfTime:
+            failure = self._asker.session.out_of_time()
+        except Stop as stop:
+            failure = stop.failure
+        if self._on_failure == "drop" and (yield from self._passes_without_refused_values()):
+            return None
+        why = explain(self._document.faults) or self._asker.complaint
+        if why and not (self._plan and self._plan.has_failed):  # A search gives its own reason.
+            return replace(failure, message=f"{failure.message}. {why}")
+        return failure
+
+    def _passes(self) -> Program[bool]:
+        document = self._document
+        if document.data is MISSING or (self._plan and (yield from self._plan.is_needed())):
+            return False
+        if not document.is_checked:
+            yield from document.check()
+            self._asker.told.update(document.faults.values())
+            for location, reason in document.faults.items():
+                self._tree.refuse(ROOT, clip(shown(location, document.at(location))), reason)
+        return document.value is not MISSING
+
+    def _repair(self) -> Program[None]:
+        asker = self._asker
+        if asker.session.calls or self._document.data is not MISSING:
+            asker.count_stall(self._document.data)
+        for method in self._methods():
+            if (yield from method.attempt()):
+                return
+        raise Stop(NOT_REPAIRED)
+
+    def _passes_without_refused_values(self) -> Program[bool]:
+        """Drop the values that are still refused. If that does not pass, nothing is changed."""
+        document, session = self._document, self._asker.session
+        if document.data is MISSING or (self._plan and self._plan.has_failed):
+            return False
+        repairs, best, faults = len(document.repairs), document.best, document.faults
+        session.allow_at_least(POLICY.closing_seconds)
+        try:
+            if not document.is_checked:
+                yield from document.check()
+            while document.faults:
+                # The rules on a list or an object may pass once the values inside it are gone.
+                holders = {at for location in document.faults for at in ancestors(location)}
+                innermost = {at: why for at, why in document.faults.items() if at not in holders}
+                if document.drop(innermost) == innermost:
+                    break
+                yield from document.check()
+        except OutOfTime:
+            pass
+        if document.value is MISSING:
+            del document.repairs[repairs:]
+            document.best, document.faults = best, faults
+        return document.value is not MISSING

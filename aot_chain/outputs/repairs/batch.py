@@ -1,0 +1,201 @@
+"""The repair of refused values, lists and objects, many in one call.
+
+The model sees its document and the reasons, and replies with an object that has a key for each
+refused part. Only those parts are taken from the reply, even if it is a whole document, so the
+values that passed cannot change.
+"""
+
+from collections.abc import Container
+from dataclasses import replace
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.checks.parts import Part
+from aot_chain.effects import Program
+from aot_chain.notations.scanner import MISSING, Location, spelt
+from aot_chain.outputs.asking import Asker, Reply
+from aot_chain.outputs.changes import edited, shown
+from aot_chain.outputs.document import Document
+from aot_chain.outputs.repairs.losses import copied_siblings, empties
+from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
+from aot_chain.policy import POLICY
+from aot_chain.search.call import Checkpoint
+from aot_chain.search.loop import Stop
+from aot_chain.text import clip, estimate_tokens, one_line
+
+
+class BatchRepair:
+    def __init__(
+        self, asker: Asker, document: Document, plan: Part | None, tried: Container[Location]
+    ) -> None:
+        """`tried` holds the locations that a small model has been asked for one at a time."""
+        self._tried = tried
+        self._asker = asker
+        self._document = document
+        self._plan = plan
+        self._is_first = True
+        self._fruitless = 0
+        """Attempts in a row that changed nothing."""
+        self._copies: set[Location] = set()
+        """Where the latest reply copied another item."""
+
+    def attempt(self) -> Program[bool]:
+        session = self._asker.session
+        traits = yield from session.find_traits()
+        targets = targets_in(self._document)
+        # If those tries have failed, whatever passes among further samples is made up.
+        targets = [t for t in targets if not (t.is_single_value and t.location in self._tried)]
+        if not targets or (traits.is_small and self._fruitless >= POLICY.small_model_rewrites):
+            return False
+        size = POLICY.batch_size
+        batches = [by_key(targets[at : at + size]) for at in range(0, len(targets), size)]
+        if self._is_first:
+            session.extend_defaults(queries=len(batches) - 1)
+        edits: dict[Location, Any] = {}
+        try:
+            for batch in batches:
+                # Small models write null for values that they could have repaired.
+                request = self._request(batch, not traits.local, is_only=len(batches) == 1)
+                self._is_first = False
+                reply = yield from self._asker.ask(request)
+                if (taken := self._take(reply, batch)) is None:
+                    yield from self._asker.reject(reply)
+                    break
+                edits |= taken
+                self._document.unwritten = []
+        except Stop:  # The earlier batches are kept.
+            yield from self._apply(edits, targets)
+            raise
+        before = self._document.data
+        yield from self._apply(edits, targets)
+        self._fruitless = self._fruitless + 1 if self._document.data is before else 0
+        return True
+
+    # The request
+
+    def _request(self, batch: dict[str, Target], offers_null: bool, is_only: bool) -> Checkpoint:
+        asker, document = self._asker, self._document
+        asks_for = " ".join(spelt(target.location) for target in batch.values())
+        if self._is_first and is_only and self._keeps_cache():
+            return self._in_place(batch, asks_for)
+        schema = self._schema(batch, offers_null)
+        lines = [self._line(key, t, offers_null) for key, t in batch.items() if t.reason]
+        if lines:
+            note = templates.fill("output_patch", faults="\n".join(lines))
+        else:
+            assert self._plan
+            path = spelt(self._plan.location_in(document.data))
+            note = templates.fill("plan_other_fields", plan=path, schema=one_line(schema))
+            asks_for = ""  # Every release has asked for these fields, and for the same ones.
+        old = [target.value for target in batch.values() if target.value is not MISSING]
+        request = asker.repair_request(
+            document.data if is_only else self._excerpt(batch),
+            note,
+            estimate_tokens(one_line(old)),
+            asks_for,
+        )
+        first = asker.first.structured
+        assert first
+        given = None if first.given is None else schema
+        return replace(
+            request, structured=first._replace(schema=schema, given=given, original=first.schema)
+        )
+
+    def _keeps_cache(self) -> bool:
+        """Return whether a whole document costs less to write than the prompt costs to read again.
+
+        The schema is part of what a provider caches, so a repair's own schema misses the cache.
+        """
+        session = self._asker.session
+        if not session.spent or self._document.unwritten:
+            return False
+        first = session.spent[0]
+        is_cached = session.traits.caches_with_schema or first.cached or first.cache_written
+        is_long = first.input >= max(POLICY.least_cached_tokens, POLICY.output_price * first.output)
+        return bool(is_cached and is_long and not session.traits.local)
+
+    def _in_place(self, batch: dict[str, Target], asks_for: str) -> Checkpoint:
+        lines = (f"- {_shown(target)}. Reason: {target.reason}." for target in batch.values())
+        note = templates.fill("output_in_place", faults="\n".join(lines))
+        data = self._document.data
+        return self._asker.repair_request(
+            data, note, estimate_tokens(one_line(data)), f"$ {asks_for}"
+        )
+
+    def _excerpt(self, batch: dict[str, Target]) -> dict[str, Any]:
+        """Return the objects that hold a batch's values. Each batch cannot show a long document."""
+        holders = (
+            target.location[:-1] if isinstance(target.location[-1], str) else target.location
+            for target in batch.values()
+        )
+        return {spelt(at): self._document.at(at) for at in holders if at[1:]}
+
+    def _schema(self, batch: dict[str, Target], offers_null: bool) -> dict[str, Any]:
+        fields, required = {}, []
+        for key, target in batch.items():
+            fields[key] = target.part.schema
+            if offers_null and self._removed_by_null(target):
+                fields[key] = {"anyOf": [target.part.schema, {"type": "null"}]}
+            if target.reason or not target.part.is_optional:
+                required.append(key)
+        return reply_schema(fields, required, self._document.root)
+
+    def _line(self, key: str, target: Target, offers_null: bool) -> str:
+        line = templates.fill(
+            "output_refused", key=one_line(key), value=_shown(target), reason=target.reason
+        )
+        if target.location in self._copies:
+            line += " " + templates.text("output_copied")
+        if offers_null and (removed := self._removed_by_null(target)):
+            line += " " + templates.fill("output_may_go", path=spelt(removed))
+        return line
+
+    def _removed_by_null(self, target: Target) -> Location | None:
+        """Return what a null removes: the optional field itself, or else the item that holds it."""
+        if not target.reason or (target.part.takes("null") and target.value is not None):
+            return None  # There, null is an ordinary value.
+        for length, part in reversed(list(enumerate(target.part.route, 1))):
+            if part.is_optional and (part is target.part or part.key is None):
+                return target.location[:length]
+        return None
+
+    # The reply
+
+    def _take(self, reply: Reply, batch: dict[str, Target]) -> dict[Location, Any] | None:
+        """Return the requested values that a reply holds, or None if it is of no use."""
+        data, old = reply.data, self._document.data
+        edits = values_in(data, batch, self._document)
+        is_patch = isinstance(data, dict) and data.keys() <= batch.keys()
+        is_used_whole = is_patch or data is MISSING or edited(old, edits) == data
+        if reply.call.is_from_earlier_release and not is_used_whole:
+            raise LookupError(
+                "the recorded repair also changes values that had passed, which this release does "
+                "not allow: record it again"
+            )
+        return edits if edits or is_patch else None
+
+    def _apply(self, edits: dict[Location, Any], targets: list[Target]) -> Program[None]:
+        document, traits = self._document, self._asker.session.traits
+        offers_null = not traits.local
+        values, removals, reasons = {}, {}, {}
+        for target in (target for target in targets if target.location in edits):
+            value = edits[target.location]
+            if not offers_null and empties(target.value, value):
+                continue
+            if value is None and offers_null and (removed := self._removed_by_null(target)):
+                removals[removed] = target.reason
+            elif value is not None or target.part.takes("null"):
+                values[target.location] = value
+                if target.reason:
+                    reasons[target.location] = target.reason
+        self._copies = copied_siblings(document, values)
+        values = {at: value for at, value in values.items() if at not in self._copies}
+        if traits.is_small and reasons:  # Its refused tries drift ever further from the request.
+            refused = yield from document.trial(values)
+            values = {at: v for at, v in values.items() if at not in refused or at not in reasons}
+        document.put(values, reasons)
+        document.drop({at: why for at, why in removals.items() if document.at(at) is not MISSING})
+
+
+def _shown(target: Target) -> str:
+    return clip(shown(target.location, target.value), 300)

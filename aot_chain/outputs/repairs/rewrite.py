@@ -1,0 +1,65 @@
+"""The repair of a document that was refused as a whole."""
+
+from itertools import islice
+from typing import Any
+
+from aot_chain import templates
+from aot_chain.checks.parts import Part
+from aot_chain.effects import Program
+from aot_chain.notations.scanner import MISSING, spelt, value_at
+from aot_chain.outputs.asking import Asker
+from aot_chain.outputs.changes import edited
+from aot_chain.outputs.document import Document
+from aot_chain.outputs.repairs.losses import empties
+from aot_chain.outputs.repairs.targets import targets_in
+from aot_chain.policy import POLICY
+from aot_chain.text import estimate_tokens, one_line
+
+
+class Rewrite:
+    """Has the model write the whole document again. Each value that it changes is recorded."""
+
+    def __init__(self, asker: Asker, document: Document, plan: Part | None) -> None:
+        self._asker = asker
+        self._document = document
+        self._plan = plan
+
+    def attempt(self) -> Program[bool]:
+        document = self._document
+        if all(target.location for target in targets_in(document)):
+            return False
+        traits = yield from self._asker.session.find_traits()
+        faults = islice(document.faults.items(), POLICY.batch_size)
+        lines = (f"- {spelt(at)}: {reason}" if at else f"- {reason}" for at, reason in faults)
+        note = templates.fill("output_whole", faults="\n".join(lines))
+        tokens = estimate_tokens(one_line(document.data))
+        request = self._asker.repair_request(document.data, note, tokens, asks_for="$")
+        reply = yield from self._asker.ask(request)
+        data = self._with_plan(reply.data)
+        if self._is_a_document(data) and not (traits.local and empties(document.data, data)):
+            document.rewrite(data)
+        else:
+            yield from self._asker.reject(reply)
+        return True
+
+    def _with_plan(self, data: Any) -> Any:
+        """Keep the steps of a plan if the reply gives only the fields around them."""
+        if not (self._plan and self._plan.route and isinstance(data, dict)):
+            return data
+        location = self._plan.location_in(self._document.data)
+        if value_at(data, location) is not MISSING:
+            return data
+        return edited(data, {location: self._document.at(location)})
+
+    def _is_a_document(self, data: Any) -> bool:
+        """Return whether a reply is a whole document. One with a few fields would lose the rest."""
+        root = self._document.root
+        if not isinstance(data, dict):
+            return data is not MISSING and (root.takes("array") or not root.takes("object"))
+        required = (
+            part
+            for part in root.fields.values()
+            if not (part.is_optional or part.is_of_one_member or part.is_nested)
+        )
+        is_known = any(root.child(key) or self._document.at((key,)) is not MISSING for key in data)
+        return is_known and all(part.key_in(data) in data for part in required)

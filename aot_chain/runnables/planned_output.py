@@ -1,0 +1,83 @@
+"""A checked output whose list is a plan. It is imported only for such an output."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic import InstanceOf, RootModel
+
+from aot_chain.checks.outputs import Output
+from aot_chain.checks.parts import Part
+from aot_chain.checks.plans import PlanProblem
+from aot_chain.checks.problems import UserProblem
+from aot_chain.checks.steps import OutputSteps
+from aot_chain.notations.scanner import MISSING
+from aot_chain.outputs import NAME
+from aot_chain.outputs.document import Document
+from aot_chain.outputs.plan.repair import PlanRepair, PlanSettings
+from aot_chain.outputs.plan.rules import PlanRules
+from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.result import Result
+from aot_chain.runnables.checked_output import CheckedOutput
+from aot_chain.search.session import Session
+from aot_chain.tasks.readers import RequestReader
+from aot_chain.tasks.task import Task
+from aot_chain.tasks.whole import as_written
+from aot_chain.tree import Tree
+
+
+def plan_task(output: Output, reader: RequestReader, rules: dict[str, Any]) -> Task:
+    step: Any = OutputSteps(output)
+    return Task[Any](reader.description, step=step, input=reader.input, name=NAME, **rules)
+
+
+class PlannedOutput(CheckedOutput):
+    task: InstanceOf[Task]
+    has_rules: bool
+
+    @property
+    def _part(self) -> Part:
+        assert self.output.plan
+        return self.output.plan
+
+    @property
+    def opens_with_a_search(self) -> bool:
+        return self.task.has_examples or self.resume == "steps"
+
+    def _searches_a_plan(self) -> bool:
+        return self.has_rules or self.resume == "steps"
+
+    def _is_proved(self) -> bool:
+        return self.task.rule_set.proves if self.has_rules else super()._is_proved()
+
+    def _as_own(self, problem: UserProblem) -> PlanProblem:
+        planned = PlanProblem(self.task.rule_set, problem.request, problem.data)
+        planned.verbatim = problem.verbatim
+        planned.goes_on = True
+        return planned
+
+    def _start_from(self, earlier: Any, problem: UserProblem) -> None:
+        """Take the steps of an earlier output, of its JSON data, of its result, or of a list."""
+        assert isinstance(problem, PlanProblem)
+        if isinstance(earlier, Result) and earlier.task == NAME:
+            earlier = earlier.answer or []
+        found = self._part.find_values(earlier, earlier)
+        steps = found[0].value if found and found[0].value is not MISSING else earlier
+        steps = steps.root if isinstance(steps, RootModel) else steps or []
+        is_typed = not isinstance(earlier, Result | Mapping | list | str)
+        if is_typed and isinstance(steps, Collection):
+            steps = as_written(problem.rule_set.form, list(steps), problem.request, earlier)
+        problem.start_from = self.task.earlier_steps(steps, problem)
+
+    def _plan_repair(
+        self,
+        session: Session,
+        problem: UserProblem,
+        document: Document,
+        output: GrowingOutput | None,
+        tree: Tree,
+    ) -> PlanRepair:
+        assert isinstance(problem, PlanProblem)
+        rules = document.step_rules = PlanRules(self._part, problem, self.has_rules)
+        comes_first = bool(problem.start_from) or self.opens_with_a_search
+        settings = PlanSettings(self.task, self.shots, self.temperature, self.resume, comes_first)
+        return PlanRepair(session, document, rules, output, tree, settings)

@@ -1,0 +1,25 @@
+"""The error for a request that has failed."""
+
+from typing import Any
+
+from langchain_core.exceptions import OutputParserException
+
+from aot_chain.result import Result
+
+
+class Unsolved(OutputParserException):
+    """A failed result under `strict=True`. It is an `OutputParserException`.
+
+    Attributes:
+        result: All the work.
+    """
+
+    def __init__(self, result: Result) -> None:
+        why = f"{result.failure.code}: {result.failure.message}" if result.failure else "failed"
+        super().__init__(
+            ValueError(f"{result.task} was not solved ({why})"), llm_output=result.text
+        )
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.result,)
