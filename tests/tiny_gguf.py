@@ -24,7 +24,7 @@ LAYERS = {
 }
 
 
-def write(path, kind="llama", context=8192, template=CHATML):
+def write(path, kind="llama", context=8192, template=CHATML, words=()):
     out, random = gguf.GGUFWriter(path, kind), np.random.default_rng(0)
     out.add_context_length(context)
     out.add_embedding_length(WIDTH)
@@ -34,7 +34,7 @@ def write(path, kind="llama", context=8192, template=CHATML):
     out.add_layer_norm_rms_eps(1e-5)
 
     shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    tokens = [*map(chr, shown), *map(chr, range(256, 512 - len(shown))), "zz"]
+    tokens = [*map(chr, shown), *map(chr, range(256, 512 - len(shown))), "zz", *words]
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("smollm")
     out.add_token_list([*tokens, "<|im_start|>", "<|im_end|>"])

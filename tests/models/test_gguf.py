@@ -75,6 +75,22 @@ def test_a_checked_output_is_held_to_its_schema_and_mended_in_the_same_query(llm
     assert AoTOutputParser().invoke(output["raw"]).queries == 1
 
 
+def test_a_list_of_strings_opens_with_the_token_that_includes_the_quote(tmp_path):
+    """After a lone `[` a real model wants a line break. Denied that, it closes the list."""
+    from aot_chain.models.gguf import GgufChatModel
+
+    tiny_gguf.write(path := tmp_path / "m.gguf", words=['["', "[]"])
+    llm = GgufChatModel(model=str(path), max_tokens=1)
+
+    def openings(kind):
+        schema = {"type": "array", "items": {"type": kind}}
+        (first,) = llm.invoke("Go.", format=schema, top_logprobs=9).response_metadata["logprobs"]
+        return {option["token"] for option in first["top_logprobs"]}
+
+    assert openings("string") == {'["', "[]"}
+    assert openings("integer") == {"[", "[]"}
+
+
 def test_the_raw_message_of_a_led_plan_holds_every_step(llm):
     class House(BaseModel):
         coats: list[Coat]

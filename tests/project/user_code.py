@@ -18,6 +18,7 @@ from aot_chain import (
     CoherenceJudge,
     CoTRunnable,
     CrosswordParser,
+    Drop,
     EmbeddedChatModel,
     Game24Parser,
     IORunnable,
@@ -25,6 +26,7 @@ from aot_chain import (
     ProposeWords,
     RefineRunnable,
     Refuse,
+    Replace,
     Request,
     Result,
     Rules,
@@ -136,3 +138,12 @@ checked = with_checked_output(
     budget=Budget(prompt_reads=10),
 )
 assert_type(checked.invoke({"question": "x"}), Week)
+
+
+def tidy(name: str, request: str) -> Drop | Replace | None:
+    return Replace(name.strip()) if name.strip() in request else Drop("it was not asked for")
+
+
+tidied = with_checked_output(llm, Week, checks={"dinners[*].name": tidy}, on_failure="drop")
+assert_type(tidied.invoke("x"), Week)
+with_checked_output(llm, Week, on_failure="ignore")  # type: ignore[call-overload]

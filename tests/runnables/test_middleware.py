@@ -21,7 +21,7 @@ from langgraph.prebuilt import InjectedState
 from langgraph.types import Command
 from pydantic import AliasChoices, BaseModel, Field, model_validator, v1
 
-from aot_chain import Budget, CheckedMiddleware, Unsolved
+from aot_chain import Budget, CheckedMiddleware, Replace, Unsolved
 from tests.server import Reply
 
 RAN = []
@@ -113,6 +113,14 @@ def test_a_refused_call_never_runs_and_leaves_no_trace(server, agent, stream, te
     assert [c for m in streamed for c in getattr(m, "tool_calls", ())] == turn.tool_calls
     assert "': 999" not in str([state, streamed]) and "999" not in str(server.requests[2])
     assert "amount: 1 message, and the most is 100" in server.said(1)
+
+
+def test_a_replaced_argument_reaches_the_tool_with_no_second_request(server, agent, stream):
+    server.script(pays(999), "Done.")
+    capped = {"refund": {"amount": lambda amount, state: Replace(min(amount, 100))}}
+    state, streamed = stream(agent(checked={"tools": capped}))
+    assert [("A", 100)] == RAN and len(server.requests) == 2
+    assert "': 999" not in str([state, streamed])
 
 
 def test_a_good_call_that_is_made_again_runs_once(server, agent):
