@@ -86,3 +86,8 @@ def scrub(text: str) -> str:
 def one_line(data: Any) -> str:
     text = json.dumps(data, ensure_ascii=False)
     return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
+
+
+def letters(text: str) -> str:
+    """Return only the letters and digits of a text, with case folded."""
+    return re.sub(r"[\W_]", "", text).casefold()

@@ -20,8 +20,7 @@ from aot_chain.checks.outputs import Output, unwrapped
 from aot_chain.checks.parts import Part, Reading
 from aot_chain.checks.schemas import Schema, without_titles
 from aot_chain.checks.typed_parts import TypedPart
-from aot_chain.checks.validation_errors import faults_of
-from aot_chain.masking import masked
+from aot_chain.checks.validation_errors import faults_of, pydantic1_faults
 from aot_chain.notations.scanner import MISSING
 
 
@@ -168,7 +167,7 @@ class Tool:
         except ValidationError as error:
             return Reading(MISSING, faults_of(error, data))
         except v1.ValidationError as error:
-            return Reading(MISSING, {(): masked(" ".join(str(error).split()))})
+            return Reading(MISSING, pydantic1_faults(error, data))
         except Exception:
             if None not in injected.values():
                 raise

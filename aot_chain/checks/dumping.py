@@ -12,57 +12,90 @@ from typing import Any
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr, v1
 from pydantic_core import to_jsonable_python
 
-from aot_chain.checks.parts import Part
+from aot_chain.checks.parts import Part, Validate
 from aot_chain.checks.snapshots import is_same
 from aot_chain.notations.scanner import MISSING, value_at
 
 
-def to_json(part: Part | None, value: Any, earlier: Any = MISSING, written: Any = MISSING) -> Any:
-    """Return `value` as JSON data. `earlier` is the value that was read from the JSON `written`."""
-    is_comparable = written is not MISSING and type(value) is type(earlier)
-    if is_comparable and is_same(value, earlier):
+def is_unchanged(value: Any, earlier: Any) -> bool:
+    """Return whether two values are equal and also look alike.
+
+    Equality is not enough: 1.5 equals 1.50 as a `Decimal`, and a time equals itself in any zone.
+    """
+    if type(value) is not type(earlier) or not is_same(value, earlier):
+        return False
+    return isinstance(value, set | frozenset) or repr(value) == repr(earlier)
+
+
+def to_json(
+    part: Part | None,
+    value: Any,
+    earlier: Any = MISSING,
+    written: Any = MISSING,
+    validate: Validate | None = None,
+) -> Any:
+    """Return `value` as JSON data. `earlier` is the value that was read from the JSON `written`.
+
+    `validate` is needed to find the written items of a list that a validator may have sorted.
+    """
+    if written is not MISSING and is_unchanged(value, earlier):
         return written
     if isinstance(value, RootModel):
-        return to_json(part, value.root, getattr(earlier, "root", MISSING), written)
+        return to_json(part, value.root, getattr(earlier, "root", MISSING), written, validate)
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return to_json(part, value.get_secret_value())
     if part is None:
         return to_jsonable_python(value, by_alias=True)
     if isinstance(value, BaseModel | v1.BaseModel) or is_dataclass(value):
-        if is_comparable and isinstance(written, dict):
-            return _object_to_json(part, value, earlier, written)
-        return _object_to_json(part, value, MISSING, {})
+        if type(value) is type(earlier) and isinstance(written, dict):
+            return _object_to_json(part, value, earlier, written, validate)
+        return _object_to_json(part, value, MISSING, {}, validate)
     if isinstance(value, list | tuple | set | frozenset):
-        return _items_to_json(part, value, earlier, written)
+        return _items_to_json(part, value, earlier, written, validate)
     if isinstance(value, Mapping):
         keys = to_jsonable_python(dict.fromkeys(value))
         before = earlier if isinstance(earlier, Mapping) else {}
-        return {
-            key: to_json(
-                part.child(key), inner, before.get(own, MISSING), value_at(written, (key,))
-            )
-            for key, (own, inner) in zip(keys, value.items(), strict=True)
-        }
+        data = {}
+        for key, (own_key, inner) in zip(keys, value.items(), strict=True):
+            old = before.get(own_key, MISSING)
+            data[key] = to_json(part.child(key), inner, old, value_at(written, (key,)), validate)
+        return data
     return to_jsonable_python(value, by_alias=True)
 
 
-def _object_to_json(part: Part, value: Any, earlier: Any, written: dict[str, Any]) -> Any:
-    data = written | to_jsonable_python(getattr(value, "model_extra", None) or {})
+def _object_to_json(
+    part: Part, value: Any, earlier: Any, written: dict[str, Any], validate: Validate | None
+) -> Any:
+    old_extras = getattr(earlier, "model_extra", None) or {}
+    data = {key: inner for key, inner in written.items() if key not in old_extras}
+    data |= to_jsonable_python(getattr(value, "model_extra", None) or {})
     for field in dict.fromkeys(part.fields.values()):
         key = field.key_in(written)
         inner, before = field.value_in(value), field.value_in(earlier)
-        is_unchanged_default = key not in written and is_same(inner, before)
+        is_unchanged_default = key not in written and is_unchanged(inner, before)
         if inner is not MISSING and not is_unchanged_default:
-            data[key] = to_json(field, inner, before, written.get(key, MISSING))
+            data[key] = to_json(field, inner, before, written.get(key, MISSING), validate)
     return data
 
 
-def _items_to_json(part: Part, items: Any, earlier: Any, written: Any) -> list[Any]:
-    known = {}
-    is_aligned = isinstance(earlier, list | tuple) and isinstance(written, list)
-    if is_aligned and not part.is_judged_whole:  # A validator may have sorted the items.
-        known = {repr(item): (item, data) for item, data in zip(earlier, written, strict=False)}
-    return [to_json(part.each, item, *known.get(repr(item), ())) for item in items]
+def _items_to_json(
+    part: Part, items: Any, earlier: Any, written: Any, validate: Validate | None
+) -> list[Any]:
+    written = written if isinstance(written, list) else []
+    if isinstance(earlier, list | tuple) and not part.is_judged_whole:
+        values = list(earlier)
+    elif validate and part.each:
+        values = [validate(part.each, data) for data in written]
+    else:
+        values = []
+    pairs = list(zip(values, written, strict=False))
+    known = {repr(value): (value, data) for value, data in pairs}
+    result = []
+    for index, item in enumerate(items):
+        # An item that has been edited is probably still in its place.
+        in_place = pairs[index] if index < len(pairs) else (MISSING, MISSING)
+        result.append(to_json(part.each, item, *known.get(repr(item), in_place), validate))
+    return result
 
 
 def with_generated_defaults(part: Part | None, value: Any, written: Any) -> Any:

@@ -11,15 +11,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from aot_chain.checks.dumping import to_json
+from aot_chain.checks.dumping import is_unchanged, to_json
 from aot_chain.checks.memo import RememberedCheck, Seen
 from aot_chain.checks.parts import Found, Part, Reading, Reasons
-from aot_chain.checks.schemas import explain, identity
+from aot_chain.checks.relocation import Judged, relocate
+from aot_chain.checks.schemas import explain
 from aot_chain.checks.snapshots import is_same
 from aot_chain.checks.verdicts import Drop, PathCheck, Replace, Verdict
 from aot_chain.effects import Program, Run
 from aot_chain.notations.scanner import MISSING, Location, value_at
-from aot_chain.text import clip
+from aot_chain.text import clip, one_line
 
 Checks = Mapping[Part, Sequence[PathCheck]]
 
@@ -33,6 +34,16 @@ class Judgement(NamedTuple):
     drops: Reasons
     replacements: dict[Location, Any]
     """The JSON for each value that a check replaces."""
+
+
+class _Place(NamedTuple):
+    """One check's place in a document that is being judged."""
+
+    part: Part
+    top: Part
+    value: Any
+    data: Any
+    judgement: Judgement
 
 
 def checks_by_part(root: Part, checks: Mapping[str, PathCheck]) -> Checks:
@@ -74,16 +85,17 @@ class Judge:
             found = [f for f in part.find_values(value, data, top) if f.location not in blocked]
             found = yield from self._with_values(part, found, is_valid=value is not MISSING)
             verdicts = yield from check.verdicts([each.value for each in found], seen)
-            objections: list[tuple[Found, Verdict]] = [
-                (each, verdict)
+            judged = [
+                (each, None if _replaces_with_itself(each, verdict) else verdict)
                 for each, verdict in zip(found, verdicts, strict=True)
-                if verdict is not None and not _changes_nothing(part, each, verdict)
             ]
+            objections = [pair for pair in judged if pair[1] is not None]
             if objections and value is not MISSING and part.may_move_within(top):
-                objections = yield from self._relocate(part, top, check, data, objections)
-            for each, verdict in objections:
-                _note(judgement, part, each, verdict)
-            blocked |= _with_ancestors(each.location for each, _ in objections)
+                objections = yield from relocate(part, top, data, judged, check, self._value_alone)
+            if objections:
+                place = _Place(part, top, value, data, judgement)
+                noted = yield Run(partial(self._note_all, place, objections))
+                blocked |= _with_ancestors(noted)
         return judgement if blocked else judgement._replace(value=value)
 
     # Validators
@@ -96,7 +108,11 @@ class Judge:
         @cache
         def is_wrong_alone(location: Location) -> bool:
             part, inner = top.at(location), value_at(data, location)
-            return bool(part and (inner is MISSING or self._read_alone(part, inner).faults))
+            if part is None:  # It is under an unknown key.
+                return inner is not MISSING
+            if inner is MISSING or not part.can_be_read_alone:
+                return True
+            return bool(self._read_alone(part, inner).faults)
 
         faults = Reasons()
         for location, reason in found.items():
@@ -139,71 +155,75 @@ class Judge:
         completed: list[Found] = yield Run(read_all)
         return completed
 
-    # Values that a validator has moved
+    def _value_alone(self, part: Part, data: Any) -> Any:
+        return self._read_alone(part, data).value
 
-    def _relocate(
-        self,
-        part: Part,
-        top: Part,
-        check: RememberedCheck,
-        data: Any,
-        objections: list[tuple[Found, Verdict]],
-    ) -> Program[list[tuple[Found, Verdict]]]:
-        """Find in the JSON the values of a list that a validator may have sorted or changed.
+    # Verdicts
 
-        An objection to a value that cannot be found becomes a refusal of the list.
-        """
-        written = part.find_values(MISSING, data, top)
-        written = yield from self._with_values(part, written, is_valid=False)
-        at_location = {each.location: each for each in written}
-        by_value: dict[str, list[Found]] = defaultdict(list)
-        for each in written:
-            by_value[repr(each.value)].append(each)
-        list_depth = [step.key for step in part.route[len(top.route) :]].index(None)
-        located: list[tuple[Found, Verdict]] = []
-        for each, verdict in objections:
-            here = at_location.get(each.location)
-            equal = by_value[repr(each.value)]
-            is_default = each.written is MISSING and isinstance(each.location[-1], str)
-            if here and is_same(here.value, each.value):
-                located.append((here, verdict))
-            elif equal and is_same(equal[-1].value, each.value):
-                located.append((equal.pop(), verdict))
-            elif here and (own := (yield from check.verdicts([here.value]))[0]):
-                located.append((here, own))
-            elif is_default and value_at(data, each.location[:-1]) is not MISSING:
-                located.append((each, verdict))
-            else:
-                holder = each._replace(location=each.location[:list_depth])
-                located.append((holder, f"{clip(repr(each.value))}: {_reason(verdict)}"))
-        return located
+    def _note_all(self, place: _Place, objections: list[Judged]) -> list[Location]:
+        """Enter verdicts in the judgement. Returns the locations of those that have an effect."""
+        noted = []
+        for found, verdict in objections:
+            if self._note(place, found, verdict):
+                noted.append(found.location)
+        return noted
+
+    def _note(self, place: _Place, found: Found, verdict: Verdict) -> bool:
+        part, judgement = place.part, place.judgement
+        if not isinstance(verdict, Drop | Replace):
+            judgement.faults.setdefault(found.location, str(verdict))
+        elif default := _enclosing_default(place, found.location):
+            # Write the default out first. The next round applies the verdict inside it.
+            holder, value = default
+            judgement.replacements[value.location] = to_json(holder, value.value)
+        elif isinstance(verdict, Drop):
+            if _is_absent_field(part, found):
+                return False
+            judgement.drops[found.location] = verdict.reason
+        else:
+            new = to_json(part, verdict.value, found.value, found.written, self._value_alone)
+            if found.written is not MISSING and one_line(new) == one_line(found.written):
+                return False
+            self._verify_reads_back(part, verdict.value, new)
+            judgement.replacements[part.source_of(found.location, place.data)] = new
+        return True
+
+    def _verify_reads_back(self, part: Part, replacement: Any, data: Any) -> None:
+        """Raise an error if a validator would corrupt a replacement by converting it again."""
+        once = self._value_alone(part, data)
+        if type(once) is not type(replacement) or is_same(once, replacement):
+            return
+        twice = self._value_alone(part, to_json(part, once))
+        if twice is not MISSING and not is_same(once, twice):
+            raise ValueError(
+                f"the check at {part.path} returned Replace({clip(repr(replacement))}), which a "
+                f"validator turns into {clip(repr(once))}. Make the change in that validator"
+            )
 
 
 def _with_ancestors(locations: Iterable[Location]) -> set[Location]:
     return {location[:length] for location in locations for length in range(len(location) + 1)}
 
 
-def _changes_nothing(part: Part, found: Found, verdict: Verdict) -> bool:
+def _replaces_with_itself(found: Found, verdict: Verdict) -> bool:
     """Return whether a verdict replaces a value with itself, as a normalising check may."""
-    if not isinstance(verdict, Replace):
+    return isinstance(verdict, Replace) and is_unchanged(verdict.value, found.value)
+
+
+def _is_absent_field(part: Part, found: Found) -> bool:
+    """Return whether a field is already absent or null, so that `Drop` has nothing to remove."""
+    if part.key is None or part.is_nested:
         return False
-    if type(verdict.value) is type(found.value) and is_same(verdict.value, found.value):
-        return True
-    replacement = to_json(part, verdict.value, found.value, found.written)
-    return identity(replacement) == identity(found.written)
+    return found.written is MISSING or found.written is None
 
 
-def _note(judgement: Judgement, part: Part, found: Found, verdict: Verdict) -> None:
-    if isinstance(verdict, Replace):
-        replacement = to_json(part, verdict.value, found.value, found.written)
-        judgement.replacements[found.location] = replacement
-    elif isinstance(verdict, Drop):
-        judgement.drops[found.location] = verdict.reason
-    else:
-        judgement.faults.setdefault(found.location, _reason(verdict))
-
-
-def _reason(verdict: Verdict) -> str:
-    if isinstance(verdict, Replace):
-        return f"it should be {clip(repr(verdict.value))}"
-    return verdict.reason if isinstance(verdict, Drop) else str(verdict)
+def _enclosing_default(place: _Place, location: Location) -> tuple[Part, Found] | None:
+    """Return the list or object around a location, if it is a default that the JSON lacks."""
+    if value_at(place.data, location[:-1]) is not MISSING:
+        return None
+    for holder in place.part.route[len(place.top.route) : -1]:
+        for found in holder.find_values(place.value, place.data, place.top):
+            is_around = found.location == location[: len(found.location)]
+            if is_around and found.written is MISSING and not holder.is_nested:
+                return holder, found
+    return None

@@ -48,7 +48,7 @@ def written_for(value: Any) -> Any:
 
 
 def problem_of(earlier: Any) -> Any:
-    """That which a result, an output or its steps were the answer to. None if it is not known."""
+    """Return the request that a result, an output or its steps answered, if that is known."""
     if isinstance(earlier, Result | Mapping):
         return dict(earlier).get("problem")
     first = earlier[0] if isinstance(earlier, list) and earlier else earlier

@@ -15,7 +15,7 @@ from pydantic import Field, v1
 from aot_chain.checks.parts import Part, Reading
 from aot_chain.checks.schemas import Schema
 from aot_chain.checks.typed_parts import TypedPart
-from aot_chain.masking import masked
+from aot_chain.checks.validation_errors import pydantic1_faults
 from aot_chain.notations.scanner import MISSING
 from aot_chain.text import one_line
 
@@ -80,9 +80,10 @@ class Output:
 
 
 class _Pydantic1Part(Part):
-    """Such a model is read only as a whole."""
+    """A part of a pydantic 1 model, which can be validated only as a whole."""
 
     model: type[v1.BaseModel]
+    can_be_read_alone = False
 
     def _faults(self, data: Any, context: Any) -> Reading:
         if self.parent:
@@ -90,7 +91,7 @@ class _Pydantic1Part(Part):
         try:
             return Reading(self.model.parse_obj(deepcopy(data)), {})
         except v1.ValidationError as error:
-            return Reading(MISSING, {(): masked(" ".join(str(error).split()))})
+            return Reading(MISSING, pydantic1_faults(error, data))
 
     def value_in(self, holder: Any) -> Any:
         fields = getattr(holder, "__fields__", {}).values()

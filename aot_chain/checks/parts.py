@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,8 +13,11 @@ from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
 from aot_chain.notations.openings import required_by
 from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, value_at
+from aot_chain.text import letters
 
 Reasons = dict[Location, str]
+Validate = Callable[["Part", Any], Any]
+"""Validates JSON as the value of one part. It returns `MISSING` if that fails."""
 _RULES_ON_THE_WHOLE = frozenset(
     "uniqueItems contains allOf oneOf not if enum const dependencies dependentRequired "
     "dependentSchemas propertyNames minProperties maxProperties".split()
@@ -43,8 +46,10 @@ class Found(NamedTuple):
 class Part:
     """One path of a JSON Schema. In a union, it stands for that path in every member."""
 
-    is_nested = False
-    """Whether a field is read from deeper down than its name, as by an `AliasPath`."""
+    can_be_read_alone = True
+    """Whether a value here can be validated without the document around it."""
+    alias_paths: Sequence[Location] = ()
+    """Where a field with an `AliasPath` is read from, relative to the object that has it."""
 
     def __init__(
         self, schemas: Sequence[Any], parent: Self | None = None, key: str | None = None
@@ -65,7 +70,7 @@ class Part:
         return Reading(MISSING if faults else deepcopy(data), faults)
 
     def read(self, data: Any, context: Any) -> Reading:
-        """It runs the user's validators, which get `context`."""
+        """Validate JSON as this part's value. The user's validators get `context`."""
         value, faults = self._faults(data, context)
         is_foreign = isinstance(data, dict) and data and not any(map(self.child, data))
         if is_foreign and self.fields and not faults and not getattr(value, "model_fields_set", ()):
@@ -79,6 +84,8 @@ class Part:
 
         Validation would drop such a value, and use the field's default in its place.
         """
+        if self.rewrites_input:
+            return
         members: Iterable[tuple[Any, Any]] = ()
         if isinstance(data, list):
             members = enumerate(data)
@@ -93,7 +100,7 @@ class Part:
     def _lost_fields(self, data: dict[str, Any]) -> Iterator[str]:
         present = {self.fields[key] for key in data if key in self.fields}
         absent = {
-            _loosely(name): field
+            letters(name): field
             for name, field in self.fields.items()
             if field not in present and field.is_optional and not field.is_nested
         }
@@ -101,10 +108,10 @@ class Part:
             if key in self.fields:
                 continue
             for name in [key, *inner] if isinstance(inner, dict) else [key]:
-                if field := absent.get(_loosely(name)):
+                if field := absent.get(letters(name)):
                     yield templates.fill("output_misplaced", field=field.key, key=key)
 
-    # Below it
+    # The parts below this one
 
     def _properties(self) -> dict[str, list[Any]]:
         found = defaultdict(list)
@@ -127,7 +134,7 @@ class Part:
 
     @cached_property
     def fields(self) -> dict[str, Self]:
-        """By each of their spellings."""
+        """The parts for an object's fields, under each name and alias that they have."""
         return {key: type(self)(found, self, key) for key, found in self._properties().items()}
 
     @cached_property
@@ -166,7 +173,7 @@ class Part:
         except ValueError:
             return False
 
-    # Of itself
+    # What the schema says here
 
     @property
     def path(self) -> str:
@@ -186,7 +193,17 @@ class Part:
         return any(not _RULES_ON_THE_WHOLE.isdisjoint(variant) for variant in self.variants)
 
     @property
+    def is_nested(self) -> bool:
+        """Whether a field is read from deeper down than its name."""
+        return bool(self.alias_paths)
+
+    @property
     def has_validator(self) -> bool:
+        return False
+
+    @cached_property
+    def rewrites_input(self) -> bool:
+        """Whether a validator gets the JSON first, and so may rename its keys."""
         return False
 
     @cached_property
@@ -243,10 +260,33 @@ class Part:
             return self.parent is not None and not self.parent.keyword("prefixItems")
         return not any(self.key in required_by(holder) for holder in self.holders)
 
+    def may_be_left_out_of(self, holder: Any) -> bool:
+        """Like `is_optional`, but in a union only the members that fit this object count."""
+        if self.key is None:
+            return self.is_optional
+        return not any(self.key in required_by(schema) for schema in self._fitting(holder))
+
+    def may_be_null_in(self, holder: Any) -> bool:
+        if self.key is None:
+            return self.takes("null")
+        schemas = [schema["properties"][self.key] for schema in self._fitting(holder)]
+        return Part(schemas, self.parent, self.key).takes("null") if schemas else False
+
+    def _fitting(self, holder: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return the holders whose tags and required fields an object has, or else all of them."""
+
+        def fits(schema: dict[str, Any]) -> bool:
+            fields = schema["properties"].items()
+            tags = {key: s["const"] for key, s in fields if isinstance(s, dict) and "const" in s}
+            has_tags = all(holder.get(key, tag) == tag for key, tag in tags.items())
+            return has_tags and holder.keys() >= set(required_by(schema))
+
+        return list(filter(fits, self.holders)) or self.holders
+
     # In a document
 
     def key_in(self, holder: Any) -> str:
-        """As that JSON object spells this field."""
+        """Return the name or alias under which a JSON object holds this field."""
         assert self.parent and self.key is not None
         keys = holder if isinstance(holder, dict | Mapping) else ()
         if self.key in keys:
@@ -254,9 +294,15 @@ class Part:
         return next((key for key in keys if self.parent.fields.get(key) is self), self.key)
 
     def location_in(self, document: Any) -> Location:
-        """Of a path that passes through no list."""
+        """Return this part's location in a document. Its path must pass through no list."""
         above = self.parent.location_in(document) if self.parent else None
         return () if above is None else (*above, self.key_in(value_at(document, above)))
+
+    def source_of(self, location: Location, document: Any) -> Location:
+        """Return where the field at a location is read from, which an `AliasPath` can change."""
+        candidates = [(*location[:-1], *path) for path in self.alias_paths]
+        written = (at for at in (location, *candidates) if value_at(document, at) is not MISSING)
+        return next(written, candidates[0] if candidates else location)
 
     def value_in(self, holder: Any) -> Any:
         """Return this field of a validated object, or `MISSING` if it has none."""
@@ -313,7 +359,3 @@ class Part:
 
 def _unwrapped(value: Any) -> Any:
     return value.root if getattr(value, "__pydantic_root_model__", False) else value
-
-
-def _loosely(key: str) -> str:
-    return re.sub(r"[\W_]", "", key).lower()

@@ -1,6 +1,7 @@
 """The parts of a schema that is a Python type, which pydantic validates."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import is_dataclass
@@ -11,11 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator, core_schema
 
-from aot_chain.checks.parts import Part, Reading
+from aot_chain import templates
+from aot_chain.checks.parts import Part, Reading, Reasons
 from aot_chain.checks.validation_errors import faults_of
-from aot_chain.notations.scanner import MISSING
+from aot_chain.notations.scanner import MISSING, scan
 
 _NOT_VALIDATED = ("serialization", "metadata", "default")
+_NOT_FINITE = re.compile(r'" *[+-]?(?:nan|inf(?:inity)?|[\d.]+e\+?\d{3,}) *"', re.IGNORECASE)
+_PLAIN_KEYS = ({"type": "str"}, {"type": "any"})
 
 
 class _Node(NamedTuple):
@@ -64,7 +68,21 @@ class TypedPart(Part):
             value = self.validator.validate_json(text, strict=keeps or None, context=context)
         except ValidationError as error:
             return Reading(MISSING, faults_of(error, data))
+        if _NOT_FINITE.search(text) and (faults := self._not_finite(text)):
+            return Reading(MISSING, faults)
         return Reading(deepcopy(data) if keeps else value, {})
+
+    def _not_finite(self, text: str) -> Reasons:
+        """Find each string that pydantic reads as NaN or infinity, which would pass any bounds."""
+        faults = Reasons()
+        for found in scan(f"[{text}]")[1]:
+            if not (isinstance(found.data, str) and _NOT_FINITE.fullmatch(f'"{found.data}"')):
+                continue
+            location = found.location[1:]
+            part = self.at(location)
+            if part and part.variants and all(map(_is_number_or_null, part.variants)):
+                faults[location] = templates.text("output_not_finite")
+        return faults
 
     @property
     def _containers(self) -> list[_Node]:
@@ -77,8 +95,12 @@ class TypedPart(Part):
 
     @cached_property
     def is_judged_whole(self) -> bool:
-        is_a_set = any(node.schema["type"].endswith("set") for node, _ in self._layers)
-        return is_a_set or self.has_validator
+        return self.has_validator or any(_judges_members(node.schema) for node, _ in self._layers)
+
+    @cached_property
+    def rewrites_input(self) -> bool:
+        kinds = {node.schema["type"] for node, _ in self._layers}
+        return not kinds.isdisjoint(("function-before", "function-wrap"))
 
     @cached_property
     def needs_its_siblings(self) -> bool:
@@ -161,7 +183,7 @@ class TypedPart(Part):
                 part = found.get(key) or type(self)(properties.get(key, [{}]), self, key)
                 part.names = {**part.names, owner: name}
                 part.nodes = [*part.nodes, _Node(field["schema"], None, config)]
-                part.is_nested = len(spellings) < len(paths)
+                part.alias_paths = [tuple(path) for path in paths if len(path) > 1]
                 found |= {name: found.get(name, part)} | dict.fromkeys((*spellings, key), part)
         return found
 
@@ -181,6 +203,19 @@ class TypedPart(Part):
     def owners(self) -> list[Any]:
         owners = (node.owner for node in self._containers if not self.root.keeps_json)
         return [o for o in owners if is_dataclass(o) or hasattr(o, "model_construct")]
+
+
+def _judges_members(schema: dict[str, Any]) -> bool:
+    """Return whether a core schema may refuse or change members that are each valid."""
+    if schema["type"] == "dict":
+        has_plain_keys = schema.get("keys_schema", {"type": "any"}) in _PLAIN_KEYS
+        return not has_plain_keys or "min_length" in schema or "max_length" in schema
+    has_own_code = schema.get("post_init") or schema.get("custom_init")
+    return bool(has_own_code or schema["type"].endswith("set"))
+
+
+def _is_number_or_null(schema: dict[str, Any]) -> bool:
+    return schema.get("type") in ("number", "integer", "null")
 
 
 def _has_generated_default(schema: dict[str, Any]) -> bool:

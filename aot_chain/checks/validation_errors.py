@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, v1
 from pydantic_core import ErrorDetails
 
 from aot_chain.checks.parts import Reasons
@@ -13,9 +13,21 @@ from aot_chain.notations.scanner import MISSING, Location, value_at
 
 
 def faults_of(error: ValidationError, data: Any) -> Reasons:
-    """Of a union, only the member that the data comes nearest to speaks."""
+    """Return each error at its location. For a union, only the closest member's are kept."""
     found: Reasons = {}
     for location, message in _located(error.errors(include_url=False), data, 0, ()):
+        found[location] = f"{found[location]}; {message}" if location in found else message
+    return found
+
+
+def pydantic1_faults(error: v1.ValidationError, data: Any) -> Reasons:
+    """Return each error of pydantic 1 at the deepest place that the data has for it."""
+    found: Reasons = {}
+    for detail in error.errors():
+        location: Location = tuple(key for key in detail["loc"] if key != "__root__")
+        while location and not isinstance(value_at(data, location[:-1]), dict | list):
+            location = location[:-1]
+        message = masked_reason(detail["msg"])
         found[location] = f"{found[location]}; {message}" if location in found else message
     return found
 

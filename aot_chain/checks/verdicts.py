@@ -1,6 +1,6 @@
 """What a check at a path may return."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, KeysView, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,12 +40,15 @@ class Replace:
     value: Any
 
 
+_LAZY = (Iterator, KeysView, ValuesView)
 Verdict = str | Drop | Replace | None
 PathCheck = Callable[[Any, Any], Verdict | Awaitable[Verdict]]
 
 
 def verdict_of(returned: object) -> Verdict:
     """Validate what a check has returned, and mask any secret in its reason."""
+    if isinstance(returned, Replace) and isinstance(returned.value, _LAZY):
+        return Replace(list(returned.value))
     if returned is None or isinstance(returned, Replace):
         return returned
     if isinstance(returned, Drop):

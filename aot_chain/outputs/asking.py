@@ -43,7 +43,7 @@ class Asker:
         self.stalls = 0
         """Attempts in a row that brought no new version of the document."""
         self.complaint = ""
-        """Why the latest reply was of no use, if it was not."""
+        """Why the latest reply could not be read. It is empty if it could."""
         self._versions: set[int] = set()
         self._asked_for = ""
         self._unreadable = ""

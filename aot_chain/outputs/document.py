@@ -53,7 +53,7 @@ class Document:
         """Why the model must write the document again, whatever the checks say."""
         self.repairs: list[Repair] = []
         self.best: Version | None = None
-        """The latest of the versions with the fewest faults."""
+        """The version with the fewest faults."""
 
     def at(self, location: Location) -> Any:
         return value_at(self.data, location)
@@ -108,9 +108,10 @@ class Document:
             holder = location[:length]
             part, value = self.root.at(holder), self.at(holder)
             if part and value is not MISSING:
-                if part.is_optional:
+                around = self.at(holder[:-1])
+                if part.may_be_left_out_of(around):
                     return holder, MISSING
-                if part.takes("null") and value is not None:
+                if part.may_be_null_in(around) and value is not None:
                     return holder, None
         return None
 
@@ -133,8 +134,15 @@ class Document:
             self.value = MISSING
         self.is_checked = True
         remaining = self.faults | dict.fromkeys(self.unwritten, "it has not been written")
-        if self.best is None or len(remaining) <= len(self.best.faults):
+        if self._is_best(remaining):
             self.best = Version(self.data, remaining)
+
+    def _is_best(self, faults: Reasons) -> bool:
+        if self.best is None:
+            return True
+        if faults.keys() == self.best.faults.keys() and not self.step_rules:
+            return False  # A failed repair is no better than the value that it replaced.
+        return len(faults) <= len(self.best.faults)
 
     def best_version(self) -> Version:
         """Return the version to report after a failure."""

@@ -2,12 +2,13 @@
 
 A streamed value cannot be taken back, so it is shown only once every rule that could refuse it has
 passed. A list or an object grows member by member, unless it has a check or a validator of its
-own. In that case it comes whole, and if it is the whole document, only the final answer is shown.
+own, or is a union or a tuple. In that case it comes whole, and if it is the whole document, only
+the final answer is shown.
 """
 
 from collections.abc import Container
 from contextlib import suppress
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 from pydantic import BaseModel, RootModel
 
@@ -17,7 +18,7 @@ from aot_chain.checks.parts import Part
 from aot_chain.checks.typed_parts import TypedPart
 from aot_chain.effects import Emit, Program, Run
 from aot_chain.notations.scanner import MISSING, Location
-from aot_chain.outputs.document import Document
+from aot_chain.outputs.document import Document, ancestors
 
 
 class _Open(dict[Any, Any]):
@@ -58,15 +59,27 @@ class GrowingOutput:
         holders = (location[:length] for length in range(len(location)))
         if not location or not all(map(self._grows, holders)) or part.needs_its_siblings:
             return False
+        if not all(map(self._has_right_kind_of_key, (location, *ancestors(location)))):
+            return False
         if data and isinstance(data, dict | list) and self._grows(location):
             return False  # Its members have been shown.
         most = part.parent.keyword("maxItems") if part.parent else None
         return not (isinstance(location[-1], int) and most is not None and location[-1] >= most)
 
+    def _has_right_kind_of_key(self, location: Location) -> bool:
+        """Return False if the model is writing an object for a list, or a list for an object."""
+        holder = self._root.at(location[:-1])
+        if not (location and holder):
+            return True
+        return holder.takes("array" if isinstance(location[-1], int) else "object")
+
     def _grows(self, location: Location) -> bool:
         part = self._root.at(location)
         if not part or part in self._judge.checks or part.is_judged_whole:
             return False
+        kinds = [variant for variant in part.variants if variant.get("type", "null") != "null"]
+        if len(kinds) > 1 or part.keyword("prefixItems") or part.keyword("patternProperties"):
+            return False  # A member's rules depend on its place, or on the other members.
         return not (location and isinstance(location[-1], int))
 
     def _insert(self, location: Location, value: Any) -> None:
@@ -120,7 +133,7 @@ def _instance(owner: Any, part: TypedPart, values: Any, checked: Container[Part]
     named = {}
     for key in filter(part.fields.get, values):
         name = part.fields[key].name_in(owner)
-        if name is None or not _may_hold(fields[name], values[key]):
+        if name is None:
             return None
         named[name] = values[key]
     is_model = issubclass(owner, BaseModel)
@@ -134,8 +147,3 @@ def _instance(owner: Any, part: TypedPart, values: Any, checked: Container[Part]
     for name, value in named.items():
         object.__setattr__(instance, name, value)
     return instance
-
-
-def _may_hold(field: Any, value: Any) -> bool:
-    kind = getattr(field, "annotation", None) or field.type
-    return get_origin(kind) is not Literal or value in get_args(kind)

@@ -103,6 +103,14 @@ def test_a_refused_list_is_not_repaired_by_emptying_it(server, llm, path):
         with_checked_output(llm, Names, checks={path: check}).invoke(TEXT)
 
 
+def test_a_rewrite_may_not_empty_the_lists_inside_a_list(server, llm):
+    server.script('[["a"], ["b"]]', "[[], []]")
+    schema = {"type": "array", "items": {"type": "array", "items": {"type": "string"}}}
+    checks = {"$": lambda rows, request: "use capitals" if any(rows) else None}
+    with pytest.raises(Unsolved):
+        with_checked_output(llm, schema, checks=checks).invoke(TEXT)
+
+
 def test_with_too_few_queries_for_each_value_they_share_a_call(server, llm):
     server.script('{"names": ["a", "b"]}', '{"names_0": "A", "names_1": "B"}')
     assert upper(llm, budget=Budget(queries=2)).invoke(TEXT).names == ["A", "B"]

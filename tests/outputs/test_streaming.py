@@ -1,10 +1,10 @@
 """`stream` of a checked output."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, create_model, field_validator
 
 from aot_chain import Drop, Replace
 from tests.outputs.samples import (
@@ -97,9 +97,9 @@ class Crate(BaseModel):
 
 
 @pytest.mark.parametrize("schema", [Box, Crate])
-def test_a_nested_union_grows_in_its_own_type(schema):
+def test_a_union_comes_whole_and_in_its_own_type(schema):
     pieces = list(checked(schema, {"inner": basket("a", "b")}).stream("go"))
-    assert [names(piece.inner) for piece in pieces] == [[], ["a"], ["a", "b"], ["a", "b"]]
+    assert [names(piece.inner) for piece in pieces] == [["a", "b"], ["a", "b"]]
     assert {(type(piece), type(piece.inner)) for piece in pieces} == {(schema, Basket)}
 
 
@@ -129,3 +129,37 @@ def test_a_piece_has_its_own_type_and_has_been_through_its_validators():
     reply = {"pet": {"kind": "dog"}, "mails": ["a@b"], "state": "good"}
     pieces = repr(list(checked(Home, reply, checks={"state": not_bad}).stream("go")))
     assert "***" in pieces and not any(text in pieces for text in ("Cat", "a@b", "bad"))
+
+
+@dataclass
+class Lower:
+    tags: list[str]
+
+    def __post_init__(self):
+        assert all(tag.islower() for tag in self.tags)
+
+
+class Small(Cat):
+    count: int = Field(le=9)
+
+
+class Large(Dog):
+    count: int
+
+
+@pytest.mark.parametrize(
+    ("kind", "bad", "good"),
+    [
+        (Lower, {"tags": ["a", "777"]}, {"tags": ["a"]}),
+        (dict[Literal["a", "b"], int], {"a": 1, "777": 2}, {"a": 1}),
+        (Annotated[dict[str, int], Field(max_length=1)], {"a": 1, "b": 777}, {"a": 1}),
+        (Small | Large, {"kind": "cat", "count": 777}, {"kind": "cat", "count": 7}),
+        (tuple[str, int], [777, 1], ["a", 1]),
+        (list[int], {"a": 777}, [1]),
+    ],
+)
+def test_a_member_that_its_container_refuses_is_never_shown(kind, bad, good):
+    schema = create_model("Holder", inner=(kind, ...), last=(int, ...))
+    chain = checked(schema, {"inner": bad, "last": 1}, {"inner": good, "last": 1})
+    pieces = list(chain.stream("go"))
+    assert pieces[-1] == schema(inner=good, last=1) and "777" not in repr(pieces)

@@ -119,7 +119,7 @@ def test_a_replaced_argument_reaches_the_tool_with_no_second_request(server, age
     server.script(pays(999), "Done.")
     capped = {"refund": {"amount": lambda amount, state: Replace(min(amount, 100))}}
     state, streamed = stream(agent(checked={"tools": capped}))
-    assert [("A", 100)] == RAN and len(server.requests) == 2
+    assert RAN == [("A", 100)] and len(server.requests) == 2
     assert "': 999" not in str([state, streamed])
 
 

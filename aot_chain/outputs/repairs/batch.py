@@ -43,7 +43,7 @@ class BatchRepair:
         session = self._asker.session
         traits = yield from session.find_traits()
         targets = targets_in(self._document)
-        # If those tries have failed, whatever passes among further samples is made up.
+        # Do not ask a small model again for a value that it has failed on: it would invent one.
         targets = [t for t in targets if not (t.is_single_value and t.location in self._tried)]
         if not targets or (traits.is_small and self._fruitless >= POLICY.small_model_rewrites):
             return False
@@ -86,7 +86,7 @@ class BatchRepair:
             assert self._plan
             path = spelt(self._plan.location_in(document.data))
             note = templates.fill("plan_other_fields", plan=path, schema=one_line(schema))
-            asks_for = ""  # Every release has asked for these fields, and for the same ones.
+            asks_for = ""  # Older recordings of this call have no `asks_for`.
         old = [target.value for target in batch.values() if target.value is not MISSING]
         request = asker.repair_request(
             document.data if is_only else self._excerpt(batch),
@@ -123,7 +123,7 @@ class BatchRepair:
         )
 
     def _excerpt(self, batch: dict[str, Target]) -> dict[str, Any]:
-        """Return the objects that hold a batch's values. Each batch cannot show a long document."""
+        """Return the objects that hold a batch's values, to show in place of a long document."""
         holders = (
             target.location[:-1] if isinstance(target.location[-1], str) else target.location
             for target in batch.values()
@@ -154,6 +154,8 @@ class BatchRepair:
         """Return what a null removes: the optional field itself, or else the item that holds it."""
         if not target.reason or (target.part.takes("null") and target.value is not None):
             return None  # There, null is an ordinary value.
+        if target.part.key is not None and target.part.each and target.value not in (None, MISSING):
+            return None  # The list or mapping is refused, but its members may all be right.
         for length, part in reversed(list(enumerate(target.part.route, 1))):
             if part.is_optional and (part is target.part or part.key is None):
                 return target.location[:length]
@@ -190,7 +192,7 @@ class BatchRepair:
                     reasons[target.location] = target.reason
         self._copies = copied_siblings(document, values)
         values = {at: value for at, value in values.items() if at not in self._copies}
-        if traits.is_small and reasons:  # Its refused tries drift ever further from the request.
+        if traits.is_small and reasons:  # Keep the original, as failed tries drift away from it.
             refused = yield from document.trial(values)
             values = {at: v for at, v in values.items() if at not in refused or at not in reasons}
         document.put(values, reasons)

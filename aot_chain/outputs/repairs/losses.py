@@ -3,7 +3,6 @@
 The easiest ways to pass a check are to repeat an item that has passed it, and to write nothing.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any
@@ -13,7 +12,7 @@ from aot_chain.checks.schemas import identity
 from aot_chain.notations.scanner import MISSING, Location
 from aot_chain.outputs.changes import Edits, edited
 from aot_chain.outputs.document import Document
-from aot_chain.text import one_line
+from aot_chain.text import letters, one_line
 
 
 def empties(old: Any, new: Any) -> bool:
@@ -21,6 +20,9 @@ def empties(old: Any, new: Any) -> bool:
     if isinstance(old, dict) and isinstance(new, dict) and new:
         inside = (key for key, value in old.items() if isinstance(value, dict | list))
         return any(empties(old[key], new.get(key)) for key in inside)
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = zip(old, new, strict=True)
+        return any(empties(item, other) for item, other in pairs if isinstance(item, dict | list))
     return _is_empty(new) and not _is_empty(old)
 
 
@@ -85,4 +87,4 @@ def _copied_items(items: list[Any], by_index: dict[int, dict[Location, Any]]) ->
 
 
 def _letters(item: Any) -> str:
-    return re.sub(r"[\W_]", "", one_line(item)).casefold()
+    return letters(one_line(item))

@@ -37,10 +37,26 @@ class Rewrite:
         reply = yield from self._asker.ask(request)
         data = self._with_plan(reply.data)
         if self._is_a_document(data) and not (traits.local and empties(document.data, data)):
-            document.rewrite(data)
+            document.rewrite((yield from self._keeping_what_passed(data)))
         else:
             yield from self._asker.reject(reply)
         return True
+
+    def _keeping_what_passed(self, new: Any) -> Program[Any]:
+        """Return a new document with the old fields that the model had no reason to change.
+
+        If only some keys were refused, such as an unknown one, the others stay as they were. An
+        optional field that the reply leaves out stays too, if the document passes with it.
+        """
+        document, old = self._document, self._document.data
+        if document.objection or not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        refused = {location[0] if location else None for location in document.faults}
+        passed = {k: v for k, v in old.items() if k not in refused and document.root.child(k)}
+        merged = new | passed if refused <= old.keys() else passed | new
+        if merged == new or (yield from document.trial({(): merged})):
+            return new
+        return merged
 
     def _with_plan(self, data: Any) -> Any:
         """Keep the steps of a plan if the reply gives only the fields around them."""

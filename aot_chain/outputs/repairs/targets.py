@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from aot_chain.checks.parts import Part, Reasons
@@ -85,32 +85,62 @@ def reply_schema(fields: dict[str, Any], required: list[str], root: Part) -> dic
 
 def values_in(reply: Any, targets: dict[str, Target], document: Document) -> dict[Location, Any]:
     """Return the requested values that a reply holds, by their keys or in a whole document."""
+    whole = _WholeReply(reply, document)
     values = {}
     for key, target in targets.items():
         if isinstance(reply, dict) and key in reply:
             values[target.location] = reply[key]
-        elif (value := _value_in_document(reply, document.data, target.location)) is not MISSING:
+        elif (value := whole.value_at(target.location)) is not MISSING:
             values[target.location] = value
     return values
 
 
-def _value_in_document(reply: Any, old: Any, location: Location) -> Any:
-    """Return the value at a location in a whole document, if its lists line up with ours."""
-    for depth, index in enumerate(location):
-        if isinstance(index, int):
-            ours, theirs = value_at(old, location[:depth]), value_at(reply, location[:depth])
-            if not isinstance(theirs, list) or len(theirs) != len(ours):
+_Mask = frozenset[Location]
+"""The refused places inside one item of a list."""
+
+
+class _WholeReply:
+    """A reply that is a whole document, in which the model may have reordered a list."""
+
+    def __init__(self, reply: Any, document: Document) -> None:
+        self._reply = reply
+        self._document = document
+        self._masks: dict[Location, set[Location]] = defaultdict(set)
+        for location in document.faults:
+            for depth, key in enumerate(location, 1):
+                if isinstance(key, int):
+                    self._masks[location[:depth]].add(location[depth:])
+        self._known: dict[Location, dict[_Mask, set[Hashable]]] = {}
+
+    def value_at(self, location: Location) -> Any:
+        """Return the value at a location, if the lists around it line up with ours."""
+        for depth, key in enumerate(location, 1):
+            if isinstance(key, int) and not self._lines_up(location[:depth]):
                 return MISSING
-            if _has_moved(ours, theirs[index], index, location[depth + 1 :]):
-                return MISSING
-    return value_at(reply, location)
+        return value_at(self._reply, location)
+
+    def _lines_up(self, item: Location) -> bool:
+        """Return False if the list has another length, or another of our items is at this index."""
+        theirs = value_at(self._reply, item[:-1])
+        if not isinstance(theirs, list) or len(theirs) != len(self._document.at(item[:-1])):
+            return False
+        new = value_at(self._reply, item)
+        mask = frozenset(self._masks.get(item, ()))
+        if _without(new, mask) == _without(self._document.at(item), mask):
+            return True
+        known = self._items_of(item[:-1])
+        return not any(_without(new, mask) in items for mask, items in known.items())
+
+    def _items_of(self, holder: Location) -> dict[_Mask, set[Hashable]]:
+        """Return what has passed of each item of a list, grouped by what has not."""
+        if holder not in self._known:
+            known = self._known[holder] = defaultdict(set)
+            for index, item in enumerate(self._document.at(holder)):
+                mask = frozenset(self._masks.get((*holder, index), ()))
+                if () not in mask:
+                    known[mask].add(_without(item, mask))
+        return self._known[holder]
 
 
-def _has_moved(items: list[Any], new: Any, index: int, inner: Location) -> bool:
-    """Return whether a new item, apart from its value at `inner`, is another of the old items."""
-
-    def rest(item: Any) -> Any:
-        return identity(edited(item, {inner: MISSING}))
-
-    own = rest(new)
-    return own != rest(items[index]) and any(own == rest(item) for item in items)
+def _without(item: Any, mask: _Mask) -> Hashable:
+    return identity(edited(item, dict.fromkeys(mask, MISSING)))
