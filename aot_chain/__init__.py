@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from aot_chain.evaluation.runner import compare as compare
     from aot_chain.models.embedded import EmbeddedChatModel as EmbeddedChatModel
     from aot_chain.result import Result as Result
+    from aot_chain.runnables.agent.middleware import CheckedMiddleware as CheckedMiddleware
     from aot_chain.runnables.aot import AoTRunnable as AoTRunnable
     from aot_chain.runnables.baselines import BestOfNRunnable as BestOfNRunnable
     from aot_chain.runnables.baselines import CoTRunnable as CoTRunnable
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from aot_chain.runnables.baselines import ToTRunnable as ToTRunnable
     from aot_chain.runnables.inputs import Request as Request
     from aot_chain.runnables.judge import CoherenceJudge as CoherenceJudge
-    from aot_chain.runnables.middleware import CheckedMiddleware as CheckedMiddleware
     from aot_chain.runnables.output_factory import with_checked_output as with_checked_output
     from aot_chain.runnables.parsers import AoTOutputParser as AoTOutputParser
     from aot_chain.runnables.parsers import CrosswordParser as CrosswordParser
@@ -52,7 +52,7 @@ _HOMES = {
         "BestOfNRunnable CoTRunnable IORunnable RefineRunnable SelfConsistencyRunnable ToTRunnable"
     ),
     "runnables.output_factory": "with_checked_output",
-    "runnables.middleware": "CheckedMiddleware",
+    "runnables.agent.middleware": "CheckedMiddleware",
     "runnables.inputs": "Request",
     "runnables.structured": "StructuredRetryRunnable",
     "runnables.judge": "CoherenceJudge",

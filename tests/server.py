@@ -24,7 +24,7 @@ class Reply:
     cached: tuple = (0, 0)
     """Of the 100 tokens of the prompt, those read from the cache and those written to it."""
     body: dict | None = None
-    """An error's, in place of the protocol's usual one."""
+    """The JSON of an error or an unstreamed reply, in place of the protocol's usual one."""
     filler: dict = field(default_factory=lambda: {"content": "and so on\n"})
     status: int = 200
     headers: dict = field(default_factory=dict)
@@ -189,7 +189,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         if reply.arguments is not None:
             reply = replace(reply, calls=[(tool_of(body), reply.arguments), *reply.calls])
-        self.whole(reply, protocol.whole(reply))
+        self.whole(reply, reply.body or protocol.whole(reply))
 
     def whole(self, reply, data):
         payload = json.dumps(data).encode()

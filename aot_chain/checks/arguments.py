@@ -18,10 +18,14 @@ from pydantic import BaseModel, ValidationError, create_model, v1
 from aot_chain import templates
 from aot_chain.checks.outputs import Output, unwrapped
 from aot_chain.checks.parts import Part, Reading
-from aot_chain.checks.schemas import Schema, without_titles
+from aot_chain.checks.schemas import Schema, identity, without_titles
+from aot_chain.checks.snapshots import is_same
 from aot_chain.checks.typed_parts import TypedPart
 from aot_chain.checks.validation_errors import faults_of, pydantic1_faults
 from aot_chain.notations.scanner import MISSING
+
+FREE_TEXT = "__arg1"
+"""LangChain's name for the one argument of a tool that takes free text."""
 
 
 class _Arguments(Part):
@@ -141,13 +145,28 @@ class Tool:
             for name in self.injected:
                 schema["properties"].pop(name, None)
             return dict(schema)
+        if (given.metadata or {}).get("type") == "custom_tool":  # OpenAI's, which takes free text.
+            return {"properties": {FREE_TEXT: {"type": "string"}}, "required": [FREE_TEXT]}
         if isinstance(given.args_schema, Mapping):
             return dict(given.args_schema)
         # Nothing validates these, and a spare one would reach the function.
         return unwrapped(convert_to_openai_tool(given)) | {"additionalProperties": False}
 
     def read(self, data: Any, state: Any) -> Reading:
-        """With the defaults of those that are left out, so that checks see what will run."""
+        """Validate a call's arguments. The dict has the defaults too, so checks see what runs."""
+        value, faults = self._validate(data, state)
+        if isinstance(value, BaseModel | v1.BaseModel):
+            value = {name: inner for name, inner in value if name not in self.injected}
+        return Reading(value, faults)
+
+    def is_same_call(self, one: Any, other: Any, state: Any) -> bool:
+        """Return whether two sets of arguments are equal once the tool has validated them."""
+        if identity(one) == identity(other):
+            return True
+        first, second = (self._validate(data, state).value for data in (one, other))
+        return first is not MISSING and _is_equal(first, second)
+
+    def _validate(self, data: Any, state: Any) -> Reading:
         if not isinstance(data, dict):
             return Reading(MISSING, {(): templates.text("tool_no_object")})
         if given := self.injected.keys() & data.keys():
@@ -172,4 +191,20 @@ class Tool:
             if None not in injected.values():
                 raise
             return Reading(deepcopy(data), {})  # A validator needs what only the agent has.
-        return Reading({name: it for name, it in value if name not in self.injected}, {})
+        return Reading(value, {})
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """Compare validated values. A default that neither sets is skipped, as it may be a new id."""
+    if isinstance(one, BaseModel | v1.BaseModel) and type(one) is type(other):
+        names = _fields_set(one) | _fields_set(other)
+        return all(_is_equal(getattr(one, n, MISSING), getattr(other, n, MISSING)) for n in names)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_is_equal, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_equal(one[key], other[key]) for key in one)
+    return isinstance(one, bool) == isinstance(other, bool) and is_same(one, other)
+
+
+def _fields_set(model: BaseModel | v1.BaseModel) -> set[str]:
+    return model.model_fields_set if isinstance(model, BaseModel) else model.__fields_set__

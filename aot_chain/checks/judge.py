@@ -70,13 +70,17 @@ class Judge:
             for check in checks[part]
         ]
 
-    def read(self, top: Part, data: Any, seen: Seen | None = None) -> Program[Judgement]:
+    def read(
+        self, top: Part, data: Any, seen: Seen | None = None, validated: Any = MISSING
+    ) -> Program[Judgement]:
         """Judge the data of a document, or of the part `top` of one.
 
         A check sees no value that holds a refused one. Pass `seen` if the document is read in
-        pieces.
+        pieces, and `validated` to check a value that has already been made from the data.
         """
-        value, faults = yield Run(partial(self._validate, top, data))
+        value, faults = validated, Reasons()
+        if validated is MISSING:
+            value, faults = yield Run(partial(self._validate, top, data))
         judgement = Judgement(MISSING, dict(faults), {}, {})
         blocked = _with_ancestors(faults)
         for part, check in self._innermost_first:

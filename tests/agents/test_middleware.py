@@ -1,93 +1,35 @@
 """`CheckedMiddleware` inside `create_agent`, against a scripted server."""
 
-import asyncio
 import datetime
 import json
+from dataclasses import replace
 from typing import Annotated
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    AgentMiddleware,
     HumanInTheLoopMiddleware,
     LLMToolSelectorMiddleware,
     wrap_model_call,
 )
-from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain.agents.structured_output import (
+    ProviderStrategy,
+    StructuredOutputValidationError,
+    ToolStrategy,
+)
 from langchain_anthropic import ChatAnthropic
-from langchain_core.tools import StructuredTool, tool
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import InjectedState
 from langgraph.types import Command
-from pydantic import AliasChoices, BaseModel, Field, model_validator, v1
+from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator, v1
 
-from aot_chain import Budget, CheckedMiddleware, Replace, Unsolved
+from aot_chain import Budget, CheckedMiddleware, Drop, Replace, Unsolved
+from tests.agents.shop import ASKED, RAN, Summary, escalate, pays, refund, small
 from tests.server import Reply
-
-RAN = []
-ASKED = {"messages": [("user", "Refund A and B")]}
-
-
-@tool
-def refund(order: str, amount: int) -> str:
-    """Pay an amount back."""
-    RAN.append((order, amount))
-    return "paid"
-
-
-@tool
-def escalate(order: str, at: datetime.datetime) -> str:
-    """Hand an order to a person."""
-    RAN.append((order, at))
-    return "handed over"
-
-
-class Summary(BaseModel):
-    total: int
-
-
-def small(amount, state):
-    return None if amount <= 100 else f"{len(state['messages'])} message, and the most is 100"
-
-
-@pytest.fixture(autouse=True)
-def nothing_has_run():
-    RAN.clear()
-
-
-@pytest.fixture
-def agent(server):
-    def build(*more, checked=None, llm=None, **settings):
-        llm = llm or ChatOpenAI(model="m", api_key="x", stream_usage=True)
-        checked = CheckedMiddleware(**{"tools": {"refund": {"amount": small}}} | (checked or {}))
-        return create_agent(llm, [refund, escalate], middleware=[checked, *more], **settings)
-
-    return build
-
-
-@pytest.fixture(params=["sync", "async"])
-def stream(request):
-    """Gives the last state, and all that was in the message stream."""
-
-    async def collect(parts):
-        return [part async for part in parts]
-
-    def run(agent, given=ASKED, config=None):
-        arguments = {"input": given, "config": config, "stream_mode": ["values", "messages"]}
-        if request.param == "sync":
-            parts = list(agent.stream(**arguments))
-        else:
-            parts = runner.run(collect(agent.astream(**arguments)))
-        states = [data for mode, data in parts if mode == "values"]
-        return states[-1], [data[0] for mode, data in parts if mode == "messages"]
-
-    with asyncio.Runner() as runner:
-        yield run
-
-
-def pays(*amounts, text="", orders="AB"):
-    arguments = ({"order": order, "amount": n} for order, n in zip(orders, amounts, strict=False))
-    return Reply(text, calls=[("refund", json.dumps(one)) for one in arguments])
 
 
 def test_a_clean_turn_is_the_same_request_and_its_text_streams(server, agent, stream):
@@ -112,7 +54,7 @@ def test_a_refused_call_never_runs_and_leaves_no_trace(server, agent, stream, te
     assert turn.usage_metadata["input_tokens"] == 200
     assert [c for m in streamed for c in getattr(m, "tool_calls", ())] == turn.tool_calls
     assert "': 999" not in str([state, streamed]) and "999" not in str(server.requests[2])
-    assert "amount: 1 message, and the most is 100" in server.said(1)
+    assert "amount: 2 messages, and the most is 100" in server.said(1)
 
 
 def test_a_replaced_argument_reaches_the_tool_with_no_second_request(server, agent, stream):
@@ -149,7 +91,7 @@ def test_the_model_may_call_another_tool_or_do_without(server, agent):
         (("refund", "order A"), "not one JSON object"),
     ],
 )
-def test_a_call_that_its_tool_would_not_take_is_mended_too(server, agent, call, reason):
+def test_a_call_that_its_tool_would_not_take_is_repaired_too(server, agent, call, reason):
     server.script(Reply(calls=[call]), pays(40), "Done.")
     assert len(agent().invoke(ASKED)["messages"]) == 4 and reason in server.said(1)
 
@@ -165,7 +107,7 @@ def test_one_function_gets_the_arguments_as_the_tool_would(server, agent, stream
     assert seen == [{"order": "A", "amount": 40}]
 
 
-def test_a_call_that_cannot_be_mended_raises_within_the_budget(server, agent, stream):
+def test_a_call_that_cannot_be_repaired_raises_within_the_budget(server, agent, stream):
     server.script(pays(40, 999))
     with pytest.raises(Unsolved, match="the most is 100") as caught:
         stream(agent(checked={"budget": Budget(queries=3)}))
@@ -185,7 +127,7 @@ def test_a_person_approves_the_checked_call_and_a_resume_asks_nothing(server, ag
     assert "': 999" not in str([state.values for state in built.get_state_history(thread)])
 
 
-def test_other_middleware_sees_the_call_that_mends(server, agent):
+def test_other_middleware_sees_the_repair_request(server, agent):
     @wrap_model_call
     def anonymous(request, handler):
         return handler(request.override(messages=[("user", "Hidden"), *request.messages[1:]]))
@@ -296,7 +238,7 @@ def test_an_answer_does_not_outlive_a_call_that_was_refused_beside_it(server, ag
     assert state["structured_response"].total == 0 and len(state["messages"]) == 3
 
 
-def test_an_unchecked_answer_does_not_join_the_calls_that_stand(server, agent, stream):
+def test_an_unchecked_answer_does_not_join_the_calls_that_passed(server, agent, stream):
     server.script(pays(40, 999), '{"total": 777}', '{"total": 40}')
     built = agent(checked={"output": {"total": small}}, response_format=ProviderStrategy(Summary))
     state, streamed = stream(built)
@@ -313,3 +255,128 @@ def test_a_schema_with_no_title_and_a_tool_that_is_a_dict(server):
     assert create_agent(response_format=schema, **settings).invoke(ASKED)["structured_response"]
     outside = {"type": "function", "function": {"name": "outside", "parameters": schema}}
     assert create_agent(tools=[outside], **settings).invoke(ASKED)["messages"][1].tool_calls
+
+
+class Payment(BaseModel):
+    amount: int
+    currency: str = "USD"
+    key: str = Field(default_factory=lambda: uuid4().hex)
+
+
+def paying(server, checks, *replies):
+    """Run an agent whose replies are these lists of arguments. Returns the amounts paid."""
+    paid = []
+
+    def pay(amount, **_):
+        paid.append(amount)
+        return "paid"
+
+    tools = [StructuredTool(name="pay", description="Pay.", args_schema=Payment, func=pay)]
+    calls = ([("pay", json.dumps(arguments)) for arguments in reply] for reply in replies)
+    server.script(*(Reply(calls=each) for each in calls), "Done.")
+    llm = ChatOpenAI(model="m", api_key="x")
+    create_agent(llm, tools, middleware=[CheckedMiddleware({"pay": checks})]).invoke(ASKED)
+    return sorted(paid)
+
+
+@pytest.mark.parametrize(
+    ("again", "paid"),
+    [
+        ([{"amount": "40"}], [40]),
+        ([{"currency": "USD", "amount": 40.0, "spare": 1}], [40]),
+        ([{"amount": 40, "currency": "EUR"}], [40, 40]),
+        ([{"amount": 40}, {"amount": 40}], [40, 40]),
+    ],
+)
+def test_a_call_that_passed_absorbs_one_call_that_its_tool_reads_alike(server, again, paid):
+    assert paying(server, {"amount": small}, [{"amount": 40}, {"amount": 999}], again) == paid
+
+
+@pytest.mark.parametrize("currency", ["usd", "USD", "Usd"])
+def test_a_call_that_a_check_has_edited_absorbs_its_restatement(server, currency):
+    checks = {"amount": small, "currency": lambda name, state: Replace(name.upper())}
+    first = [{"amount": 40, "currency": "usd"}, {"amount": 999}]
+    assert paying(server, checks, first, [{"amount": 40, "currency": currency}]) == [40]
+
+
+def test_a_check_sees_the_calls_that_have_passed_in_its_turn(server):
+    def cap(arguments, state):
+        calls = [call for m in state["messages"] for call in getattr(m, "tool_calls", ())]
+        total = arguments["amount"] + sum(call["args"]["amount"] for call in calls)
+        return None if total <= 100 else "the most is 100 in all"
+
+    first, second = ([{"amount": n} for n in amounts] for amounts in ((60, 60, 30), (60, 20, 10)))
+    assert paying(server, cap, first, second, []) == [10, 30, 60]
+
+
+def test_a_call_is_not_run_if_its_reply_was_cut_off(server, agent):
+    claude = ChatAnthropic(model="claude-haiku-4-5", api_key="x", base_url=server.url)
+    server.script(replace(pays(40, 9), finish="length"), pays(95, orders="B"), "Done.")
+    agent(llm=claude).invoke(ASKED)
+    assert sorted(RAN) == [("A", 40), ("B", 95)] and "cut off" in str(server.requests[1])
+
+
+class Capped(BaseModel):
+    total: int
+
+    @field_validator("total")
+    @classmethod
+    def cap(cls, total, info):
+        return min(total, 100) if info.context else total
+
+
+@pytest.mark.parametrize(
+    ("schema", "first"),
+    [(Summary, '{"total": 5, "total": 999}'), (Capped, '{"total": 999}')],
+)
+def test_the_response_that_is_returned_is_the_one_that_was_checked(server, agent, schema, first):
+    server.script(first, '{"total": 40}')
+    built = agent(checked={"output": {"total": small}}, response_format=ProviderStrategy(schema))
+    assert built.invoke(ASKED)["structured_response"].total == 40
+
+
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+def test_a_value_dropped_from_the_response_is_in_no_message(server, agent, stream, strategy):
+    class Notes(BaseModel):
+        notes: list[str]
+
+    text = '{"notes": ["fine", "secret"]}'
+    server.script(Reply(calls=[("Notes", text)]) if strategy is ToolStrategy else text)
+    checks = {"notes[*]": lambda note, state: Drop("no") if note == "secret" else None}
+    state, streamed = stream(agent(checked={"output": checks}, response_format=strategy(Notes)))
+    assert state["structured_response"].notes == ["fine"] and "secret" not in str([state, streamed])
+
+
+class AddsRefund(AgentMiddleware):
+    """Offers `refund` from the second turn on."""
+
+    def wrap_model_call(self, request, handler):
+        is_later = len(request.state["messages"]) > 1
+        return handler(request.override(tools=[*request.tools, *[refund] * is_later]))
+
+    def wrap_tool_call(self, request, handler):
+        is_ours = request.tool_call["name"] == "refund"
+        return handler(request.override(tool=refund) if is_ours else request)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["added before us", "added after us"])
+def test_a_tool_that_is_added_on_a_later_turn_is_checked(server, order):
+    other = Reply(calls=[("escalate", '{"order": "A", "at": "2031-03-04T10:00:00"}')])
+    server.script(other, pays(999), pays(40), "Done.")
+    middleware = [AddsRefund(), CheckedMiddleware({"refund": {"amount": small}})][::order]
+    llm = ChatOpenAI(model="m", api_key="x")
+    create_agent(llm, [escalate], middleware=middleware).invoke(ASKED)
+    assert RAN[1:] == [("A", 40)]
+
+
+def test_a_providers_refusal_ends_the_turn_after_one_request(server, agent):
+    built = agent(response_format=ProviderStrategy(Summary))
+    server.script(Reply(finish="refusal"))
+    with pytest.raises(StructuredOutputValidationError):
+        list(built.stream(ASKED, stream_mode="messages"))
+    assert len(server.requests) == 1
+
+    server.script(pays(40, 999), Reply(finish="refusal"))
+    with pytest.raises(Unsolved) as caught:
+        agent().invoke(ASKED)
+    assert (caught.value.result.failure.code, len(server.requests), RAN) == ("refusal", 2, [])

@@ -1,0 +1,1 @@
+"""Checking the turns of a LangChain agent."""

@@ -1,0 +1,130 @@
+"""`CheckedMiddleware`, which checks an agent's turn before any of its tools runs."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from langchain_core.callbacks import CallbackManager
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+
+from aot_chain.checks.verdicts import PathCheck
+from aot_chain.effects import Program, acomplete, call_user, complete
+from aot_chain.errors import MissingExtra
+from aot_chain.runnables.checked_output import CheckedOutput
+from aot_chain.search.session import Budget
+
+try:
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents.structured_output import StructuredOutputValidationError
+except ImportError:
+    raise MissingExtra.needed("CheckedMiddleware", "providers") from None
+
+from aot_chain.runnables.agent.gate import Gates
+from aot_chain.runnables.agent.observer import Observer
+from aot_chain.runnables.agent.rules import AgentRules, PathChecks
+from aot_chain.runnables.agent.turn import Turn
+
+
+@contextmanager
+def _watched(gates: Gates, observer: Observer) -> Iterator[None]:
+    """Make the model calls in this block stream through the gates, and report to the observer."""
+    config = ensure_config()
+    given = config.get("callbacks") or []
+    manager = CallbackManager(list(given), list(given)) if isinstance(given, list) else given.copy()
+    for handlers in (manager.handlers, manager.inheritable_handlers):
+        handlers[:] = map(gates.stand_in_for, handlers)
+    manager.add_handler(observer)
+    token = var_child_runnable_config.set(config | {"callbacks": manager})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def _by_path(checks: PathChecks | PathCheck | None, what: str) -> PathChecks:
+    if checks is None:
+        return {}
+    if callable(checks):
+        return {"$": checks}
+    if not isinstance(checks, Mapping) or not all(map(callable, checks.values())):
+        raise TypeError(f"the checks of {what} are a function, or a mapping of paths to functions")
+    return checks
+
+
+class CheckedMiddleware(AgentMiddleware[Any, Any]):
+    """Middleware for `create_agent` that checks the model's tool calls and structured response.
+
+    When a call is refused, the model is told why, and makes another call or does without. The
+    refused call never runs, and is in neither the history nor the message stream. If the budget
+    ends first, `Unsolved` is raised. Every tool's own validation is a check too.
+
+    Args:
+        tools: The checks of each tool, by its name. They are a mapping from paths in its arguments
+            to functions, as in `with_checked_output`, or one function that gets the dict of all its
+            arguments. A check's second argument is the agent's state, whose `messages` end with
+            the calls that have already passed in this turn.
+        output: The checks of the agent's `response_format`, in the same form.
+        budget: The limits for one turn of the model. They are enforced between its calls.
+    """
+
+    def __init__(
+        self,
+        tools: Mapping[str, PathChecks | PathCheck] | None = None,
+        output: PathChecks | PathCheck | None = None,
+        budget: Budget = Budget(),
+    ) -> None:
+        # An attribute named `tools` would give the agent more tools.
+        by_tool = {name: _by_path(checks, name) for name, checks in (tools or {}).items()}
+        self._rules = AgentRules(by_tool, _by_path(output, "the output"))
+        if budget.prompt_reads:
+            raise ValueError("a turn's budget has no prompt_reads: limit its queries")
+        self.limits = budget.over(CheckedOutput.default_budget)
+
+    def _turn(self, request: ModelRequest[Any], ask: Callable[..., Any]) -> Program[Any]:
+        turn = Turn(request, self._rules, self.limits)
+        gates = Gates(holds_text=request.response_format is not None)  # Text may be an answer.
+        while not turn.is_over:
+            asked = request
+            if turn.notes:
+                asked = request.override(messages=[*request.messages, *turn.notes])
+                gates.hold_everything()
+            observer = Observer()
+            response: Any
+            unparsed = None
+            try:
+                response = yield from call_user(partial(ask, asked, gates, observer))
+            except StructuredOutputValidationError as error:
+                unparsed = error
+                response = ModelResponse([error.ai_message])
+            yield from turn.take(response, observer)
+        if not turn.is_as_written:
+            response = turn.response()
+            gates.finish_with(response.result[0], turn.reply_ids)
+            return response
+        gates.release()
+        if unparsed:  # The provider has declined, so the agent fails as it would without us.
+            raise unparsed
+        return response
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        def ask(asked: ModelRequest[Any], gates: Gates, observer: Observer) -> ModelResponse[Any]:
+            with _watched(gates, observer):
+                return handler(asked)
+
+        response: ModelResponse[Any] = complete(self._turn(request, ask))
+        return response
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        async def ask(asked: ModelRequest[Any], gates: Gates, observer: Observer) -> Any:
+            with _watched(gates, observer):
+                return await handler(asked)
+
+        response: ModelResponse[Any] = await acomplete(self._turn(request, ask))
+        return response

@@ -1,0 +1,139 @@
+"""The schemas and checks that an agent's tool calls and structured response must pass."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.tools import BaseTool
+
+from aot_chain.checks.arguments import Tool
+from aot_chain.checks.judge import Checks, Judge, checks_by_part
+from aot_chain.checks.outputs import Output
+from aot_chain.checks.parts import Part, Reasons
+from aot_chain.checks.verdicts import PathCheck
+from aot_chain.effects import Program
+from aot_chain.outputs.document import Document
+
+PathChecks = Mapping[str, PathCheck]
+
+_TYPO_SIMILARITY = 0.8
+"""By `difflib`'s ratio. "refnud" and "refund" score 0.83."""
+_log = logging.getLogger("aot_chain")
+
+
+class Rule(NamedTuple):
+    """One schema, with its checks."""
+
+    root: Part
+    checks: Checks
+
+    def apply(self, data: Any, state: Any) -> Program[Document]:
+        """Check some JSON, and carry out any `Drop` or `Replace`."""
+        document = Document(self.root, Judge(self.checks, state), data)
+        yield from document.check()
+        return document
+
+    def faults_of_value(self, value: Any, data: Any, state: Any) -> Program[Reasons]:
+        """Run the checks on an object that LangChain has already made from some JSON."""
+        judgement = yield from Judge(self.checks, state).read(self.root, data, validated=value)
+        replaced = dict.fromkeys(judgement.replacements, "a check would replace it")
+        return replaced | judgement.drops | judgement.faults
+
+
+class ToolRule(NamedTuple):
+    given: Any
+    """The tool as the agent lists it."""
+    tool: Tool
+    rule: Rule
+
+
+def by_name(tools: Iterable[Any]) -> dict[str, Any]:
+    return {_name_of(tool): tool for tool in tools if isinstance(tool, BaseTool | Mapping)}
+
+
+def _name_of(tool: BaseTool | Mapping[str, Any]) -> str:
+    if isinstance(tool, BaseTool):
+        return tool.name
+    return str(tool.get("function", tool).get("name") or tool.get("type"))
+
+
+class AgentRules:
+    """Serves every turn of an agent. Reading a schema is slow, so each is read only once."""
+
+    def __init__(self, tools: Mapping[str, PathChecks], output: PathChecks) -> None:
+        self._tool_checks = tools
+        self._output_checks = output
+        self._tools: dict[str, ToolRule] = {}
+        self._outputs: tuple[Any, dict[str, Rule]] | None = None
+        self._reported: set[str] = set()
+
+    def verify(self, tools: Mapping[str, Any]) -> None:
+        """Raise an error for checks whose path or tool name is wrong, before the model is asked."""
+        for name in self._tool_checks.keys() - self._tools.keys():
+            if name in tools:
+                self.for_tool(name, tools[name])
+            else:
+                self._report_absent(name, tools)
+
+    def _report_absent(self, name: str, tools: Mapping[str, Any]) -> None:
+        """Other middleware may add the tool later, so only a likely typo is an error."""
+        unchecked = {other.lower(): other for other in tools if other not in self._tool_checks}
+        if close := get_close_matches(name.lower(), unchecked, 1, _TYPO_SIMILARITY):
+            similar = unchecked[close[0]]
+            raise ValueError(
+                f"there are checks for {name!r}, but the tools are {', '.join(tools)}. Did you "
+                f"mean {similar!r}? If {name!r} is added later, also list {similar!r}: {{}}"
+            )
+        if name not in self._reported:
+            self._reported.add(name)
+            _log.warning("There are checks for %r, but the agent has no such tool yet.", name)
+
+    def for_tool(self, name: str, given: Any) -> ToolRule:
+        known = self._tools.get(name)
+        if known and (known.given is given or (isinstance(given, dict) and known.given == given)):
+            return known
+        is_dict = not isinstance(given, BaseTool)
+        if is_dict and given.keys().isdisjoint(("function", "parameters", "input_schema")):
+            tool = Tool({"name": name, "parameters": {}})  # A provider's own tool has no schema.
+        else:
+            tool = Tool(given)
+        rule = Rule(tool.root, checks_by_part(tool.root, self._tool_checks.get(name, {})))
+        compiled = self._tools[name] = ToolRule(given, tool, rule)
+        return compiled
+
+    def for_outputs(self, response_format: Any) -> dict[str, Rule]:
+        """Return the rule of each schema in a response format, by the name of its tool."""
+        known = self._outputs
+        if known is None or known[0] is not response_format:
+            known = self._outputs = (response_format, self._read_outputs(response_format))
+        return known[1]
+
+    def _read_outputs(self, response_format: Any) -> dict[str, Rule]:
+        checks = self._output_checks
+        roots = {
+            spec.name: Output(spec.schema, None, False).root for spec in _specs(response_format)
+        }
+        if checks and not roots:
+            raise ValueError(
+                "there are checks for the output, but the agent has no response_format"
+            )
+        for path in checks:
+            if not any(root.has(path) for root in roots.values()):
+                next(iter(roots.values())).find(path)  # Raises an error that lists the paths.
+        rules = {}
+        for name, root in roots.items():
+            own = {path: check for path, check in checks.items() if root.has(path)}
+            rules[name] = Rule(root, checks_by_part(root, own))
+        return rules
+
+
+def _specs(response_format: Any) -> list[Any]:
+    if response_format is None:
+        return []
+    if isinstance(response_format, ToolStrategy):
+        return response_format.schema_specs
+    is_bare = isinstance(response_format, type | Mapping)
+    schema: Any = response_format if is_bare else response_format.schema
+    return ToolStrategy(schema).schema_specs

@@ -1,0 +1,375 @@
+"""One turn of an agent's model: which of its calls pass, and what it is told about the others.
+
+Suppose that the model refunds 40 for order A and 500 for order B, and a check refuses the 500. We
+keep the first call, and ask again with two extra messages: the refused call, and an error result
+that gives the reason. The model now refunds 100 for B. The agent gets a single message with the
+calls for 40 and 100, and never sees the extra messages.
+
+Models often repeat the call for 40 in their second reply. Each call that has passed therefore
+absorbs one equal call of a later reply, so that it runs once.
+
+The model is asked again through the agent's own handler. Any other middleware, such as one that
+hides personal data, sees those requests too.
+"""
+
+import time
+from copy import deepcopy
+from functools import reduce
+from typing import Any, NamedTuple
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage, InvalidToolCall, ToolCall, ToolMessage
+from langchain_core.messages.ai import add_usage
+
+from aot_chain import templates
+from aot_chain.checks.parts import Reasons
+from aot_chain.checks.schemas import explain
+from aot_chain.checks.snapshots import is_same
+from aot_chain.effects import Program, Run
+from aot_chain.models.receiver import ending_of
+from aot_chain.notations.scanner import MISSING, spelt
+from aot_chain.outputs.answers import answer_in
+from aot_chain.result import Failure, Repair, Result, Usage
+from aot_chain.runnables.agent import messages
+from aot_chain.runnables.agent.observer import Observer
+from aot_chain.runnables.agent.rules import AgentRules, Rule, ToolRule, by_name
+from aot_chain.runnables.unsolved import Unsolved
+from aot_chain.search.session import CUT_SHORT, Budget
+from aot_chain.text import one_line
+from aot_chain.tree import Tree
+
+_DEFAULT_RESULT = "Returning structured response: {}"
+"""What LangChain writes as the result of an output tool."""
+
+
+class _Passed(NamedTuple):
+    call: ToolCall
+    """The call that will run, after any `Drop` or `Replace`."""
+    written: ToolCall
+    reply: AIMessage
+
+
+class _Refused(NamedTuple):
+    call: ToolCall
+    faults: Reasons
+
+
+class _Answer(NamedTuple):
+    """A structured response, which has passed if it has no faults."""
+
+    data: Any
+    value: Any
+    faults: Reasons
+
+
+class Turn:
+    def __init__(self, request: ModelRequest[Any], rules: AgentRules, limits: Budget) -> None:
+        self.is_over = False
+        self.notes: list[Any] = []
+        """The refused calls and their reasons, which only the model sees."""
+        self._rules = rules
+        self._limits = limits
+        self._began = time.monotonic()
+        self._state = request.state
+        self._tools = by_name(request.tools)
+        rules.verify(self._tools)
+        self._outputs = rules.for_outputs(request.response_format)
+        self._replies: list[AIMessage] = []
+        self._passed: list[_Passed] = []
+        self._edits: list[Repair] = []
+        self._structured_response: Any = None
+        self._answer_text: str | None = None
+        """The JSON of an answer in text, if a check has edited it."""
+        self._answer_results: list[ToolMessage] = []
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether the model's first reply has passed with no change."""
+        return len(self._replies) == 1 and not self._edits
+
+    @property
+    def reply_ids(self) -> list[str | None]:
+        return [reply.id for reply in self._replies]
+
+    # Judging a reply
+
+    def take(self, response: ModelResponse[Any], observer: Observer) -> Program[None]:
+        """Judge the model's next reply. Raises `Unsolved` if it fails and cannot be asked again."""
+        reply = next(message for message in response.result if isinstance(message, AIMessage))
+        self._replies.append(reply)
+        if messages.has_calls(reply):
+            if refused := (yield from self._take_calls(reply, response, observer)):
+                self._ask_for_other_calls(reply, refused)
+                return
+        elif self._is_declined:
+            if self.notes:
+                self._require_another_try({}, None)
+        elif self._outputs and not self._passed:
+            yield from self._take_text_answer(reply, response.structured_response)
+            return
+        elif self.notes and not (self._passed or reply.text.strip()):
+            self._require_another_try({"$": templates.text("empty_reply")}, None)
+            self.notes.append(HumanMessage(templates.text("empty_reply")))
+            return
+        self.is_over = True
+
+    @property
+    def _is_declined(self) -> bool:
+        """Whether the provider has refused to answer. Asking again would not change that."""
+        reply = self._replies[-1]
+        blocks = [block for block in reply.content if isinstance(block, dict)]
+        has_refusal = any(block.get("value", block).get("type") == "refusal" for block in blocks)
+        return has_refusal or ending_of(reply) in ("refusal", "content_filter")
+
+    def _take_calls(
+        self, reply: AIMessage, response: ModelResponse[Any], observer: Observer
+    ) -> Program[list[_Refused]]:
+        results = {m.tool_call_id: m for m in response.result if isinstance(m, ToolMessage)}
+        tools = by_name(observer.offered) | self._tools
+        unabsorbed = list(self._passed)
+        refused = [_unreadable(call) for call in reply.invalid_tool_calls]
+        answers: list[tuple[ToolCall, _Answer]] = []
+        for call in reply.tool_calls:
+            name, result = call["name"], results.get(call["id"] or "")
+            if damage := observer.damage(reply, call):
+                faults: Reasons = {(): damage}
+                call = _without_arguments(call)
+            elif name in self._outputs or (result and self._outputs):
+                answer = yield from self._check_answer_call(call, result, response)
+                answers.append((call, answer))
+                faults = answer.faults
+            elif name in tools:
+                rule = self._rules.for_tool(name, tools[name])
+                faults = yield from self._take_call(reply, call, rule, unabsorbed)
+            else:
+                known = ", ".join([*self._tools, *self._outputs])
+                faults = {(): templates.fill("plan_no_tool", tools=known)}
+            if faults:
+                refused.append(_Refused(call, faults))
+        if not refused:  # An answer beside a refused call would assume that the call had run.
+            for call, answer in answers:
+                self._keep_answer_call(reply, call, answer, results[call["id"] or ""], response)
+        return refused
+
+    def _take_call(
+        self, reply: AIMessage, call: ToolCall, rule: ToolRule, unabsorbed: list[_Passed]
+    ) -> Program[Reasons]:
+        """Keep a call if it passes and is new. Returns its faults."""
+        if (yield from self._absorb(call["name"], call["args"], rule, unabsorbed)):
+            return {}
+        document = yield from rule.rule.apply(call["args"], self._state_with_passed_calls())
+        if document.faults:
+            return document.faults
+        self._edits += document.repairs
+        if not (
+            document.repairs
+            and (yield from self._absorb(call["name"], document.data, rule, unabsorbed))
+        ):
+            self._keep(reply, call, document.data)
+        return {}
+
+    def _absorb(
+        self, name: str, arguments: Any, rule: ToolRule, unabsorbed: list[_Passed]
+    ) -> Program[bool]:
+        """If these arguments restate a call that has passed, take that call off the list."""
+
+        def find() -> int | None:
+            for index, passed in enumerate(unabsorbed):
+                forms = (passed.call["args"], passed.written["args"])
+                if passed.call["name"] == name and any(
+                    rule.tool.is_same_call(form, arguments, self._state) for form in forms
+                ):
+                    return index
+            return None
+
+        index = (yield Run(find)) if unabsorbed else None
+        if index is not None:
+            del unabsorbed[index]
+        return index is not None
+
+    def _keep(self, reply: AIMessage, written: ToolCall, arguments: Any) -> ToolCall:
+        call = written.copy()
+        call["args"] = arguments
+        # Some servers number the calls of each reply from the start.
+        if any(p.call["id"] == call["id"] and p.reply is not reply for p in self._passed):
+            call["id"] = messages.new_call_id()
+        self._passed.append(_Passed(call, written, reply))
+        return call
+
+    def _state_with_passed_calls(self) -> Any:
+        if not self._passed:
+            return self._state
+        so_far = AIMessage("", tool_calls=deepcopy([passed.call for passed in self._passed]))
+        return {**self._state, "messages": [*self._state["messages"], so_far]}
+
+    # The structured response
+
+    def _check_answer(self, rule: Rule, data: Any, parsed: Any) -> Program[_Answer]:
+        """Check the JSON of an answer, and the object that LangChain has `parsed` from it."""
+        state = self._state_with_passed_calls()
+        document = yield from rule.apply(data, state)
+        if document.faults:
+            return _Answer(data, None, document.faults)
+        if document.repairs:
+            self._edits += document.repairs
+            return _Answer(document.data, document.value, {})
+        if parsed is None or is_same(parsed, document.value):
+            return _Answer(data, parsed, {})
+        # LangChain validates with no context, and other middleware may have changed the object.
+        return _Answer(data, parsed, (yield from rule.faults_of_value(parsed, data, state)))
+
+    def _check_answer_call(
+        self, call: ToolCall, result: ToolMessage | None, response: ModelResponse[Any]
+    ) -> Program[_Answer]:
+        # A schema with no title gets a random name each time.
+        rule = self._outputs.get(call["name"]) or next(iter(self._outputs.values()))
+        answer = yield from self._check_answer(rule, call["args"], response.structured_response)
+        if answer.faults or (result and response.structured_response is not None):
+            return answer
+        reason = result.text if result else templates.fill("tool_no_answer", name=call["name"])
+        return answer._replace(faults={(): str(reason)})
+
+    def _keep_answer_call(
+        self,
+        reply: AIMessage,
+        call: ToolCall,
+        answer: _Answer,
+        result: ToolMessage,
+        response: ModelResponse[Any],
+    ) -> None:
+        self._structured_response = answer.value
+        update = {"tool_call_id": self._keep(reply, call, answer.data)["id"]}
+        if result.content == _DEFAULT_RESULT.format(response.structured_response):
+            update["content"] = _DEFAULT_RESULT.format(answer.value)
+        self._answer_results.append(result.model_copy(update=update))
+
+    def _take_text_answer(self, reply: AIMessage, parsed: Any) -> Program[None]:
+        """Judge an answer that is the reply's text, as a provider's JSON mode gives it."""
+        name, rule = next(iter(self._outputs.items()))
+        data = answer_in(str(reply.text))
+        faults: Reasons = {(): templates.fill("tool_no_answer", name=name)}
+        if data is not MISSING:
+            answer = yield from self._check_answer(rule, data, parsed)
+            if not answer.faults and parsed is not None:
+                self._structured_response = answer.value
+                self._answer_text = None if answer.data is data else one_line(answer.data)
+                self.is_over = True
+                return
+            faults = answer.faults or faults
+        by_path = {spelt(location): reason for location, reason in faults.items()}
+        self._require_another_try(by_path, None if data is MISSING else data)
+        note = templates.fill("output_whole", faults=explain(faults, len(faults)))
+        self.notes += [reply, HumanMessage(note)]
+
+    # Asking again
+
+    def _ask_for_other_calls(self, reply: AIMessage, refused: list[_Refused]) -> None:
+        calls = [each.call for each in refused]
+        by_path = {
+            spelt((call["name"], *location)): reason
+            for call, faults in refused
+            for location, reason in faults.items()
+        }
+        self._require_another_try(by_path, _names_and_arguments(calls))
+        passed = _names_and_arguments([each.call for each in self._passed])
+        self.notes.append(messages.with_only(reply, calls))
+        for call, faults in refused:
+            note = templates.fill("tool_refused", reason=explain(faults, len(faults)).rstrip("."))
+            if passed and call is calls[-1]:
+                note += " " + templates.fill("tool_others", calls=passed)
+            self.notes.append(messages.error_result(reply, call, note))
+
+    def _require_another_try(self, faults: dict[str, str], refused: Any) -> None:
+        """Raise `Unsolved` if the provider has declined, or the budget allows no further call."""
+        if not (failure := self._reason_to_stop()):
+            return
+        reasons = "; ".join(f"{path}: {reason}" for path, reason in faults.items())
+        result = Result(
+            task="agent_turn",
+            answer=refused,
+            status="failed",
+            failure=Failure(failure.code, f"{failure.message}. {reasons}".strip()),
+            faults=faults,
+            queries=len(self._replies),
+            usage=Usage.model_validate(self._usage or {}),
+            tree=Tree("the turn").nodes,
+        )
+        raise Unsolved(result)
+
+    def _reason_to_stop(self) -> Failure | None:
+        if self._is_declined:
+            return CUT_SHORT["refusal"]
+        limits = self._limits
+        spending: dict[Any, Any] = {
+            "out_of_queries": (len(self._replies), limits.queries),
+            "out_of_tokens": ((self._usage or {}).get("output_tokens", 0), limits.output_tokens),
+            "out_of_time": (time.monotonic() - self._began, limits.seconds),
+        }
+        for code, (used, limit) in spending.items():
+            if used >= limit:
+                return Failure(code, "the turn's budget is spent")
+        return None
+
+    @property
+    def _usage(self) -> Any:
+        reported = [reply.usage_metadata for reply in self._replies]
+        return reduce(add_usage, reported) if all(reported) else None
+
+    # The outcome
+
+    def response(self) -> ModelResponse[Any]:
+        """Return one message with the calls that passed, then the result of any output tool."""
+        return ModelResponse([self._message(), *self._answer_results], self._structured_response)
+
+    def _message(self) -> AIMessage:
+        first, last = self._replies[0], self._replies[-1]
+        # The first reply's text introduces its calls, so it is wrong if none is made after all.
+        keeps_text = self._answer_text is None and (
+            first is last or bool(self._passed and messages.has_calls(first))
+        )
+        content: list[Any] = messages.opening_of(first, keeps_text)
+        has_text = keeps_text and bool(first.text)
+        later = self._later_speech(has_text)
+        if has_text and later:
+            content.append({"type": "text", "text": f"\n\n{last.text}"})
+        else:
+            content += later
+        content += [messages.call_block(p.reply, p.written["id"], p.call) for p in self._passed]
+        combined = first.model_copy(update={"response_metadata": last.response_metadata})
+        message = messages.rebuilt(combined, content, [passed.call for passed in self._passed])
+        if first.text and not keeps_text:  # That text may have been streamed under the first id.
+            message.id = last.id
+        for reply in self._replies[1:]:  # Gemini keeps a signature for each call there.
+            for key, more in reply.additional_kwargs.items():
+                own = message.additional_kwargs.get(key, {})
+                if isinstance(more, dict) and more.keys() & {p.call["id"] for p in self._passed}:
+                    message.additional_kwargs[key] = more | own
+        message.usage_metadata = self._usage
+        return message
+
+    def _later_speech(self, has_text: bool) -> list[Any]:
+        """Return what the last reply says, if it belongs in the turn's message."""
+        first, last = self._replies[0], self._replies[-1]
+        if self._answer_text is not None:
+            return [{"type": "text", "text": self._answer_text}]
+        if last is first or not last.text:
+            return []
+        if messages.has_calls(last):
+            return [] if has_text else messages.speech_of(last)
+        is_unchecked_answer = bool(self._outputs and self._passed)
+        return [] if is_unchecked_answer else messages.speech_of(last)
+
+
+def _names_and_arguments(calls: list[ToolCall]) -> list[dict[str, Any]]:
+    return [{"name": call["name"], "args": call["args"]} for call in calls]
+
+
+def _without_arguments(call: ToolCall | InvalidToolCall) -> ToolCall:
+    """Providers reject a call whose arguments are not JSON, even as history."""
+    call_id = call.get("id") or messages.new_call_id()
+    return ToolCall(name=call.get("name") or "unknown", args={}, id=call_id, type="tool_call")
+
+
+def _unreadable(call: InvalidToolCall) -> _Refused:
+    reason = templates.fill("tool_unread", arguments=call["args"])
+    return _Refused(_without_arguments(call), {(): reason})
