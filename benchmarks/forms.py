@@ -68,9 +68,6 @@ TRAIN = [
          ["sit down!", "be quiet!", "open your books!"]),
     Case("days", "List the days: We are open on Monday and Friday.", "[A-Z][a-z]{2}",
          "must be a 3-letter abbreviation", ["Mon", "Fri"]),
-]
-
-TEST = [
     Case("metals", "List the metals: The alloy contains copper, zinc and nickel.", str.isupper,
          "it must be written in upper case", ["COPPER", "ZINC", "NICKEL"]),
     Case("languages", "List the programming languages: The team uses Python, Rust and Kotlin.",
@@ -118,6 +115,52 @@ TEST = [
          r"[A-Z]\. \w+", "use the first initial and the surname, such as C. Dickens",
          [r"J\. Austen", r"M\. Twain"]),
 ]
+
+TEST = [
+    Case("rivers", "List the rivers: Barges use the Rhine, the Danube and the Elbe.", str.isupper,
+         "write it in capitals", ["(THE )?RHINE", "(THE )?DANUBE", "(THE )?ELBE"]),
+    Case("spices", "List the spices: Add Cumin, Paprika and Black Pepper.", str.islower,
+         "use only lowercase letters", ["cumin", "paprika", "black pepper"]),
+    Case("jobs", "List the jobs: we are hiring a data engineer and a product manager.", str.istitle,
+         "use Title Case", ["Data Engineer", "Product Manager"]),
+    Case("dates", "List the dates: The lease runs from May 17, 2023 to August 24, 2026.",
+         r"\d{4}-\d\d-\d\d", "the format must be YYYY-MM-DD", ["2023-05-17", "2026-08-24"]),
+    Case("dates", "List the dates: The tests are on 2024-09-16 and 2024-10-28.",
+         r"\d\d/\d\d/\d{4}", "use MM/DD/YYYY", ["09/16/2024", "10/28/2024"]),
+    Case("times", "List the times: The shop opens at 9:15 AM and shuts at 6:30 PM.",
+         r"[012]\d:\d\d", "give it on the 24-hour clock", ["09:15", "18:30"]),
+    Case("heights", "List the heights: The towers are 4 m and 9 m high.", r"\d+ ?cm",
+         "it must be in centimetres (cm)", ["400 ?cm", "900 ?cm"]),
+    Case("weights", "List the weights: The parcels weigh 1500 g and 3000 g.", r"[\d.]+ ?kg",
+         "convert it to kg", [r"1\.5 ?kg", r"3(\.0)? ?kg"]),
+    Case("durations", "List the durations: The trips take 2 days and 3 days.", r"\d+ hours",
+         "express it in hours", ["48 hours", "72 hours"]),
+    Case("salaries", "List the salaries: The posts pay $52,000 and $68,500.", str.isdigit,
+         "write the bare number, with no symbol or comma", ["52000", "68500"]),
+    Case("discounts", "List the discounts: Members save 10 percent and students 25 percent.",
+         r"\d+%", "use the % sign", ["10%", "25%"]),
+    Case("currencies", "List the currencies: We accept euros, yen and Swiss francs.", "[A-Z]{3}",
+         "use the three-letter currency code", ["EUR", "JPY", "CHF"]),
+    Case("elements", "List the elements: The sample holds iron, oxygen and sodium.", "[A-Z][a-z]?",
+         "give the chemical symbol", ["Fe", "O", "Na"]),
+    Case("settings", "List the settings: Set max retries and log level.", "[A-Z]+(_[A-Z]+)*",
+         "use upper case with underscores", ["MAX_RETRIES", "LOG_LEVEL"]),
+    Case("emails", "List the emails: Write to Ann.Lee@Example.com or Sales@Example.org.",
+         str.islower, "an address must be lower case",
+         [r"ann\.lee@example\.com", r"sales@example\.org"]),
+    Case("postcodes", "List the postcodes: We deliver to SW1A 1AA and EH8 9YL.", r"\S+",
+         "take out the space", ["SW1A1AA", "EH89YL"]),
+    Case("versions", "List the versions: We support 2.4.1 and 3.0.7.", r"v[\d.]+",
+         "a version starts with the letter v", [r"v2\.4\.1", r"v3\.0\.7"]),
+    Case("faults", "List the two faults: The battery runs out after only a few minutes. The screen "
+         "flickers whenever the lid is moved.", words(4), "too long: use at most 4 words",
+         [".*battery.*", ".*screen.*"]),
+    Case("organisations", "List the organisations: She worked for the World Health Organization "
+         "and the European Space Agency.", lambda name: len(name) <= 5,
+         "at most 5 characters, so use the acronym", ["WHO", "ESA"]),
+    Case("people", "List the people: Marie Curie wrote to Albert Einstein.", r"\w+",
+         "give the surname only", ["Curie", "Einstein"]),
+]
 # fmt: on
 
 
@@ -138,7 +181,7 @@ def run(case: Case, llm: str) -> tuple[str, Any, Any]:
     elif result.failure:
         outcome = "Unsolved"
     elif not all(any(re.fullmatch(w, str(i), re.IGNORECASE) for i in after) for w in case.wanted):
-        outcome = "changed a meaning"
+        outcome = "changed a meaning" if result.repairs else "the first reply was wrong"
     else:
         outcome = "repaired" if result.repairs else "needed no repair"
     return outcome, before, result

@@ -111,6 +111,13 @@ def test_a_rewrite_may_not_empty_the_lists_inside_a_list(server, llm):
         with_checked_output(llm, schema, checks=checks).invoke(TEXT)
 
 
+@pytest.mark.parametrize(("text", "distance"), [("It is 3 km.", "3000 m"), ("It is 3 m.", "3 m")])
+def test_a_unit_is_not_swapped_unless_the_request_has_it_so(server, llm, text, distance):
+    server.script('{"names": ["3 km"]}', '{"fixed": "3 m"}', '{"fixed": "3000 m"}')
+    checks = {"names[*]": lambda name, request: None if name.endswith(" m") else "use metres"}
+    assert with_checked_output(llm, Names, checks=checks).invoke(text).names == [distance]
+
+
 def test_with_too_few_queries_for_each_value_they_share_a_call(server, llm):
     server.script('{"names": ["a", "b"]}', '{"names_0": "A", "names_1": "B"}')
     assert upper(llm, budget=Budget(queries=2)).invoke(TEXT).names == ["A", "B"]

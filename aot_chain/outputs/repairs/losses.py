@@ -3,6 +3,7 @@
 The easiest ways to pass a check are to repeat an item that has passed it, and to write nothing.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any
@@ -13,6 +14,9 @@ from aot_chain.notations.scanner import MISSING, Location
 from aot_chain.outputs.changes import Edits, edited
 from aot_chain.outputs.document import Document
 from aot_chain.text import letters, one_line
+
+_QUANTITY = re.compile(r"(\d[\d.,]*) ?([mckKMGT]?)(m|g|l|L|s|B|W|Wh|Hz)\b")
+"""A number, a metric prefix and a unit."""
 
 
 def empties(old: Any, new: Any) -> bool:
@@ -41,6 +45,23 @@ def copies_example(old: Any, new: Any, reason: str) -> bool:
     if not isinstance(new, str) or new not in reason:
         return False
     return bool(Counter(filter(str.isdigit, new)) - Counter(one_line(old)))
+
+
+def relabels_unit(old: Any, new: Any, request: Any) -> bool:
+    """Return whether a number stays while its metric prefix changes, as from "3 km" to "3 m".
+
+    Small models do this when they are asked to convert. It is right only if the request says so.
+    """
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
+    before, after = _prefixes(old), _prefixes(new)
+    changed = [key for key in before.keys() & after.keys() if before[key] != after[key]]
+    return any(_prefixes(str(request)).get(key) != after[key] for key in changed)
+
+
+def _prefixes(text: str) -> dict[tuple[str, str], str]:
+    found = _QUANTITY.findall(text)
+    return {(number, unit.lower()): prefix.lower() for number, prefix, unit in found}
 
 
 def _is_empty(value: Any) -> bool:

@@ -21,7 +21,7 @@ from aot_chain.notations.shapes import JsonShape
 from aot_chain.outputs.asking import NOT_REPAIRED, Asker
 from aot_chain.outputs.changes import edited
 from aot_chain.outputs.document import Document
-from aot_chain.outputs.repairs.losses import copied_siblings, empties
+from aot_chain.outputs.repairs.losses import copied_siblings, empties, relabels_unit
 from aot_chain.outputs.repairs.targets import Target, targets_in
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Call, Checkpoint
@@ -158,7 +158,8 @@ class _Search:
         edits = {self._location: value}
         if empties(document.at(self._location), value) or value is MISSING:
             return MISSING, target.reason
-        if copied_siblings(document, edits):
+        is_relabelled = relabels_unit(document.at(self._location), value, document.judge.request)
+        if is_relabelled or copied_siblings(document, edits):
             return MISSING, target.reason
         inner = self._location[len(target.location) :]
         refused = yield from document.trial({target.location: edited(target.value, {inner: value})})

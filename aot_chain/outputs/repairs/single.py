@@ -24,6 +24,7 @@ from aot_chain.outputs.repairs.losses import (
     copies_example,
     empties,
     has_other_length,
+    relabels_unit,
 )
 from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
 from aot_chain.policy import POLICY
@@ -45,11 +46,11 @@ class _Try(NamedTuple):
     """Whether it shows the latest refused try, as when a shortened text is still too long."""
 
 
-_ALONE = _Try("value_problem", "value_examples")
+_FIRST = _Try("value_problem", "value_first_examples")
 _WITH_REQUEST = _Try("value_rule", "value_examples", shows_request=True)
+_SECOND = _Try("value_problem", "value_second_examples")
 _REWORDED = _Try("value_rule", "value_more_examples")
-_REWORDED_AGAIN = _Try("value_problem", "value_more_examples")
-_FOLLOW_UP = _REWORDED_AGAIN._replace(follows_up=True)
+_FOLLOW_UP = _Try("value_problem", "value_more_examples", follows_up=True)
 
 
 def _tries_for(value: Any) -> tuple[_Try, ...]:
@@ -59,8 +60,8 @@ def _tries_for(value: Any) -> tuple[_Try, ...]:
         # Without the request, a model makes a number up: a price of -7 becomes 0.
         return _WITH_REQUEST, _REWORDED._replace(shows_request=True)
     if estimate_tokens(value) > POLICY.short_value_tokens:
-        return _WITH_REQUEST, _ALONE
-    return _ALONE, _WITH_REQUEST, _REWORDED, _REWORDED_AGAIN, _FOLLOW_UP
+        return _WITH_REQUEST, _WITH_REQUEST._replace(wording="value_problem", shows_request=False)
+    return _FIRST, _WITH_REQUEST, _SECOND, _REWORDED, _FOLLOW_UP
 
 
 class SingleValueRepair:
@@ -132,7 +133,7 @@ class SingleValueRepair:
     def _keep_what_passes(self, edits: dict[Location, Any], targets: list[Target]) -> Program[None]:
         document = self._document
         by_location = {target.location: target for target in targets}
-        edits = {at: new for at, new in edits.items() if _may_repair(by_location[at], new)}
+        edits = {at: new for at, new in edits.items() if self._may_repair(by_location[at], new)}
         copies = copied_siblings(document, edits)
         edits = {at: new for at, new in edits.items() if at not in copies}
         refused = (yield from document.trial(edits)) if edits else {}
@@ -141,13 +142,14 @@ class SingleValueRepair:
             self._latest[at] = by_location[at]._replace(value=edits.pop(at), reason=reason)
         document.put(edits, {at: by_location[at].reason for at in edits})
 
-
-def _may_repair(target: Target, new: Any) -> bool:
-    old = target.value
-    if new is MISSING or identity(new) == identity(old):
-        return False
-    is_lost = empties(old, new) or has_other_length(old, new)
-    return not (is_lost or copies_example(old, new, target.reason))
+    def _may_repair(self, target: Target, new: Any) -> bool:
+        old = target.value
+        if new is MISSING or identity(new) == identity(old):
+            return False
+        if empties(old, new) or has_other_length(old, new):
+            return False
+        request = self._document.judge.request
+        return not (copies_example(old, new, target.reason) or relabels_unit(old, new, request))
 
 
 def _examples(kind: _Try) -> tuple[tuple[str, str], ...]:
