@@ -19,10 +19,20 @@ from random import Random
 from statistics import median
 from typing import Annotated, Literal
 
+from langchain.agents import create_agent
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
-from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords, Task, with_checked_output
+from aot_chain import (
+    AoTOutputParser,
+    AoTRunnable,
+    Budget,
+    CheckedMiddleware,
+    ProposeWords,
+    Task,
+    with_checked_output,
+)
 from aot_chain.evaluation import datasets
 from aot_chain.lookup import get_task
 from aot_chain.models.messages import Context, to_messages
@@ -105,12 +115,13 @@ def stream():
     print(f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much")
 
 
-def outputs():
-    def median_cpu(*functions, rounds):
-        """The functions take turns, so that a change in the machine's speed affects them alike."""
-        samples = [list(map(cpu, functions)) for _ in range(rounds + 1)]
-        return list(map(median, zip(*samples[1:], strict=True)))
+def median_cpu(*functions, rounds):
+    """The functions take turns, so that a change in the machine's speed affects them alike."""
+    samples = [list(map(cpu, functions)) for _ in range(rounds + 1)]
+    return list(map(median, zip(*samples[1:], strict=True)))
 
+
+def outputs():
     on_names = {"lines[*].name": lambda name, _: "it has no name" if "?" in name else None}
     on_lines = {"lines[*]": lambda line, _: None if line.quantity else "it is empty"}
     llm = ChatOpenAI(model="clean-200", api_key="none")
@@ -134,6 +145,29 @@ def outputs():
         )
         small, large = median_cpu(*calls, rounds=5)
         print(f"{kind}: 3,000 items take {large / small:.1f} times the {small:.3f} s of 300")
+
+
+def agent():
+    """The model is in this process and sends no tools, so the bare turn is as cheap as can be."""
+
+    class Idle(ScriptedChatModel):
+        def bind_tools(self, tools, **settings):
+            return self
+
+    tools = [
+        StructuredTool(
+            name=f"tool_{number}",
+            description="Do nothing.",
+            args_schema=create_model(f"Arguments{number}", amount=(int, ...)),
+            func=lambda amount: "ok",
+        )
+        for number in range(100)
+    ]
+    checked = CheckedMiddleware({tool.name: {"amount": lambda *_: None} for tool in tools})
+    agents = [create_agent(Idle("Done."), tools, middleware=used) for used in ([], [checked])]
+    calls = (partial(each.invoke, {"messages": ["go"]}) for each in agents)
+    bare, ours = median_cpu(*calls, rounds=200)
+    print(f"a clean turn with 100 checked tools: {ours / bare:.2f} times {bare * 1e3:.2f} ms")
 
 
 async def batch():
@@ -302,6 +336,7 @@ if __name__ == "__main__":
         for part in (
             stream,
             outputs,
+            agent,
             batch,
             embedded,
             memory,

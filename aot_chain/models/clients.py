@@ -3,6 +3,7 @@
 Clients offer no way to, so we add hooks to their HTTP clients. Outside our calls they do nothing.
 """
 
+import json
 import re
 import socket
 import threading
@@ -13,6 +14,7 @@ from functools import reduce
 from inspect import iscoroutinefunction
 from typing import Any
 
+import httpx
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.runnables import RunnableBinding, RunnableSequence, RunnableWithFallbacks
@@ -37,6 +39,8 @@ _WRAPPED = {
     RunnableBinding: ("bound",),
     DynamicRunnable: ("default",),
 }
+_SURELY_FITS = 2048
+"""A request of this many bytes has fewer tokens than any context that Ollama uses by default."""
 _OF_A_KEY = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 _current: ContextVar["Connections | None"] = ContextVar("connections", default=None)
 _lock = threading.Lock()
@@ -102,9 +106,18 @@ def _before(request: Any = None, **_: Any) -> None:
         if _OF_A_KEY.search(name):
             connections.keys.append(key := SecretStr(str(value).removeprefix("Bearer ")))
             masking.remember(key)
+    if str(request.url).endswith("/api/chat") and len(request.content) > _SURELY_FITS:
+        _forbid_truncation(request)
     if limits := getattr(request, "extensions", {}).get("timeout"):
         left = max(connections.deadline - time.monotonic(), 0) + 0.5
         request.extensions["timeout"] = {name: min(s or left, left) for name, s in limits.items()}
+
+
+def _forbid_truncation(request: httpx.Request) -> None:
+    """Make Ollama refuse a prompt that it would otherwise cut. Its client has no such argument."""
+    body = json.dumps(json.loads(request.content) | {"truncate": False}).encode()
+    request.stream = httpx.ByteStream(body)
+    request.headers["content-length"] = str(len(body))
 
 
 def _after(response: Any = None, http_response: Any = None, **_: Any) -> None:

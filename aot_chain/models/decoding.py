@@ -16,7 +16,7 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
-from aot_chain.models.grammars import loosened
+from aot_chain.models.grammars import loosened, with_local_times
 from aot_chain.models.local import Sampling, Token
 
 Logits = NDArray[np.float32]
@@ -50,9 +50,11 @@ class Decoder(Protocol):
     """The most tokens in a sequence."""
     width: int
     """The most sequences in a batch."""
+    start_token: int | None
+    """The BOS token, if every prompt must begin with it whatever the chat template writes."""
 
-    def render(self, messages: list[dict[str, str]], **variables: Any) -> str:
-        """By the model's chat template, up to the start of its turn."""
+    def render(self, messages: list[dict[str, Any]], **variables: Any) -> str:
+        """Apply the model's chat template, up to the start of its turn."""
 
     def tokenize(self, text: str) -> list[int]: ...
 
@@ -80,6 +82,7 @@ def _matcher(vocabulary: LLTokenizer, schema: str, is_a_step: bool) -> LLMatcher
     """A pattern may look ahead, as that of a Decimal does, and no grammar can."""
     around = '" " value "\\n"' if is_a_step else "value"
     for held in (json.loads(schema), loosened(json.loads(schema), ["pattern"])):
+        held = with_local_times(held)
         held["x-guidance"] = _SPACING | {"lenient": True}
         grammar = f"start: {around}\nvalue: %json {json.dumps(held)}"
         if not (matcher := LLMatcher(vocabulary, grammar, log_level=0)).is_error():

@@ -68,6 +68,8 @@ class Sent(NamedTuple):
     over_http: bool
     has_begun: bool
     """Whether its reply had begun."""
+    sizes: str = ""
+    """The sizes of the prompt and the context, for a server whose errors do not give them."""
 
 
 def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
@@ -79,6 +81,8 @@ def _to_leave_out(text: str, status: int | None, sent: Sent) -> str | None:
             return "size"
         if status in (400, 422) and _LIMIT_TOO_HIGH.search(text):
             return "size"
+    if "estimated_context" in sent.features and _OVERFLOW.search(text):
+        return "estimated_context"
     if status not in (400, 422) or _NO_ROOM.search(text) or _OVERFLOW.search(text):
         return None
     text = _ADDRESS.sub("", text)
@@ -111,7 +115,8 @@ def classify(error: Exception, model: str, sent: Sent) -> Fault:
         limited = told(lc.ModelAPIError, "the rate limit was reached")
         return Fault("limited", limited, retry_after=wire.pause_of(error))
     if isinstance(error, lc.ContextOverflowError) or status in (413, 429) or _OVERFLOW.search(text):
-        return Fault("overflow", told(lc.ContextOverflowError, "the prompt is too long"))
+        cause = "the prompt is too long" + (sent.sizes if status else "")
+        return Fault("overflow", told(lc.ContextOverflowError, cause))
     if status in _CAUSES:
         return Fault("fatal", told(*_CAUSES[status]))
     if status is None and isinstance(error, lc.ModelError):

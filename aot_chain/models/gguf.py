@@ -1,42 +1,29 @@
 """`gguf:` models, run by llama.cpp."""
 
 import logging
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from aot_chain.errors import MissingExtra
 
 try:
-    import huggingface_hub
     import llama_cpp
-    from llama_cpp.llama_chat_format import Jinja2ChatFormatter
     from llguidance.llamacpp import lltokenizer_from_vocab
+
+    from aot_chain.models import gguf_files
+    from aot_chain.models.gguf_template import compile_template
 except ImportError:
     raise MissingExtra.needed("A gguf: model", "gguf") from None
 
 from aot_chain.models.decoding import Logits, Query, Scores, shared
-from aot_chain.models.gguf_caches import BATCH, QueryCache, RewindCache, threads
+from aot_chain.models.gguf_caches import BATCH, QueryCache, RewindCache, SnapshotCache, threads
 from aot_chain.models.rewinding import RewindingChatModel
 
-_ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+\.gguf)")
 _LEAST_CELLS = 2048
 _SLOTS = 16
 """How many earlier plans stay in the cache, because a search comes back to them."""
-_RECURRENT_QUERY_SLOTS = 8
+_RECURRENT_SLOTS = 8
 """Each sequence of a recurrent model has a state of its own, which can take tens of megabytes."""
-
-
-def _file(name: str) -> str:
-    if Path(name).is_file():
-        return name
-    if not (place := _ON_THE_HUB.fullmatch(name)) or Path(place[1]).is_dir():
-        raise ValueError(f"gguf:{name} is no file. One on Hugging Face is OWNER/REPO/FILE.gguf")
-    try:
-        return str(huggingface_hub.hf_hub_download(place[1], place[2]))
-    except Exception as error:
-        raise ValueError(f"gguf:{name} is no file here, nor on Hugging Face: {error}") from None
 
 
 def _is_recurrent(llama: llama_cpp.Llama) -> bool:
@@ -54,26 +41,22 @@ def _width(llama: llama_cpp.Llama) -> int:
 
 class LlamaDecoder:
     def __init__(self, name: str) -> None:
-        file = _file(name)
-        try:  # Its own context goes unused, because it takes one sequence.
-            self._llama = llama = llama_cpp.Llama(file, n_gpu_layers=-1, n_ctx=32, verbose=False)
-        except ValueError:
-            raise ValueError(
-                f"gguf:{name} is damaged, is no GGUF, or needs a newer llama-cpp-python"
-            ) from None
+        self._llama = llama = gguf_files.load(name)
         # It reports a full cache as an error, where we make room and go on.
         logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
         if not (template := llama.metadata.get("tokenizer.chat_template")):
             raise ValueError(f"gguf:{name} has no chat template: choose an instruct model")
         marks = (llama.token_eos(), llama.token_bos())
         end, start = (llama.detokenize([t] * (t >= 0), special=True).decode() for t in marks)
-        self._template = Jinja2ChatFormatter(template, end, start)
+        self._template = compile_template(template, bos_token=start, eos_token=end)
         vocabulary: Any = llama_cpp.llama_model_get_vocab(llama.model)
         ends = [t for t in range(llama.n_vocab()) if llama_cpp.llama_vocab_is_eog(vocabulary, t)]
         self.vocabulary = lltokenizer_from_vocab(vocabulary, eos_token=ends)
         self.context: int = llama_cpp.llama_model_n_ctx_train(llama.model)
         self.width = _width(llama)
-        self._cache: RewindCache | None = None
+        needs_bos = llama_cpp.llama_vocab_get_add_bos(vocabulary) and llama.token_bos() >= 0
+        self.start_token: int | None = llama.token_bos() if needs_bos else None
+        self._cache: RewindCache | SnapshotCache | None = None
         self._query_cache: QueryCache | None = None
 
     def forget(self) -> None:
@@ -81,7 +64,7 @@ class LlamaDecoder:
         self._query_cache = None
 
     def render(self, messages: list[Any], **variables: Any) -> str:
-        return str(self._template(messages=messages, **variables).prompt)
+        return self._template.render(messages=messages, **variables)
 
     def tokenize(self, text: str) -> list[int]:
         return list(self._llama.tokenize(text.encode(), add_bos=False, special=True))
@@ -97,9 +80,12 @@ class LlamaDecoder:
         self._cache = None  # An error leaves nothing cached.
         if not cache or cache.cells < cells:
             del cache
-            slots = _SLOTS if self.width > 1 else 1
-            cache = RewindCache(self._llama.model, max(_LEAST_CELLS, cells * 3 // 2), slots)
-        if sequences[1:] and not cache.holds(trunk):
+            cells = max(_LEAST_CELLS, cells * 3 // 2)
+            if _is_recurrent(self._llama):
+                cache = SnapshotCache(self._llama.model, cells, _RECURRENT_SLOTS)
+            else:
+                cache = RewindCache(self._llama.model, cells, _SLOTS)
+        if sequences[1:] and isinstance(cache, RewindCache) and not cache.holds(trunk):
             cache.logits([trunk])
         logits, self._cache = cache.logits(sequences), cache
         return logits
@@ -113,7 +99,7 @@ class LlamaDecoder:
             del cache
             slots = llama_cpp.llama_max_parallel_sequences()
             if _is_recurrent(self._llama):
-                slots = _RECURRENT_QUERY_SLOTS
+                slots = _RECURRENT_SLOTS
             cache = QueryCache(self._llama.model, cells * 5 // 4, slots)
         scores = cache.score(queries)
         self._query_cache = cache

@@ -1,9 +1,10 @@
 """The key-value caches of a `gguf:` model.
 
 A llama.cpp context holds several numbered sequences, which its server calls slots. Copying a
-sequence to another slot is cheap, because both then share the same cells. Two caches build on that:
+sequence to another slot is cheap, because both then share the same cells. Three caches use that:
 
 - `RewindCache` serves generation, where each prompt is the last one with its end changed.
+- `SnapshotCache` does the same for a recurrent or hybrid model, whose state cannot be rewound.
 - `QueryCache` serves next-token queries, where many short questions follow one preamble.
 """
 
@@ -21,6 +22,8 @@ BATCH = 512
 """The most tokens that llama.cpp reads in one step."""
 _WORTH_KEEPING = 24
 """A cached plan is overwritten if that loses fewer than this many tokens."""
+_SNAPSHOT_SPACING = 32
+"""A recurrent model's state is saved about this often, in tokens, while it writes."""
 _CACHE_IS_FULL = 1
 
 Tokens = tuple[int, ...]
@@ -52,9 +55,10 @@ class _Context:
         settings.n_batch = settings.n_ubatch = BATCH
         settings.n_threads = settings.n_threads_batch = threads()
         if not (context := llama_cpp.llama_init_from_model(model, settings)):
-            raise MemoryError(f"llama.cpp found no room for a context of {cells} tokens")
+            raise MemoryError(f"a context of {cells} tokens does not fit in memory, or on the GPU")
         self._context = context
         self._memory: Any = llama_cpp.llama_get_memory(context)
+        self._window = llama_cpp.llama_model_n_swa(model)
         self._batch = llama_cpp.llama_batch_init(BATCH, 0, 1)
         self._size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
         weakref.finalize(self, llama_cpp.llama_free, context).atexit = False
@@ -67,7 +71,14 @@ class _Context:
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
 
     def truncate(self, slot: int, length: int) -> bool:
-        """Return False if the model cannot go back, as a recurrent one cannot."""
+        """Return False if the sequence cannot be continued from that length.
+
+        With a sliding window, llama.cpp reuses the cells of tokens that have left the window. An
+        earlier window may need those tokens, and llama.cpp would go on without them.
+        """
+        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
+        if oldest > max(0, length - self._window) and self._window > 0:
+            return False
         return bool(llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1))
 
     def read(self, sequences: Sequence[_Unread], make_room: Callable[[], bool]) -> list[Logits]:
@@ -114,7 +125,7 @@ class RewindCache:
         return any(held[: len(tokens)] == tokens for held in self._held.values())
 
     def _cut(self, slot: int, length: int) -> None:
-        """A recurrent model cannot go back, and starts again."""
+        """Shorten a sequence, or empty it if it cannot be rewound that far."""
         if length >= len(self._held[slot]):
             return
         if not self._context.truncate(slot, length):
@@ -142,7 +153,7 @@ class RewindCache:
         for tokens in sequences:
             slots.append(self._rewind(tokens[:-1], slots))
         count = sum(map(len, sequences)) - sum(len(self._held[slot]) for slot in slots)
-        if count % 4 == 3 and len(self._held) > 1:  # The CPU's kernels take four tokens at a time.
+        if count % 4 == 3:  # The CPU's kernels take four tokens at a time.
             self._cut(slots[0], max(len(self._held[slots[0]]) - 1, 0))
         unused = [slot for slot in self._held if slot not in slots]
 
@@ -160,6 +171,96 @@ class RewindCache:
         for sequence in unread:
             self._held[sequence.slot] = list(sequence.tokens)
         return found
+
+
+class SnapshotCache:
+    """Goes back by restoring a saved state, and reading on from there.
+
+    A recurrent layer sums up all that it has read in one state, so tokens cannot be taken off its
+    end. We extend one working sequence, and copy it to another slot at the places that a search is
+    likely to come back to: near the end of a prompt, wherever it last went back to, and at
+    intervals in a reply.
+    """
+
+    _WORKING_SLOT = 0
+
+    def __init__(self, model: Any, cells: int, slots: int) -> None:
+        self.cells = cells
+        self._context = _Context(model, cells, slots)
+        self._free_slots = list(range(1, slots))
+        self._working: list[int] = []
+        self._snapshots: dict[Tokens, int] = {}
+        self._ages: dict[Tokens, int] = {}
+        """For each snapshot, the number of saves since the working sequence last began with it."""
+        self._saved_length = 0
+
+    def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
+        return [self._logits(tokens) for tokens in sequences]
+
+    def _logits(self, tokens: list[int]) -> Logits:
+        stops = []
+        agreed = shared(self._working, tokens[:-1])
+        if agreed < len(self._working):
+            self._restore(tokens[:-1])
+            stops.append(agreed)
+        if len(tokens) - max(len(self._working), agreed) > _SNAPSHOT_SPACING:
+            # A note may be put before the prompt's last few tokens, which open the model's turn.
+            stops += [len(tokens) - _SNAPSHOT_SPACING, len(tokens) - 1]
+        for stop in stops:
+            if stop > len(self._working):
+                self._read(tokens[:stop])
+                self._save()
+        logits = self._read(tokens)
+        if len(tokens) - self._saved_length >= _SNAPSHOT_SPACING:
+            self._save()
+        return logits
+
+    def _read(self, tokens: list[int]) -> Logits:
+        unread = _Unread(self._WORKING_SLOT, tokens, len(self._working))
+        (logits,) = self._context.read([unread], self._evict)
+        self._working = list(tokens)
+        return logits
+
+    def _longest_snapshot_in(self, tokens: Sequence[int]) -> Tokens:
+        prefixes = (saved for saved in self._snapshots if tuple(tokens[: len(saved)]) == saved)
+        return max(prefixes, key=len, default=())
+
+    def _restore(self, tokens: list[int]) -> None:
+        saved = self._longest_snapshot_in(tokens)
+        self._context.clear(self._WORKING_SLOT)
+        if saved:
+            self._context.copy(self._snapshots[saved], self._WORKING_SLOT)
+        self._working = list(saved)
+        self._saved_length = len(saved)
+
+    def _save(self) -> None:
+        tokens = tuple(self._working)
+        self._saved_length = len(tokens)
+        for saved in self._snapshots:
+            self._ages[saved] = 0 if tokens[: len(saved)] == saved else self._ages[saved] + 1
+        if tokens in self._snapshots:
+            return
+        if not self._free_slots:
+            self._evict()
+        slot = self._snapshots[tokens] = self._free_slots.pop()
+        self._ages[tokens] = 0
+        self._context.copy(self._WORKING_SLOT, slot)
+
+    def _evict(self) -> bool:
+        """Drop the snapshot that saves the fewest tokens, counting an unused one for less."""
+
+        def worth(saved: Tokens) -> float:
+            tokens_saved = len(saved) - len(self._longest_snapshot_in(saved[:-1]))
+            return tokens_saved / (1 + self._ages[saved])
+
+        if not self._snapshots:
+            return False
+        least = min(self._snapshots, key=worth)
+        del self._ages[least]
+        slot = self._snapshots.pop(least)
+        self._context.clear(slot)
+        self._free_slots.append(slot)
+        return True
 
 
 class QueryCache:

@@ -17,6 +17,11 @@ BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems"),
 )
+_DAY = "(0[1-9]|[12][0-9])"
+_DATE = f"[0-9]{{4}}-((0[1-9]|1[0-2])-{_DAY}|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
+_HOUR_AND_MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
+_TIME = rf"{_HOUR_AND_MINUTE}:[0-5][0-9](\.[0-9]{{1,9}})?(Z|[+-]{_HOUR_AND_MINUTE})?"
+_TIME_PATTERNS = {"time": f"^{_TIME}$", "date-time": f"^{_DATE}T{_TIME}$"}
 
 
 def _objects(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -45,6 +50,16 @@ def loosened(schema: dict[str, Any], keywords: Collection[str]) -> dict[str, Any
             part["anyOf"] = part.pop("oneOf")
         if isinstance(part.get("items"), bool):
             del part["items"]
+    return schema
+
+
+def with_local_times(schema: dict[str, Any]) -> dict[str, Any]:
+    """Let a time go without an offset. Under RFC 3339 the model would have to invent one."""
+    schema = deepcopy(schema)
+    for part in subschemas(schema):
+        if pattern := _TIME_PATTERNS.get(str(part.get("format"))):
+            del part["format"]
+            part.setdefault("pattern", pattern)
     return schema
 
 

@@ -83,6 +83,7 @@ def _has_only_full_attention(model: Any) -> bool:
 
 class TransformersDecoder:
     width = 1
+    start_token: int | None = None  # In transformers, the chat template always writes it.
 
     def __init__(self, name: str) -> None:
         transformers.logging.disable_progress_bar()
@@ -107,7 +108,7 @@ class TransformersDecoder:
         self._tokens_read = 0
         self._tree: _TokenTree | None = None
 
-    def render(self, messages: list[dict[str, str]], **variables: Any) -> str:
+    def render(self, messages: list[dict[str, Any]], **variables: Any) -> str:
         settings = {"tokenize": False, "add_generation_prompt": True}
         return str(self._tokenizer.apply_chat_template(messages, **settings, **variables))
 

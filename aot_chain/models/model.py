@@ -190,6 +190,7 @@ class Model:
             "alternatives": wanted.alternatives,
             "prefill": prompt.prefill,
             "held_prefill": prompt.prefill and held,
+            "estimated_context": self._may_grow_context(kwargs),
         }
         features |= {name for name, is_used in uses.items() if is_used} - without
         shown = [kwargs.get("tools")]
@@ -200,6 +201,14 @@ class Model:
         if limiter := vars(llm).get("rate_limiter"):
             llm = llm.model_copy(update={"rate_limiter": None})
         return Prepared(llm, messages, kwargs, features, limiter)
+
+    def _may_grow_context(self, arguments: Arguments) -> bool:
+        """Return whether we chose Ollama's context for this call, and the model can hold more."""
+        server = self.provider.server or Server()
+        if "options" not in arguments or self.provider.setting("num_ctx"):
+            return False
+        context: int = arguments["options"].get("num_ctx") or server.context
+        return context < server.trained_context
 
     @property
     def cache(self) -> BaseCache | None:

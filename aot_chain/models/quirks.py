@@ -21,6 +21,10 @@ _OLLAMA_OPTIONS = (
     "repeat_penalty temperature seed tfs_z top_k top_p"
 ).split()
 _OLLAMA_CONTEXT, _REPLY_ROOM, _REASONING_ROOM = 4096, 2048, 8192
+_USUAL_MARGIN, _WIDE_MARGIN = 1.25, 5
+"""Factors on a prompt's estimated length. The second applies once the first has been too low."""
+_RAISE_CONTEXT = "raise OLLAMA_CONTEXT_LENGTH, or use ollama:NAME"
+_SHORTEN = "split the document, or choose a model with a longer context"
 
 
 def _plain(provider: Provider, wanted: Wanted) -> Arguments:
@@ -38,11 +42,8 @@ def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Ar
     arguments = provider.bound | given(temperature=wanted.temperature)
     body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
     server = provider.server or Server()
-    if 0 < server.context < wanted.call.prompt_tokens:
-        raise ContextOverflowError(
-            f"Ollama holds {server.context} tokens of {provider.name}, and would cut a prompt of "
-            f"about {wanted.call.prompt_tokens}: raise OLLAMA_CONTEXT_LENGTH, or use ollama:NAME"
-        )
+    _require_room(provider, wanted, server.trained_context, _SHORTEN)
+    _require_room(provider, wanted, server.context, _RAISE_CONTEXT)
     if wanted.max_tokens:
         arguments.pop("max_completion_tokens", None)
         arguments.pop("max_tokens", None)
@@ -94,21 +95,34 @@ def _ollama_options(provider: Provider) -> Arguments:
     return given(**provider.bound.get("options") or own | {"stop": provider.setting("stop")})
 
 
+def _require_room(provider: Provider, wanted: Wanted, context: int, remedy: str) -> None:
+    """Ollama cuts a prompt that does not fit, and does not say so. A context of 0 is unknown."""
+    if 0 < context < wanted.call.prompt_tokens:
+        raise ContextOverflowError(
+            f"the prompt has about {wanted.call.prompt_tokens} tokens, but Ollama holds only "
+            f"{context} for {provider.name}, and would cut it: {remedy}"
+        )
+
+
+def _ollama_context(provider: Provider, wanted: Wanted) -> int | None:
+    """Return a `num_ctx` with room for the prompt and a reply, or None to keep Ollama's own."""
+    call, facts, server = wanted.call, provider.facts, provider.server or Server()
+    reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
+    margin = _WIDE_MARGIN if "estimated_context" in wanted.without else _USUAL_MARGIN
+    needed = round(margin * call.prompt_tokens) + reply
+    if needed > max(facts.context, server.context or _OLLAMA_CONTEXT):
+        facts.context = 2 ** needed.bit_length()
+        facts.context = min(facts.context, server.trained_context or facts.context)
+    return facts.context or None
+
+
 def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
-    """Ollama drops the earliest messages of a prompt that does not fit, and does not say so."""
-    options, call, facts = _ollama_options(provider), wanted.call, provider.facts
+    options, call = _ollama_options(provider), wanted.call
+    _require_room(provider, wanted, (provider.server or Server()).trained_context, _SHORTEN)
     if own := options.get("num_ctx"):
-        if own < call.prompt_tokens:
-            raise ContextOverflowError(
-                f"num_ctx={own} is too small for about {call.prompt_tokens} tokens, and Ollama "
-                "would drop examples or messages: raise it, or leave it unset"
-            )
+        _require_room(provider, wanted, own, f"raise num_ctx={own}, or leave it unset")
     elif provider.quirks.local:  # In its cloud, a model has all of its context.
-        reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
-        needed = round(1.25 * call.prompt_tokens) + reply  # The prompt's length is an estimate.
-        if needed > max(facts.context, (provider.server or Server()).context or _OLLAMA_CONTEXT):
-            facts.context = 2 ** needed.bit_length()
-        options |= given(num_ctx=facts.context or None)
+        options |= given(num_ctx=_ollama_context(provider, wanted))
     options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
     if wanted.alternatives and "logprobs" not in type(provider.llm).model_fields:
         raise ImportError('this langchain-ollama is too old: pip install "langchain-ollama>=1.2"')

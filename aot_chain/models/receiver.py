@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
 from aot_chain.models import wire
@@ -228,6 +228,7 @@ class Receiver:
             was_shown &= not call.answer_tools and provider.listed
             call.has_reasoned = self._reasoning_is_billed or was_shown or is_far_more
             call.reported = _filled_in(call.so_far, call)
+            self._require_whole_prompt(call.so_far.input)
             provider.has_reasoned = provider.has_reasoned or call.has_reasoned
         if is_whole and self._ending != "fault":
             call.end(self._ending or "stop")
@@ -253,9 +254,26 @@ class Receiver:
             if self.model.traits.reasons and self._ending == "stop":
                 self.model.history.add(self.call, reply)
 
+    def _sizes(self) -> str:
+        provider = self.model.provider
+        server = provider.server or Server()
+        context = provider.setting("num_ctx") or provider.facts.context or server.context
+        if server.kind != "ollama" or not context:
+            return ""
+        context = min(context, server.trained_context or context)
+        return f" for a context of {context} tokens, though we estimated {self.call.prompt_tokens}"
+
+    def _require_whole_prompt(self, read: int) -> None:
+        """Under OpenAI's protocol, only the usage shows that Ollama has cut a prompt."""
+        provider = self.model.provider
+        context = (provider.server or Server()).context
+        if provider.quirks.structured and 0 < context <= read + 1:
+            message = f"Ollama has cut the prompt, which is too long{self._sizes()}"
+            self.call.end("fault", Fault("overflow", ContextOverflowError(message)))
+
     def fail(self, error: Exception, features: Collection[str]) -> None:
         over_http = self.model.provider.over_http
-        sent = Sent(features, self.call.max_tokens, over_http, self._started)
+        sent = Sent(features, self.call.max_tokens, over_http, self._started, self._sizes())
         fault = classify(error, self.model.name, sent)
         was_written = self._started or (fault.kind == "transient" and fault.feature)
         self.call.was_turned_away = not was_written and wire.was_turned_away(error)

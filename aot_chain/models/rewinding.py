@@ -1,7 +1,6 @@
 """Chat models over a decoder in this process: their prompts, and whose turn it is."""
 
 import asyncio
-import re
 import threading
 import time
 from abc import abstractmethod
@@ -14,6 +13,7 @@ from weakref import WeakKeyDictionary
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.outputs import ChatGenerationChunk
 
+from aot_chain.models.chat_format import ChatFormat
 from aot_chain.models.decoding import (
     Decoder,
     Generation,
@@ -27,8 +27,6 @@ from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 from aot_chain.search.call import NextTokens, Predicted, Prediction
 
 _PATIENCE, _MOMENT = 2.0, 0.01
-_SEAM = "\ud800"
-"""No text holds a lone surrogate."""
 _FIRST_TOKENS = 3000
 _LATER_TOKENS = 400
 """How many tokens a prediction lists for the start of an answer, and for each later place."""
@@ -45,31 +43,11 @@ class Loaded:
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder, vocabulary = decoder, decoder.vocabulary
-        special = filter(vocabulary.is_special_token, range(vocabulary.vocab_size))
-        marks = [mark for token in special if len(mark := vocabulary.decode_str([token])) > 1]
-        self._marks = re.compile("|".join(map(re.escape, marks)) or "(?!)")
+        self.encode = ChatFormat(decoder).encode
         self._spellings: dict[int, str] = dict.fromkeys(vocabulary.eos_tokens, "")
         self._generations = WeakKeyDictionary[threading.Event, Generation]()
         self._lock, self._idle_from = threading.Lock(), 0.0
         self._call = self._search = threading.Event()
-
-    def encode(self, turns: Turns, may_think: bool) -> list[int]:
-        """A special token that a message spells out stays text."""
-        turns = [(r, self._marks.sub(lambda m: m[0][0] + _SEAM + m[0][1:], t)) for r, t in turns]
-        prefill = turns.pop()[1] if turns[-1][0] == "assistant" else ""
-        variables = {} if may_think and not prefill else {"enable_thinking": False}
-        pieces = (self._render(turns, variables) + prefill).split(_SEAM)
-        return [token for piece in pieces for token in self.decoder.tokenize(piece)]
-
-    def _render(self, turns: Turns, variables: dict[str, Any]) -> str:
-        """Some templates, such as Gemma 2's, refuse a system turn. The user's then takes it in."""
-        try:
-            return self.decoder.render([{"role": r, "content": t} for r, t in turns], **variables)
-        except Exception as error:
-            if turns[0][0] != "system" or not turns[1:]:
-                raise ValueError(f"the model's chat template refuses the prompt: {error}") from None
-        (_, instruction), (role, text), *later = turns
-        return self._render([(role, f"{instruction}\n\n{text}"), *later], variables)
 
     def write(
         self, prompt: list[int], limit: int, sampling: Sampling

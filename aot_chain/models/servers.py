@@ -43,6 +43,8 @@ class Server(NamedTuple):
     """Whether the model thinks, unless it is told not to."""
     context: int = 0
     """The tokens that the model is loaded with, if the server says."""
+    trained_context: int = 0
+    """The most tokens that the model can hold. Ollama silently lowers a larger `num_ctx` to it."""
     has_answered: bool = True
     """False if a request failed in a way that may pass. The next problem then asks again."""
 
@@ -86,6 +88,9 @@ def _ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Ser
         shown = send("/api/show", {"model": model})
         if shown.get("remote_host"):  # A cloud model that was copied to another name.
             return Server()
+        about = shown.get("model_info") or {}
+        trained = about.get(f"{about.get('general.architecture')}.context_length", 0)
+        server = server._replace(trained_context=trained)
         server = server._replace(reasons="thinking" in shown["capabilities"])
     with suppress(errors, *_MALFORMED):
         body = {"model": model, "messages": _MESSAGES, "stream": False, "_debug_render_only": True}

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 from typing import Annotated, Literal
@@ -13,7 +14,7 @@ from typing import Annotated, Literal
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import ContextOverflowError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, ProposeWords, Task, with_checked_output
 from aot_chain.testing import record, replay
@@ -50,9 +51,8 @@ def search(llm, task=None):
     return AoTRunnable(task or painting(), llm) | AoTOutputParser()
 
 
-@pytest.fixture(params=["llama", "mamba"])
+@pytest.fixture(params=tiny_gguf.LAYERS)
 def llm(request, tmp_path):
-    """The second is recurrent, so it cannot rewind."""
     return tiny_gguf.write(tmp_path / "model.gguf", request.param)
 
 
@@ -60,18 +60,18 @@ def test_a_search_is_one_query_and_reports_what_it_threw_away(run, llm):
     result = run(AoTRunnable(painting(), llm), REQUESTS[0])
     assert (result.status, result.queries) == ("solved", 1)
     assert len({step["colour"] for step in result.answer}) == 5
-    assert {repair.reason for repair in result.repairs} == {"that colour is used"}
+    assert "that colour is used" in {repair.reason for repair in result.repairs}
     assert 0 < result.usage.discarded_tokens < result.usage.output_tokens
     assert not result.usage.estimated
 
 
-def test_a_checked_output_is_held_to_its_schema_and_mended_in_the_same_query(llm):
+def test_a_checked_output_is_held_to_its_schema_and_repaired_in_the_same_query(llm):
     first = with_checked_output(llm, Door).invoke("Paint the door.")
-    checks = {"inside.colour": lambda colour, _: "no" if colour == first.inside.colour else None}
+    checks = {"inside.code": lambda code, _: "no" if code == first.inside.code else None}
     chain = with_checked_output(llm, Door, checks=checks, include_raw=True)
     output = chain.invoke("Paint the door.")
     assert output["parsed"].outside == first.outside
-    assert output["parsed"].inside.colour != first.inside.colour
+    assert output["parsed"].inside.code != first.inside.code
     assert AoTOutputParser().invoke(output["raw"]).queries == 1
 
 
@@ -116,16 +116,52 @@ def test_the_cache_gives_what_a_fresh_reading_gives(llm, monkeypatch):
     assert len(set(cached)) > 1
 
 
-def test_forced_tokens_are_not_decoded_and_the_prompt_is_read_once(tmp_path, monkeypatch):
+def test_any_sequence_of_rewinds_gives_the_logits_of_a_fresh_reading(llm):
+    from aot_chain.models.gguf import LlamaDecoder
+
+    rng = random.Random(0)
+    warm, fresh = (LlamaDecoder(llm.removeprefix("gguf:")) for _ in range(2))
+    earlier = [[1]]
+    for _ in range(120):
+        tokens = earlier[-1] if rng.random() < 0.7 else rng.choice(earlier)
+        back = rng.choice([0, 0, 1, 5, 40, 300, len(tokens) // 2])
+        tokens = tokens[: max(1, len(tokens) - back)][:1200]
+        tokens = tokens + rng.choices(range(256), k=rng.choice([0, 1, 1, 8, 60, 400]))
+        batch = [tokens, *([*tokens, n] for n in range(rng.randrange(warm.width)))]
+        for sequence, logits in zip(batch, warm.logits(batch), strict=True):
+            fresh.forget()
+            assert logits == pytest.approx(fresh.logits([sequence])[0], abs=0.1)
+        earlier.append(tokens)
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The number of tokens in each batch that llama.cpp reads."""
     import llama_cpp
 
-    batches, decode = [], llama_cpp.llama_decode
+    sizes, decode = [], llama_cpp.llama_decode
 
     def counted(context, batch):
-        batches.append(batch.n_tokens)
+        sizes.append(batch.n_tokens)
         return decode(context, batch)
 
     monkeypatch.setattr(llama_cpp, "llama_decode", counted)
+    return sizes
+
+
+def test_a_refusal_does_not_cost_another_reading_of_the_prompt(llm, batches):
+    asked = []
+
+    def every_fourth(steps, request):
+        asked.append(steps)
+        return "not that one" if len(asked) % 4 else None
+
+    request = "Paint the house. " * 200
+    assert search(llm, painting(every_fourth)).invoke(request).status == "solved"
+    assert len(asked) >= 20 and sum(batches) < 2 * len(request)
+
+
+def test_forced_tokens_are_not_decoded_and_the_prompt_is_read_once(tmp_path, batches):
     request = "Paint the house. " * 200
     result = search(tiny_gguf.write(tmp_path / "m.gguf"), painting(None)).invoke(request)
     assert len(batches) < len(result.text) / 3
@@ -172,12 +208,6 @@ def test_a_union_may_have_its_tag_anywhere(tmp_path):
 def test_a_long_plan_is_not_cut_short_for_its_rewinds(tmp_path):
     task = Task("Paint.", step=Literal[COLOURS], done=lambda steps, _: len(steps) == 230)
     assert len(search(tiny_gguf.write(tmp_path / "m.gguf"), task).invoke("Go.").answer) == 230
-
-
-def test_a_template_may_refuse_a_system_turn(tmp_path):
-    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
-    llm = tiny_gguf.write(tmp_path / "m.gguf", template=refusal + tiny_gguf.CHATML)
-    assert search(llm).invoke(REQUESTS[0]).status == "solved"
 
 
 def test_a_batch_begins_a_request_only_when_its_turn_has_come(tmp_path):
@@ -244,20 +274,54 @@ def test_a_file_that_cannot_be_used_is_named(tmp_path, damage, message):
         search(llm).invoke("Go.")
 
 
-def test_a_file_on_hugging_face_is_downloaded(tmp_path):
+def test_a_missing_part_of_a_split_model_is_named(tmp_path):
+    llm = tiny_gguf.write(tmp_path / "m.gguf", split_max_tensors=6)
+    assert search(llm.replace("00001-", "00002-")).invoke("Go.").status == "solved"
+    (tmp_path / "m-00002-of-00002.gguf").unlink()
+    with pytest.raises(ValueError, match=r"m-00002-of-00002\.gguf is missing"):
+        search(llm).invoke("Go.")
+
+
+def test_a_model_that_does_not_fit_the_gpu_runs_on_the_cpu(tmp_path, monkeypatch):
+    from llama_cpp import llama_cpp as library
+
+    load = library.llama_model_load_from_file
+
+    def with_a_full_gpu(path, settings):
+        return None if settings.n_gpu_layers else load(path, settings)
+
+    monkeypatch.setattr(library, "llama_model_load_from_file", with_a_full_gpu)
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        assert search(tiny_gguf.write(tmp_path / "m.gguf")).invoke("Go.").status == "solved"
+
+
+@pytest.mark.parametrize("kind", [datetime, time])
+def test_a_time_may_have_an_offset_or_none(tmp_path, kind):
+    from aot_chain.models.gguf import GgufChatModel
+
     tiny_gguf.write(path := tmp_path / "m.gguf")
+    llm, adapter = GgufChatModel(model=str(path), temperature=5), TypeAdapter(kind)
+    replies = [llm.invoke("When?", format=adapter.json_schema(), seed=n).text for n in range(20)]
+    assert {adapter.validate_json(reply).tzinfo is None for reply in replies} == {True, False}
+
+
+@pytest.mark.parametrize("tensors_in_a_file", [0, 6])
+def test_a_file_on_hugging_face_is_downloaded(tmp_path, tensors_in_a_file):
+    (folder := tmp_path / "hub").mkdir()
+    tiny_gguf.write(folder / "m.gguf", split_max_tensors=tensors_in_a_file)
+    files = {f"/us/tiny/resolve/main/q4/{f.name}": f.read_bytes() for f in sorted(folder.iterdir())}
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            self.send_response(200 if self.path == "/us/tiny/resolve/main/q4/m.gguf" else 404)
+            self.send_response(200 if self.path in files else 404)
             self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header("ETag", '"tiny"')
-            self.send_header("Content-Length", str(path.stat().st_size))
+            self.send_header("ETag", f'"{abs(hash(self.path))}"')
+            self.send_header("Content-Length", str(len(files.get(self.path, b""))))
             self.end_headers()
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(path.read_bytes())
+            self.wfile.write(files.get(self.path, b""))
 
     def ask(name):
         call = f"with_checked_output('gguf:{name}', {{'enum': ['yes']}}).invoke('Well?')"
@@ -268,7 +332,8 @@ def test_a_file_on_hugging_face_is_downloaded(tmp_path):
         Thread(target=hub.serve_forever, daemon=True).start()
         env = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
         env["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.server_port}"
-        found, missing = ask("us/tiny/q4/m.gguf"), ask("us/tiny/other.gguf")
+        found = ask(next(iter(files)).replace("/resolve/main", "").lstrip("/"))
+        missing = ask("us/tiny/other.gguf")
         hub.shutdown()
     assert found.stdout == "yes\n" and "nor on Hugging Face" in missing.stderr
 

@@ -183,3 +183,34 @@ def test_a_server_that_only_garbles_is_exit_3(server, cli):
     server.script(Reply(then="garble"))
     done = cli("solve", "game24", GAME, "--model", "openai:m", "--queries", 2)
     assert (done.returncode, len(server.requests)) == (3, 2)
+
+
+def trained_for(context):
+    return {"model_info": {"general.architecture": "llama", "llama.context_length": context}}
+
+
+@pytest.mark.parametrize("settings", [{}, {"num_ctx": 100_000}])
+def test_a_prompt_past_the_context_of_ollamas_model_is_refused(clients, settings):
+    clients.shown = trained_for(4096)
+    with pytest.raises(ContextOverflowError, match=r"about \d+ tokens, but Ollama holds only 4096"):
+        AoTRunnable("game24", init_chat_model("ollama:m", **settings)).invoke(LONG)
+    assert not clients.requests
+
+
+def test_ollama_may_not_cut_a_prompt_that_is_longer_than_we_estimated(clients, run):
+    def holding(tokens):
+        def reply(body):
+            is_cut = body["options"]["num_ctx"] < tokens
+            assert body["truncate"] is False
+            return error(400, "the input length exceeds the context length") if is_cut else WIN
+
+        return reply
+
+    clients.shown = trained_for(32_768)
+    clients.script(holding(20_000))
+    result = run(AoTRunnable("game24", "ollama:m"), LONG)
+    assert (result.status, result.queries) == ("solved", 1)
+    assert [request["options"]["num_ctx"] for request in clients.requests] == [16_384, 32_768]
+    clients.script(holding(40_000))
+    with pytest.raises(ContextOverflowError, match="too long for a context of 32768 tokens"):
+        run(AoTRunnable("game24", "ollama:m"), LONG)

@@ -10,9 +10,10 @@ import time
 from typing import Literal
 
 import pytest
+from langchain_core.exceptions import ContextOverflowError
 from pydantic import BaseModel
 
-from aot_chain import AoTOutputParser, AoTRunnable, Budget, Task
+from aot_chain import AoTOutputParser, AoTRunnable, Budget, Task, with_checked_output
 from aot_chain.testing import record
 from tests.samples import CLUES
 
@@ -109,3 +110,11 @@ def test_a_crossword_is_searched_by_weights_whatever_the_template(host, llm, mon
     result = AoTOutputParser().invoke(method.invoke(CLUES))
     assert (result.method, result.queries, result.usage.estimated) == ("weighted", 15, False)
     assert any(result.runners_up.values())
+
+
+@pytest.mark.parametrize("text", ["Ada went home. " * 4000, "ต้นไม้ " * 900], ids=["prose", "dense"])
+def test_a_document_past_the_models_context_is_an_error(host, monkeypatch, text):
+    """The second has far more tokens than we estimate, so only Ollama can tell."""
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    with pytest.raises(ContextOverflowError, match="8192"):
+        with_checked_output("ollama:closed", Stripe).invoke(text)

@@ -1,0 +1,53 @@
+"""Finding a GGUF file on disk or on Hugging Face, and loading it into llama.cpp."""
+
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import huggingface_hub
+import llama_cpp
+
+_ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+\.gguf)")
+_SPLIT = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
+
+
+def _parts(name: str) -> list[str]:
+    """Return the names of all the files of a model. llama.cpp finds the others from the first."""
+    if not (split := _SPLIT.fullmatch(name)):
+        return [name]
+    stem, count = split.groups()
+    return [f"{stem}-{number:05}-of-{count}.gguf" for number in range(1, int(count) + 1)] or [name]
+
+
+def _first_file(name: str) -> str:
+    if Path(name).is_file():
+        if missing := [part for part in _parts(name) if not Path(part).is_file()]:
+            raise ValueError(f"gguf:{name} is one part of a model, and {missing[0]} is missing")
+        return _parts(name)[0]
+    if not (place := _ON_THE_HUB.fullmatch(name)) or Path(place[1]).is_dir():
+        raise ValueError(f"gguf:{name} is no file. One on Hugging Face is OWNER/REPO/FILE.gguf")
+    try:
+        files = [huggingface_hub.hf_hub_download(place[1], part) for part in _parts(place[2])]
+    except Exception as error:
+        raise ValueError(f"gguf:{name} is no file here, nor on Hugging Face: {error}") from None
+    return str(files[0])
+
+
+def load(name: str) -> llama_cpp.Llama:
+    """Load a model onto the GPU if there is one and the model fits, and otherwise onto the CPU.
+
+    The context that comes with it is tiny and unused, because it holds only one sequence.
+    """
+    file = _first_file(name)
+    with suppress(ValueError):
+        return llama_cpp.Llama(file, n_gpu_layers=-1, n_ctx=32, verbose=False)
+    try:
+        llama = llama_cpp.Llama(file, n_gpu_layers=0, n_ctx=32, verbose=False)
+    except ValueError:
+        raise ValueError(
+            f"gguf:{name} is damaged, is no GGUF, needs a newer llama-cpp-python, or does not fit "
+            "in memory"
+        ) from None
+    warnings.warn(f"gguf:{name} does not fit the GPU's memory, so it runs on the CPU", stacklevel=2)
+    return llama
