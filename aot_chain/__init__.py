@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from aot_chain.checks.quotes.check import quoted_from as quoted_from
     from aot_chain.checks.rules import Accept as Accept
     from aot_chain.checks.rules import Refuse as Refuse
     from aot_chain.checks.rules import Rules as Rules
@@ -46,6 +47,7 @@ _HOMES = {
     "models.embedded": "EmbeddedChatModel",
     "runnables.parsers": "AoTOutputParser CrosswordParser Game24Parser WritingParser",
     "runnables.unsolved": "Unsolved",
+    "checks.quotes.check": "quoted_from",
     "checks.verdicts": "Drop Replace",
     "runnables.aot": "AoTRunnable",
     "runnables.baselines": (

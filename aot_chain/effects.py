@@ -47,6 +47,8 @@ class Together(NamedTuple):
     """Run programs that emit nothing side by side; the result lists theirs, in order."""
 
     programs: Sequence["Program[Any]"]
+    keeps_thread: bool = False
+    """Whether the user's sync code must still run in the calling thread."""
 
 
 Effect = object

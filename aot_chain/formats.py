@@ -10,7 +10,7 @@ Format = Literal[
 ]
 
 VERSIONS: dict[Format, int] = {
-    "result": 4,
+    "result": 5,
     "proposal": 2,
     "task file": 1,
     "examples": 1,

@@ -121,6 +121,8 @@ class Policy:
     """The log probability below which an alternative is not tried. Those that pass are junk."""
     closing_seconds: float = 1.0
     """Time for the checks that follow `on_failure="drop"`, if the budget's seconds are spent."""
+    vote_temperature: float = 0.7
+    """For the samples of a vote after the first. It gives varied answers that still pass."""
     padding: int = 256
     """White space after a document. A grammar lets a model write it without end."""
 

@@ -120,6 +120,8 @@ class Result(BaseModel, Generic[Answer]):
         text: The kept search.
         queries: The calls made.
         usage: Tokens and cost, and whether they are estimated. Unknown is None.
+        usage_by_model: With `repair_with`, the usage of each model that was called, by its name.
+        agreement: With `samples`, the share of the drawn answers that had the winning key.
         task: The task's name.
         problem: The problem, as JSON data.
         method: The method's name. It is `weighted` if code did the search of `AoTRunnable`.
@@ -147,6 +149,8 @@ class Result(BaseModel, Generic[Answer]):
     queries: int | None = None
     lost_calls: int = 0
     usage: Usage = Field(default_factory=Usage)
+    usage_by_model: dict[str, Usage] = Field(default_factory=dict, repr=False)
+    agreement: float | None = Field(default=None, repr=False)
     tree: list[Node] = Field(default_factory=list, repr=False)
     repairs: list[Repair] = Field(default_factory=list, repr=False)
     text: str = Field(default="", repr=False)

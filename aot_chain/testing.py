@@ -1,15 +1,18 @@
 """For your tests: a scripted model, and the recording and replay of a real run."""
 
+import json
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Self
+from uuid import uuid4
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import Field
 
@@ -17,6 +20,7 @@ from aot_chain.models.journal import Journal, Journaled
 
 __all__ = ["ScriptedChatModel", "record", "replay"]
 
+_Reply = str | AIMessage
 _lock = threading.Lock()
 
 
@@ -24,8 +28,9 @@ class ScriptedChatModel(BaseChatModel):
     """Streams the replies that you give it, a word at a time, and keeps what it was asked.
 
     Args:
-        replies: A list, whose last entry repeats, or a function of the messages. An exception in
-            the place of a reply is raised.
+        replies: A list, whose last entry repeats, or a function of the messages. A reply is a
+            text, or an `AIMessage` with `tool_calls`. A call whose `id` is None gets a new one. An
+            exception in the place of a reply is raised.
 
     Attributes:
         requests: The messages of each call.
@@ -38,17 +43,24 @@ class ScriptedChatModel(BaseChatModel):
 
     def __init__(
         self,
-        replies: str | Sequence[str | Exception] | Callable[[list[BaseMessage]], str],
+        replies: _Reply | Sequence[_Reply | Exception] | Callable[[list[BaseMessage]], _Reply],
         **settings: Any,
     ) -> None:
         if not replies:
             raise ValueError("a scripted model needs at least one reply")
-        settings["replies"] = [replies] if isinstance(replies, str) else replies
+        settings["replies"] = [replies] if isinstance(replies, str | AIMessage) else replies
         super().__init__(**settings)
 
     @property
     def _llm_type(self) -> str:
         return "scripted"
+
+    def bind_tools(self, tools: Sequence[Any], **settings: Any) -> Self:
+        """Accept an agent's tools. The script decides which are called."""
+        return self
+
+    def with_structured_output(self, schema: Any, **settings: Any) -> NoReturn:
+        raise NotImplementedError("a scripted model has no structured output: script the JSON")
 
     def _stream(
         self,
@@ -64,9 +76,12 @@ class ScriptedChatModel(BaseChatModel):
         reply = script(messages) if callable(script) else script[min(turn, len(script) - 1)]
         if isinstance(reply, Exception):
             raise reply
-        for piece in re.findall(r"\n|[^\S\n]*\S+|[^\S\n]+", reply) or [""]:
+        text = reply if isinstance(reply, str) else str(reply.text)
+        for piece in re.findall(r"\n|[^\S\n]*\S+|[^\S\n]+", text) or [""]:
             self.streamed.append(piece)
             yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
+        if isinstance(reply, AIMessage):
+            yield ChatGenerationChunk(message=_rest_of(reply))
 
     def _generate(
         self,
@@ -76,6 +91,25 @@ class ScriptedChatModel(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         return generate_from_stream(self._stream(messages))
+
+
+def _rest_of(reply: AIMessage) -> AIMessageChunk:
+    """Return a chunk with all of a scripted message other than its text."""
+    calls = [(call, json.dumps(call["args"])) for call in reply.tool_calls]
+    broken = [(call, call["args"] or "") for call in reply.invalid_tool_calls]
+    chunks = [
+        tool_call_chunk(
+            name=call["name"], args=text, id=call["id"] or f"call_{uuid4().hex}", index=index
+        )
+        for index, (call, text) in enumerate([*calls, *broken])
+    ]
+    return AIMessageChunk(
+        content="",
+        tool_call_chunks=chunks,
+        additional_kwargs=reply.additional_kwargs,
+        response_metadata=reply.response_metadata,
+        usage_metadata=reply.usage_metadata,
+    )
 
 
 def record(llm: Any, path: str | Path) -> Journaled:

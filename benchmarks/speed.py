@@ -31,6 +31,7 @@ from aot_chain import (
     CheckedMiddleware,
     ProposeWords,
     Task,
+    quoted_from,
     with_checked_output,
 )
 from aot_chain.evaluation import datasets
@@ -168,6 +169,39 @@ def agent():
     calls = (partial(each.invoke, {"messages": ["go"]}) for each in agents)
     bare, ours = median_cpu(*calls, rounds=200)
     print(f"a clean turn with 100 checked tools: {ours / bare:.2f} times {bare * 1e3:.2f} ms")
+
+
+def quotes():
+    """Each source is new, so the time includes normalising it."""
+    rng = Random(0)
+    vocabulary = ["".join(rng.choices("etaoinshrdluﬁ", k=rng.randint(2, 9))) for _ in range(20_000)]
+    check = quoted_from()
+
+    def seconds(size, count, change=""):
+        words = rng.choices(vocabulary, k=size // 6)
+        source = "\n".join(words)[:size]
+        starts = rng.sample(range(size // 8), count)
+        asked = [" ".join([*words[n : n + 7], change, *words[n + 7 : n + 15]]) for n in starts]
+        return cpu(lambda: [check(quote, source) for quote in asked])
+
+    for size in (10**6, 10**7):
+        print(
+            f"a source of {size:,} characters: {seconds(size, 1):.3f} s for one quote, "
+            f"{seconds(size, 100):.3f} s for 100, {seconds(size, 100, 'not'):.3f} s for 100 wrong"
+        )
+
+
+async def slow_checks():
+    async def check(name, request):
+        await asyncio.sleep(0.2)
+
+    reply = json.dumps({"lines": [{"name": f"n{n}", "quantity": 1, "price": 1} for n in range(20)]})
+    schema = create_model("Lines", lines=(list[Line], ...))
+    chain = with_checked_output(ScriptedChatModel(reply), schema, checks={"lines[*].name": check})
+    for config in ({}, {"max_concurrency": 20}):
+        started = time.monotonic()
+        await chain.ainvoke("go", config)
+        print(f"20 checks of 0.2 s, with {config}: {time.monotonic() - started:.2f} s")
 
 
 async def batch():
@@ -337,6 +371,8 @@ if __name__ == "__main__":
             stream,
             outputs,
             agent,
+            quotes,
+            slow_checks,
             batch,
             embedded,
             memory,

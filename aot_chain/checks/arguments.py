@@ -19,7 +19,7 @@ from aot_chain import templates
 from aot_chain.checks.outputs import Output, unwrapped
 from aot_chain.checks.parts import Part, Reading
 from aot_chain.checks.schemas import Schema, identity, without_titles
-from aot_chain.checks.snapshots import is_same
+from aot_chain.checks.snapshots import is_equivalent
 from aot_chain.checks.typed_parts import TypedPart
 from aot_chain.checks.validation_errors import faults_of, pydantic1_faults
 from aot_chain.notations.scanner import MISSING
@@ -164,7 +164,7 @@ class Tool:
         if identity(one) == identity(other):
             return True
         first, second = (self._validate(data, state).value for data in (one, other))
-        return first is not MISSING and _is_equal(first, second)
+        return first is not MISSING and is_equivalent(first, second)
 
     def _validate(self, data: Any, state: Any) -> Reading:
         if not isinstance(data, dict):
@@ -192,19 +192,3 @@ class Tool:
                 raise
             return Reading(deepcopy(data), {})  # A validator needs what only the agent has.
         return Reading(value, {})
-
-
-def _is_equal(one: Any, other: Any) -> bool:
-    """Compare validated values. A default that neither sets is skipped, as it may be a new id."""
-    if isinstance(one, BaseModel | v1.BaseModel) and type(one) is type(other):
-        names = _fields_set(one) | _fields_set(other)
-        return all(_is_equal(getattr(one, n, MISSING), getattr(other, n, MISSING)) for n in names)
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(_is_equal, one, other))
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_is_equal(one[key], other[key]) for key in one)
-    return isinstance(one, bool) == isinstance(other, bool) and is_same(one, other)
-
-
-def _fields_set(model: BaseModel | v1.BaseModel) -> set[str]:
-    return model.model_fields_set if isinstance(model, BaseModel) else model.__fields_set__

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from aot_chain.checks.concurrency import DEFAULT_CONCURRENCY, side_by_side
 from aot_chain.checks.dumping import is_unchanged, to_json
-from aot_chain.checks.memo import RememberedCheck, Seen
+from aot_chain.checks.memo import Judged, RememberedCheck, Seen
 from aot_chain.checks.parts import Found, Part, Reading, Reasons
-from aot_chain.checks.relocation import Judged, relocate
 from aot_chain.checks.schemas import explain
 from aot_chain.checks.snapshots import is_same
 from aot_chain.checks.verdicts import Drop, PathCheck, Replace, Verdict
@@ -61,14 +61,25 @@ def checks_by_part(root: Part, checks: Mapping[str, PathCheck]) -> Checks:
 
 
 class Judge:
-    def __init__(self, checks: Checks, request: Any) -> None:
+    def __init__(
+        self, checks: Checks, request: Any, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> None:
+        """`concurrency` is how many async checks may run at once."""
         self.checks = checks
         self.request = request
-        self._innermost_first = [
-            (part, RememberedCheck(check, part.path, request))
-            for part in sorted(checks, key=lambda part: -len(part.route))
-            for check in checks[part]
-        ]
+        self.concurrency = concurrency
+        self._stages: list[list[tuple[Part, RememberedCheck]]] = []
+        """The checks, from the inside out. Those of one stage do not depend on each other."""
+        stage_of: dict[Part, int] = {}
+        for part in sorted(checks, key=lambda part: -len(part.route)):
+            inside = (n for other, n in stage_of.items() if _is_within(other, part))
+            first = max(inside, default=-1) + 1
+            for number, check in enumerate(checks[part], first):
+                if number == len(self._stages):
+                    self._stages.append([])
+                remembered = RememberedCheck(check, part.path, request, concurrency)
+                self._stages[number].append((part, remembered))
+                stage_of[part] = number
 
     def read(
         self, top: Part, data: Any, seen: Seen | None = None, validated: Any = MISSING
@@ -83,24 +94,39 @@ class Judge:
             value, faults = yield Run(partial(self._validate, top, data))
         judgement = Judgement(MISSING, dict(faults), {}, {})
         blocked = _with_ancestors(faults)
-        for part, check in self._innermost_first:
-            if part.route[: len(top.route)] != top.route:
-                continue
-            found = [f for f in part.find_values(value, data, top) if f.location not in blocked]
-            found = yield from self._with_values(part, found, is_valid=value is not MISSING)
-            verdicts = yield from check.verdicts([each.value for each in found], seen)
-            judged = [
-                (each, None if _replaces_with_itself(each, verdict) else verdict)
-                for each, verdict in zip(found, verdicts, strict=True)
+        for stage in self._stages:
+            checks = [
+                (_Place(part, top, value, data, judgement), check)
+                for part, check in stage
+                if _is_within(part, top)
             ]
-            objections = [pair for pair in judged if pair[1] is not None]
-            if objections and value is not MISSING and part.may_move_within(top):
-                objections = yield from relocate(part, top, data, judged, check, self._value_alone)
-            if objections:
-                place = _Place(part, top, value, data, judgement)
-                noted = yield Run(partial(self._note_all, place, objections))
-                blocked |= _with_ancestors(noted)
+            found = yield from side_by_side(
+                [self._objections(place, check, blocked, seen) for place, check in checks]
+            )
+            for (place, _), objections in zip(checks, found, strict=True):
+                if objections:
+                    noted = yield Run(partial(self._note_all, place, objections))
+                    blocked |= _with_ancestors(noted)
         return judgement if blocked else judgement._replace(value=value)
+
+    def _objections(
+        self, place: _Place, check: RememberedCheck, blocked: set[Location], seen: Seen | None
+    ) -> Program[list[Judged]]:
+        """Run one check on each of its values, and return the verdicts that are not a pass."""
+        part, top, value, data, _ = place
+        found = [f for f in part.find_values(value, data, top) if f.location not in blocked]
+        found = yield from self._with_values(part, found, is_valid=value is not MISSING)
+        verdicts = yield from check.verdicts([each.value for each in found], seen)
+        judged = [
+            (each, None if _replaces_with_itself(each, verdict) else verdict)
+            for each, verdict in zip(found, verdicts, strict=True)
+        ]
+        objections = [pair for pair in judged if pair[1] is not None]
+        if not (objections and value is not MISSING and part.may_move_within(top)):
+            return objections
+        from aot_chain.checks.relocation import relocate  # Few schemas need it.
+
+        return (yield from relocate(part, top, data, judged, check, self._value_alone))
 
     # Validators
 
@@ -203,6 +229,10 @@ class Judge:
                 f"the check at {part.path} returned Replace({clip(repr(replacement))}), which a "
                 f"validator turns into {clip(repr(once))}. Make the change in that validator"
             )
+
+
+def _is_within(part: Part, holder: Part) -> bool:
+    return part.route[: len(holder.route)] == holder.route
 
 
 def _with_ancestors(locations: Iterable[Location]) -> set[Location]:

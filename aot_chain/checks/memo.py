@@ -2,15 +2,19 @@
 
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+from aot_chain.checks.concurrency import Batch
+from aot_chain.checks.parts import Found
 from aot_chain.checks.snapshots import is_same, quick_copy
 from aot_chain.checks.verdicts import PathCheck, Verdict, verdict_of
 from aot_chain.effects import Program, Run, Wait
 from aot_chain.text import clip
 
+Judged = tuple[Found, Verdict]
 Seen = Counter[tuple["RememberedCheck", str]]
 """How often each check has met each value so far, in one reading of a document."""
 
@@ -23,7 +27,8 @@ class RememberedCheck:
     count them.
     """
 
-    def __init__(self, check: PathCheck, path: str, request: Any) -> None:
+    def __init__(self, check: PathCheck, path: str, request: Any, concurrency: int) -> None:
+        self._concurrency = concurrency
         self._check = check
         self._path = path
         self._request = request
@@ -78,16 +83,25 @@ class RememberedCheck:
         try:
             if values:
                 yield Run(call_all)
+            pending = [i for i, answer in enumerate(returned) if _is_pending(answer)]
+            jobs = [partial(self._awaited, returned[index], values[index]) for index in pending]
+            if jobs:
+                answers = yield Wait(Batch(jobs, self._concurrency))
+                for index, answer in zip(pending, answers, strict=True):
+                    returned[index] = answer
             for index, answer in enumerate(returned):
                 if answer is not None:
                     with self._noting(values[index]):
-                        is_pending = inspect.isawaitable(answer)
-                        returned[index] = verdict_of((yield Wait(answer)) if is_pending else answer)
+                        returned[index] = verdict_of(answer)
         except BaseException:
             is_wanted = False  # After a timeout, the thread would go on with the other values.
             _close_unstarted(returned)
             raise
         return returned
+
+    async def _awaited(self, answer: Awaitable[Any], value: Any) -> Any:
+        with self._noting(value):
+            return await answer
 
     @contextmanager
     def _noting(self, value: Any) -> Iterator[None]:
@@ -99,6 +113,10 @@ class RememberedCheck:
 
     def _add_note(self, error: Exception, value: Any) -> None:
         error.add_note(f"The check at {self._path} was given: {clip(repr(value), 2000)}")
+
+
+def _is_pending(answer: Any) -> bool:
+    return answer is not None and inspect.isawaitable(answer)
 
 
 def _close_unstarted(answers: Sequence[Any]) -> None:

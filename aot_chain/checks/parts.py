@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
 from aot_chain.notations.openings import required_by
-from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, value_at
+from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, spelt, value_at
 from aot_chain.text import letters
 
 Reasons = dict[Location, str]
@@ -166,6 +166,16 @@ class Part:
                 raise ValueError(f"the schema has no path {path!r}: below {part.path} {has}")
             part, rest = below, rest[step.end() :]
         return part
+
+    def path_without_data(self, location: Location) -> str:
+        """Spell a location for a log. The keys of a mapping are the user's data, and become `*`."""
+        part: Part | None = self
+        steps = []
+        for key in location:
+            is_data = isinstance(key, str) and not (part and key in part.fields)
+            steps.append("*" if is_data else key)
+            part = part and part.child(key)
+        return spelt(tuple(steps)) or "$"
 
     def has(self, path: str) -> bool:
         try:

@@ -11,15 +11,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from aot_chain.checks.memo import RememberedCheck
+from aot_chain.checks.memo import Judged, RememberedCheck
 from aot_chain.checks.parts import Found, Part, Validate
 from aot_chain.checks.snapshots import is_same
 from aot_chain.checks.verdicts import Drop, Replace, Verdict
 from aot_chain.effects import Program, Run
 from aot_chain.notations.scanner import MISSING
 from aot_chain.text import clip, letters
-
-Judged = tuple[Found, Verdict]
 
 
 def relocate(

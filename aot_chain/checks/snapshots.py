@@ -15,7 +15,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Generic, TypeVar, cast
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, v1
 
 T = TypeVar("T")
 _ATOMS = (str, int, float, bool, type(None))
@@ -140,6 +140,24 @@ def is_same(one: Any, other: Any) -> bool:
         return bool(one == other)
     except (ValueError, RecursionError):  # Arrays, and objects that refer to their parents.
         return False
+
+
+def is_equivalent(one: Any, other: Any) -> bool:
+    """Compare validated values. A default that neither sets is skipped, as it may be a new id."""
+    if isinstance(one, BaseModel | v1.BaseModel) and type(one) is type(other):
+        names = _fields_set(one) | _fields_set(other)
+        return all(is_equivalent(getattr(one, n, None), getattr(other, n, None)) for n in names)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(is_equivalent, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(
+            is_equivalent(one[key], other[key]) for key in one
+        )
+    return isinstance(one, bool) == isinstance(other, bool) and is_same(one, other)
+
+
+def _fields_set(model: BaseModel | v1.BaseModel) -> set[str]:
+    return model.model_fields_set if isinstance(model, BaseModel) else model.__fields_set__
 
 
 class Unchanging:

@@ -10,7 +10,7 @@ from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.evaluation.tables import Table
 from aot_chain.models.journal import Journal, Journaled
-from aot_chain.models.resolve import default_model
+from aot_chain.models.resolve import default_model, resolve
 from aot_chain.outputs import NAME
 from aot_chain.result import Result
 from aot_chain.runnables.baselines import SAMPLING
@@ -18,6 +18,8 @@ from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.runnables.parsers import AoTOutputParser
 
 _NOT_SETTINGS = {"llm", "output", "reader", "task", "checks", "prompt", "budget"}
+_ADDED_SETTINGS = {"samples", "sample", "repairs", "agree_on", "repair_with"}
+"""These identify a run only if they are set, so that an older run without them still resumes."""
 
 
 class OutputExperiment(Experiment):
@@ -43,7 +45,11 @@ class OutputExperiment(Experiment):
 
     def _prompts(self) -> Any:
         chain = self.task.chain
-        about = chain.model_dump(exclude=_NOT_SETTINGS)
+        about = chain.model_dump(exclude=_NOT_SETTINGS | _ADDED_SETTINGS)
+        if chain.samples > 1:
+            about["samples"] = chain.samples
+        if chain.repair_with is not None:
+            about["repair_with"] = resolve(chain.repair_with, NAME).description
         shown = chain.prompt.invoke(self.items[0].problem).to_string() if chain.prompt else ""
         return [about, shown, chain.output.root.schema, list(chain.checks or ())]
 
@@ -86,7 +92,11 @@ class OutputExperiment(Experiment):
 
     def estimate(self) -> Table:
         runs, most = len(self.items) * self.samples, self.task.chain.limits
-        limits = (runs * (most.queries or 0), runs * (most.output_tokens or 0))
+        given, samples = self.task.chain.budget, self.task.chain.samples
+        limits = (
+            runs * (given.queries or samples * (most.queries or 0)),
+            runs * (given.output_tokens or samples * (most.output_tokens or 0)),
+        )
         return Table(
             f"Estimate for {len(self.items)} problems",
             ["least queries", "most queries", "most completion tokens"],

@@ -80,6 +80,12 @@ def _in_cell(given: Any) -> Any:
     return to_jsonable_python(given, by_alias=True)
 
 
+def _is_blank(request: Any) -> bool:
+    if isinstance(request, dict | list):
+        return all(map(_is_blank, request.values() if isinstance(request, dict) else request))
+    return request is None or (isinstance(request, str) and not request.strip())
+
+
 class OutputTask(Scored[Any]):
     """A problem is the chain's input, as JSON data."""
 
@@ -110,8 +116,16 @@ class OutputTask(Scored[Any]):
         if self._takes_text and isinstance(raw, dict) and len(raw) == 1:
             ((name, value),) = raw.items()
             raw = value if name == "request" or isinstance(value, str) else raw
+        if self._needs_a_request and _is_blank(raw):
+            raise InvalidProblem(
+                "its request is missing or empty. Give each row one, in a column named request"
+            )
         self.chain.problem(raw)
         return raw
+
+    @property
+    def _needs_a_request(self) -> bool:
+        return self.chain.prompt is None or bool(self.chain.prompt.input_variables)
 
     @property
     def _takes_text(self) -> bool:
@@ -148,7 +162,8 @@ class OutputTask(Scored[Any]):
     def functions(self) -> Sequence[object]:
         checks = self.chain.checks or {}
         of_a_plan = self.chain.task.functions() if isinstance(self.chain, PlannedOutput) else ()
-        return [self.chain.output.kind, *checks.values(), *of_a_plan]
+        of_a_vote = [self.chain.agree_on] if self.chain.agree_on else []
+        return [self.chain.output.kind, *checks.values(), *of_a_plan, *of_a_vote]
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
         valid = {"valid": float(result.status != "failed")}

@@ -12,7 +12,7 @@ from aot_chain import effects, templates
 from aot_chain.effects import Emit, OutOfTime, Program, Raised, Returned
 from aot_chain.models import caching
 from aot_chain.models.clients import Connections
-from aot_chain.models.job import EarlyStop, Job
+from aot_chain.models.job import EarlyStop, Invoke, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
 
@@ -167,6 +167,9 @@ class AsyncShell:
                 return await self._within_budget(self._in_worker(function))
             case effects.Wait(awaitable):
                 return await self._within_budget(awaitable)
+            case Invoke(runnable):
+                given, config, bound = self.job.invocation
+                return await runnable.ainvoke(given, config, **bound)
             case effects.Together(programs):
                 return await self._together(programs)
         return None

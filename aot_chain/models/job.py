@@ -2,24 +2,25 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.exceptions import ExpectedCancellation
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from aot_chain import templates
+from aot_chain.checks.concurrency import DEFAULT_CONCURRENCY
 from aot_chain.effects import Emit, Program
+from aot_chain.logs import logger
 from aot_chain.models import caching
 from aot_chain.models.journal import Playback
 from aot_chain.models.messages import Context
 from aot_chain.models.model import Model, Prepared
 from aot_chain.result import Result, Usage
-from aot_chain.search.call import Call
+from aot_chain.search.call import Call, Tokens
 from aot_chain.search.session import Budget, Session
 from aot_chain.tree import SearchEvent
 
 EVENT_NAME = "aot_chain.search"
-_CONCURRENCY = 8
 
 
 class EarlyStop(ExpectedCancellation):
@@ -31,7 +32,21 @@ class EarlyStop(ExpectedCancellation):
         super().__init__("aot-chain stopped the stream")
 
 
-def _graph_writer() -> Callable[[Any], None] | None:
+class Invoke(NamedTuple):
+    """An effect: run another Runnable on this job's input, as a child run."""
+
+    runnable: Runnable[Any, Any]
+
+
+class Invocation(NamedTuple):
+    """The arguments that a job's Runnable was called with."""
+
+    input: Any
+    config: RunnableConfig
+    bound: dict[str, Any]
+
+
+def graph_writer() -> Callable[[Any], None] | None:
     """LangGraph's custom stream, inside a graph."""
     if "langgraph" not in sys.modules:
         return None
@@ -46,6 +61,7 @@ def _graph_writer() -> Callable[[Any], None] | None:
 class Job:
     program: Program[Any]
     streams: bool
+    invocation: Invocation
 
     def __init__(
         self, model: Model, budget: Budget, spare_queries: int, config: RunnableConfig
@@ -54,19 +70,39 @@ class Job:
         self.context, self.wording = Context(), templates.Wording()
         self.playbacks: list[Playback] = []
         self._cache_entries: dict[tuple[str, str], caching.Entry] = {}
-        self.writer = _graph_writer()
+        self.writer = graph_writer()
         handlers = getattr(config.get("callbacks"), "handlers", ())
         self.traced = bool(handlers)
         self.is_watched = any(hasattr(handler, "tap_output_iter") for handler in handlers)
         """Whether a caller streams the events of this run. LangChain then streams every call."""
         events = self.traced or bool(self.writer)
         self.session = Session(budget, model.traits, events, spare_queries, model.find_traits)
-        self.concurrency = config.get("max_concurrency") or _CONCURRENCY
-        # `nostream` keeps the model's raw tokens, refused lines too, out of LangGraph's messages.
-        self.model_config: RunnableConfig = {
-            **model.config,
-            "tags": [*model.config.get("tags", []), "nostream"],
-        }
+        self.concurrency = config.get("max_concurrency") or DEFAULT_CONCURRENCY
+        self.session.is_traced = self.traced
+        self.request_tokens = 0
+        """An estimate of the user's request, with its messages."""
+        self.sample = 0
+        """Which of a vote's samples this is. Each has cache entries of its own."""
+        self._first_model: tuple[Model, int] | None = None
+        """After an escalation: the first model, and how many of the calls were its."""
+
+    @property
+    def model_config(self) -> RunnableConfig:
+        """`nostream` keeps the model's raw tokens, and so refused ones, out of a graph's stream."""
+        config = self.model.config
+        return {**config, "tags": [*config.get("tags", []), "nostream"]}
+
+    def escalate_to(self, model: Model, playbacks: list[Playback]) -> None:
+        """Send all further calls to another model."""
+        session = self.session
+        self.close()
+        self._first_model = (self.model, len(session.spent))
+        self.model = model
+        self.playbacks = []
+        session.change_model(model.traits, model.find_traits)
+        for playback in playbacks:
+            self.play_from(playback, session.last_number + 1)
+        logger.info("The repairs go to %s.", model.name)
 
     def prepare(self, call: Call) -> Prepared:
         return self.model.prepare(call, self.context)
@@ -76,6 +112,8 @@ class Job:
         if (cache := self.model.cache) is None or call.fault or call.ending == "timeout":
             return None
         entry = caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
+        if self.sample:
+            entry = entry._replace(llm_string=f"{entry.llm_string} sample {self.sample}")
         self._cache_entries[entry.prompt, entry.llm_string] = entry
         return entry
 
@@ -91,14 +129,14 @@ class Job:
         for playback in self.playbacks[:count]:
             playback.record(call, self.session.traits)
 
-    def play_from(self, playback: Playback) -> None:
+    def play_from(self, playback: Playback, first_call: int = 1) -> None:
         """A problem that was recorded begins as it did then, whatever has been learnt since. A
         model that may still be called keeps its other traits."""
         self.playbacks.append(playback)
         session = self.session
         if session.was_weighted is None:
             session.was_weighted = playback.was_weighted()
-        if (recorded := playback.first_traits()) is not None:
+        if (recorded := playback.traits_at(first_call)) is not None:
             own = recorded if playback.journal.repeat else session.traits
             session.traits = own._replace(needs_leading=recorded.needs_leading)
 
@@ -106,18 +144,30 @@ class Job:
         self.model.provider.is_over.set()
 
     def spent(self) -> dict[str, Any]:
-        """The `queries` and `usage` of the calls so far."""
-        calls, rewinds = self.session.spent, self.session.traits.rewinds
-        has_output = not any(call.unseen for call in calls)
-        has_input = has_output and not (self.context.has_media and any(c.estimated for c in calls))
-        usage = Usage(
+        """Return the `queries` and the usage of the calls so far, as fields of a result."""
+        calls = self.session.spent
+        first, count = self._first_model or (self.model, len(calls))
+        total = self._usage(first, calls[:count])
+        by_model = {first.name: total} if self.session.on_escalation else {}
+        if self._first_model:
+            name = self.model.name + (" (repairs)" if self.model.name == first.name else "")
+            by_model[name] = self._usage(self.model, calls[count:])
+            total += by_model[name]
+        return {"queries": len(calls), "usage": total, "usage_by_model": by_model}
+
+    def _usage(self, model: Model, calls: list[Tokens]) -> Usage:
+        if any(call.unseen for call in calls):
+            return Usage()
+        is_estimated = any(call.estimated for call in calls)
+        has_input = not (self.context.has_media and is_estimated)
+        rewinds = (self.session if model is self.model else model).traits.rewinds
+        return Usage(
             input_tokens=sum(call.input for call in calls) if has_input else None,
             output_tokens=sum(call.output for call in calls),
             discarded_tokens=sum(call.discarded for call in calls) if rewinds else None,
-            cost=self.model.cost(calls) if has_input else None,
-            estimated=any(call.estimated for call in calls),
+            cost=model.cost(calls) if has_input else None,
+            estimated=is_estimated,
         )
-        return {"queries": len(calls), "usage": usage if has_output else Usage()}
 
     def check_replay(self) -> None:
         """Raise LookupError if an answer has been reached without some of its recorded calls."""

@@ -109,9 +109,9 @@ class Journal:
         following = self._by_call.get((subject, number + 1), [])
         return 0 < len(made) <= sum(map(_is_from_earlier_release, following))
 
-    def first_calls(self, subject: str) -> list[Record]:
-        """Return the first call of each recorded run of a problem."""
-        return self._by_call.get((subject, 1), [])
+    def calls(self, subject: str, number: int) -> list[Record]:
+        """Return the call with that number from each recorded run of a problem."""
+        return self._by_call.get((subject, number), [])
 
     def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
         """By its prompt or else, in a replay, as the one after this problem's `previous` place."""
@@ -151,8 +151,9 @@ class Playback:
         self._place: int | None = None
         self._told_of: dict[Call, str | None] = {}
 
-    def first_traits(self) -> Traits | None:
-        records = self.journal.first_calls(self._subject)
+    def traits_at(self, number: int) -> Traits | None:
+        """Return the traits that the model had at one of the recorded calls."""
+        records = self.journal.calls(self._subject, number)
         return Traits(**records[0]["traits"]) if records else None
 
     def was_weighted(self) -> bool | None:
@@ -160,7 +161,7 @@ class Playback:
 
         Before version 4 no search did, and those recordings must keep their method.
         """
-        records = self.journal.first_calls(self._subject)
+        records = self.journal.calls(self._subject, 1)
         if any(record.get("is_prediction") for record in records):
             return True
         is_older = any("is_prediction" not in record for record in records)

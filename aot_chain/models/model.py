@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from aot_chain.models import prediction, prices
+from aot_chain.models import prices
 from aot_chain.models.clients import taken_over, without_cache
 from aot_chain.models.journal import Journal
 from aot_chain.models.messages import Context, History, to_messages
@@ -109,6 +109,16 @@ class Model:
         self.traits = self._traits()
         return self.traits
 
+    def vary_seed(self, sample: int) -> None:
+        """Give a vote's sample a seed of its own. With the owner's, all would be the same."""
+        provider = self.provider
+        if not isinstance(seed := provider.setting("seed"), int):
+            return
+        if vars(provider.llm).get("seed") is not None and "seed" not in provider.bound:
+            provider.llm = provider.llm.model_copy(update={"seed": seed + sample})
+        else:
+            provider.bound = provider.bound | {"seed": seed + sample}
+
     def admit(self, request: str) -> None:
         if self.provider.quirks.in_process:
             self.provider.llm.admit(request)
@@ -134,6 +144,8 @@ class Model:
 
     def prepare(self, call: Call, context: Context) -> Prepared:
         if call.checkpoint.prediction:
+            from aot_chain.models import prediction  # Only a crossword needs it.
+
             predictor, texts = prediction.prepare(self.provider, call, context)
             limiter = vars(self.provider.llm).get("rate_limiter")
             return Prepared(predictor, texts, {}, {"prediction"}, limiter)

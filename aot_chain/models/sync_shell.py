@@ -7,13 +7,15 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from aot_chain import effects, templates
 from aot_chain.effects import Emit, Program, Returned, perform
 from aot_chain.models import caching
+from aot_chain.models.calling_thread import CallingThread, calling_thread
 from aot_chain.models.clients import Connections
-from aot_chain.models.job import EarlyStop, Job
+from aot_chain.models.job import EarlyStop, Invoke, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
 
@@ -223,19 +225,31 @@ class SyncShell:
                     entry.cache.update(entry.prompt, entry.llm_string, caching.FORGOTTEN)
             case effects.Sleep(seconds):
                 self._closed.wait(seconds)
+            case effects.Run() if home := calling_thread.get():
+                return home.call(partial(perform, effect))
             case effects.Run() | effects.Wait():
                 return perform(effect, self.job.session.seconds_left)
-            case effects.Together(programs):
-                with ThreadPoolExecutor(self.job.concurrency) as pool:
-                    try:
-                        futures = [
-                            pool.submit(copy_context().run, self._finish, p) for p in programs
-                        ]
-                        return [future.result() for future in futures]
-                    except BaseException:
-                        self._close()
-                        raise
+            case Invoke(runnable):
+                given, config, bound = self.job.invocation
+                return runnable.invoke(given, config, **bound)
+            case effects.Together():
+                return self._together(effect)
         return None
+
+    def _together(self, effect: effects.Together) -> list[Any]:
+        home, context = CallingThread(), copy_context()
+        if effect.keeps_thread:
+            context.run(calling_thread.set, home)
+        with ThreadPoolExecutor(self.job.concurrency) as pool:
+            try:
+                futures = [
+                    pool.submit(context.copy().run, self._finish, p) for p in effect.programs
+                ]
+                home.serve(futures)
+                return [future.result() for future in futures]
+            except BaseException:
+                self._close()
+                raise
 
     def _finish(self, program: Program[Any]) -> Any:
         return effects.concurrent_result(self._advance(program))

@@ -34,11 +34,13 @@ class Reply(NamedTuple):
 
 
 class Asker:
-    def __init__(self, session: Session, first: Checkpoint, told: set[str]) -> None:
-        """`first` is the request that `with_structured_output` would send. `told` collects the
-        reasons that prompts may show, by which a recording tells calls apart."""
+    def __init__(self, session: Session, first: Callable[[], Checkpoint], told: set[str]) -> None:
+        """`first` builds the request that `with_structured_output` would send to the current model.
+        `told` collects the reasons that prompts may show, by which a recording tells calls apart.
+        """
         self.session = session
-        self.first = first
+        self._build_first = first
+        self._firsts: dict[bool, Checkpoint] = {}
         self.told = told
         self.stalls = 0
         """Attempts in a row that brought no new version of the document."""
@@ -52,6 +54,15 @@ class Asker:
         """The complete values of the latest reply, if it was cut off and can be continued."""
         self._limits_reached = 0
         self._restarts = 0
+
+    @property
+    def first(self) -> Checkpoint:
+        is_escalated = self.session.is_escalated
+        if is_escalated not in self._firsts:
+            self._firsts[is_escalated] = self._build_first()
+            self._complete_part = ""  # The other model may not take a prefill.
+            self.stalls = 0
+        return self._firsts[is_escalated]
 
     def count_stall(self, data: Any) -> None:
         """Note the document after an attempt. If it is not new, the next reply is sampled."""
@@ -154,4 +165,6 @@ class Asker:
             raise
         while call.ending is None and not is_cancelled:
             yield Read(call)
-        yield from self.session.close(call, is_last=not is_cancelled)
+        # A tracer would show a cancelled stream as a failure, so a short reply is read to its end.
+        must_finish = self.session.is_traced and call.checkpoint.is_whole is not None
+        yield from self.session.close(call, is_last=not is_cancelled, must_finish=must_finish)

@@ -52,6 +52,8 @@ class Document:
         self.objection: str | None = None
         """Why the model must write the document again, whatever the checks say."""
         self.repairs: list[Repair] = []
+        self.dropped: list[str] = []
+        """The path of each value that was removed, for the log."""
         self.best: Version | None = None
         """The version with the fewest faults."""
 
@@ -118,6 +120,9 @@ class Document:
     def _record(self, location: Location, old: Any, new: Any, reason: str) -> None:
         correction = None if new is MISSING else shown(location, new)
         self.repairs.append(Repair(shown(location, old), reason, correction))
+        for difference in differences(old, new, location):
+            if difference.new is MISSING or difference.new is None:
+                self.dropped.append(self.root.path_without_data(difference.location))
 
     @staticmethod
     def _fault_at(location: Location, reasons: Mapping[Location, str]) -> str:

@@ -10,13 +10,13 @@ from aot_chain.notations.scanner import MISSING, Scanner
 from aot_chain.outputs.answers import await_opening, closing_values
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
-from aot_chain.outputs.streaming import GrowingOutput
 from aot_chain.result import Failure
 from aot_chain.search.call import Call, Checkpoint, Read
 from aot_chain.search.loop import Stop
 
 if TYPE_CHECKING:
     from aot_chain.outputs.plan.repair import PlanRepair
+    from aot_chain.outputs.streaming import GrowingOutput
 
 CALLED_A_TOOL = Failure(
     "no_answer", "the model called one of the tools, which include_raw=True returns"
@@ -30,7 +30,7 @@ class FirstReply:
         self,
         asker: Asker,
         document: Document,
-        output: GrowingOutput | None,
+        output: "GrowingOutput | None",
         plan: "PlanRepair | None",
     ) -> None:
         self._asker = asker
@@ -71,6 +71,8 @@ class FirstReply:
                 return plan.cancels_at_refusal()
             elif output:
                 yield from output.add(value.location, value.data)
+        if output:
+            yield from output.flush()
         return scanner.is_too_deep
 
 

@@ -16,18 +16,19 @@ whatever the model writes. The loop ends when the document passes, when no repai
 the budget is spent. It never removes a refused value unless the user has asked for that.
 """
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from aot_chain.checks.schemas import explain
 from aot_chain.effects import OutOfTime, Program
+from aot_chain.logs import listed, logger
 from aot_chain.notations.scanner import MISSING
 from aot_chain.outputs.asking import NOT_REPAIRED, Asker
 from aot_chain.outputs.changes import shown
 from aot_chain.outputs.document import Document, ancestors
 from aot_chain.outputs.first_reply import FirstReply
-from aot_chain.outputs.streaming import GrowingOutput
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
 from aot_chain.search.loop import Stop
@@ -36,6 +37,7 @@ from aot_chain.tree import ROOT, Tree
 
 if TYPE_CHECKING:
     from aot_chain.outputs.plan.repair import PlanRepair
+    from aot_chain.outputs.streaming import GrowingOutput
 
 OnFailure = Literal["raise", "drop"]
 
@@ -45,16 +47,27 @@ class RepairMethod(Protocol):
         """Try once to improve the document. Returns False if this repair does not apply."""
 
 
+def _log_refusals(document: Document) -> None:
+    if document.faults and logger.isEnabledFor(logging.INFO):
+        paths = [document.root.path_without_data(location) for location in document.faults]
+        logger.info("The checks refused %s.", listed(paths))
+        for location, reason in document.faults.items():
+            logger.debug("%s was refused: %s", clip(shown(location, document.at(location))), reason)
+
+
 class RepairLoop:
     def __init__(
         self,
         asker: Asker,
         document: Document,
         tree: Tree,
-        output: GrowingOutput | None,
+        output: "GrowingOutput | None",
         plan: "PlanRepair | None",
         on_failure: OnFailure,
+        may_repair: bool = True,
     ) -> None:
+        self.has_given_up_values = False
+        self._may_repair = may_repair
         self._asker = asker
         self._document = document
         self._tree = tree
@@ -96,6 +109,7 @@ class RepairLoop:
         except Stop as stop:
             failure = stop.failure
         if self._on_failure == "drop" and (yield from self._passes_without_refused_values()):
+            self.has_given_up_values = True
             return None
         why = explain(self._document.faults) or self._asker.complaint
         if why and not (self._plan and self._plan.has_failed):  # A search gives its own reason.
@@ -109,6 +123,7 @@ class RepairLoop:
         if not document.is_checked:
             yield from document.check()
             self._asker.told.update(document.faults.values())
+            _log_refusals(document)
             for location, reason in document.faults.items():
                 self._tree.refuse(ROOT, clip(shown(location, document.at(location))), reason)
         return document.value is not MISSING
@@ -116,7 +131,10 @@ class RepairLoop:
     def _repair(self) -> Program[None]:
         asker = self._asker
         if asker.session.calls or self._document.data is not MISSING:
+            if not self._may_repair:
+                raise Stop(NOT_REPAIRED)
             asker.count_stall(self._document.data)
+            asker.session.escalate()
         for method in self._methods():
             if (yield from method.attempt()):
                 return
@@ -127,6 +145,7 @@ class RepairLoop:
         document, session = self._document, self._asker.session
         if document.data is MISSING or (self._plan and self._plan.has_failed):
             return False
+        dropped = len(document.dropped)
         repairs, best, faults = len(document.repairs), document.best, document.faults
         session.allow_at_least(POLICY.closing_seconds)
         try:
@@ -143,5 +162,6 @@ class RepairLoop:
             pass
         if document.value is MISSING:
             del document.repairs[repairs:]
+            del document.dropped[dropped:]
             document.best, document.faults = best, faults
         return document.value is not MISSING

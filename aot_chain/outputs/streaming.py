@@ -6,12 +6,14 @@ own, or is a union or a tuple. In that case it comes whole, and if it is the who
 the final answer is shown.
 """
 
+import inspect
 from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 
+from aot_chain.checks.concurrency import side_by_side
 from aot_chain.checks.judge import Judge
 from aot_chain.checks.memo import Seen
 from aot_chain.checks.parts import Part
@@ -31,29 +33,43 @@ class GrowingOutput:
     def __init__(self, root: Part, judge: Judge) -> None:
         self._root = root
         self._judge = judge
+        checks = [check for listed in judge.checks.values() for check in listed]
+        self._has_async_checks = any(map(inspect.iscoroutinefunction, checks))
         self.clear()
 
     def clear(self) -> None:
         """Forget what has been shown, because the model starts again."""
         self._shown = _Open()
         self._seen = Seen()
+        self._waiting: list[tuple[Location, Part, Any]] = []
 
     def add(self, location: Location, data: Any) -> Program[None]:
         """Take a value that has closed, and emit the output so far if the value may be shown."""
         part = self._root.at(location)
-        if not (part and self._may_show(location, part, data)):
-            return
+        if part and self._may_show(location, part, data):
+            self._waiting.append((location, part, data))
+        # Values come one at a time, so async checks can overlap only if some values wait.
+        is_gathering = self._has_async_checks and self._shown
+        if len(self._waiting) >= (self._judge.concurrency if is_gathering else 1):
+            yield from self.flush()
+
+    def flush(self) -> Program[None]:
+        """Check the values that are waiting, and emit the output after each that passes."""
+        waiting, self._waiting = self._waiting, []
+        values = yield from side_by_side([self._checked(part, data) for _, part, data in waiting])
+        for (location, _, _), value in zip(waiting, values, strict=True):
+            if value is not MISSING:
+                self._insert(location, value)
+                if (piece := (yield Run(self._output))) is not None:
+                    yield Emit("", (), piece)
+
+    def _checked(self, part: Part, data: Any) -> Program[Any]:
         judgement = yield from self._judge.read(part, data, self._seen)
-        value = judgement.value
-        if judgement.replacements or judgement.drops:
-            alone = Document(part, self._judge, data)
-            yield from alone.check()
-            value = alone.value
-        if value is MISSING:
-            return
-        self._insert(location, value)
-        if (piece := (yield Run(self._output))) is not None:
-            yield Emit("", (), piece)
+        if not (judgement.replacements or judgement.drops):
+            return judgement.value
+        alone = Document(part, self._judge, data)
+        yield from alone.check()
+        return alone.value
 
     def _may_show(self, location: Location, part: Part, data: Any) -> bool:
         holders = (location[:length] for length in range(len(location)))

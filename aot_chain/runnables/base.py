@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -15,7 +16,7 @@ from pydantic import ConfigDict, field_validator
 from aot_chain import reading, templates
 from aot_chain.effects import Emit, Program
 from aot_chain.models.async_shell import AsyncShell
-from aot_chain.models.job import EVENT_NAME, Job
+from aot_chain.models.job import EVENT_NAME, Invocation, Job
 from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, takes_turns, validate
@@ -142,13 +143,20 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return (type(self)(**given | own) if own else self), bound
 
-    def _job(self, model: Model, asked: Asked, config: RunnableConfig, streams: bool) -> Job:
+    @property
+    def _repair_model(self) -> Any:
+        """The model that takes over at the first refusal, if there is one."""
+        return None
+
+    def _job(self, models: list[Model], asked: Asked, invocation: Invocation, streams: bool) -> Job:
+        model, *stronger = models
         problem, context = asked
         limit = model.traits.doubtful_limit
         if limit and (self.budget.output_tokens or 0) >= limit:  # So it is meant.
             model.traits = model.traits._replace(own_limit=limit)
         budget = self._limits_for(problem, model.traits)
-        job = Job(model, budget, self._spare_queries(), config)
+        job = Job(model, budget, self._spare_queries(), invocation.config)
+        job.invocation = invocation
         roomy = self._limits_for(problem, model.traits._replace(reasons=True))
         job.session.tokens_to_think = (roomy.output_tokens or 0) - (budget.output_tokens or 0)
         own_share = (self.budget.output_tokens or 0) // self.typical_queries()
@@ -162,21 +170,32 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         job.session.given = self.budget
         job.session.has_attachments = context.has_attachments
         job.session.context_tokens = context.estimated_tokens()
-        for journal in model.journals:
-            subject, said = self._subject(problem), context.summary()
-            told = getattr(problem, "told", ())
-            subject = [subject, *said] if said else subject
-            job.play_from(Playback(journal, subject, told, context.speakers()))
+        for playback in self._playbacks(model, asked):
+            job.play_from(playback)
+        for other in stronger:
+            playbacks = self._playbacks(other, asked, "repair_with")
+            job.session.on_escalation = partial(job.escalate_to, other, playbacks)
         job.program = self._program(job, problem)
         return job
+
+    def _playbacks(self, model: Model, asked: Asked, *role: str) -> list[Playback]:
+        if not model.journals:
+            return []
+        problem, context = asked
+        subject, said = self._subject(problem), [*context.summary(), *role]
+        subject = [subject, *said] if said else subject
+        told = getattr(problem, "told", ())
+        return [Playback(journal, subject, told, context.speakers()) for journal in model.journals]
 
     def _run(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> Iterator[Output]:
         asked = self._read(given)
-        job = self._job(
-            resolve(self.llm, *self._wants(), bound=bound, config=config), asked, config, not whole
-        )
+        task, prefill = self._wants()
+        models = [resolve(self.llm, task, prefill, bound=bound, config=config)]
+        if self._repair_model is not None:
+            models.append(resolve(self._repair_model, task, config=config))
+        job = self._job(models, asked, Invocation(given, config, bound), not whole)
         shell, texts = SyncShell(job), []
         with closing(shell.run()) as emitted:
             for emit in emitted:
@@ -195,9 +214,11 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> AsyncIterator[Output]:
         asked = self._read(given)
-        job = self._job(
-            await aresolve(self.llm, *self._wants(), bound, config), asked, config, not whole
-        )
+        task, prefill = self._wants()
+        models = [await aresolve(self.llm, task, prefill, bound, config)]
+        if self._repair_model is not None:
+            models.append(await aresolve(self._repair_model, task, None, {}, config))
+        job = self._job(models, asked, Invocation(given, config, bound), not whole)
         shell, texts = AsyncShell(job), []
         async with aclosing(shell.run()) as emitted:
             async for emit in emitted:

@@ -1,7 +1,9 @@
 """The Runnable behind `with_checked_output`: it reads the input and runs the repair loop."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
@@ -11,36 +13,40 @@ from pydantic import Field, InstanceOf
 from pydantic_core import to_jsonable_python
 
 from aot_chain import reading, templates
+from aot_chain.checks.concurrency import DEFAULT_CONCURRENCY
 from aot_chain.checks.judge import Judge, checks_by_part
 from aot_chain.checks.origins import remember_value
 from aot_chain.checks.outputs import Output
 from aot_chain.checks.problems import UserProblem
 from aot_chain.effects import Program
+from aot_chain.logs import listed, logger
 from aot_chain.models.job import Job
 from aot_chain.models.provider import given
+from aot_chain.models.resolve import validate
 from aot_chain.notations.scanner import MISSING, spelt
 from aot_chain.outputs import NAME
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
-from aot_chain.outputs.drafts import draft_of
 from aot_chain.outputs.first_reply import CALLED_A_TOOL, for_model_in_process
 from aot_chain.outputs.loop import OnFailure, RepairLoop
-from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Result, Status
 from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked, Request, conversation, read, with_request
 from aot_chain.runnables.message import message_fields
+from aot_chain.runnables.outcome import Outcome
 from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.call import Checkpoint, Structured
 from aot_chain.search.loop import emit
 from aot_chain.search.prompt import Prompt, Resume
 from aot_chain.search.session import Budget, Session
 from aot_chain.tasks.readers import RequestReader
-from aot_chain.text import clip, one_line
+from aot_chain.text import clip, estimate_tokens, one_line
 from aot_chain.tree import Tree
 
 if TYPE_CHECKING:
     from aot_chain.outputs.plan.repair import PlanRepair
+    from aot_chain.outputs.streaming import GrowingOutput
 
 
 class CheckedOutput(ProgramRunnable[Any]):
@@ -62,17 +68,36 @@ class CheckedOutput(ProgramRunnable[Any]):
     temperature: float | None = Field(default=None, ge=0)
     prefill: bool | None = None
     resume: Resume = "auto"
+    repair_with: Any = None
+    samples: int = Field(default=1, ge=1, le=100, strict=True)
+    agree_on: Callable[..., Any] | None = None
+    sample: int | None = None
+    """Set in the copy that draws one sample of a vote. Its output is an `Outcome`."""
+    repairs: bool = True
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         checks_by_part(self.output.root, self.checks or {})  # A bad path is an error now.
+        validate(self.repair_with)
+        if self.agree_on and "samples" not in self.model_fields_set:
+            raise ValueError("agree_on chooses among samples: set samples= too, such as samples=5")
+        if self.repair_with is not None and self.opens_with_a_search:
+            raise ValueError(
+                'repair_with needs a first reply to repair, but with examples or resume="steps" '
+                "the model searches from the start. Use with_fallbacks instead"
+            )
+
+    @property
+    def _repair_model(self) -> Any:
+        return self.repair_with
 
     def problem(self, given: Any) -> UserProblem:
         problem: UserProblem = self._read(given).problem
         return problem
 
-    def judge(self, problem: UserProblem) -> Judge:
-        return Judge(checks_by_part(self.output.root, self.checks or {}), problem.request)
+    def judge(self, problem: UserProblem, concurrency: int = DEFAULT_CONCURRENCY) -> Judge:
+        checks = checks_by_part(self.output.root, self.checks or {})
+        return Judge(checks, problem.request, concurrency)
 
     @property
     def opens_with_a_search(self) -> bool:
@@ -121,6 +146,8 @@ class CheckedOutput(ProgramRunnable[Any]):
         return problem
 
     def _start_from(self, earlier: Any, problem: UserProblem) -> None:
+        from aot_chain.outputs.drafts import draft_of
+
         problem.draft = draft_of(earlier, self.output, problem.request)
 
     def _subject(self, problem: UserProblem) -> Any:
@@ -129,6 +156,8 @@ class CheckedOutput(ProgramRunnable[Any]):
         for name, value in self.options.items():
             value = list(map(convert_to_openai_tool, value)) if name == "tools" else value
             settings[name] = to_jsonable_python(value, fallback=str)
+        if self.sample:  # The first sample is the call that would be made with no vote.
+            settings["sample"] = self.sample
         about: Any = self.reader.description
         if not self.output.plan:
             about = [self.instruction, self.output.root.schema]
@@ -139,44 +168,106 @@ class CheckedOutput(ProgramRunnable[Any]):
     # The program
 
     def _program(self, job: Job, problem: UserProblem) -> Program[Any]:
-        session, root = job.session, self.output.root
+        if self.samples > 1:
+            from aot_chain.runnables.sampling import Vote
+
+            request = self._first(job, problem).prompt.request
+            job.request_tokens = job.session.context_tokens + estimate_tokens(request)
+            outcome = yield from Vote(self, job, problem.request).run()
+            return self._deliver(outcome)
+        if self.sample:
+            job.sample = self.sample
+            job.model.vary_seed(self.sample)
+        return (yield from self._answer(job, problem))
+
+    def for_sample(self, number: int, budget: Budget, is_small: bool) -> Self:
+        """Return the copy that draws one sample. The first is the answer with no vote."""
+        settings: dict[str, Any] = {"samples": 1, "sample": number, "budget": budget}
+        if number:
+            settings["temperature"] = self.temperature or POLICY.vote_temperature
+            settings["on_failure"] = "raise"
+            # A small model's repairs are slow, and tend to agree on the same wrong answer.
+            settings["repairs"] = not is_small or self.repair_with is not None
+        return self.model_copy(update=settings)
+
+    def _answer(self, job: Job, problem: UserProblem) -> Program[Any]:
+        """Get one answer from the model, and repair it."""
+        session = job.session
         job.model.keeps_reply = self.include_raw
-        document = Document(root, self.judge(problem), problem.draft)
+        document = Document(self.output.root, self.judge(problem, job.concurrency), problem.draft)
         if problem.draft is not MISSING and problem.must_be_shown:
             document.objection = templates.text("output_revise")
         tree = Tree(clip(one_line(problem.data)))
-        streams = job.streams and not self.include_raw
-        output = GrowingOutput(root, document.judge) if streams else None
+        output = self._growing_output(document) if job.streams and not self.include_raw else None
         plan = self._plan_repair(session, problem, document, output, tree)
-        asker = Asker(session, self._first(job, problem), problem.told)
-        failure = yield from RepairLoop(asker, document, tree, output, plan, self.on_failure).run()
+        asker = Asker(session, partial(self._first, job, problem), problem.told)
+        loop = RepairLoop(asker, document, tree, output, plan, self.on_failure, self.repairs)
+        failure = yield from loop.run()
         if not failure:
             job.check_replay()
             if plan:
                 yield from plan.finish()
             else:
                 remember_value(document.value, document.data, problem.data)
-        if not (failure or self.include_raw or session.wants_events):
-            return document.value
+        is_watched = session.wants_events or logger.isEnabledFor(logging.INFO)
+        if not (failure or self.include_raw or is_watched or self.sample is not None):
+            self._warn_of_drops(document.dropped)
+            return document.value  # Building a result would double the cost of a clean call.
         result = self._result(problem, document, tree, plan, failure)
         yield from emit(session, tree)
         result = yield from job.conclude(result, "aot")
+        is_as_written = failure is CALLED_A_TOOL or (session.calls == 1 and not result.repairs)
+        outcome = Outcome(
+            result=result,
+            value=document.value,
+            reply=job.model.reply if is_as_written else None,
+            dropped=document.dropped,
+            has_given_up_values=loop.has_given_up_values,
+            charged=session.charged(),
+        )
+        return self._deliver(outcome) if self.sample is None else outcome
+
+    def _growing_output(self, document: Document) -> "GrowingOutput":
+        from aot_chain.outputs.streaming import GrowingOutput
+
+        return GrowingOutput(document.root, document.judge)
+
+    def _deliver(self, outcome: Outcome) -> Any:
+        """Log an outcome, and return or raise what the caller expects for it."""
+        result, failure = outcome.result, outcome.result.failure
+        self._log(outcome)
         error = Unsolved(result) if failure else None
         if not self.include_raw:
             if error:
                 raise error
-            return document.value
+            return outcome.value
         if failure is CALLED_A_TOOL:
-            return {"raw": job.model.reply, "parsed": None, "parsing_error": None}
-        parsed = None if failure else document.value
-        return {"raw": _raw(result, job), "parsed": parsed, "parsing_error": error}
+            return {"raw": outcome.reply, "parsed": None, "parsing_error": None}
+        parsed = None if failure else outcome.value
+        return {"raw": _raw(outcome), "parsed": parsed, "parsing_error": error}
+
+    def _log(self, outcome: Outcome) -> None:
+        result, name = outcome.result, self.output.name
+        for repair in result.repairs:
+            logger.debug("%s became %s: %s", repair.line, repair.correction, repair.reason)
+        if result.failure is None:
+            self._warn_of_drops(outcome.dropped)
+            counts = (result.queries, len(result.repairs))
+            logger.info("%s passed its checks. Queries: %d. Changes: %d.", name, *counts)
+        elif result.failure is not CALLED_A_TOOL:
+            logger.warning("%s failed: %s. Queries: %d.", name, result.failure.code, result.queries)
+            logger.debug("The failure was: %s", result.failure.message)
+
+    def _warn_of_drops(self, paths: Sequence[str]) -> None:
+        if paths:
+            logger.warning("Values were dropped from %s: %s.", self.output.name, listed(paths))
 
     def _plan_repair(
         self,
         session: Session,
         problem: UserProblem,
         document: Document,
-        output: GrowingOutput | None,
+        output: "GrowingOutput | None",
         tree: Tree,
     ) -> "PlanRepair | None":
         return None
@@ -189,6 +280,8 @@ class CheckedOutput(ProgramRunnable[Any]):
             str(last.text) if last else problem.request_text(),
         )
         options = given(method=self.method, strict=self.strict) | self.options
+        if job.session.is_escalated:  # They were chosen for the first model.
+            options = {}
         checkpoint = Checkpoint(
             prompt,
             self.temperature,
@@ -234,10 +327,13 @@ class CheckedOutput(ProgramRunnable[Any]):
         )
 
 
-def _raw(result: Result, job: Job) -> BaseMessage:
-    """The provider's own message if its first reply stands, and otherwise one of ours."""
-    reply, fields = job.model.reply, message_fields(result)
-    if reply is None or job.session.calls != 1 or result.repairs:
+def _raw(outcome: Outcome) -> BaseMessage:
+    """Return the provider's own message if it is the answer, and otherwise one of ours."""
+    reply, result = outcome.reply, outcome.result
+    fields = message_fields(result)
+    if reply is None:
         return AIMessage(result.text, **fields)
-    metadata = reply.response_metadata | fields["response_metadata"]
-    return reply.model_copy(update={"response_metadata": metadata})
+    update = {"response_metadata": reply.response_metadata | fields["response_metadata"]}
+    if (result.queries or 0) > 1:  # The other samples of a vote are part of the bill.
+        update["usage_metadata"] = fields.get("usage_metadata")
+    return reply.model_copy(update=update)

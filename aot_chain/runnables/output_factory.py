@@ -1,6 +1,6 @@
 """`with_checked_output`: what replaces `llm.with_structured_output(Schema)`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, overload
@@ -31,6 +31,9 @@ class CheckedSettings(BaselineSettings, total=False):
     strict: bool | None
     tools: Sequence[Any]
     on_failure: OnFailure
+    samples: int
+    agree_on: Callable[[Any, Any], Any] | None
+    repair_with: ModelLike
     check: Check | None
     done: Done | None
     rules: Rules | None
@@ -86,6 +89,11 @@ def with_checked_output(
             be async.
         on_failure: What happens to values that are still refused when repair ends: `"raise"`
             raises `Unsolved`, and `"drop"` removes the list item or optional field that holds each.
+        samples: Draw up to this many answers, and return a valid one that most of them agree on.
+            The default budget applies to each sample, and a budget that you set to all of them.
+        agree_on: `agree_on(output, request)` gives the key that samples are compared by, such as a
+            query's rows. It may be async. The default is the output itself, and None abstains.
+        repair_with: A stronger model, which makes all the calls from the first refusal on.
         prompt: A LangChain prompt. The input is then its variables, and that dict is the request.
         method, strict, tools: As for `with_structured_output`, which also gets any other argument
             that is not ours.

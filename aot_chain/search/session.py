@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from aot_chain.effects import Program, Run, Sleep, Together
+from aot_chain.logs import logger
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
 from aot_chain.search.call import Call, Checkpoint, Close, Fault, Read, Tokens, Traits
@@ -127,6 +128,39 @@ class Session:
         self._generation: int | None = None
         """Its place in `spent`, once a model that rewinds has begun its search."""
         self._lock = threading.RLock()
+        self.is_traced = False
+        self.is_escalated = False
+        """Whether the calls now go to the model of `repair_with`."""
+        self.on_escalation: Callable[[], None] | None = None
+        self._default_spare_queries = spare_queries
+
+    def escalate(self) -> None:
+        """Hand the rest of the problem to the stronger model, if there is one."""
+        if self.on_escalation and not self.is_escalated:
+            self.is_escalated = True
+            self.on_escalation()
+
+    def change_model(self, traits: Traits, look: Callable[[float], Traits]) -> None:
+        """Forget all that was learnt about the last model. What it has spent stays spent."""
+        self.traits, self._look = traits, look
+        self.rejected = frozenset()
+        self._floor, self._ceiling = 0, math.inf
+        self._has_reasoned = False
+        if self._generation is not None:  # Its rewinds were not the user's queries.
+            assert self.budget.queries
+            self._queries = self.budget.queries
+            self.queries_left = self._queries - len(self.spent)
+            self.spare_queries = self._default_spare_queries
+            self._generation = None
+
+    def charged(self) -> dict[str, float]:
+        """Return what has been used of each limit of a `Budget`, other than the time."""
+        assert self.budget.output_tokens
+        return {
+            "queries": self.calls if self._generation is None else self._generation + 1,
+            "output_tokens": self.budget.output_tokens - self.tokens_left,
+            "prompt_reads": self._prompt_tokens / (self._first_read or 1),
+        }
 
     @property
     def seconds_left(self) -> float:
@@ -262,11 +296,19 @@ class Session:
             self.tokens_left -= tokens
             return self.tokens_left >= 0
 
-    def close(self, call: Call, is_last: bool = False) -> Program[None]:
-        """Hang up and settle. `is_last` says that the reply has given all that was wanted."""
+    def close(self, call: Call, is_last: bool = False, must_finish: bool = False) -> Program[None]:
+        """End a call, and charge it to the budget.
+
+        `is_last` says that the reply has given all that was wanted. With `must_finish`, its stream
+        is left to end by itself, and is not cancelled.
+        """
         if call not in self._open:
             return
-        yield Close(call, self._wait_for_usage(call, is_last))
+        if must_finish and call.ending == "stop":
+            call.leave(self.tokens_left)
+            yield Close(call, self.seconds_left)
+        else:
+            yield Close(call, self._wait_for_usage(call, is_last))
         tokens, fault = call.tokens(), call.fault
         with self._lock:
             self._open.discard(call)
@@ -356,6 +398,8 @@ class Session:
             with self._lock:
                 self.lost += 1
             return self.cut_short(call)
+        logger.info("A model call failed (%s). It is retried in %.1f seconds.", fault.kind, pause)
+        logger.debug("The error was: %s", fault.error)
         yield Sleep(pause)
         return None
 

@@ -78,6 +78,11 @@ def each_once(calls: list[Call], request: dict[str, Any]) -> str | None:
 SETTINGS: dict[str, Any] = {"checks": {"calls[*]": fits_its_function, "calls": each_once}}
 
 
+def agree_on(output: Schema, request: dict[str, Any]) -> list[str]:
+    """The calls, in any order."""
+    return sorted(json.dumps(call.model_dump(), sort_keys=True) for call in output.calls)
+
+
 def _described(function: dict[str, Any]) -> str:
     lines, parameters = [f"{function['name']}: {function['description']}"], function["parameters"]
     for name, about in parameters["properties"].items():

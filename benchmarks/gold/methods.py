@@ -1,6 +1,7 @@
 """One item under each method. All but the step loop share the plain call's reply."""
 
 import time
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +14,7 @@ from aot_chain.effects import complete
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.notations.scanner import spelt, value_at
 from aot_chain.runnables.checked_output import CheckedOutput
+from aot_chain.runnables.planned_output import PlannedOutput
 from aot_chain.testing import record
 from aot_chain.text import one_line
 from benchmarks.gold import peers
@@ -22,6 +24,23 @@ from benchmarks.step_loop import step_by_step
 PEERS = {"instructor": peers.with_instructor, "pydantic-ai": peers.with_pydantic_ai}
 METHODS = ("plain", "drop", *PEERS, "step-loop", "aot")
 Row = dict[str, Any]
+
+
+def reasons(task: OutputTask, request: Any, output: BaseModel) -> str:
+    """Return all that the checks refuse in a peer's output, with the state of a plan."""
+    data = output.model_dump(mode="json")
+    found = task.faults(data, request).items()
+    lines = [
+        f"{spelt(at)} = {one_line(value_at(data, at))}: {why}"
+        if not isinstance(value_at(data, at), list)
+        else f"{spelt(at)}: {why}"
+        for at, why in found
+    ]
+    if lines and isinstance(task.chain, PlannedOutput):
+        problem = task.chain.problem(request)
+        last, _ = complete(problem.follow(data["steps"]))
+        lines.append(f"State after {last.length} steps: {complete(problem.show(last))}")
+    return "\n".join(lines)
 
 
 class Trial:
@@ -99,21 +118,7 @@ class Trial:
     def _peer(self, name: str) -> tuple[Any, list[Any], Row]:
         """A peer that gives up is scored on its first reply that dropping makes valid."""
 
-        def faults(output: BaseModel) -> str:
-            data = output.model_dump(mode="json")
-            found = self.task.faults(data, self.request).items()
-            lines = [
-                f"{spelt(at)} = {one_line(value_at(data, at))}: {why}"
-                if not isinstance(value_at(data, at), list)
-                else f"{spelt(at)}: {why}"
-                for at, why in found
-            ]
-            if lines and "rules" in self.module.SETTINGS:
-                problem = self.task.chain.problem(self.request)
-                last, _ = complete(problem.follow(data["steps"]))
-                lines.append(f"State after {last.length} steps: {complete(problem.show(last))}")
-            return "\n".join(lines)
-
+        faults = partial(reasons, self.task, self.request)
         messages = convert_to_openai_messages(self.messages)
         wire = peers.Wire(messages, self.plain.text, self.first["ending"] == "length")
         output = PEERS[name](self.llm, self.module.Schema, faults, wire)

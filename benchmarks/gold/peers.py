@@ -29,7 +29,7 @@ class Wire(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         body = json.loads(request.content)
         if self._has_answered:
-            data = httpx2.post(str(request.url), json=body, timeout=None).raise_for_status().json()
+            data = self.send(str(request.url), body)
             self.replies.append(data["choices"][0]["message"]["content"])
             self.usage.append(data["usage"])
             return httpx2.Response(200, json=data)
@@ -40,6 +40,9 @@ class Wire(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         choices = [{"index": 0, "message": message, "finish_reason": ending}]
         about = {"id": "shared", "object": "chat.completion", "created": 1, "model": body["model"]}
         return httpx2.Response(200, json=about | {"choices": choices})
+
+    def send(self, url: str, body: dict[str, Any]) -> Any:
+        return httpx2.post(url, json=body, timeout=None).raise_for_status().json()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         return self.handle_request(request)

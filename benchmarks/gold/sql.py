@@ -77,6 +77,11 @@ def runs(sql: str, request: dict[str, Any]) -> str | None:
 SETTINGS: dict[str, Any] = {"checks": {"sql": runs}}
 
 
+def agree_on(output: Schema, request: dict[str, Any]) -> list[str] | None:
+    """A query's rows. Many wrong queries give none, so that is no sign of agreement."""
+    return sorted(map(repr, run(output.sql, request["database"]))) or None
+
+
 def _tables(database: str) -> str:
     return "\n".join(
         f"{table}({', '.join(row[1] for row in run(f'PRAGMA table_info({table})', database))})"

@@ -365,7 +365,8 @@ def test_a_tool_that_is_added_on_a_later_turn_is_checked(server, order):
     server.script(other, pays(999), pays(40), "Done.")
     middleware = [AddsRefund(), CheckedMiddleware({"refund": {"amount": small}})][::order]
     llm = ChatOpenAI(model="m", api_key="x")
-    create_agent(llm, [escalate], middleware=middleware).invoke(ASKED)
+    with pytest.warns(UserWarning, match="no such tool yet"):
+        create_agent(llm, [escalate], middleware=middleware).invoke(ASKED)
     assert RAN[1:] == [("A", 40)]
 
 

@@ -296,3 +296,15 @@ def test_a_validator_that_reads_the_request_decides_what_matches():
     chain = with_checked_output(ScriptedChatModel('{"name": "Ann"}'), Who, prompt=PROMPT)
     data = [{"text": "Annabel rang", "answer": {"name": "Annabel"}}]
     assert compare(chain, "plain", data=data, progress=False).scores["plain"]["match"].mean == 1
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["id,answer\n1,{}\n", "id,request,answer\n1,go,{}\n2,,{}\n", "request,answer\n  ,{}\n"],
+)
+def test_a_row_with_no_request_is_an_error_before_any_call(tmp_path, table):
+    (path := tmp_path / "rows.csv").write_text(table)
+    llm = ScriptedChatModel("{}")
+    with pytest.raises(ValueError, match="request is missing or empty"):
+        compare(with_checked_output(llm, {"type": "object"}), data=path)
+    assert not llm.requests

@@ -104,6 +104,12 @@ def test_a_result_with_faults():
     assert is_whole(result, stored)
 
 
+def test_a_result_of_a_vote_and_two_models():
+    stored = json.loads((STORED.parent / "5" / "result.json").read_text())
+    result = Result.model_validate(stored)
+    assert (result.agreement, len(result.usage_by_model)) == (1, 2) and is_whole(result, stored)
+
+
 @pytest.mark.parametrize("name", ["3/crossword_result.json", "4/result.json"])
 def test_a_crosswords_result(name):
     stored = json.loads((STORED.parent / name).read_text())

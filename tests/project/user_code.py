@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, assert_type
 
+from langchain_core.messages import AIMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from aot_chain import (
     AoTRunnable,
     BestOfNRunnable,
     Budget,
+    CheckedMiddleware,
     CoherenceJudge,
     CoTRunnable,
     CrosswordParser,
@@ -36,6 +38,7 @@ from aot_chain import (
     ToTRunnable,
     WritingParser,
     learn_examples,
+    quoted_from,
     with_checked_output,
 )
 from aot_chain.testing import ScriptedChatModel, replay
@@ -147,3 +150,20 @@ def tidy(name: str, request: str) -> Drop | Replace | None:
 tidied = with_checked_output(llm, Week, checks={"dinners[*].name": tidy}, on_failure="drop")
 assert_type(tidied.invoke("x"), Week)
 with_checked_output(llm, Week, on_failure="ignore")  # type: ignore[call-overload]
+
+is_quoted = quoted_from("documents", min_words=2)
+voted = with_checked_output(
+    llm,
+    Week,
+    checks={"dinners[*].name": is_quoted},
+    samples=5,
+    agree_on=lambda week, request: len(week.dinners),
+    repair_with="openai:gpt-5.4",
+)
+assert_type(voted.invoke("x"), Week)
+if place := is_quoted.locate("a quote", {"documents": []}):
+    assert_type(place.start, int)
+assert_type(AoTOutputParser().invoke("x").agreement, float | None)
+CheckedMiddleware(output={"name": is_quoted}, exit_behavior="end")
+CheckedMiddleware(exit_behavior="stop")  # type: ignore[arg-type]
+ScriptedChatModel([AIMessage("", tool_calls=[]), "Done."])

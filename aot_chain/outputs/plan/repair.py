@@ -151,6 +151,7 @@ class PlanRepair:
         `is_whole` says that the reply which held the list was read to its end.
         """
         document, rules = self._document, self._rules
+        self._session.escalate()
         search = self.search = self.search or (yield from self._new_search())
         search.document = MISSING
         if document.data is not MISSING:
@@ -173,7 +174,9 @@ class PlanRepair:
         elif steps != earlier:
             later = self._fields_after(at)
             reasons = dict.fromkeys(later, "it was written for another plan")
+            dropped = list(document.dropped)
             document.put(dict.fromkeys(later, MISSING), reasons)
+            document.dropped = dropped  # These fields will be written again.
             document.unwritten = [location for location in later if document.root.at(location)]
 
     def _new_search(self) -> Program[ListSearch]:

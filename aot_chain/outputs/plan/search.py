@@ -52,6 +52,7 @@ class ListSearch(PlanSearch):
         for event in events:
             if self._output and event.kind == "tried" and event.index is not None:
                 yield from self._output.add((*self._part.location_in({}), event.index), event.step)
+                yield from self._output.flush()
 
     def read(self, call: Call) -> Program[Ruling | None]:
         if call.checkpoint.limit == "step" or not (yield from await_opening(call)):

@@ -88,8 +88,11 @@ class BatchRepair:
             note = templates.fill("plan_other_fields", plan=path, schema=one_line(schema))
             asks_for = ""  # Older recordings of this call have no `asks_for`.
         old = [target.value for target in batch.values() if target.value is not MISSING]
+        # A stronger model costs more, so it is not sent the items that have passed.
+        is_nested = all(target.location[1:] for target in batch.values())
+        shows_all = is_only and not (asker.session.is_escalated and is_nested)
         request = asker.repair_request(
-            document.data if is_only else self._excerpt(batch),
+            document.data if shows_all else self._excerpt(batch),
             note,
             estimate_tokens(one_line(old)),
             asks_for,
@@ -107,7 +110,7 @@ class BatchRepair:
         The schema is part of what a provider caches, so a repair's own schema misses the cache.
         """
         session = self._asker.session
-        if not session.spent or self._document.unwritten:
+        if not session.spent or session.is_escalated or self._document.unwritten:
             return False
         first = session.spent[0]
         is_cached = session.traits.caches_with_schema or first.cached or first.cache_written

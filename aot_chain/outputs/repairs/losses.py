@@ -37,14 +37,16 @@ def has_other_length(old: Any, new: Any) -> bool:
     return len(new) != len(old) and set(map(identity, new)) != set(map(identity, old))
 
 
-def copies_example(old: Any, new: Any, reason: str) -> bool:
+def copies_example(old: Any, new: Any, reason: str, request: Any) -> bool:
     """Return whether a value is an example that the reason gives, as in "use grams, like 250 g".
 
-    A reason may also name the right value, so only one that brings other digits counts.
+    A reason may also name the right value, so only one counts that brings other digits, and that
+    the request does not hold.
     """
     if not isinstance(new, str) or new not in reason:
         return False
-    return bool(Counter(filter(str.isdigit, new)) - Counter(one_line(old)))
+    has_other_digits = Counter(filter(str.isdigit, new)) - Counter(one_line(old))
+    return bool(has_other_digits) and letters(new) not in letters(str(request).replace("\\n", ""))
 
 
 def relabels_unit(old: Any, new: Any, request: Any) -> bool:

@@ -118,7 +118,7 @@ class _Search:
             elif tokens_left > 0:
                 self._asker.session.extend_defaults(queries=1)
                 call = yield from self._asker.send(self._request(start))
-                tokens_left -= call.tokens().output + POLICY.call_tokens
+                tokens_left -= (len(call.choices) or call.tokens().output) + POLICY.call_tokens
                 value, reason = yield from self._judge(start + call.text)
                 self._grow(call, start, logprob, _suspect_span(start + call.text, reason))
             else:

@@ -149,7 +149,8 @@ class SingleValueRepair:
         if empties(old, new) or has_other_length(old, new):
             return False
         request = self._document.judge.request
-        return not (copies_example(old, new, target.reason) or relabels_unit(old, new, request))
+        is_copied = copies_example(old, new, target.reason, request)
+        return not (is_copied or relabels_unit(old, new, request))
 
 
 def _examples(kind: _Try) -> tuple[tuple[str, str], ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
@@ -11,12 +11,17 @@ from langchain_core.runnables.config import ensure_config, var_child_runnable_co
 from aot_chain.checks.verdicts import PathCheck
 from aot_chain.effects import Program, acomplete, call_user, complete
 from aot_chain.errors import MissingExtra
+from aot_chain.result import Result
 from aot_chain.runnables.checked_output import CheckedOutput
+from aot_chain.runnables.message import KEY
+from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.session import Budget
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents.middleware.types import ExtendedModelResponse
     from langchain.agents.structured_output import StructuredOutputValidationError
+    from langgraph.types import Command
 except ImportError:
     raise MissingExtra.needed("CheckedMiddleware", "providers") from None
 
@@ -40,6 +45,22 @@ def _watched(gates: Gates, observer: Observer) -> Iterator[None]:
         yield
     finally:
         var_child_runnable_config.reset(token)
+
+
+def _ending(response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+    """End the run. An agent with no tools would otherwise ask again for its structured response."""
+    return ExtendedModelResponse(response, Command(update={"jump_to": "end"}))
+
+
+def _require_no_endless_retry(request: ModelRequest[Any]) -> None:
+    """Raise the last turn's error if we have ended the run, and the agent has gone on regardless.
+
+    That happens if it has no tools and another middleware has an `after_model` hook.
+    """
+    last = request.messages[-1] if request.messages else None
+    stored = getattr(last, "response_metadata", {}).get(KEY)
+    if stored and stored["task"] == "agent_turn" and stored["failure"] and request.response_format:
+        raise Unsolved(Result.model_validate(stored))
 
 
 def _by_path(checks: PathChecks | PathCheck | None, what: str) -> PathChecks:
@@ -66,6 +87,8 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
             the calls that have already passed in this turn.
         output: The checks of the agent's `response_format`, in the same form.
         budget: The limits for one turn of the model. They are enforced between its calls.
+        exit_behavior: What happens to a turn that stays refused. `"error"` raises `Unsolved`, and
+            `"end"` ends the run with a message. In both cases none of the turn's calls runs.
     """
 
     def __init__(
@@ -73,7 +96,12 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
         tools: Mapping[str, PathChecks | PathCheck] | None = None,
         output: PathChecks | PathCheck | None = None,
         budget: Budget = Budget(),
+        *,
+        exit_behavior: Literal["error", "end"] = "error",
     ) -> None:
+        if exit_behavior not in ("error", "end"):
+            raise ValueError(f'exit_behavior must be "error" or "end", not {exit_behavior!r}')
+        self.exit_behavior = exit_behavior
         # An attribute named `tools` would give the agent more tools.
         by_tool = {name: _by_path(checks, name) for name, checks in (tools or {}).items()}
         self._rules = AgentRules(by_tool, _by_path(output, "the output"))
@@ -84,6 +112,21 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
     def _turn(self, request: ModelRequest[Any], ask: Callable[..., Any]) -> Program[Any]:
         turn = Turn(request, self._rules, self.limits)
         gates = Gates(holds_text=request.response_format is not None)  # Text may be an answer.
+        _require_no_endless_retry(request)
+        try:
+            response = yield from self._repaired(request, ask, turn, gates)
+        except Unsolved as error:
+            if self.exit_behavior == "error":
+                raise
+            message = turn.apology(error)
+            gates.finish_with(message, turn.reply_ids)
+            return _ending(ModelResponse([message]))
+        has_no_answer = turn.is_declined and not response.result[0].tool_calls
+        return _ending(response) if has_no_answer and request.response_format else response
+
+    def _repaired(
+        self, request: ModelRequest[Any], ask: Callable[..., Any], turn: Turn, gates: Gates
+    ) -> Program[Any]:
         while not turn.is_over:
             asked = request
             if turn.notes:
@@ -109,22 +152,20 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
+    ) -> Any:
         def ask(asked: ModelRequest[Any], gates: Gates, observer: Observer) -> ModelResponse[Any]:
             with _watched(gates, observer):
                 return handler(asked)
 
-        response: ModelResponse[Any] = complete(self._turn(request, ask))
-        return response
+        return complete(self._turn(request, ask))
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
+    ) -> Any:
         async def ask(asked: ModelRequest[Any], gates: Gates, observer: Observer) -> Any:
             with _watched(gates, observer):
                 return await handler(asked)
 
-        response: ModelResponse[Any] = await acomplete(self._turn(request, ask))
-        return response
+        return await acomplete(self._turn(request, ask))

@@ -1,14 +1,16 @@
 """The schemas and checks that an agent's tool calls and structured response must pass."""
 
-import logging
+import warnings
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 from aot_chain.checks.arguments import Tool
+from aot_chain.checks.concurrency import DEFAULT_CONCURRENCY
 from aot_chain.checks.judge import Checks, Judge, checks_by_part
 from aot_chain.checks.outputs import Output
 from aot_chain.checks.parts import Part, Reasons
@@ -20,7 +22,6 @@ PathChecks = Mapping[str, PathCheck]
 
 _TYPO_SIMILARITY = 0.8
 """By `difflib`'s ratio. "refnud" and "refund" score 0.83."""
-_log = logging.getLogger("aot_chain")
 
 
 class Rule(NamedTuple):
@@ -29,15 +30,19 @@ class Rule(NamedTuple):
     root: Part
     checks: Checks
 
+    def _judge(self, state: Any) -> Judge:
+        concurrency = ensure_config().get("max_concurrency") or DEFAULT_CONCURRENCY
+        return Judge(self.checks, state, concurrency)
+
     def apply(self, data: Any, state: Any) -> Program[Document]:
         """Check some JSON, and carry out any `Drop` or `Replace`."""
-        document = Document(self.root, Judge(self.checks, state), data)
+        document = Document(self.root, self._judge(state), data)
         yield from document.check()
         return document
 
     def faults_of_value(self, value: Any, data: Any, state: Any) -> Program[Reasons]:
         """Run the checks on an object that LangChain has already made from some JSON."""
-        judgement = yield from Judge(self.checks, state).read(self.root, data, validated=value)
+        judgement = yield from self._judge(state).read(self.root, data, validated=value)
         replaced = dict.fromkeys(judgement.replacements, "a check would replace it")
         return replaced | judgement.drops | judgement.faults
 
@@ -88,7 +93,8 @@ class AgentRules:
             )
         if name not in self._reported:
             self._reported.add(name)
-            _log.warning("There are checks for %r, but the agent has no such tool yet.", name)
+            message = f"there are checks for {name!r}, but the agent has no such tool yet"
+            warnings.warn(message, stacklevel=2)
 
     def for_tool(self, name: str, given: Any) -> ToolRule:
         known = self._tools.get(name)

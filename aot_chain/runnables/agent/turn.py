@@ -16,27 +16,30 @@ import time
 from copy import deepcopy
 from functools import reduce
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, HumanMessage, InvalidToolCall, ToolCall, ToolMessage
 from langchain_core.messages.ai import add_usage
 
 from aot_chain import templates
-from aot_chain.checks.parts import Reasons
+from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.schemas import explain
 from aot_chain.checks.snapshots import is_same
 from aot_chain.effects import Program, Run
 from aot_chain.models.receiver import ending_of
 from aot_chain.notations.scanner import MISSING, spelt
 from aot_chain.outputs.answers import answer_in
-from aot_chain.result import Failure, Repair, Result, Usage
+from aot_chain.outputs.document import Document
+from aot_chain.result import Failure
 from aot_chain.runnables.agent import messages
 from aot_chain.runnables.agent.observer import Observer
-from aot_chain.runnables.agent.rules import AgentRules, Rule, ToolRule, by_name
+from aot_chain.runnables.agent.report import Report
+from aot_chain.runnables.agent.rules import AgentRules, ToolRule, by_name
+from aot_chain.runnables.message import KEY
 from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.session import CUT_SHORT, Budget
 from aot_chain.text import one_line
-from aot_chain.tree import Tree
 
 _DEFAULT_RESULT = "Returning structured response: {}"
 """What LangChain writes as the result of an output tool."""
@@ -76,7 +79,8 @@ class Turn:
         self._outputs = rules.for_outputs(request.response_format)
         self._replies: list[AIMessage] = []
         self._passed: list[_Passed] = []
-        self._edits: list[Repair] = []
+        self._is_edited = False
+        self._report = Report()
         self._structured_response: Any = None
         self._answer_text: str | None = None
         """The JSON of an answer in text, if a check has edited it."""
@@ -85,7 +89,7 @@ class Turn:
     @property
     def is_as_written(self) -> bool:
         """Whether the model's first reply has passed with no change."""
-        return len(self._replies) == 1 and not self._edits
+        return len(self._replies) == 1 and not self._is_edited
 
     @property
     def reply_ids(self) -> list[str | None]:
@@ -99,9 +103,10 @@ class Turn:
         self._replies.append(reply)
         if messages.has_calls(reply):
             if refused := (yield from self._take_calls(reply, response, observer)):
+                yield Run(self._report.send_events)
                 self._ask_for_other_calls(reply, refused)
                 return
-        elif self._is_declined:
+        elif self.is_declined:
             if self.notes:
                 self._require_another_try({}, None)
         elif self._outputs and not self._passed:
@@ -114,7 +119,7 @@ class Turn:
         self.is_over = True
 
     @property
-    def _is_declined(self) -> bool:
+    def is_declined(self) -> bool:
         """Whether the provider has refused to answer. Asking again would not change that."""
         reply = self._replies[-1]
         blocks = [block for block in reply.content if isinstance(block, dict)]
@@ -146,10 +151,18 @@ class Turn:
                 faults = {(): templates.fill("plan_no_tool", tools=known)}
             if faults:
                 refused.append(_Refused(call, faults))
+        for call, faults in refused:
+            self._report.refuse(call["name"], self._root_of(call, tools), call["args"], faults)
         if not refused:  # An answer beside a refused call would assume that the call had run.
             for call, answer in answers:
                 self._keep_answer_call(reply, call, answer, results[call["id"] or ""], response)
         return refused
+
+    def _root_of(self, call: ToolCall, tools: dict[str, Any]) -> Part | None:
+        name = call["name"]
+        if name in tools:
+            return self._rules.for_tool(name, tools[name]).rule.root
+        return self._outputs[name].root if name in self._outputs else None
 
     def _take_call(
         self, reply: AIMessage, call: ToolCall, rule: ToolRule, unabsorbed: list[_Passed]
@@ -160,13 +173,17 @@ class Turn:
         document = yield from rule.rule.apply(call["args"], self._state_with_passed_calls())
         if document.faults:
             return document.faults
-        self._edits += document.repairs
+        self._note_edits(call["name"], document)
         if not (
             document.repairs
             and (yield from self._absorb(call["name"], document.data, rule, unabsorbed))
         ):
             self._keep(reply, call, document.data)
         return {}
+
+    def _note_edits(self, name: str, document: Document) -> None:
+        self._is_edited |= bool(document.repairs)
+        self._report.edit(name, document)
 
     def _absorb(
         self, name: str, arguments: Any, rule: ToolRule, unabsorbed: list[_Passed]
@@ -204,14 +221,14 @@ class Turn:
 
     # The structured response
 
-    def _check_answer(self, rule: Rule, data: Any, parsed: Any) -> Program[_Answer]:
+    def _check_answer(self, name: str, data: Any, parsed: Any) -> Program[_Answer]:
         """Check the JSON of an answer, and the object that LangChain has `parsed` from it."""
-        state = self._state_with_passed_calls()
+        rule, state = self._outputs[name], self._state_with_passed_calls()
         document = yield from rule.apply(data, state)
         if document.faults:
             return _Answer(data, None, document.faults)
         if document.repairs:
-            self._edits += document.repairs
+            self._note_edits(name, document)
             return _Answer(document.data, document.value, {})
         if parsed is None or is_same(parsed, document.value):
             return _Answer(data, parsed, {})
@@ -222,8 +239,8 @@ class Turn:
         self, call: ToolCall, result: ToolMessage | None, response: ModelResponse[Any]
     ) -> Program[_Answer]:
         # A schema with no title gets a random name each time.
-        rule = self._outputs.get(call["name"]) or next(iter(self._outputs.values()))
-        answer = yield from self._check_answer(rule, call["args"], response.structured_response)
+        name = call["name"] if call["name"] in self._outputs else next(iter(self._outputs))
+        answer = yield from self._check_answer(name, call["args"], response.structured_response)
         if answer.faults or (result and response.structured_response is not None):
             return answer
         reason = result.text if result else templates.fill("tool_no_answer", name=call["name"])
@@ -249,13 +266,15 @@ class Turn:
         data = answer_in(str(reply.text))
         faults: Reasons = {(): templates.fill("tool_no_answer", name=name)}
         if data is not MISSING:
-            answer = yield from self._check_answer(rule, data, parsed)
+            answer = yield from self._check_answer(name, data, parsed)
             if not answer.faults and parsed is not None:
                 self._structured_response = answer.value
                 self._answer_text = None if answer.data is data else one_line(answer.data)
                 self.is_over = True
                 return
             faults = answer.faults or faults
+        self._report.refuse(name, rule.root, data, faults)
+        yield Run(self._report.send_events)
         by_path = {spelt(location): reason for location, reason in faults.items()}
         self._require_another_try(by_path, None if data is MISSING else data)
         note = templates.fill("output_whole", faults=explain(faults, len(faults)))
@@ -284,20 +303,12 @@ class Turn:
         if not (failure := self._reason_to_stop()):
             return
         reasons = "; ".join(f"{path}: {reason}" for path, reason in faults.items())
-        result = Result(
-            task="agent_turn",
-            answer=refused,
-            status="failed",
-            failure=Failure(failure.code, f"{failure.message}. {reasons}".strip()),
-            faults=faults,
-            queries=len(self._replies),
-            usage=Usage.model_validate(self._usage or {}),
-            tree=Tree("the turn").nodes,
-        )
-        raise Unsolved(result)
+        failure = Failure(failure.code, f"{failure.message}. {reasons}".strip())
+        result = self._report.result(len(self._replies), self._usage, failure)
+        raise Unsolved(result.model_copy(update={"answer": refused, "faults": faults}))
 
     def _reason_to_stop(self) -> Failure | None:
-        if self._is_declined:
+        if self.is_declined:
             return CUT_SHORT["refusal"]
         limits = self._limits
         spending: dict[Any, Any] = {
@@ -320,6 +331,16 @@ class Turn:
     def response(self) -> ModelResponse[Any]:
         """Return one message with the calls that passed, then the result of any output tool."""
         return ModelResponse([self._message(), *self._answer_results], self._structured_response)
+
+    def apology(self, error: Unsolved) -> AIMessage:
+        """Return the message that ends the run in place of an error. It makes no call."""
+        stored = error.result.model_dump(mode="json", exclude={"text", "answer"})
+        return AIMessage(
+            templates.text("tool_turn_ended"),
+            id=f"aot-chain-{uuid4()}",
+            response_metadata={KEY: stored},
+            usage_metadata=self._usage,
+        )
 
     def _message(self) -> AIMessage:
         first, last = self._replies[0], self._replies[-1]
@@ -345,6 +366,8 @@ class Turn:
                 if isinstance(more, dict) and more.keys() & {p.call["id"] for p in self._passed}:
                     message.additional_kwargs[key] = more | own
         message.usage_metadata = self._usage
+        result = self._report.result(len(self._replies), self._usage)
+        message.response_metadata[KEY] = result.model_dump(mode="json", exclude={"text"})
         return message
 
     def _later_speech(self, has_text: bool) -> list[Any]:

@@ -1,0 +1,1 @@
+"""`quoted_from`, the ready-made check for quotations."""

@@ -1,0 +1,147 @@
+"""Deciding whether two texts have the same words, however they were typeset.
+
+Text from a PDF has line breaks, hyphens at the ends of lines, ligatures and curly quotes, which a
+model does not copy. We use two forms of a text:
+
+- Its `key` keeps only letters, digits and symbols. Each character maps on its own, so the key of a
+  large source is quick to make, and an offset in it can be traced back. A search of the key finds
+  every place where a quote might be.
+- Its `canonical` form also keeps the spaces and punctuation that change a meaning, as in "now here"
+  and "nowhere", or "1.5" and "15". Each candidate place is then compared in this form.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
+
+_BREAK = "\ue000"
+"""A hyphen at the end of a line, which may or may not belong to its word."""
+_SOFT_HYPHEN = "\u00ad"
+_PLAIN = {
+    **dict.fromkeys('"‘’‚‛“”„‟«»‹›′″ʼ`´「」『』', "'"),
+    **dict.fromkeys("‐‑‒–—―−", "-"),
+    "。": ".",
+    "、": ",",
+}
+PUNCTUATION = "'-.,:;!?()[]"
+_MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>")
+"""Unicode would turn "10²" into "102"."""
+_UNSPACED = re.compile(
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3040-\u30ff\u3400-\u9fff"
+    "\uf900-\ufaff\U00020000-\U0003ffff]"
+)
+"""The scripts that put no spaces between words, such as Chinese, Japanese and Thai."""
+_JOINER = f"-|'|{_SOFT_HYPHEN} *"
+_INSIDE_A_WORD = [
+    (f"[a0](?:{_JOINER})?", "[a0]"),
+    ("[a0]", f"(?:{_JOINER})[a0]"),
+    ("a- +", "a"),
+    ("a", "- +a"),
+    ("0[.,:/]|(?:^|[ (])[-.]", "0"),
+    ("0", "[.,:/]0"),
+]
+"""Pairs of patterns for the text before and after a cut, in the notation of `_shape`."""
+
+
+class _Table(dict[int, str]):
+    """A table for `str.translate` that works out each character when it first meets it."""
+
+    def __init__(self, convert: Callable[[str], str]) -> None:
+        self._convert = convert
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, self._convert(chr(code)))
+
+
+def _plain(char: str) -> str:
+    if char.isspace():
+        return " "
+    if char in _PLAIN:
+        return _PLAIN[char]
+    if unicodedata.category(char) == "Cf":  # Invisible, like a zero-width space.
+        return char if char == _SOFT_HYPHEN else ""
+    if unicodedata.decomposition(char).startswith(_MEANINGFUL_FORMS):
+        return char
+    return "".join(_PLAIN.get(part, part) for part in unicodedata.normalize("NFKD", char))
+
+
+def _key(char: str) -> str:
+    ignored = f"{PUNCTUATION} {_SOFT_HYPHEN}"
+    return "".join(part for part in _plain(char) if part not in ignored).lower()
+
+
+_PLAIN_TABLE, _KEY_TABLE = _Table(_plain), _Table(_key)
+
+
+def key(text: str) -> str:
+    return text.translate(_KEY_TABLE)
+
+
+@lru_cache(maxsize=4096)
+def _is_in_a_word(char: str) -> bool:
+    """Return whether a character is a letter, digit or accent of a script that has spaces."""
+    return bool(char) and unicodedata.category(char)[0] in "LNM" and not _UNSPACED.match(char)
+
+
+def canonical(text: str) -> str:
+    text = re.sub(f"{_SOFT_HYPHEN} *", "", text.translate(_PLAIN_TABLE))
+
+    def hyphen(match: re.Match[str]) -> str:
+        around = text[match.start() - 1 : match.start()] + text[match.end() : match.end() + 1]
+        is_in_a_word = len(around) == 2 and all(map(_is_in_a_word, around))
+        return _BREAK if is_in_a_word and not any(map(str.isdigit, around)) else match[0]
+
+    text = re.sub("- +", hyphen, re.sub("--+", "-", text))
+
+    def space(match: re.Match[str]) -> str:
+        before = text[max(match.start() - 2, 0) : match.start()]
+        after = text[match.end() : match.end() + 1]
+        splits_words = _is_in_a_word(before[-1:]) and _is_in_a_word(after)
+        splits_numbers = after.isdigit() and re.fullmatch(r"\d[.,]|.?\d", before)
+        return " " if splits_words or splits_numbers else ""
+
+    return re.sub(" +", space, text)
+
+
+def is_same_text(one: str, other: str) -> bool:
+    """Compare canonical forms. A quote may also change the case of its first letter."""
+    one, other = (text[:1].lower() + text[1:] for text in (one, other))
+    here = there = 0
+    while one != other and here < len(one) and there < len(other):
+        pair = {one[here], other[there]}
+        if len(pair) == 1 or pair == {_BREAK, "-"}:
+            here += 1
+            there += 1
+        elif one[here] == _BREAK:
+            here += 1
+        elif other[there] == _BREAK:
+            there += 1
+        else:
+            return False
+    return one == other or (here, there) == (len(one), len(other))
+
+
+def splits_a_word(before: str, after: str) -> bool:
+    """Return whether a cut between two texts would split a word or a number.
+
+    A quote may not start or end at such a place: "refundable" is not in "non-refundable", nor
+    "900" in "1,900" or "-900".
+    """
+    left, right = _shape(before), _shape(after)
+    return any(
+        re.search(f"(?:{ending})$", left) and re.match(opening, right)
+        for ending, opening in _INSIDE_A_WORD
+    )
+
+
+def _shape(text: str) -> str:
+    """Return a text with `a` for each letter of a word, and `0` for each digit."""
+    plain = text.translate(_PLAIN_TABLE)
+    return "".join("0" if c.isdigit() else "a" if _is_in_a_word(c) else c for c in plain)
+
+
+def word_count(text: str) -> float:
+    """Count words. In a script with no spaces, two characters count as one."""
+    spaced, characters = _UNSPACED.subn(" ", text)
+    return characters / 2 + sum(any(map(str.isalnum, word)) for word in spaced.split())

@@ -1,0 +1,22 @@
+"""What one run of a checked output has come to, before it is returned or raised."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+
+from aot_chain.result import Result
+
+
+class Outcome(NamedTuple):
+    result: Result
+    value: Any
+    """The output in the user's type, unless the result is a failure."""
+    reply: BaseMessage | None
+    """The provider's own message, if it is the whole answer as the model wrote it."""
+    dropped: Sequence[str]
+    """The path of each value that was removed, with none of the user's data in it."""
+    has_given_up_values: bool
+    """Whether it passed only because of `on_failure="drop"`."""
+    charged: Mapping[str, float]
+    """What it has used of each limit of a `Budget`, other than the time."""
