@@ -24,10 +24,11 @@ from typing_extensions import TypeVar
 
 from aot_chain import formats
 from aot_chain.tree import Node
-from aot_chain.views.parts import Cell, Drawing
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+    from aot_chain.views.parts import Cell, Drawing
 
 
 Answer = TypeVar("Answer", default=Any)
@@ -220,7 +221,7 @@ class Result(BaseModel, Generic[Answer]):
         """The nodes of the tree, without the problem and those that were refused."""
         return sum(node.outcome != "refused" for node in self.tree[1:])
 
-    def cells(self) -> list[list[Cell]]:
+    def cells(self) -> list[list["Cell"]]:
         """The grid to draw, for a task that has one."""
         return []
 
@@ -228,8 +229,10 @@ class Result(BaseModel, Generic[Answer]):
         """Titled passages to draw, for a task that has them."""
         return []
 
-    def drawing(self) -> Drawing:
+    def drawing(self) -> "Drawing":
         """What the HTML and terminal views show."""
+        from aot_chain.views.parts import Drawing
+
         answer = self.model_dump(mode="json", include={"answer"})["answer"]
         items = [] if answer is None else answer if isinstance(answer, list) else [answer]
         lines = [i if isinstance(i, str) else json.dumps(i, ensure_ascii=False) for i in items]

@@ -16,7 +16,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import Field
 
-from aot_chain.models.journal import Journal, Journaled
+from aot_chain.models.journaled import Journaled
 
 __all__ = ["ScriptedChatModel", "record", "replay"]
 
@@ -121,6 +121,8 @@ def record(llm: Any, path: str | Path) -> Journaled:
         llm: A chat model or a model string.
         path: A JSONL file. Delete it to record afresh.
     """
+    from aot_chain.models.journal import Journal
+
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     return Journaled(llm, Journal(Path(path)))
 
@@ -131,6 +133,8 @@ def replay(path: str | Path) -> Journaled:
     Args:
         path: A file that `record` wrote.
     """
+    from aot_chain.models.journal import Journal
+
     journal = Journal(Path(path), repeat=True)
     if not journal.records:
         raise FileNotFoundError(f"{path} holds no recorded calls")

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
-from aot_chain.notations.openings import required_by
+from aot_chain.notations.json_schema import required_by
 from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, spelt, value_at
 from aot_chain.text import letters
 

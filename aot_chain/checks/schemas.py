@@ -21,7 +21,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from aot_chain import reading
-from aot_chain.notations.openings import referent, required_by
+from aot_chain.notations.json_schema import referent, required_by
 from aot_chain.notations.scanner import MAX_DEPTH, Location, spelt
 from aot_chain.text import clip
 

@@ -19,7 +19,8 @@ from aot_chain.evaluation.columns import Choice
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.tables import Table
 from aot_chain.lookup import get_task
-from aot_chain.models.journal import Journal, Journaled
+from aot_chain.models.journal import Journal
+from aot_chain.models.journaled import Journaled
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.result import Result
 from aot_chain.runnables import catalog

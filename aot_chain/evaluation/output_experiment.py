@@ -9,7 +9,8 @@ from aot_chain.evaluation.experiment import Experiment
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.evaluation.tables import Table
-from aot_chain.models.journal import Journal, Journaled
+from aot_chain.models.journal import Journal
+from aot_chain.models.journaled import Journaled
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.outputs import NAME
 from aot_chain.result import Result

@@ -21,7 +21,7 @@ from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.output_experiment import OutputExperiment
 from aot_chain.evaluation.report import Report
 from aot_chain.masking import masked
-from aot_chain.models.journal import Journaled
+from aot_chain.models.journaled import Journaled
 from aot_chain.models.resolve import resolve
 from aot_chain.models.sync_shell import Interruption
 from aot_chain.result import Failure, Result

@@ -18,11 +18,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from aot_chain import templates
+from aot_chain.models.records import Record
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Call
 from aot_chain.search.prompt import Turn
-
-Record = dict[str, Any]
 
 _STEP_NUMBER = re.compile(r"\d+\.")
 _QUOTED_STEP = re.compile(r'^(\d+\.) "([^"\\\n]*)"(?=\n)', re.MULTILINE)

@@ -9,9 +9,9 @@ from langchain_core.load import dumps
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, Generation
 
-from aot_chain.models import journal
 from aot_chain.models.messages import Context, to_messages
 from aot_chain.models.model import Model, Prepared
+from aot_chain.models.records import play, record_of
 from aot_chain.search.call import Call
 
 _OF_ONE_RUN = ("timeout", "search")
@@ -56,7 +56,7 @@ FORGOTTEN = [ChatGeneration(message=AIMessage(""))]
 
 
 def stored(call: Call) -> list[Generation]:
-    record = journal.record_of(call)
+    record = record_of(call)
     return [ChatGeneration(message=AIMessage(record.pop("reply"), response_metadata=record))]
 
 
@@ -66,5 +66,5 @@ def answer(call: Call, found: Sequence[Generation] | None) -> bool:
     if message is None or "tokens" not in message.response_metadata:
         return False
     call.is_free = True
-    journal.play(call, message.response_metadata | {"reply": message.content})
+    play(call, message.response_metadata | {"reply": message.content})
     return True

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.exceptions import ExpectedCancellation
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -12,13 +12,15 @@ from aot_chain.checks.concurrency import DEFAULT_CONCURRENCY
 from aot_chain.effects import Emit, Program
 from aot_chain.logs import logger
 from aot_chain.models import caching
-from aot_chain.models.journal import Playback
 from aot_chain.models.messages import Context
 from aot_chain.models.model import Model, Prepared
 from aot_chain.result import Result, Usage
 from aot_chain.search.call import Call, Tokens
 from aot_chain.search.session import Budget, Session
 from aot_chain.tree import SearchEvent
+
+if TYPE_CHECKING:
+    from aot_chain.models.journal import Playback
 
 EVENT_NAME = "aot_chain.search"
 
@@ -92,7 +94,7 @@ class Job:
         config = self.model.config
         return {**config, "tags": [*config.get("tags", []), "nostream"]}
 
-    def escalate_to(self, model: Model, playbacks: list[Playback]) -> None:
+    def escalate_to(self, model: Model, playbacks: list["Playback"]) -> None:
         """Send all further calls to another model."""
         session = self.session
         self.close()
@@ -129,7 +131,7 @@ class Job:
         for playback in self.playbacks[:count]:
             playback.record(call, self.session.traits)
 
-    def play_from(self, playback: Playback, first_call: int = 1) -> None:
+    def play_from(self, playback: "Playback", first_call: int = 1) -> None:
         """A problem that was recorded begins as it did then, whatever has been learnt since. A
         model that may still be called keeps its other traits."""
         self.playbacks.append(playback)

@@ -13,36 +13,17 @@ import time
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from aot_chain import formats
-from aot_chain.models.adaptation import Record, adapt, digest, open_line, prompt_key
-from aot_chain.search.call import Call, Choice, Tokens, Traits
+from aot_chain.models.adaptation import adapt, digest, open_line, prompt_key
+from aot_chain.models.records import Record, play, record_of
+from aot_chain.search.call import Call, Traits
 
 
 def _is_from_earlier_release(record: Record) -> bool:
     return bool(record["version"] < formats.VERSIONS["recording"])
-
-
-def record_of(call: Call) -> Record:
-    return {
-        "reply": call.text,
-        "ending": "length" if call.fault else None if call.was_left else call.ending,
-        "tokens": call.tokens()._asdict(),
-        "has_reasoned": call.has_reasoned,
-        "choices": json.loads(json.dumps(call.choices)),
-    }
-
-
-def play(call: Call, record: Record) -> None:
-    call.choices = [Choice(*choice) for choice in record.get("choices", ())]
-    call.reported = Tokens(**record["tokens"])
-    call.has_reasoned = record.get("has_reasoned", False)
-    call.was_left = record["ending"] is None  # We hung up, and will at the same line again.
-    call.end(record["ending"] or "length")
-    call.feed(record["reply"])
 
 
 class Journal:
@@ -217,15 +198,3 @@ class Playback:
                 **record_of(call),
             }
         )
-
-
-@dataclass
-class Journaled:
-    """Stands for `llm` as an `llm=` argument. With `replay_only`, no model is called.
-
-    `llm` may be another of these, whose journal then answers the calls that this one lacks.
-    """
-
-    llm: Any
-    journal: Journal
-    replay_only: bool = False

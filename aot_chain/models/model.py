@@ -2,7 +2,7 @@
 
 import re
 from copy import copy
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.caches import BaseCache
 from langchain_core.globals import get_llm_cache
@@ -13,7 +13,6 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from aot_chain.models import prices
 from aot_chain.models.clients import taken_over, without_cache
-from aot_chain.models.journal import Journal
 from aot_chain.models.messages import Context, History, to_messages
 from aot_chain.models.provider import TOKEN_LIMITS, Arguments, Provider, Wanted, given
 from aot_chain.models.quirks import provider_of
@@ -21,6 +20,9 @@ from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import unwrap
 from aot_chain.search.call import Call, Tokens, Traits
 from aot_chain.text import estimate_tokens
+
+if TYPE_CHECKING:
+    from aot_chain.models.journal import Journal
 
 _ABOVE_THINKING = 1024
 _GREEDY = 1e-6

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
 from aot_chain.errors import MissingExtra
-from aot_chain.models.journal import Journaled
+from aot_chain.models.journaled import Journaled
 from aot_chain.models.messages import Context
 from aot_chain.models.model import Model, Prepared
 from aot_chain.search.call import Call, Traits

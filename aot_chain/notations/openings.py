@@ -7,8 +7,8 @@ that every step has, and otherwise only rule out: which kind of step it is, the 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
+from aot_chain.notations.json_schema import referent, required_by
 from aot_chain.text import one_line
 
 _Schema = Mapping[str, Any]
@@ -95,12 +95,6 @@ def _is_closed(member: _Schema) -> bool:
     return bool(own) and not _additions(member) and set(required_by(member)) <= set(own)
 
 
-def required_by(member: _Schema) -> list[str]:
-    """In draft 3 the keyword is true or false, and names no field."""
-    names = member.get("required")
-    return names if isinstance(names, list) else []
-
-
 def _additions(schema: _Schema) -> list[str]:
     return [keyword for keyword in _ADD_FIELDS if schema.get(keyword, False) is not False]
 
@@ -130,18 +124,6 @@ def _could_be(start: str, ways: Sequence[str]) -> bool:
     """Whether a text is the beginning of one of the ways, or begins with one. Spaces aside."""
     start, ways = "".join(start.split()), ["".join(way.split()) for way in ways]
     return not ways or any(way.startswith(start) or start.startswith(way) for way in ways)
-
-
-def referent(reference: str, root: Mapping[str, Any]) -> Any:
-    """The part of a schema that a `$ref` such as `#/$defs/Move` names. None for any other kind."""
-    start, *keys = unquote(reference).split("/")
-    target: Any = root if start == "#" else None
-    for key in keys:
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        key = key.replace("~1", "/").replace("~0", "~")
-        target = target.get(key) if isinstance(target, Mapping) else None
-    return target
 
 
 def is_object(schema: Any, root: Mapping[str, Any], depth: int = 0) -> bool:

@@ -15,8 +15,8 @@ from aot_chain.outputs.answers import Unreadable, answer_in
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
 from aot_chain.search.call import Call, Checkpoint, Read
-from aot_chain.search.loop import Stop
 from aot_chain.search.session import CUT_SHORT, Faults, Session
+from aot_chain.search.signals import Stop
 from aot_chain.text import one_line
 
 NOT_REPAIRED = Failure("wrong_answer", "the model could not repair it")

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from aot_chain.checks.schemas import subschemas
 from aot_chain.effects import Program
-from aot_chain.notations.openings import required_by
+from aot_chain.notations.json_schema import required_by
 from aot_chain.notations.scanner import MISSING, Scanner
 from aot_chain.outputs.answers import await_opening, closing_values
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
 from aot_chain.result import Failure
 from aot_chain.search.call import Call, Checkpoint, Read
-from aot_chain.search.loop import Stop
+from aot_chain.search.signals import Stop
 
 if TYPE_CHECKING:
     from aot_chain.outputs.plan.repair import PlanRepair

@@ -31,7 +31,7 @@ from aot_chain.outputs.document import Document, ancestors
 from aot_chain.outputs.first_reply import FirstReply
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
-from aot_chain.search.loop import Stop
+from aot_chain.search.signals import Stop
 from aot_chain.text import clip
 from aot_chain.tree import ROOT, Tree
 

@@ -12,12 +12,12 @@ from aot_chain.runnables.method import Method, TaskLike
 from aot_chain.runnables.settings import MethodSettings, ModelLike
 from aot_chain.search.checker import Checker
 from aot_chain.search.lines import LineSearch, UncheckedSearch
-from aot_chain.search.loop import emit
 from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.plans.stepwise import PlanSearch, leads_at_once
 from aot_chain.search.prediction import SearchKind, try_weighted
 from aot_chain.search.prompt import Length, Prompt, Resume, SearchOrder, Style
 from aot_chain.search.session import Budget, Session
+from aot_chain.search.signals import emit
 from aot_chain.tasks.plan import PlanTask
 
 

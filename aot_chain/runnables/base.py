@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from langchain_core.callbacks.manager import adispatch_custom_event, dispatch_custom_event
 from langchain_core.runnables import RunnableConfig, RunnableSerializable, get_config_list
@@ -15,9 +15,7 @@ from pydantic import ConfigDict, field_validator
 
 from aot_chain import reading, templates
 from aot_chain.effects import Emit, Program
-from aot_chain.models.async_shell import AsyncShell
 from aot_chain.models.job import EVENT_NAME, Invocation, Job
-from aot_chain.models.journal import Playback
 from aot_chain.models.model import Model
 from aot_chain.models.resolve import aresolve, resolve, takes_turns, validate
 from aot_chain.models.sync_shell import SyncShell
@@ -25,6 +23,9 @@ from aot_chain.policy import POLICY
 from aot_chain.runnables.inputs import Asked
 from aot_chain.search.call import Traits
 from aot_chain.search.session import Budget
+
+if TYPE_CHECKING:
+    from aot_chain.models.journal import Playback
 
 Output = TypeVar("Output")
 
@@ -178,9 +179,11 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         job.program = self._program(job, problem)
         return job
 
-    def _playbacks(self, model: Model, asked: Asked, *role: str) -> list[Playback]:
+    def _playbacks(self, model: Model, asked: Asked, *role: str) -> list["Playback"]:
         if not model.journals:
             return []
+        from aot_chain.models.journal import Playback
+
         problem, context = asked
         subject, said = self._subject(problem), [*context.summary(), *role]
         subject = [subject, *said] if said else subject
@@ -213,6 +216,8 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     async def _arun(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> AsyncIterator[Output]:
+        from aot_chain.models.async_shell import AsyncShell
+
         asked = self._read(given)
         task, prefill = self._wants()
         models = [await aresolve(self.llm, task, prefill, bound, config)]

@@ -13,9 +13,9 @@ from aot_chain.runnables.method import Method, TaskLike
 from aot_chain.runnables.settings import BaselineSettings, ModelLike
 from aot_chain.search.call import Checkpoint
 from aot_chain.search.checker import Checker
-from aot_chain.search.loop import emit
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Budget, Completion, Session
+from aot_chain.search.signals import emit
 from aot_chain.search.thoughts import ThoughtSearch
 from aot_chain.text import clip
 from aot_chain.tree import Tree

@@ -37,9 +37,9 @@ from aot_chain.runnables.message import message_fields
 from aot_chain.runnables.outcome import Outcome
 from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.call import Checkpoint, Structured
-from aot_chain.search.loop import emit
 from aot_chain.search.prompt import Prompt, Resume
 from aot_chain.search.session import Budget, Session
+from aot_chain.search.signals import emit
 from aot_chain.tasks.readers import RequestReader
 from aot_chain.text import clip, estimate_tokens, one_line
 from aot_chain.tree import Tree

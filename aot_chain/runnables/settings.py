@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import Runnable
 from typing_extensions import TypedDict
 
-from aot_chain.models.journal import Journaled
+from aot_chain.models.journaled import Journaled
 from aot_chain.search.session import Budget
 
 ModelLike = str | Runnable[Any, Any] | Journaled | None

@@ -8,9 +8,10 @@ from aot_chain.effects import Program, at_once
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Call, Checkpoint, Read, WasThinking
 from aot_chain.search.checker import RESTART, Checker, claim_in
-from aot_chain.search.loop import Ruling, Search, State, Stop, emit, finish
+from aot_chain.search.loop import Ruling, Search, State, finish
 from aot_chain.search.prompt import Prompt, Transcript
 from aot_chain.search.session import Session
+from aot_chain.search.signals import Stop, emit
 from aot_chain.text import estimate_tokens
 
 

@@ -24,12 +24,12 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
-from aot_chain.effects import Emit, OutOfTime, Program, at_once
+from aot_chain.effects import OutOfTime, Program, at_once
 from aot_chain.result import Failure
 from aot_chain.search.call import Call, Checkpoint
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Faults, Session
-from aot_chain.tree import Tree
+from aot_chain.search.signals import Stop
 
 
 class State(Enum):
@@ -78,19 +78,6 @@ _STATE_AFTER = {
     "show": State.SHOWN,
     "decline": State.DECLINED,
 }
-
-
-class Stop(Exception):
-    """Ends a search that no further call would help."""
-
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
-def emit(session: Session, tree: Tree, text: str = "") -> Program[None]:
-    events = tree.take_events() if session.wants_events else ()
-    if text or events:
-        yield Emit(text, events)
 
 
 class Search(ABC):

@@ -20,10 +20,10 @@ from aot_chain.outputs.plan.search import ListSearch
 from aot_chain.outputs.streaming import GrowingOutput
 from aot_chain.result import Failure
 from aot_chain.search.call import Call
-from aot_chain.search.loop import Stop
 from aot_chain.search.plans.stepwise import leads_at_once
 from aot_chain.search.prompt import Resume, Style
 from aot_chain.search.session import Session
+from aot_chain.search.signals import Stop
 from aot_chain.tasks.task import Task
 from aot_chain.text import clip, one_line
 from aot_chain.tree import PlanStep, Tree

@@ -20,7 +20,7 @@ from aot_chain.outputs.repairs.losses import copied_siblings, empties
 from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Checkpoint
-from aot_chain.search.loop import Stop
+from aot_chain.search.signals import Stop
 from aot_chain.text import clip, estimate_tokens, one_line
 
 

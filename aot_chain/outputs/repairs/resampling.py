@@ -26,7 +26,7 @@ from aot_chain.outputs.repairs.targets import Target, targets_in
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Call, Checkpoint
 from aot_chain.search.frontier import Frontier
-from aot_chain.search.loop import Stop
+from aot_chain.search.signals import Stop
 from aot_chain.text import estimate_tokens, one_line
 
 _NAMED = re.compile(r"""["'`]([^"'`]+)["'`]|([\w.]*\w)\W*$""")

@@ -29,8 +29,8 @@ from aot_chain.outputs.repairs.losses import (
 from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Checkpoint, Structured
-from aot_chain.search.loop import Stop
 from aot_chain.search.prompt import Prompt
+from aot_chain.search.signals import Stop
 from aot_chain.text import estimate_tokens, one_line
 
 _KEY = "fixed"

@@ -10,8 +10,8 @@ from aot_chain.paper.crossword.results import WEIGHTED, CrosswordResult, Proposa
 from aot_chain.paper.crossword.weighted.search import WeightedSearch
 from aot_chain.paper.crossword.weighted.solver import Fill
 from aot_chain.result import Failure, Result, Status
-from aot_chain.search.loop import emit
 from aot_chain.search.session import Session
+from aot_chain.search.signals import emit
 from aot_chain.tree import ROOT, Tree
 
 _DOUBTFUL = 0.9
