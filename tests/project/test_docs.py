@@ -36,10 +36,17 @@ def test_code_blocks(page, tmp_path):
         assert done.returncode == 0, done.stderr[-3000:]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def exists(name, anchor):
+        target = page.parent / name if name else page
+        if not (anchor and target.exists()):
+            return target.exists()
+        headings = re.findall(r"(?m)^#+ (.+)", target.read_text().lower())
+        return anchor in (re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings)
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert [link for link in links if not exists(*link)] == []
 
 
 @pytest.mark.slow
