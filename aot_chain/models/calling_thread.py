@@ -17,6 +17,8 @@ calling_thread: ContextVar["CallingThread | None"] = ContextVar("calling_thread"
 
 
 class CallingThread:
+    """A queue of functions, which the samples fill and the calling thread runs."""
+
     def __init__(self) -> None:
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._has_left = threading.Event()

@@ -9,6 +9,7 @@ The same trick shows where an answer begins. We render one more marker as the mo
 keep what the template writes before it, such as the `<|channel|>final<|message|>` of gpt-oss.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,11 +19,14 @@ from typing import Any, NamedTuple
 
 from aot_chain.models.decoding import Decoder
 from aot_chain.models.local import Turns
+from aot_chain.text import letters
 
 _SEAM = "\ud800"
 """Splits the name of a special token, so that it stays text. No real text has a lone surrogate."""
 _ANSWER = "marker-of-the-answer"
-_OPEN_THINKING = re.compile(r"(?:<((?:\w+:)?think(?:ing)?)>|\[(THINK)\])\s*$")
+_OPEN_THINKING = re.compile(r"(?:<((?:\w+:)?think(?:ing)?|thought|reasoning)>|\[(THINK)\])\s*$")
+_SWITCH = re.compile(r"(?<!\S)/\w+(?!\S)")
+"""A word such as `/no_think`, which is meant for the template and may be taken out."""
 
 
 class _Layout(NamedTuple):
@@ -47,6 +51,8 @@ _LAYOUTS = [_Layout(two_roles, parts) for parts in (False, True) for two_roles i
 
 
 class ChatFormat:
+    """The chat template and the tokenizer of one model."""
+
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         vocabulary = decoder.vocabulary
@@ -67,6 +73,7 @@ class ChatFormat:
         else:
             text = self._render(layout, turns, enable_thinking=False) + self._header_for(roles)
             text += _thinking_closer(text) + prefill
+        _require_whole_messages(turns, text)
         first, *others = text.split(_SEAM)
         tokens = self._decoder.tokenize(first)
         for piece in others:
@@ -117,6 +124,19 @@ class ChatFormat:
             if found and before.startswith(prompt) and before[len(prompt) :].strip():
                 return before[len(prompt) :]
         return ""
+
+
+def _require_whole_messages(turns: Turns, prompt: str) -> None:
+    """Raise an error if the template has cut a piece out of what the user wrote."""
+    for role, text in turns:
+        if role in ("user", "system") and text.strip() not in prompt:
+            shown = letters(prompt)  # A template may trim or escape a text.
+            pieces = _SWITCH.split(text)
+            if not all(letters(p) in shown or letters(json.dumps(p)) in shown for p in pieces):
+                raise ValueError(
+                    f"the model's chat template cuts part of a {role} message. The message may "
+                    "contain one of the template's marks, such as </think>"
+                )
 
 
 def _marked(roles: Sequence[str]) -> Turns:

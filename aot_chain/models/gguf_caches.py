@@ -30,7 +30,7 @@ Tokens = tuple[int, ...]
 
 
 def threads() -> int:
-    """Beyond a few, a core's second thread only slows decoding down."""
+    """Return how many threads to decode with. On a large CPU, hyperthreads only slow it down."""
     is_known = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
     return min(cores, max(4, cores // 2))

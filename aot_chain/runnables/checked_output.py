@@ -81,6 +81,8 @@ class CheckedOutput(ProgramRunnable[Any]):
         validate(self.repair_with)
         if self.agree_on and "samples" not in self.model_fields_set:
             raise ValueError("agree_on chooses among samples: set samples= too, such as samples=5")
+        if self.samples > 1 and "tools" in self.options:
+            raise ValueError("samples votes on answers, and cannot count a call to one of tools=")
         if self.repair_with is not None and self.opens_with_a_search:
             raise ValueError(
                 'repair_with needs a first reply to repair, but with examples or resume="steps" '
@@ -101,7 +103,7 @@ class CheckedOutput(ProgramRunnable[Any]):
 
     @property
     def opens_with_a_search(self) -> bool:
-        """Whether its first call is a search of a plan, and not the plain one."""
+        """Whether the first call asks for numbered steps, and not for structured output."""
         return False
 
     @property
@@ -280,7 +282,7 @@ class CheckedOutput(ProgramRunnable[Any]):
             str(last.text) if last else problem.request_text(),
         )
         options = given(method=self.method, strict=self.strict) | self.options
-        if job.session.is_escalated:  # They were chosen for the first model.
+        if job.session.is_escalated:  # The user chose these options for the first model.
             options = {}
         checkpoint = Checkpoint(
             prompt,

@@ -5,6 +5,7 @@ waves. A wave is the fewest samples that could settle the vote, so none is waste
 are drawn first, and if they all agree the other three cannot change the winner.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +24,10 @@ from aot_chain.search.session import Budget
 
 _LIMITS = ("queries", "output_tokens", "prompt_reads")
 _NOT_WORTH_ANOTHER = ("refusal", "content_filter", "server_error")
+
+
+def _passed_at_once(outcome: Outcome) -> bool:
+    return all(node.outcome != "refused" for node in outcome.result.tree)
 
 
 class Sampled(Protocol):
@@ -45,21 +50,31 @@ class _Group:
     @property
     def rank(self) -> tuple[int, int]:
         """The most votes win. In a tie, answers that needed no repair are more often right."""
-        return len(self.members), sum(not member.result.repairs for member in self.members)
+        return len(self.members), sum(map(_passed_at_once, self.members))
 
 
 class Vote:
+    """The samples of one request, and the count of their keys."""
+
     def __init__(self, chain: Sampled, job: Job, request: Any) -> None:
         self._chain = chain
         self._job = job
         self._request = request
         self._drawn: list[Outcome] = []
         self._groups: list[_Group] = []
+        self._deadline = job.session.deadline
+        members = job.model.provider.members
+        if members and members[0].setting("temperature") == 0:
+            raise ValueError(
+                "samples needs varied answers, but we cannot set the temperature of a model under "
+                "with_fallbacks: give the models a temperature above 0"
+            )
 
     def run(self) -> Program[Outcome]:
         session = self._job.session
         others = self._chain.samples - 1
         session.extend_defaults(seconds=others * session.seconds_left)
+        self._deadline = session.deadline
         is_small = (yield from session.find_traits()).is_small
         while size := self._next_wave():
             first = len(self._drawn)
@@ -124,7 +139,7 @@ class Vote:
         return Budget(**shares)
 
     def _draw(self, number: int, budget: Budget, is_small: bool) -> Program[Outcome | None]:
-        chain, seconds_left = self._chain, self._job.session.seconds_left
+        chain, seconds_left = self._chain, self._deadline - time.monotonic()
         if chain.budget.seconds:
             if number and seconds_left <= 0:
                 return None
@@ -150,7 +165,9 @@ class Vote:
 
     def _key(self, value: Any, agree_on: Callable[..., Any] | None) -> Program[Any]:
         if agree_on is None:
-            return value
+            return [value]  # An output of null must not abstain.
+        # The answers have been paid for, so they are counted even if the time is up.
+        self._job.session.allow_at_least(POLICY.closing_seconds)
         try:
             return (yield from call_user(partial(agree_on, quick_copy(value), self._request)))
         except OutOfTime:
@@ -162,7 +179,8 @@ class Vote:
         update: dict[str, Any] = _bill(drawn)
         if group := max(self._groups, key=lambda group: group.rank, default=None):
             chosen = group.members[0]
-            update |= {"agreement": len(group.members) / len(drawn), "picked_by": "vote"}
+            if len(drawn) > 1:  # If the budget allowed only one, there was no vote.
+                update |= {"agreement": len(group.members) / len(drawn), "picked_by": "vote"}
         else:
             chosen = min(drawn, key=_rank_without_votes)
         return chosen._replace(result=chosen.result.model_copy(update=update))

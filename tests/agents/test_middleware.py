@@ -12,6 +12,7 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     HumanInTheLoopMiddleware,
     LLMToolSelectorMiddleware,
+    ToolSearchMiddleware,
     wrap_model_call,
 )
 from langchain.agents.structured_output import (
@@ -20,7 +21,8 @@ from langchain.agents.structured_output import (
     ToolStrategy,
 )
 from langchain_anthropic import ChatAnthropic
-from langchain_core.tools import StructuredTool
+from langchain_core.caches import InMemoryCache
+from langchain_core.tools import StructuredTool, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import InjectedState
@@ -305,7 +307,9 @@ def test_a_check_sees_the_calls_that_have_passed_in_its_turn(server):
         total = arguments["amount"] + sum(call["args"]["amount"] for call in calls)
         return None if total <= 100 else "the most is 100 in all"
 
-    first, second = ([{"amount": n} for n in amounts] for amounts in ((60, 60, 30), (60, 20, 10)))
+    first, second = (
+        [{"amount": str(n)} for n in amounts] for amounts in ((60, 60, 30), (60, 20, 10))
+    )
     assert paying(server, cap, first, second, []) == [10, 30, 60]
 
 
@@ -381,3 +385,45 @@ def test_a_providers_refusal_ends_the_turn_after_one_request(server, agent):
     with pytest.raises(Unsolved) as caught:
         agent().invoke(ASKED)
     assert (caught.value.result.failure.code, len(server.requests), RAN) == ("refusal", 2, [])
+
+
+@pytest.mark.parametrize("arguments", ["", '{"amount": 9'])
+def test_a_call_whose_stream_broke_never_runs_even_from_a_cache(server, arguments):
+    @tool
+    def pay(amount: int = 1) -> str:
+        """Pay."""
+        RAN.append(amount)
+        return "paid"
+
+    broken = Reply(calls=[("pay", arguments)], then="vanish")
+    server.script(broken, Reply(calls=[("pay", '{"amount": 95}')]), "Done.")
+    llm = ChatOpenAI(model="m", api_key="x", cache=InMemoryCache())
+    built = create_agent(llm, [pay], middleware=[CheckedMiddleware()])
+    for _ in range(2):
+        list(built.stream(ASKED, stream_mode="messages"))
+    assert set(RAN) == {95}
+
+
+def test_plain_text_is_not_taken_for_a_structured_response(server, agent):
+    server.script("Which order do you mean?")
+    state = agent(response_format=ToolStrategy(Summary)).invoke(ASKED)
+    assert state["messages"][-1].text == "Which order do you mean?" and len(server.requests) == 1
+
+
+def test_the_text_of_a_repair_follows_that_of_the_refused_call(server, agent):
+    server.script(pays(999, text="Paying 999."), pays(100, text="I can pay only 100."), "Done.")
+    assert agent().invoke(ASKED)["messages"][1].text == "Paying 999.\n\nI can pay only 100."
+
+
+def test_a_tool_that_is_called_through_a_dispatcher_is_checked_or_it_is_an_error(server):
+    def build(order):
+        search = ToolSearchMiddleware(searchable_tools=["refund"], loading="dispatch")
+        middleware = [CheckedMiddleware({"refund": {"amount": small}}), search][::order]
+        return create_agent(ChatOpenAI(model="m", api_key="x"), [refund], middleware=middleware)
+
+    arguments = ({"name": "refund", "arguments": {"order": "A", "amount": n}} for n in (999, 40))
+    server.script(*(Reply(calls=[("call_tool", json.dumps(one))]) for one in arguments), "Done.")
+    build(1).invoke(ASKED)
+    with pytest.raises(ValueError, match="before ToolSearchMiddleware"):
+        build(-1).invoke(ASKED)
+    assert RAN == [("A", 40)]

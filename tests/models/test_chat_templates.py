@@ -56,6 +56,13 @@ def test_a_template_that_always_leaves_out_a_message_is_an_error(read):
         read(template("{% if loop.last %}" + PLAIN + "{% endif %}"), CHAT)
 
 
+def test_a_template_may_take_out_its_switch_but_not_the_users_text(read):
+    source = template("[{{ m.role }}]{{ m.content | replace('/think', '') }}")
+    assert "Go." in read(source, "Go. /think")
+    with pytest.raises(ValueError, match="cuts part of a user message"):
+        read(source, "See example.com/thinkpad")
+
+
 @pytest.mark.parametrize(
     ("before", "add_bos", "count"), [("", True, 1), ("{{ bos_token }}", True, 1), ("", False, 0)]
 )

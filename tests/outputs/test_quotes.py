@@ -18,6 +18,7 @@ WORDS = (
     "the first payment is not due until final official notice was well-known to a tenant's "
     "café office staff 1,900 12.5 $40 days after signing fluent re-sign 租金 每月 支付 ไม่ किराया"
 ).split()
+NEVER = "Rent is never due."
 CHECK = quoted_from()
 
 
@@ -67,6 +68,14 @@ def test_a_refusal_shows_the_closest_passage():
         ("a cafe is near", "a café is near"),
         ("租金应当在每月支付", "租金不应当在每月一日支付"),
         ("one ends two begins", ["one ends", "two begins"]),
+        ("$900 for the year", "-$900 for the year"),
+        ("-$900 for the year", "$900 for the year"),
+        ("5 degrees in winter", "x=-5 degrees in winter"),
+        ("50 for each share", "$.50 for each share"),
+        ("the fine is 900", "the fine is 900\u202f000 euros"),
+        ("500 euros are owed", "1\u00a0500 euros are owed"),
+        ("罚款金额为100", "罚款金额为100万元"),
+        ("refundable in all cases", "non-\n" + " " * 30 + "refundable in all cases"),
         ("", "anything at all"),
     ],
 )
@@ -80,6 +89,10 @@ def test_other_words_are_refused(quote, source):
         ("Rent is due.", "So rent is due today", "rent is due"),
         ('"...rent is due..."', "So rent is due today", "rent is due"),
         ("a well-known fact", "a well-\r\n  known fact", "a well-\r\n  known fact"),
+        ("you must pay", "One rule—you must pay—and soon", "you must pay"),
+        ("you must pay", "you must pay¹ soon", "you must pay"),
+        ("the oeuvre is complete", "the œuvre is com\ufffeplete", "the œuvre is com\ufffeplete"),
+        ("2020年的租金已付", "共300。2020年的租金已付", "2020年的租金已付"),
         ("a pay- ment is due", "a pay-\nment is due", "a pay-\nment is due"),
         ("it fell by -5 points", "it fell by −5 points", "it fell by −5 points"),
         ("租金,应在每月一日支付", "他说：租金，应在每\n月一日支付。", "租金，应在每\n月一日支付"),
@@ -139,8 +152,12 @@ def test_a_quote_is_located_in_its_document():
     assert quoted_from(lambda r: r["question"]).locate("the rent due now", request).start == 3
 
 
-def test_the_models_own_messages_are_no_source():
-    state = {"messages": [HumanMessage("Rent is due today."), AIMessage("Rent is never due.")]}
+@pytest.mark.parametrize(
+    "said", [AIMessage(NEVER), ("ai", NEVER), {"role": "assistant", "content": NEVER}]
+)
+def test_the_models_own_words_are_no_source(said):
+    messages = [HumanMessage("Rent is due today."), said]
+    state = {"messages": messages, "structured_response": Answer(quotes=[NEVER])}
     assert found("Rent is due", state) and not found("Rent is never due", state)
 
 

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from aot_chain import AoTOutputParser, Budget, Unsolved, with_checked_output
 from aot_chain.testing import record, replay
 from tests.outputs.samples import checked, model, not_bad
+from tests.server import Reply
 
 IN_TURN = {"max_concurrency": 1}
 CHECKS = {"word": not_bad}
@@ -143,7 +144,35 @@ def test_samples_stay_apart_in_a_cache_and_in_a_recording(tmp_path):
         assert (result.answer["word"], result.agreement, len(llm.requests)) == ("b", 2 / 3, 3)
 
 
-@pytest.mark.parametrize("settings", [{"samples": 0}, {"samples": 1.5}, {"agree_on": max}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"samples": 0}, {"samples": 1.5}, {"agree_on": max}, {"samples": 2, "tools": [Word]}],
+)
 def test_settings_that_cannot_work_are_an_error(settings):
     with pytest.raises(ValueError, match="samples"):
         checked(Word, "{}", **settings)
+
+
+def test_a_single_sample_is_no_vote():
+    settings = {"samples": 5, "budget": Budget(queries=1), "include_raw": True}
+    result = result_of(checked(Word, *words("a"), **settings))
+    assert (result.agreement, result.picked_by) == (None, "model")
+
+
+def test_answers_that_came_before_the_deadline_are_counted(server):
+    replies = [Reply(json.dumps(reply)) for reply in words("a b b b")]
+    server.script(*replies, Reply("{}", delay=3))
+    llm = ChatOpenAI(model="m", api_key="x")
+    settings = {
+        "samples": 8,
+        "agree_on": lambda output, _: output.word,
+        "budget": Budget(seconds=2),
+    }
+    assert asyncio.run(with_checked_output(llm, Word, **settings).ainvoke("go")).word == "b"
+
+
+def test_samples_that_could_not_differ_are_an_error(server):
+    llm = ChatOpenAI(model="m", api_key="x", temperature=0)
+    with pytest.raises(ValueError, match="temperature above 0"):
+        with_checked_output(llm.with_fallbacks([llm]), Word, samples=3).invoke("go")
+    assert not server.requests

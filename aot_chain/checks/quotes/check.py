@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from aot_chain.checks.verdicts import Replace
 from aot_chain.text import clip, one_line
 
 _BETWEEN_DOCUMENTS = "\0"
+_MODEL_ROLES = ("ai", "assistant")
 _MARGIN = 60
 """Characters shown on each side of a quote that is too short."""
 
@@ -51,12 +52,18 @@ def _documents_in(value: Any) -> Iterator[Document | str]:
     elif isinstance(value, Mapping) and isinstance(value.get("page_content"), str):
         yield Document(value["page_content"], metadata=value.get("metadata") or {})
     elif isinstance(value, Mapping):
-        yield from _documents_in(list(value.values()))
+        if not (value.get("role") in _MODEL_ROLES and "content" in value):
+            texts = [inner for name, inner in value.items() if name != "structured_response"]
+            yield from _documents_in(texts)
     elif isinstance(value, list | tuple):
+        if len(value) == 2 and value[0] in _MODEL_ROLES:
+            return
         for item in value:
             yield from _documents_in(item)
-    elif isinstance(value, BaseModel) or is_dataclass(value):
+    elif isinstance(value, BaseModel):
         yield from _documents_in(vars(value))
+    elif is_dataclass(value):
+        yield from _documents_in([getattr(value, field.name) for field in fields(value)])
 
 
 def _text_of(document: Document | str) -> str:
@@ -119,15 +126,15 @@ class QuoteCheck:
 
 
 def _field(request: Any, name: str) -> Any:
-    fields = request if isinstance(request, Mapping) else getattr(request, "__dict__", None)
-    if fields is None:
+    if isinstance(request, str):
         raise ValueError(
             f"quoted_from({name!r}) needs a request with that key, but the request is text. Use "
             "quoted_from() for the text, or give prompt= so that the request is a dict"
         )
-    if name not in fields:
-        raise ValueError(f"the request has no key {name!r} for quoted_from: it has {[*fields]}")
-    return fields[name]
+    try:
+        return request[name] if isinstance(request, Mapping) else getattr(request, name)
+    except (KeyError, AttributeError):
+        raise ValueError(f"the request has no key {name!r} for quoted_from") from None
 
 
 def _shown(passage: str) -> str:

@@ -17,10 +17,12 @@ Span = tuple[int, int]
 
 _BLOCK = 256
 """We store the key's offset for every block of this many characters, and count within a block."""
-_CONTEXT = 16
+_CONTEXT = 80
 """Characters on each side of a span, which show whether it splits a word."""
 _MOST_CANDIDATES = 100
 """Places that differ from a quote only in punctuation. This bounds the time on repetitive text."""
+_MOST_EXACT_CANDIDATES = 2000
+"""Places that have a quote's exact text, but only as part of a word or a number."""
 _ANCHORS = 6
 _MOST_ANCHOR_HITS = 20
 _ANCHOR_LENGTHS = (16, 8, 4)
@@ -34,6 +36,8 @@ def _occurrences(needle: str, text: str) -> Iterator[int]:
 
 
 class Source:
+    """A text to search for quotes. Its index is built when a quote first needs it."""
+
     def __init__(self, text: str) -> None:
         self.text = text
 
@@ -56,7 +60,7 @@ class Source:
         quote = quote.strip()
         if not key(quote):
             return None
-        for start in _occurrences(quote, self.text):
+        for start in islice(_occurrences(quote, self.text), _MOST_EXACT_CANDIDATES):
             if self._is_whole_words(start, start + len(quote)):
                 return start, start + len(quote)
         wanted, form = key(quote), canonical(quote)
@@ -78,7 +82,9 @@ class Source:
         before, _, after = form.partition(words)
         start = self._extended(start, -1, before)
         end = self._extended(end, 1, after)
-        has_sign = words[0].isdigit() and before.endswith(("-", ".")) and before[-2:] != ".."
+        has_sign = (
+            any(map(str.isdigit, words[:2])) and before.endswith(("-", ".")) and before[-2:] != ".."
+        )
         if has_sign and not canonical(self.text[start:end]).lstrip("'([").startswith(before[-1]):
             return None
         return start, end
@@ -133,7 +139,7 @@ class Source:
     def widened(self, start: int, end: int, margin: int) -> Span:
         """Return a span with a margin of characters on each side, and then to whole words."""
         start, end = max(start - margin, 0), min(end + margin, len(self.text))
-        for _ in range(2 * _CONTEXT):
+        for _ in range(_CONTEXT // 2):
             start -= self._splits_at(start)
             end += self._splits_at(end)
         return start, end

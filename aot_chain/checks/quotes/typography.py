@@ -23,6 +23,10 @@ _PLAIN = {
     **dict.fromkeys("‐‑‒–—―−", "-"),
     "。": ".",
     "、": ",",
+    "।": ".",
+    "ـ": "",  # Arabic stretches a word with this.
+    **dict.fromkeys("\ufffe\x02", _SOFT_HYPHEN),  # Some PDF readers write these.
+    **{"œ": "oe", "Œ": "Oe", "æ": "ae", "Æ": "Ae"},
 }
 PUNCTUATION = "'-.,:;!?()[]"
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>")
@@ -33,13 +37,18 @@ _UNSPACED = re.compile(
 )
 """The scripts that put no spaces between words, such as Chinese, Japanese and Thai."""
 _JOINER = f"-|'|{_SOFT_HYPHEN} *"
+_GROUP = "(?<!0)0{1,3}"
+"""The digits before a space that separates thousands."""
 _INSIDE_A_WORD = [
     (f"[a0](?:{_JOINER})?", "[a0]"),
     ("[a0]", f"(?:{_JOINER})[a0]"),
     ("a- +", "a"),
     ("a", "- +a"),
-    ("0[.,:/]|(?:^|[ (])[-.]", "0"),
-    ("0", "[.,:/]0"),
+    ("0[.,:/]|(?:^|[^a0.])[.]", "0"),
+    ("(?:^|[^a0])-[$]?", "[$]?0"),
+    ("0", "[.,:/]0|[²万億亿千百]"),
+    (f"{_GROUP} ", "000(?!0)"),
+    (_GROUP, " 000(?!0)"),
 ]
 """Pairs of patterns for the text before and after a cut, in the notation of `_shape`."""
 
@@ -136,9 +145,27 @@ def splits_a_word(before: str, after: str) -> bool:
 
 
 def _shape(text: str) -> str:
-    """Return a text with `a` for each letter of a word, and `0` for each digit."""
-    plain = text.translate(_PLAIN_TABLE)
-    return "".join("0" if c.isdigit() else "a" if _is_in_a_word(c) else c for c in plain)
+    """Return a text with `a` for a letter, `0` for a digit and `$` for a currency sign."""
+    return text.replace("--", "  ").translate(_SHAPE_TABLE)
+
+
+def _shape_of(char: str) -> str:
+    if char in "—―，。、：":  # Unlike their plain forms, these never join a word or a number.
+        return "|"
+    if unicodedata.decomposition(char).startswith("<super>"):  # An exponent, or a footnote.
+        return "²"
+    shapes = []
+    for part in _plain(char):
+        if unicodedata.category(part) == "Sc":
+            shapes.append("$")
+        elif part.isdigit():
+            shapes.append("0")
+        else:
+            shapes.append("a" if _is_in_a_word(part) else part)
+    return "".join(shapes)
+
+
+_SHAPE_TABLE = _Table(_shape_of)
 
 
 def word_count(text: str) -> float:

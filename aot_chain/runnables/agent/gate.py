@@ -145,7 +145,8 @@ class _Gate:
             self._complete(run, begun, message if is_ours else AIMessage(""))
             is_sent |= is_ours
         replies = [item for item in self._held if item.message_id and item.message_id in reply_ids]
-        if replies and not is_sent:  # With no such item, the model's replies are not streamed.
+        # If no reply was held, the model is tagged `nostream`, and we must not stream it either.
+        if replies and not is_sent:
             self._send(replies[-1], message)
             is_sent = True
         if is_sent and message.id:  # Otherwise LangGraph sends it when the node ends.

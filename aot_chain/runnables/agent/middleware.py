@@ -140,7 +140,7 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
             except StructuredOutputValidationError as error:
                 unparsed = error
                 response = ModelResponse([error.ai_message])
-            yield from turn.take(response, observer)
+            yield from turn.take(response, observer, is_unparsed=unparsed is not None)
         if not turn.is_as_written:
             response = turn.response()
             gates.finish_with(response.result[0], turn.reply_ids)

@@ -26,6 +26,7 @@ class Observer(BaseCallbackHandler):
         self.offered: list[Any] = []
         """The tools in the provider's format, including those that later middleware added."""
         self._chunks: dict[UUID, list[AIMessageChunk]] = defaultdict(list)
+        self._has_events = False
         self._written: dict[str | None, str] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
@@ -36,10 +37,14 @@ class Observer(BaseCallbackHandler):
         if getattr(message, "tool_call_chunks", None):
             self._chunks[run_id].append(message)
 
+    def on_stream_event(self, event: Any, **_: Any) -> None:
+        self._has_events = True
+
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
         chunks = self._chunks.pop(run_id, None)
         calls = add_ai_message_chunks(*chunks).tool_call_chunks if chunks else []
-        # Some servers give no ids. One broken call then taints the others, so it comes last.
+        # Some servers give no ids. Broken calls are stored last, so that one with no id is not
+        # overwritten by a complete one.
         for call in sorted(calls, key=lambda call: _is_broken(call["args"] or "")):
             self._written[call["id"]] = (call["args"] or "").strip()
 
@@ -49,9 +54,21 @@ class Observer(BaseCallbackHandler):
         if _is_broken(written):
             return templates.fill("tool_unread", arguments=written)
         is_last = call is reply.tool_calls[-1] and not reply.invalid_tool_calls
-        if is_last and not written and ending_of(reply) not in (None, "stop"):
+        if is_last and not written and self._may_be_cut_off(reply, call):
             return templates.text("tool_cut_off")
         return None
+
+    def _may_be_cut_off(self, reply: AIMessage, call: ToolCall) -> bool:
+        if ending := ending_of(reply):
+            return ending != "stop"
+        # These providers always say why a reply ended, unless its stream broke. LangChain's cache
+        # can replay such a reply with no chunks. In a stream of events, arguments are parsed
+        # strictly, so only a call that has none yet is in doubt.
+        about = reply.response_metadata
+        is_broken = about.get("model_provider") in ("openai", "anthropic") and (
+            about.keys().isdisjoint(("finish_reason", "stop_reason", "status"))
+        )
+        return is_broken and not (self._has_events and call["args"])
 
 
 def _is_broken(arguments: str) -> bool:

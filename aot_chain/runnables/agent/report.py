@@ -35,8 +35,9 @@ class Report:
     def edit(self, name: str, document: Document) -> None:
         """Note what `Drop` and `Replace` have changed in a call or an answer."""
         for repair in document.repairs:
-            correction = None if repair.correction is None else name
-            self._repairs.append(Repair(name, repair.reason, correction))
+            path = _path(name, repair.line.partition(":")[0] or "$")
+            correction = None if repair.correction is None else path
+            self._repairs.append(Repair(path, repair.reason, correction))
             logger.debug("In %s, %s became %s", name, repair.line, repair.correction)
         if document.dropped:
             logger.warning("Values were dropped from %s: %s.", name, listed(document.dropped))

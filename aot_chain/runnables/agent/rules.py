@@ -20,6 +20,8 @@ from aot_chain.outputs.document import Document
 
 PathChecks = Mapping[str, PathCheck]
 
+_DISPATCH_TOOL = "call_tool"
+"""The tool through which LangChain's `ToolSearchMiddleware` calls the tools that it hides."""
 _TYPO_SIMILARITY = 0.8
 """By `difflib`'s ratio. "refnud" and "refund" score 0.83."""
 
@@ -84,6 +86,11 @@ class AgentRules:
 
     def _report_absent(self, name: str, tools: Mapping[str, Any]) -> None:
         """Other middleware may add the tool later, so only a likely typo is an error."""
+        if _DISPATCH_TOOL in tools:
+            raise ValueError(
+                f"{name!r} can be called through {_DISPATCH_TOOL!r}, where its checks would not "
+                "run: put CheckedMiddleware before ToolSearchMiddleware"
+            )
         unchecked = {other.lower(): other for other in tools if other not in self._tool_checks}
         if close := get_close_matches(name.lower(), unchecked, 1, _TYPO_SIMILARITY):
             similar = unchecked[close[0]]

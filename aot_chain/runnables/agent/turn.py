@@ -13,7 +13,6 @@ hides personal data, sees those requests too.
 """
 
 import time
-from copy import deepcopy
 from functools import reduce
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -25,7 +24,7 @@ from langchain_core.messages.ai import add_usage
 from aot_chain import templates
 from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.schemas import explain
-from aot_chain.checks.snapshots import is_same
+from aot_chain.checks.snapshots import is_same, quick_copy
 from aot_chain.effects import Program, Run
 from aot_chain.models.receiver import ending_of
 from aot_chain.notations.scanner import MISSING, spelt
@@ -50,6 +49,8 @@ class _Passed(NamedTuple):
     """The call that will run, after any `Drop` or `Replace`."""
     written: ToolCall
     reply: AIMessage
+    validated: Any
+    """The arguments as the tool will get them."""
 
 
 class _Refused(NamedTuple):
@@ -66,6 +67,8 @@ class _Answer(NamedTuple):
 
 
 class Turn:
+    """The state of one turn, from the model's first reply to the message that the agent gets."""
+
     def __init__(self, request: ModelRequest[Any], rules: AgentRules, limits: Budget) -> None:
         self.is_over = False
         self.notes: list[Any] = []
@@ -97,10 +100,19 @@ class Turn:
 
     # Judging a reply
 
-    def take(self, response: ModelResponse[Any], observer: Observer) -> Program[None]:
-        """Judge the model's next reply. Raises `Unsolved` if it fails and cannot be asked again."""
+    def take(
+        self, response: ModelResponse[Any], observer: Observer, is_unparsed: bool
+    ) -> Program[None]:
+        """Judge the model's next reply. Raises `Unsolved` if it fails and cannot be asked again.
+
+        `is_unparsed` says that LangChain has failed to read it as the structured response.
+        """
         reply = next(message for message in response.result if isinstance(message, AIMessage))
         self._replies.append(reply)
+        # Other text, such as a question to the user, is not an attempt at the structured response.
+        is_an_answer = bool(is_unparsed or self.notes or response.structured_response is not None)
+        if not self._outputs:  # Later middleware may have asked for one.
+            self._structured_response = response.structured_response
         if messages.has_calls(reply):
             if refused := (yield from self._take_calls(reply, response, observer)):
                 yield Run(self._report.send_events)
@@ -109,7 +121,7 @@ class Turn:
         elif self.is_declined:
             if self.notes:
                 self._require_another_try({}, None)
-        elif self._outputs and not self._passed:
+        elif self._outputs and is_an_answer and not self._passed:
             yield from self._take_text_answer(reply, response.structured_response)
             return
         elif self.notes and not (self._passed or reply.text.strip()):
@@ -146,6 +158,8 @@ class Turn:
             elif name in tools:
                 rule = self._rules.for_tool(name, tools[name])
                 faults = yield from self._take_call(reply, call, rule, unabsorbed)
+                if result and not faults:  # Later middleware has already answered this call.
+                    self._answer_results.append(result)
             else:
                 known = ", ".join([*self._tools, *self._outputs])
                 faults = {(): templates.fill("plan_no_tool", tools=known)}
@@ -178,7 +192,7 @@ class Turn:
             document.repairs
             and (yield from self._absorb(call["name"], document.data, rule, unabsorbed))
         ):
-            self._keep(reply, call, document.data)
+            self._keep(reply, call, document.data, document.value)
         return {}
 
     def _note_edits(self, name: str, document: Document) -> None:
@@ -204,19 +218,27 @@ class Turn:
             del unabsorbed[index]
         return index is not None
 
-    def _keep(self, reply: AIMessage, written: ToolCall, arguments: Any) -> ToolCall:
+    def _keep(
+        self, reply: AIMessage, written: ToolCall, arguments: Any, validated: Any
+    ) -> ToolCall:
         call = written.copy()
         call["args"] = arguments
         # Some servers number the calls of each reply from the start.
         if any(p.call["id"] == call["id"] and p.reply is not reply for p in self._passed):
             call["id"] = messages.new_call_id()
-        self._passed.append(_Passed(call, written, reply))
+        self._passed.append(_Passed(call, written, reply, validated))
         return call
 
     def _state_with_passed_calls(self) -> Any:
         if not self._passed:
             return self._state
-        so_far = AIMessage("", tool_calls=deepcopy([passed.call for passed in self._passed]))
+        calls = [
+            {**passed.call, "args": quick_copy(passed.validated)}
+            if isinstance(passed.validated, dict)
+            else passed.call
+            for passed in self._passed
+        ]
+        so_far = AIMessage("", tool_calls=calls)
         return {**self._state, "messages": [*self._state["messages"], so_far]}
 
     # The structured response
@@ -255,7 +277,7 @@ class Turn:
         response: ModelResponse[Any],
     ) -> None:
         self._structured_response = answer.value
-        update = {"tool_call_id": self._keep(reply, call, answer.data)["id"]}
+        update = {"tool_call_id": self._keep(reply, call, answer.data, answer.data)["id"]}
         if result.content == _DEFAULT_RESULT.format(response.structured_response):
             update["content"] = _DEFAULT_RESULT.format(answer.value)
         self._answer_results.append(result.model_copy(update=update))
@@ -378,7 +400,7 @@ class Turn:
         if last is first or not last.text:
             return []
         if messages.has_calls(last):
-            return [] if has_text else messages.speech_of(last)
+            return [] if has_text and last.text == first.text else messages.speech_of(last)
         is_unchecked_answer = bool(self._outputs and self._passed)
         return [] if is_unchecked_answer else messages.speech_of(last)
 
