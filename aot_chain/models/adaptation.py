@@ -31,6 +31,7 @@ _TEXT_STEP_IN_VERSION_2 = (
 
 
 def digest(data: Any) -> str:
+    """Return a short hash of JSON data."""
     return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
 
 
@@ -45,12 +46,12 @@ def open_line(call: Call) -> str:
 
 
 def adapt(record: Record, call: Call) -> Record | None:
-    """Return a record of another prompt as the reply to this call, or None if it is not one."""
+    """Fit a reply that was recorded for another prompt to this call, or return None."""
     line = open_line(call)
     if "open_line" in record:
         if record["asks_for"] != call.checkpoint.asks_for:
             return None
-        return _continuing(record, record["open_line"], line)
+        return _continuation_of(record, record["open_line"], line)
     # Earlier releases sampled some replies that are now greedy, such as a continuation.
     if digest([call.checkpoint.prompt.turns, POLICY.sampling]) == record["key"]:
         return record
@@ -64,7 +65,10 @@ def adapt(record: Record, call: Call) -> Record | None:
 
 
 def _with_shorter_prefill(record: Record, call: Call) -> Record | None:
-    """Version 2 prefilled a scalar step's number alone, without the space or quote after it."""
+    """Adapt a version 2 record whose prefill ended at a step's number, or return None.
+
+    For a scalar step, version 2 did not prefill the space or the quote after the number.
+    """
     line = open_line(call)
     number = line.rstrip(' "')
     if not _STEP_NUMBER.fullmatch(number):
@@ -73,24 +77,32 @@ def _with_shorter_prefill(record: Record, call: Call) -> Record | None:
     turns = [*earlier, (role, prefill.removesuffix(line) + number)]
     if prompt_key(call, turns) != record["key"]:
         return None
-    return _continuing(record, number, line)
+    return _continuation_of(record, number, line)
 
 
 def _with_unquoted_steps(record: Record, call: Call) -> Record | None:
-    """Version 2 asked for steps of text without quotes, and showed the earlier ones that way."""
+    """Return the record if version 2 made it for this same call, and None otherwise.
+
+    Version 2 asked for text steps without quotes, and showed the earlier steps that way too.
+    """
     turns = [_without_quotes(turn) for turn in call.checkpoint.prompt.turns]
     return record if prompt_key(call, turns) == record["key"] else None
 
 
 def _without_quotes(turn: Turn) -> Turn:
+    """Return a turn of the prompt as version 2 wrote it, with no quotes around text steps."""
     role, text = turn
     if role == "assistant":
         return role, _QUOTED_STEP.sub(r"\1 \2", text)
     return role, text.replace(templates.text("plan_text_step"), _TEXT_STEP_IN_VERSION_2)
 
 
-def _continuing(record: Record, recorded_line: str, line: str) -> Record | None:
-    """Return the part of a record that follows `line`, if the model wrote that line too."""
+def _continuation_of(record: Record, recorded_line: str, line: str) -> Record | None:
+    """Return the record with its reply trimmed so that it continues the prefilled `line`.
+
+    The reply was recorded as a continuation of `recorded_line`. Return None unless `line` extends
+    `recorded_line` only with text that the model itself wrote.
+    """
     if line == recorded_line:
         return record
     written = recorded_line + record["reply"]
@@ -101,7 +113,7 @@ def _continuing(record: Record, recorded_line: str, line: str) -> Record | None:
 
 
 def _without_prefix(choices: Sequence[Any], prefix: str) -> list[Any]:
-    """Remove a text from the front of a reply's tokens, and from their alternatives."""
+    """Return a reply's tokens and their alternatives, with `prefix` removed from the front."""
     remaining = list(choices)
     while prefix and remaining:
         token, logprob, others = remaining.pop(0)

@@ -1,4 +1,4 @@
-"""LangChain's cache of model calls, which its own streaming neither reads nor writes."""
+"""Reading and writing LangChain's cache of model calls, which its own streaming bypasses."""
 
 import json
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from aot_chain.models.model import Model, Prepared
 from aot_chain.models.records import play, record_of
 from aot_chain.search.call import Call
 
-_OF_ONE_RUN = ("timeout", "search")
+_PER_RUN_ARGUMENTS = ("timeout", "search")
 
 
 class Entry(NamedTuple):
-    """One call's place in a cache."""
+    """A cache, and the two-part key under which it stores one call."""
 
     cache: BaseCache
     prompt: str
@@ -28,25 +28,28 @@ class Entry(NamedTuple):
     def of(
         cls, cache: BaseCache, model: Model, prepared: Prepared, call: Call, context: Context
     ) -> "Entry":
-        """The call's number is part of the key, so that the samples of one prompt stay apart.
+        """Return the cache entry for a call.
 
-        So is our name: a reply that we broke off must never answer the user's own call.
-        Reasoning that is handed back is not, because a reply from the cache has none.
+        The key has the call's number, to keep samples of one prompt apart, and our name, so that a
+        reply that we cancelled never answers the user's own call. It omits reasoning that is sent
+        back to the model, because a cached reply has none.
         """
         asked = call.checkpoint
         prompt = asked.prompt.showing(asked.structured.schema) if asked.structured else asked.prompt
         plain = to_messages(prompt, context)
         messages = [message.model_copy(update={"id": None}) for message in plain]
-        settings = {k: v for k, v in prepared.kwargs.items() if not k.startswith(_OF_ONE_RUN)}
+        settings = {
+            k: v for k, v in prepared.kwargs.items() if not k.startswith(_PER_RUN_ARGUMENTS)
+        }
         about = [call.number, asked.reading, call.max_tokens, asked.temperature, settings]
         ours = json.dumps(about, sort_keys=True, default=str)
         return cls(cache, dumps(messages), f"aot-chain {ours} {model.identity}")
 
 
 class Forget(NamedTuple):
-    """An effect: overwrite these entries, so that a request which failed reaches the model again.
+    """An effect that invalidates cache entries, so that a failed request reaches the model again.
 
-    A LangChain cache cannot delete one entry, so each gets `FORGOTTEN`, which answers no call.
+    A LangChain cache cannot delete an entry, so each is set to `FORGOTTEN`, which counts as a miss.
     """
 
     entries: Sequence[Entry]
@@ -56,12 +59,13 @@ FORGOTTEN = [ChatGeneration(message=AIMessage(""))]
 
 
 def stored(call: Call) -> list[Generation]:
+    """Return a finished call in the form that a LangChain cache stores."""
     record = record_of(call)
     return [ChatGeneration(message=AIMessage(record.pop("reply"), response_metadata=record))]
 
 
 def answer(call: Call, found: Sequence[Generation] | None) -> bool:
-    """Whether what the cache held has answered the call."""
+    """Fill in a call from the result of a cache lookup. Return False if the lookup was a miss."""
     message: Any = getattr(found[0], "message", None) if found else None
     if message is None or "tokens" not in message.response_metadata:
         return False

@@ -1,9 +1,15 @@
-"""Finished calls in a file, so that they can be replayed and need never be paid for twice.
+"""Recording finished calls in a file, so that they can be replayed and are never paid for twice.
 
-A call is found again by its subject (the task, the method and the problem) and its number, so a
-recording outlives our wording. But a reply may hold what the user's code has told the model, such
-as an observation, so that must be the same too. `adaptation.py` decides whether a reply to another
-prompt still fits. Version 1 knew a call only by its prompt's hash.
+A recording should survive changes to the wording of our prompts, so the prompt cannot be its key.
+A call is instead looked up by its subject (the task, the method and the problem) and by its number
+among that problem's calls. A reply may depend on text that the user's code put in the prompt, such
+as a tool's result, so a hash of those texts (`told`) must match too.
+
+Suppose that call 2 of a problem was recorded after a tool returned "3 seats left". If a later
+release rewords its instructions, call 2 is still found, and `adaptation.py` decides whether the
+reply fits the new prompt. If the tool now returns "sold out", `told` differs and nothing is found.
+
+Recordings of version 1 identified a call only by the hash of its prompt.
 """
 
 import json
@@ -27,14 +33,19 @@ def _is_from_earlier_release(record: Record) -> bool:
 
 
 class Journal:
-    """Each call that the file held at the start is replayed once or, with `repeat`, endlessly."""
+    """A file of recorded calls, to which new calls are appended.
+
+    Each call that the file held when it was opened can be replayed once. With `repeat`, which a
+    pure replay uses, it can be replayed any number of times.
+    """
 
     def __init__(self, path: Path, repeat: bool = False) -> None:
-        self.path, self.repeat = path, repeat
+        self.path = path
+        self.repeat = repeat
         self._load()
 
     def begin_with(self, records: Collection[Record]) -> None:
-        """Calls that another has paid for, unless this one has been under way before."""
+        """Copy in calls from another journal for replay, unless this journal already has calls."""
         if records and not self.records:
             for record in records:
                 self.add(record)
@@ -43,49 +54,59 @@ class Journal:
     def _load(self) -> None:
         self.records = list(formats.read_lines(self.path, "recording"))
         self._by_call: dict[tuple[str, int], list[Record]] = defaultdict(list)
-        self._first_version = [record for record in self.records if record["version"] == 1]
-        self._places_by_prompt: dict[str, list[int]] = defaultdict(list)
+        self._version_1_records = [record for record in self.records if record["version"] == 1]
+        self._positions_by_prompt: dict[str, list[int]] = defaultdict(list)
         for record in self.records:
             if record["version"] > 1:
                 self._by_call[record["subject"], record["call"]].append(record)
-        for place, record in enumerate(self._first_version):
-            self._places_by_prompt[record["key"]].append(place)
-        self._next_place = 0
+        for position, record in enumerate(self._version_1_records):
+            self._positions_by_prompt[record["key"]].append(position)
+        self._next_position = 0
         self._began = time.monotonic() - max((r["elapsed"] for r in self.records), default=0)
-        self._used = Counter[object]()
+        self._times_used = Counter[object]()
         self._lock = threading.Lock()
 
     @property
     def elapsed(self) -> float:
-        """Seconds since it was opened, added to those up to the last call that it held."""
+        """The seconds since the journal was opened, plus the time recorded by earlier runs."""
         return round(float(time.monotonic() - self._began), 3)
 
-    def _turn(self, name: object, count: int) -> int | None:
-        """Which of `count` records that go by one name answers next."""
-        turn = self._used[name]
-        self._used[name] += 1
-        return turn % count if count and (self.repeat or turn < count) else None
+    def _next_index(self, name: object, count: int) -> int | None:
+        """Return the index of the next record to replay, among `count` that share the key `name`.
+
+        Return None once all have been used, unless the journal repeats.
+        """
+        used = self._times_used[name]
+        self._times_used[name] += 1
+        if count and (self.repeat or used < count):
+            return used % count
+        return None
 
     def find(
         self, subject: str, call: Call, told: str | None, speakers: list[str]
     ) -> Record | None:
-        """Return the recorded reply to a call, preferring one to this very prompt."""
+        """Return the recorded reply to a call, or None. A reply to the same prompt is preferred.
+
+        `told` is the hash of the texts that the user's code put in the prompt, and `speakers` lists
+        the names on the user's messages.
+        """
         records = self._by_call.get((subject, call.number), [])
         records = [record for record in records if record.get("speakers", speakers) == speakers]
         key = prompt_key(call)
         found = [record for record in records if record["key"] == key]
         if not found:
             key = ""
-            # Version 2 did not store `told`. Only a replay, which has no model, overlooks that.
-            unknown = told if self.repeat else None
-            alike = (record for record in records if record.get("told", unknown) == told)
+            # Version 2 did not store `told`. A pure replay has no model to call instead, so it
+            # accepts such records. Other runs accept them only if the prompt has no such text.
+            default = told if self.repeat else None
+            alike = (record for record in records if record.get("told", default) == told)
             found = [adapted for record in alike if (adapted := adapt(record, call))]
         with self._lock:
-            turn = self._turn((subject, call.number, key), len(found))
-        return None if turn is None else found[turn]
+            index = self._next_index((subject, call.number, key), len(found))
+        return None if index is None else found[index]
 
     def went_on_after(self, subject: str, number: int) -> bool:
-        """Return whether an earlier release made another call in every run that got this far."""
+        """Return whether call `number` always has a next call recorded by an earlier release."""
         made = self._by_call.get((subject, number), [])
         following = self._by_call.get((subject, number + 1), [])
         return 0 < len(made) <= sum(map(_is_from_earlier_release, following))
@@ -95,15 +116,20 @@ class Journal:
         return self._by_call.get((subject, number), [])
 
     def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
-        """By its prompt or else, in a replay, as the one after this problem's `previous` place."""
-        key, total = prompt_key(call), len(self._first_version)
+        """Find a call among the version 1 records, and return its position and its record.
+
+        The call is looked up by the hash of its prompt. If that fails in a pure replay, we warn and
+        take the record after `previous`, which is the last position that this problem used.
+        """
+        key = prompt_key(call)
+        total = len(self._version_1_records)
         is_whole_reply = not (open_line(call) or call.checkpoint.asks_for)
-        places = self._places_by_prompt.get(key, [])
+        positions = self._positions_by_prompt.get(key, [])
         with self._lock:
-            if (turn := self._turn(key, len(places))) is not None:
-                place = places[turn]
+            if (index := self._next_index(key, len(positions))) is not None:
+                position = positions[index]
             elif self.repeat and is_whole_reply and total and previous != total - 1:
-                place = self._next_place % total if previous is None else previous + 1
+                position = self._next_position % total if previous is None else previous + 1
                 warnings.warn(
                     f"{self.path} was recorded with other prompts, so its replies are given in "
                     "their recorded order: record it again to tie them to their problems",
@@ -111,8 +137,8 @@ class Journal:
                 )
             else:
                 return None
-            self._next_place = place + 1
-        return place, self._first_version[place]
+            self._next_position = position + 1
+        return position, self._version_1_records[position]
 
     def add(self, record: Record) -> None:
         with self._lock:
@@ -121,16 +147,25 @@ class Journal:
 
 
 class Playback:
-    """One problem's use of a journal. `subject` is JSON data that says which problem."""
+    """Replays and records the calls of one problem in a journal.
+
+    Args:
+        journal: The recording to read and to append to.
+        subject: JSON data that identifies the problem.
+        told: The texts from the user's code that a prompt may show. It grows during the search.
+        speakers: The names on the user's messages.
+    """
 
     def __init__(
         self, journal: Journal, subject: Any, told: Collection[str], speakers: list[str]
     ) -> None:
-        """`told` grows by each text of the user's code that a prompt may show."""
-        self.journal, self._told, self._speakers = journal, told, speakers
+        self.journal = journal
+        self._told = told
+        self._speakers = speakers
         self._subject = digest(json.dumps(subject, sort_keys=True))
-        self._place: int | None = None
-        self._told_of: dict[Call, str | None] = {}
+        self._position: int | None = None
+        """The position of the version 1 record that this problem replayed last."""
+        self._told_by_call: dict[Call, str | None] = {}
 
     def traits_at(self, number: int) -> Traits | None:
         """Return the traits that the model had at one of the recorded calls."""
@@ -146,26 +181,30 @@ class Playback:
         if any(record.get("is_prediction") for record in records):
             return True
         is_older = any("is_prediction" not in record for record in records)
-        return False if is_older or (records and self.journal.repeat) else None
+        if is_older or (records and self.journal.repeat):
+            return False
+        return None
 
-    def _told_in(self, call: Call) -> str | None:
+    def _digest_of_told(self, call: Call) -> str | None:
+        """Return a hash of the texts from the user's code in a call's prompt, or None if none."""
         if prediction := call.checkpoint.prediction:
             # Recorded tokens are valid only for the same prefixes, whatever the call's number.
             return digest(prediction.prefixes)
         prompt = call.checkpoint.prompt
         shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])
-        found = (
-            (m.start(), t) for t in list(self._told) if t for m in re.finditer(re.escape(t), shown)
-        )
+        found: list[tuple[int, str]] = []
+        for text in filter(None, list(self._told)):
+            found += [(match.start(), text) for match in re.finditer(re.escape(text), shown)]
         texts = [text for _, text in sorted(found)]
         return digest(texts) if texts else None
 
     def replay(self, call: Call) -> bool:
-        """Answer a call from the file, if it holds that call."""
-        told = self._told_of[call] = self._told_in(call)
+        """Answer a call from the recording if it is there, and return whether it was answered."""
+        told = self._digest_of_told(call)
+        self._told_by_call[call] = told
         record = self.journal.find(self._subject, call, told, self._speakers)
-        if not record and (found := self.journal.find_in_first_version(call, self._place)):
-            self._place, record = found
+        if not record and (found := self.journal.find_in_first_version(call, self._position)):
+            self._position, record = found
         if not record:
             return False
         play(call, record)
@@ -181,6 +220,7 @@ class Playback:
             )
 
     def record(self, call: Call, traits: Traits) -> None:
+        """Append a finished call to the journal, unless it failed before giving any usable text."""
         if call.brought_nothing:
             return
         self.journal.add(
@@ -190,7 +230,7 @@ class Playback:
                 "key": prompt_key(call),
                 "asks_for": call.checkpoint.asks_for,
                 "open_line": open_line(call),
-                "told": self._told_of.pop(call, None),
+                "told": self._told_by_call.pop(call, None),
                 "speakers": self._speakers,
                 "is_prediction": call.checkpoint.prediction is not None,
                 "traits": traits._asdict(),

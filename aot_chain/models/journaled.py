@@ -9,9 +9,9 @@ if TYPE_CHECKING:
 
 @dataclass
 class Journaled:
-    """Stands for `llm` as an `llm=` argument. With `replay_only`, no model is called.
+    """A model paired with a recording, usable as `llm=`. With `replay_only`, no model is called.
 
-    `llm` may be another of these, whose journal then answers the calls that this one lacks.
+    If `llm` is itself a `Journaled`, its journal answers the calls that this journal lacks.
     """
 
     llm: Any

@@ -1,20 +1,19 @@
-"""A finished call as JSON data, which is how a recording and a cache both store it."""
+"""Converting a finished call to and from the JSON data that recordings and caches store."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aot_chain.search.call import Call, Choice, Tokens
-
-if TYPE_CHECKING:
-    pass
 
 Record = dict[str, Any]
 
 
 def record_of(call: Call) -> Record:
+    """Return a finished call as JSON data. An `ending` of None means that we cancelled it."""
+    ending = None if call.was_left else call.ending
     return {
         "reply": call.text,
-        "ending": "length" if call.fault else None if call.was_left else call.ending,
+        "ending": "length" if call.fault else ending,
         "tokens": call.tokens()._asdict(),
         "has_reasoned": call.has_reasoned,
         "choices": json.loads(json.dumps(call.choices)),
@@ -22,9 +21,10 @@ def record_of(call: Call) -> Record:
 
 
 def play(call: Call, record: Record) -> None:
+    """Fill in a call with a stored reply, as if the model had just sent it."""
     call.choices = [Choice(*choice) for choice in record.get("choices", ())]
     call.reported = Tokens(**record["tokens"])
     call.has_reasoned = record.get("has_reasoned", False)
-    call.was_left = record["ending"] is None  # We hung up, and will at the same line again.
+    call.was_left = record["ending"] is None  # The program will stop at the same line again.
     call.end(record["ending"] or "length")
     call.feed(record["reply"])
