@@ -1,1 +1,1 @@
-"""Model strings, provider differences and the models that run locally."""
+"""Calling chat models: model strings, differences between providers, and in-process models."""

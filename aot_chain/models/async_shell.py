@@ -1,4 +1,18 @@
-"""Carrying out a program's effects on the event loop."""
+"""The async shell, which performs a program's effects on the event loop.
+
+A program is a generator that does no I/O. It yields effects such as `Read(call)` and is sent their
+results. This module does with tasks what `sync_shell.py` does with threads.
+
+The program checks a reply line by line, and may want to cancel the stream after any line. So each
+stream is read by a task of its own (`_Pump`), which takes turns with the program:
+
+    program   yields Read(call), and waits
+    pump      feeds chunks to the call until a line is complete, wakes the program, and waits
+    program   refuses the line, and yields Close(call)
+    shell     cancels the pump's task, which closes the connection
+
+The program is also woken at the budget's deadline, so a stalled stream cannot hold it up.
+"""
 
 import asyncio
 import math
@@ -16,27 +30,34 @@ from aot_chain.models.job import EarlyStop, Invoke, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
 
-_MAX_UNHEEDED = 50
+_MAX_IGNORED_CANCELLATIONS = 50
+"""How many cancellations a stream may ignore before we throw one into it directly."""
 
 
 class _Pump:
-    """Reads one stream in a task of its own, and waits after each line until told to go on.
+    """Reads one model stream in its own task, pausing after each line until more is requested.
 
-    A stream is left by cancelling that task while it reads: `aclose()` leaves Anthropic's
-    connection open, and shows in tracers as a failure.
+    To stop a stream, we cancel the task while it is reading. Calling `aclose()` instead would leave
+    Anthropic's connection open, and would show in tracers as a failure.
     """
 
     def __init__(self, job: Job, call: Call) -> None:
-        self.job, self.call = job, call
-        self._ready, self._go = asyncio.Event(), asyncio.Event()
-        self._stopped, self._connections = False, Connections(job.session.seconds_left)
+        self.job = job
+        self.call = call
+        self._ready = asyncio.Event()
+        """Wakes the program: the call has new text or has ended, or the deadline has passed."""
+        self._may_continue = asyncio.Event()
+        """Wakes the reading task, when the program wants more of the reply."""
+        self._is_stopped = False
+        self._connections = Connections(job.session.seconds_left)
         self._task = asyncio.create_task(self._run())
         self._timer = asyncio.get_running_loop().call_later(
             job.session.seconds_left, self._ready.set
         )
 
     async def advance(self, seconds: float) -> None:
-        self._go.set()
+        """Wait up to `seconds` until the call has new text for the program, or has ended."""
+        self._may_continue.set()
         if self.job.session.seconds_left > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds if seconds < math.inf else None):
@@ -46,26 +67,31 @@ class _Pump:
             self.call.end("timeout")
 
     async def drain(self, seconds: float) -> None:
-        """Let the stream of a call that has been left run on to its end."""
+        """Give a stream that the program no longer reads up to `seconds` to end by itself."""
         if seconds > 0 and not self._task.done():
-            self._go.set()
+            self._may_continue.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ready.wait(), seconds)
 
     async def stop(self) -> None:
+        """Cancel the stream if it is still open, and close its connections."""
         self._timer.cancel()
         if not self._task.done():
-            self._stopped = True
-            if not self._go.is_set():
-                # The rest may be at hand. A cancellation would then land in the client's own
-                # closing, and the connection would never return to its pool.
+            self._is_stopped = True
+            if not self._may_continue.is_set():
+                # The task is paused, and the rest of the reply may already have arrived. A
+                # cancellation would then interrupt the client's own cleanup, and the connection
+                # would never return to its pool. So we close the connection first.
                 await self._connections.aclose()
             self._task.cancel(EarlyStop())
             await asyncio.wait([self._task], timeout=1)
             await self._connections.aclose()
 
     async def _run(self) -> None:
-        job, features, unheeded = self.job, set[str](), 0
+        """Send the request, and pass its chunks or its error to the call."""
+        job = self.job
+        features: set[str] = set()
+        ignored_cancellations = 0
         receiver = Receiver(self.call, job.model)
         self._connections.enter()
         try:
@@ -78,42 +104,46 @@ class _Pump:
             stream: Any = llm.astream(messages, job.model_config, **kwargs)
             async with aclosing(stream):
                 async for chunk in stream:
-                    if not self._stopped and receiver.take(chunk) and receiver.streaming:
-                        await self._hand_over()
-                    if self._stopped:
-                        # `wait_for` swallows a cancellation while chunks are at hand, and a stream
-                        # that never waits gives it nowhere to land.
-                        if (unheeded := unheeded + 1) > _MAX_UNHEEDED:
+                    if not self._is_stopped and receiver.take(chunk) and receiver.streaming:
+                        await self._pause_for_program()
+                    if self._is_stopped:
+                        # A cancellation can be lost: `wait_for` swallows it while chunks are
+                        # buffered, and a stream that never suspends cannot receive it.
+                        ignored_cancellations += 1
+                        if ignored_cancellations > _MAX_IGNORED_CANCELLATIONS:
                             await stream.athrow(asyncio.CancelledError(EarlyStop()))
                             break
                         self._task.cancel(EarlyStop())
-            if not self._stopped:
+            if not self._is_stopped:
                 receiver.finish()
         except Exception as error:
-            if not self._stopped:
+            if not self._is_stopped:
                 receiver.fail(error, features)
         finally:
             self._ready.set()
 
-    async def _hand_over(self) -> None:
-        self._go.clear()
+    async def _pause_for_program(self) -> None:
+        """Wake the program, and wait until it asks for more of the reply or stops the stream."""
+        self._may_continue.clear()
         self._ready.set()
         try:
-            await self._go.wait()
+            await self._may_continue.wait()
         except asyncio.CancelledError:
-            self._stopped = True
+            self._is_stopped = True
 
 
 class AsyncShell:
+    """Runs one job's program on the event loop, performing each effect that it yields."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.value: Any = None
         self._pumps: dict[Call, _Pump] = {}
         self._worker = ThreadPoolExecutor(1, "aot-chain-check")
-        """One thread for all of a problem's sync checks, so that their state may be tied to it."""
+        """The single thread that runs the job's sync checks, which may keep thread-bound state."""
 
     async def run(self) -> AsyncGenerator[Emit, None]:
-        """Yields what the program emits, and leaves its result in `value`."""
+        """Run the program, yield everything that it emits, and store its result in `value`."""
         try:
             while isinstance(step := await self._advance(self.job.program), Emit):
                 yield step
@@ -125,7 +155,7 @@ class AsyncShell:
                 await pump.stop()
 
     async def _advance(self, program: Program[Any]) -> Emit | Returned:
-        """Run a program to its next Emit, or to its result."""
+        """Run a program until it yields an `Emit` or returns, performing its other effects."""
         outcome: Any = None
         with templates.using(self.job.wording):
             while not isinstance(step := effects.advance(program, outcome), Emit | Returned):
@@ -133,12 +163,14 @@ class AsyncShell:
         return step
 
     async def _from_cache(self, call: Call) -> bool:
+        """Answer a call from LangChain's cache if possible, and return whether it was answered."""
         entry = self.job.cache_entry(call)
-        return entry is not None and caching.answer(
-            call, await entry.cache.alookup(entry.prompt, entry.llm_string)
-        )
+        if entry is None:
+            return False
+        return caching.answer(call, await entry.cache.alookup(entry.prompt, entry.llm_string))
 
     async def _perform(self, effect: effects.Effect) -> Any:
+        """Perform one effect, and return the outcome to send back to the program."""
         match effect:
             case Read(call, seconds):
                 if call not in self._pumps:
@@ -179,6 +211,7 @@ class AsyncShell:
         return asyncio.wrap_future(work)
 
     async def _within_budget(self, awaitable: Awaitable[Any]) -> Any:
+        """Await a result until the deadline. An error or a timeout is returned as `Raised`."""
         try:
             async with asyncio.timeout(self.job.session.seconds_left) as limit:
                 return await awaitable
@@ -186,10 +219,11 @@ class AsyncShell:
             return Raised(OutOfTime() if limit.expired() else error)
 
     async def _together(self, programs: Sequence[Program[Any]]) -> list[Any]:
-        room = asyncio.Semaphore(self.job.concurrency)
+        """Run programs concurrently, up to the job's limit, and return their results in order."""
+        slots = asyncio.Semaphore(self.job.concurrency)
 
         async def finish(program: Program[Any]) -> Any:
-            async with room:
+            async with slots:
                 return effects.concurrent_result(await self._advance(program))
 
         tasks = [asyncio.create_task(finish(program)) for program in programs]

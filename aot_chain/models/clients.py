@@ -1,6 +1,9 @@
-"""A user's model as we call it: one HTTP request a query, which we can hang up on.
+"""Making each query to a user's model one HTTP request, which we are able to cancel.
 
-Clients offer no way to, so we add hooks to their HTTP clients. Outside our calls they do nothing.
+Provider SDKs retry behind the budget's back, and cannot abort a stalled read. So we call a copy of
+the model with retries off, and add hooks to its HTTP clients. The hooks find the current call's
+`Connections` in a context variable, and do nothing outside our calls. For example, if a stream
+stalls past the deadline, the shell shuts down the socket of the response that a hook has saved.
 """
 
 import json
@@ -10,7 +13,6 @@ import threading
 import time
 from contextlib import closing, suppress
 from contextvars import ContextVar
-from functools import reduce
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -26,48 +28,58 @@ from aot_chain import masking
 from aot_chain.models.quirks import quirks_of
 
 _GRACE_SECONDS = 1.5
-"""A stream that is merely slow is left at its next chunk, which tracers show as a cancellation."""
-_HTTP_CLIENTS = (
+"""The wait before we shut down a stopped stream's socket. A stream that is merely slow stops at its
+next chunk instead, which tracers show as a cancellation and not as an error."""
+_HTTP_CLIENT_PATHS = (
     *("", "_client", "_client._client"),
     *("_api_client._httpx_client", "sdk_configuration.client", "sdk_configuration.async_client"),
 )
-"""Where the providers' SDKs keep theirs."""
-_SDKS = ("root_client", "root_async_client", "client", "async_client", "_client", "_async_client")
-_WRAPPED = {
+"""The attribute paths at which the providers' SDKs keep their HTTP clients."""
+_SDK_ATTRIBUTES = (
+    "root_client",
+    "root_async_client",
+    "client",
+    "async_client",
+    "_client",
+    "_async_client",
+)
+_WRAPPED_FIELDS = {
     RunnableWithFallbacks: ("runnable", "fallbacks"),
     RunnableSequence: ("first", "middle", "last"),
     RunnableBinding: ("bound",),
     DynamicRunnable: ("default",),
 }
-_SURELY_FITS = 2048
+_SHORT_REQUEST_BYTES = 2048
 """A request of this many bytes has fewer tokens than any context that Ollama uses by default."""
-_OF_A_KEY = re.compile(r"auth|key|token|secret", re.IGNORECASE)
+_SECRET_HEADER = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 _current: ContextVar["Connections | None"] = ContextVar("connections", default=None)
 _lock = threading.Lock()
 
 
 class Connections:
+    """The HTTP responses of one model call, collected by the hooks so that we can close them."""
+
     def __init__(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
         self.is_over = False
-        """From then on no request goes out, as that of a fallback would."""
+        """Whether the call was stopped. Later requests, such as a fallback's, are then blocked."""
         self.responses: list[Any] = []
-        """Those of httpx, or of urllib3 under Amazon's SDK."""
+        """The call's httpx responses, or its urllib3 responses under Amazon's SDK."""
         self.keys: list[SecretStr] = []
-        """Those in its requests' headers, which an error may echo."""
+        """The API keys in the request headers, kept so that they are masked in error messages."""
 
     def enter(self) -> None:
-        """For the thread or task that reads the call's stream."""
+        """Make the hooks report to this object. Call it in the thread or task that reads."""
         _current.set(self)
 
     def close(self) -> None:
-        """For the reader, once it has left the stream."""
+        """Close every response. The reading thread calls this when it is done with the stream."""
         for response in self.responses:
             with suppress(Exception):
                 response.close()
 
     async def aclose(self) -> None:
-        """Amazon's SDK reads in a thread, which a cancellation does not reach."""
+        """Close every response. Cancelling the task would not stop Amazon's reading thread."""
         self.is_over = True
         for response in self.responses:
             with suppress(Exception):
@@ -78,35 +90,39 @@ class Connections:
                         response.shutdown()
 
     def end_read_soon(self) -> None:
-        """A read that has stalled in another thread ends only when its socket is shut down."""
+        """Shut down the sockets after a short delay, to end a read stalled in another thread."""
         timer = threading.Timer(_GRACE_SECONDS, self._shut_down)
         timer.daemon = True
         timer.start()
 
     def _shut_down(self) -> None:
+        """Shut down each response's socket, except under HTTP/2, where requests share it."""
         for response in self.responses:
             with suppress(Exception):
                 if not hasattr(response, "extensions"):
                     response.shutdown()
-                elif not response.is_closed and response.http_version != "HTTP/2":  # It is shared.
+                elif not response.is_closed and response.http_version != "HTTP/2":
                     connection = response.extensions["network_stream"].get_extra_info("socket")
                     socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
-def _ours() -> Connections | None:
+def _current_connections() -> Connections | None:
+    """Return the current call's `Connections`, if any. Raise if that call has been stopped."""
     if (connections := _current.get()) and connections.is_over:
         raise ConnectionAbortedError("aot-chain has left this call")
     return connections
 
 
-def _before(request: Any = None, **_: Any) -> None:
-    if not (connections := _ours()):
+def _on_request(request: Any = None, **_: Any) -> None:
+    """Note a request's API keys, forbid Ollama to truncate it, and cap its timeouts."""
+    if not (connections := _current_connections()):
         return
     for name, value in request.headers.items():
-        if _OF_A_KEY.search(name):
-            connections.keys.append(key := SecretStr(str(value).removeprefix("Bearer ")))
+        if _SECRET_HEADER.search(name):
+            key = SecretStr(str(value).removeprefix("Bearer "))
+            connections.keys.append(key)
             masking.remember(key)
-    if str(request.url).endswith("/api/chat") and len(request.content) > _SURELY_FITS:
+    if str(request.url).endswith("/api/chat") and len(request.content) > _SHORT_REQUEST_BYTES:
         _forbid_truncation(request)
     if limits := getattr(request, "extensions", {}).get("timeout"):
         left = max(connections.deadline - time.monotonic(), 0) + 0.5
@@ -120,52 +136,62 @@ def _forbid_truncation(request: httpx.Request) -> None:
     request.headers["content-length"] = str(len(body))
 
 
-def _after(response: Any = None, http_response: Any = None, **_: Any) -> None:
+def _on_response(response: Any = None, http_response: Any = None, **_: Any) -> None:
     if connections := _current.get():
         connections.responses.append(response if http_response is None else http_response.raw)
-        _ours()
+        _current_connections()  # Raises if the call was stopped while it waited for this response.
 
 
-async def _abefore(request: Any) -> None:
-    _before(request)
+async def _aon_request(request: Any) -> None:
+    _on_request(request)
 
 
-async def _aafter(response: Any) -> None:
-    _after(response)
+async def _aon_response(response: Any) -> None:
+    _on_response(response)
 
 
-def _never_again(**_: Any) -> bool | None:
+def _refuse_retry(**_: Any) -> bool | None:
+    """Tell Amazon's SDK not to retry during our calls. None leaves the decision to the SDK."""
     return False if _current.get() else None
 
 
-def _watch(sdk: Any) -> None:
+def _install_hooks(sdk: Any) -> None:
     """Add the hooks to the HTTP clients of a provider's SDK, once."""
     if events := getattr(getattr(sdk, "meta", None), "events", None):
-        hooks = {"before-send": _before, "after-call": _after, "needs-retry": _never_again}
+        hooks = {
+            "before-send": _on_request,
+            "after-call": _on_response,
+            "needs-retry": _refuse_retry,
+        }
         for event, hook in hooks.items():
             events.register_first(f"{event}.bedrock-runtime", hook, f"aot-chain {event}")
-    for path in _HTTP_CLIENTS:
-        client = reduce(
-            lambda at, name: getattr(at, name, None), filter(None, path.split(".")), sdk
-        )
-        if isinstance(own := getattr(client, "event_hooks", None), dict):
+    for path in _HTTP_CLIENT_PATHS:
+        client: Any = sdk
+        for name in filter(None, path.split(".")):
+            client = getattr(client, name, None)
+        if isinstance(installed := getattr(client, "event_hooks", None), dict):
             is_async = iscoroutinefunction(client.send)
-            before, after = (_abefore, _aafter) if is_async else (_before, _after)
+            on_request = _aon_request if is_async else _on_request
+            on_response = _aon_response if is_async else _on_response
             with _lock:
-                if before not in own["request"]:
-                    own["request"].append(before)
-                    own["response"].append(after)
+                if on_request not in installed["request"]:
+                    installed["request"].append(on_request)
+                    installed["response"].append(on_response)
 
 
 def taken_over(llm: Any) -> Any:
-    """A copy in which no SDK retries: retries are ours, so that the budget counts them."""
+    """Return a copy of a model, or of wrappers around models, with our hooks and no SDK retries.
+
+    We do the retrying ourselves, so that the budget counts every request.
+    """
     if isinstance(llm, list | tuple):
         return list(map(taken_over, llm))
     if isinstance(llm, RunnableRetry):
         return taken_over(RunnableBinding(bound=llm.bound, kwargs=llm.kwargs, config=llm.config))
     if names := _wrapped_fields(llm):
         parts = {name: taken_over(getattr(llm, name)) for name in names}
-        is_usable = not isinstance(parts.get("default"), RunnableBinding)  # It gets rebuilt.
+        # A configurable model is rebuilt from its default's fields, so that cannot be a binding.
+        is_usable = not isinstance(parts.get("default"), RunnableBinding)
         return llm.model_copy(update=parts) if is_usable else llm
     if not isinstance(llm, BaseChatModel):
         return llm
@@ -174,12 +200,13 @@ def taken_over(llm: Any) -> Any:
             masking.remember(value)
     if not (quirks := quirks_of(llm)) or quirks.in_process:
         return llm
-    sdks = {name: sdk for name in _SDKS if (sdk := getattr(llm, name, None)) is not None}
-    twin, roots = llm.model_copy(), dict[int, Any]()
+    sdks = {name: sdk for name in _SDK_ATTRIBUTES if (sdk := getattr(llm, name, None)) is not None}
+    duplicate = llm.model_copy()
+    roots: dict[int, Any] = {}
     for name, sdk in sdks.items():
-        _watch(sdk)
-        vars(twin)[name] = _without_retries(sdk, roots)
-    return twin.bind(**quirks.no_retries) if quirks.no_retries else twin
+        _install_hooks(sdk)
+        vars(duplicate)[name] = _without_retries(sdk, roots)
+    return duplicate.bind(**quirks.no_retries) if quirks.no_retries else duplicate
 
 
 def without_cache(llm: Any) -> Any:
@@ -198,15 +225,19 @@ def without_cache(llm: Any) -> Any:
 
 
 def _wrapped_fields(llm: Any) -> tuple[str, ...]:
-    return next((names for kind, names in _WRAPPED.items() if isinstance(llm, kind)), ())
+    """Return the names of the fields in which a LangChain wrapper holds other Runnables."""
+    return next((names for kind, names in _WRAPPED_FIELDS.items() if isinstance(llm, kind)), ())
 
 
 def _without_retries(sdk: Any, copies: dict[int, Any]) -> Any:
-    """OpenAI's, Anthropic's and Groq's are alike. A model may hold only its `chat.completions`."""
-    is_part = type(sdk).__name__.endswith("Completions")
-    root = getattr(sdk, "_client", None) if is_part else sdk
+    """Return a copy of an OpenAI, Anthropic or Groq client with its retries turned off.
+
+    `sdk` may also be just a client's `chat.completions`. `copies` holds the clients copied so far.
+    """
+    is_completions = type(sdk).__name__.endswith("Completions")
+    root = getattr(sdk, "_client", None) if is_completions else sdk
     if not (root and hasattr(root, "with_options") and root.max_retries):
         return sdk
     if id(root) not in copies:
         copies[id(root)] = root.with_options(max_retries=0)
-    return copies[id(root)].chat.completions if is_part else copies[id(root)]
+    return copies[id(root)].chat.completions if is_completions else copies[id(root)]

@@ -1,6 +1,6 @@
-"""Our own schemas, in a form that a provider can hold a reply to.
+"""Rewriting our JSON Schemas into forms that a provider can enforce while it generates.
 
-To loosen one loses nothing: the whole schema judges the reply all the same.
+It is safe to loosen a schema here, because the reply is still validated against the full schema.
 """
 
 from collections.abc import Collection, Iterator
@@ -13,6 +13,7 @@ SELDOM_HELD = (
     *("uniqueItems", "contains", "minContains", "maxContains", "not", "if", "then", "else"),
     *("propertyNames", "dependencies", "dependentRequired", "dependentSchemas", "discriminator"),
 )
+"""The JSON Schema keywords that few providers can enforce."""
 BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems"),
@@ -29,7 +30,7 @@ def _objects(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _is_combined(schema: dict[str, Any]) -> bool:
-    """Whether an object has fields from several schemas, which would each shut the others' out."""
+    """Return whether any object merges several schemas, which would conflict if each was closed."""
     return any(
         len(part.get("allOf", ())) > 1
         or (
@@ -40,7 +41,10 @@ def _is_combined(schema: dict[str, Any]) -> bool:
 
 
 def loosened(schema: dict[str, Any], keywords: Collection[str]) -> dict[str, Any]:
-    """Without those keywords, and with every `$ref` under `$defs`, where clients look for it."""
+    """Return a schema with the given keywords removed, and with `oneOf` relaxed to `anyOf`.
+
+    The target of every `$ref` is moved under `$defs`, which is where clients look for it.
+    """
     schema = with_definitions(schema, schema)
     schema.pop("definitions", None)
     for part in subschemas(schema):
@@ -54,7 +58,7 @@ def loosened(schema: dict[str, Any], keywords: Collection[str]) -> dict[str, Any
 
 
 def with_local_times(schema: dict[str, Any]) -> dict[str, Any]:
-    """Let a time go without an offset. Under RFC 3339 the model would have to invent one."""
+    """Return a schema whose times need no UTC offset, so that the model need not invent one."""
     schema = deepcopy(schema)
     for part in subschemas(schema):
         if pattern := _TIME_PATTERNS.get(str(part.get("format"))):
@@ -64,17 +68,21 @@ def with_local_times(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """With no room for fields that it does not name, which a small model would fill with junk."""
+    """Return a schema that forbids undeclared fields, which a small model would fill with junk."""
     schema = deepcopy(schema)
-    for part in () if _is_combined(schema) else _objects(schema):
+    if _is_combined(schema):
+        return schema
+    for part in _objects(schema):
         if "properties" in part:
             part.setdefault("additionalProperties", False)
     return schema
 
 
 def can_be_strict(schema: dict[str, Any]) -> bool:
-    """OpenAI's strict mode takes only closed objects whose every field is required."""
-    return not any("allOf" in part or "prefixItems" in part for part in subschemas(schema)) and all(
+    """Return whether a schema fits OpenAI's strict mode: closed objects, all fields required."""
+    if any("allOf" in part or "prefixItems" in part for part in subschemas(schema)):
+        return False
+    return all(
         part.get("additionalProperties") is False
         and isinstance(required := part.get("required", []), list)
         and set(required) == set(part.get("properties", ()))
@@ -83,7 +91,7 @@ def can_be_strict(schema: dict[str, Any]) -> bool:
 
 
 def must_stay_open(schema: dict[str, Any]) -> bool:
-    """Whether an object takes keys that it does not name, as `dict[str, int]` does."""
+    """Return whether any object in a schema accepts undeclared keys, as `dict[str, int]` does."""
     return _is_combined(schema) or any(
         part.get("additionalProperties", "properties" not in part) is not False
         or "patternProperties" in part

@@ -1,4 +1,4 @@
-"""One invocation: what the sync and the async shell both work from."""
+"""The state of one invocation of a Runnable, which the sync and the async shell both use."""
 
 import sys
 from collections.abc import Callable
@@ -26,7 +26,7 @@ EVENT_NAME = "aot_chain.search"
 
 
 class EarlyStop(ExpectedCancellation):
-    """Thrown into a stream that we leave on purpose. LangSmith shows it as cancelled."""
+    """Thrown into a stream that we cancel on purpose. LangSmith shows the run as cancelled."""
 
     ls_run_status = "cancelled"
 
@@ -35,7 +35,7 @@ class EarlyStop(ExpectedCancellation):
 
 
 class Invoke(NamedTuple):
-    """An effect: run another Runnable on this job's input, as a child run."""
+    """An effect that runs another Runnable on this job's input, as a child run."""
 
     runnable: Runnable[Any, Any]
 
@@ -49,7 +49,7 @@ class Invocation(NamedTuple):
 
 
 def graph_writer() -> Callable[[Any], None] | None:
-    """LangGraph's custom stream, inside a graph."""
+    """Return the writer of LangGraph's custom stream, or None outside a graph."""
     if "langgraph" not in sys.modules:
         return None
     from langgraph.config import get_stream_writer
@@ -61,6 +61,8 @@ def graph_writer() -> Callable[[Any], None] | None:
 
 
 class Job:
+    """One invocation's program, together with its model, budget, recordings and cache entries."""
+
     program: Program[Any]
     streams: bool
     invocation: Invocation
@@ -69,7 +71,8 @@ class Job:
         self, model: Model, budget: Budget, spare_queries: int, config: RunnableConfig
     ) -> None:
         self.model = model
-        self.context, self.wording = Context(), templates.Wording()
+        self.context = Context()
+        self.wording = templates.Wording()
         self.playbacks: list[Playback] = []
         self._cache_entries: dict[tuple[str, str], caching.Entry] = {}
         self.writer = graph_writer()
@@ -82,15 +85,15 @@ class Job:
         self.concurrency = config.get("max_concurrency") or DEFAULT_CONCURRENCY
         self.session.is_traced = self.traced
         self.request_tokens = 0
-        """An estimate of the user's request, with its messages."""
+        """The estimated number of tokens in the user's request, including its messages."""
         self.sample = 0
-        """Which of a vote's samples this is. Each has cache entries of its own."""
+        """The index of this job among a vote's samples. Each sample has its own cache entries."""
         self._first_model: tuple[Model, int] | None = None
-        """After an escalation: the first model, and how many of the calls were its."""
+        """The first model and the number of calls made to it. It is set by `escalate_to`."""
 
     @property
     def model_config(self) -> RunnableConfig:
-        """`nostream` keeps the model's raw tokens, and so refused ones, out of a graph's stream."""
+        """The config of a model call. `nostream` keeps unchecked tokens out of a graph's stream."""
         config = self.model.config
         return {**config, "tags": [*config.get("tags", []), "nostream"]}
 
@@ -110,8 +113,9 @@ class Job:
         return self.model.prepare(call, self.context)
 
     def cache_entry(self, call: Call) -> caching.Entry | None:
-        """A call that broke is not kept, and neither is one that our deadline cut."""
-        if (cache := self.model.cache) is None or call.fault or call.ending == "timeout":
+        """Return a call's cache entry, or None if caching is off or the call broke or timed out."""
+        cache = self.model.cache
+        if cache is None or call.fault or call.ending == "timeout":
             return None
         entry = caching.Entry.of(cache, self.model, self.prepare(call), call, self.context)
         if self.sample:
@@ -120,7 +124,7 @@ class Job:
         return entry
 
     def replay(self, call: Call) -> bool:
-        """From the first journal that holds the call. Those before it then keep it too."""
+        """Answer a call from the first journal that has it, and copy it to the earlier journals."""
         for index, playback in enumerate(self.playbacks):
             if playback.replay(call):
                 self.record(call, index)
@@ -128,21 +132,26 @@ class Job:
         return False
 
     def record(self, call: Call, count: int | None = None) -> None:
+        """Write a finished call to every journal, or only to the first `count` journals."""
         for playback in self.playbacks[:count]:
             playback.record(call, self.session.traits)
 
     def play_from(self, playback: "Playback", first_call: int = 1) -> None:
-        """A problem that was recorded begins as it did then, whatever has been learnt since. A
-        model that may still be called keeps its other traits."""
+        """Attach a recording, and restore what was known about the model at call `first_call`.
+
+        A pure replay restores all traits. A model that may still be called keeps its current ones,
+        except `needs_leading`, so that the search begins as it did when it was recorded.
+        """
         self.playbacks.append(playback)
         session = self.session
         if session.was_weighted is None:
             session.was_weighted = playback.was_weighted()
         if (recorded := playback.traits_at(first_call)) is not None:
-            own = recorded if playback.journal.repeat else session.traits
-            session.traits = own._replace(needs_leading=recorded.needs_leading)
+            traits = recorded if playback.journal.repeat else session.traits
+            session.traits = traits._replace(needs_leading=recorded.needs_leading)
 
     def close(self) -> None:
+        """Tell the current model that this job will make no more calls to it."""
         self.model.provider.is_over.set()
 
     def spent(self) -> dict[str, Any]:
@@ -158,15 +167,16 @@ class Job:
         return {"queries": len(calls), "usage": total, "usage_by_model": by_model}
 
     def _usage(self, model: Model, calls: list[Tokens]) -> Usage:
+        """Sum up the calls to one model. The usage is unknown if any reasoning went uncounted."""
         if any(call.unseen for call in calls):
             return Usage()
         is_estimated = any(call.estimated for call in calls)
         has_input = not (self.context.has_media and is_estimated)
-        rewinds = (self.session if model is self.model else model).traits.rewinds
+        traits = self.session.traits if model is self.model else model.traits
         return Usage(
             input_tokens=sum(call.input for call in calls) if has_input else None,
             output_tokens=sum(call.output for call in calls),
-            discarded_tokens=sum(call.discarded for call in calls) if rewinds else None,
+            discarded_tokens=sum(call.discarded for call in calls) if traits.rewinds else None,
             cost=model.cost(calls) if has_input else None,
             estimated=is_estimated,
         )
@@ -177,7 +187,10 @@ class Job:
             playback.check_ending(self.session.last_number)
 
     def conclude(self, result: Result, method: str) -> Program[Result]:
-        """Announce a result, and add what it cost. A failure's calls leave the cache."""
+        """Emit the "finished" event, and return the result with its method and usage filled in.
+
+        The calls of a failed result are invalidated in the cache, so that a rerun asks the model.
+        """
         if result.status == "failed":
             yield caching.Forget(list(self._cache_entries.values()))
         if self.session.wants_events:

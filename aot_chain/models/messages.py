@@ -1,38 +1,38 @@
-"""A prompt as chat messages: with the user's conversation, earlier reasoning and cache marks."""
+"""Turning a `Prompt` into chat messages, with the user's conversation, reasoning and cache marks.
+
+The order is: our prefix (instruction and examples), the user's earlier messages, the request, and
+the follow-up (the model's kept replies and our notes). Providers cache a prompt up to a marked
+block, so we mark the end of the prefix, and the last turn that the next call will send again.
+"""
 
 from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    HumanMessage,
-    SystemMessage,
-)
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from aot_chain.models.provider import Provider
 from aot_chain.search.call import Call, Checkpoint
 from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
 
-_MESSAGES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
-_TEXTS = ("thinking", "reasoning", "tool_result", "search_result", "json")
+_MESSAGE_CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+_TEXT_BLOCK_TYPES = ("thinking", "reasoning", "tool_result", "search_result", "json")
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
-_CALLS = ("tool_use", "tool_call", "function_call")
-"""Blocks that repeat a message's `tool_calls`."""
+_TOOL_CALL_TYPES = ("tool_use", "tool_call", "function_call")
+"""The types of the content blocks that duplicate a message's `tool_calls`."""
 
 
 class Context(NamedTuple):
-    """What the user sent beside the problem."""
+    """The chat messages that the user sent along with the problem."""
 
     earlier: Sequence[BaseMessage] = ()
     last: BaseMessage | None = None
-    """The message that held the problem. Our request takes its place, and keeps its images."""
+    """The message that held the problem. Our request replaces it, and keeps its attachments."""
 
     def summary(self) -> list[Any]:
-        """As JSON data with no ids, for a recording's key."""
+        """Return the messages as JSON data without their ids, for use in a recording's key."""
         said = [
             [m.type, m.content, *([c["name"], c["args"]] for c in getattr(m, "tool_calls", ()))]
             for m in self.earlier
@@ -47,7 +47,7 @@ class Context(NamedTuple):
         return blocks + (attachments(self.last) if self.last else [])
 
     def estimated_tokens(self) -> int:
-        """Of all that is text: documents, and the arguments of tool calls too."""
+        """Estimate the tokens in the earlier messages, their tool calls and any text documents."""
         texts = [block.get("text") or str(block) for block in self._blocks() if _is_text(block)]
         kinds = ("tool_calls", "invalid_tool_calls")
         calls = [call for m in self.earlier for kind in kinds for call in getattr(m, kind, ())]
@@ -63,17 +63,20 @@ class Context(NamedTuple):
 
     @property
     def has_media(self) -> bool:
-        """Only the provider can say what an image or a file costs."""
-        return any(not _is_text(b) and b.get("type") not in _CALLS for b in self._blocks())
+        """Whether the messages hold an image or a file, whose tokens we cannot estimate."""
+        return any(
+            not _is_text(b) and b.get("type") not in _TOOL_CALL_TYPES for b in self._blocks()
+        )
 
 
 def _is_text(block: dict[str, Any]) -> bool:
     source = block.get("source")
     is_inline = isinstance(source, dict) and source.get("type") in ("text", "content")
-    return "text" in block or is_inline or block.get("type") in _TEXTS
+    return "text" in block or is_inline or block.get("type") in _TEXT_BLOCK_TYPES
 
 
 def blocks_of(message: BaseMessage) -> list[Any]:
+    """Return a message's content as a list of blocks, with each string made a text block."""
     parts = [message.content] if isinstance(message.content, str) else message.content
     return [
         {"type": "text", "text": part} if isinstance(part, str) else part for part in parts if part
@@ -81,6 +84,7 @@ def blocks_of(message: BaseMessage) -> list[Any]:
 
 
 def attachments(message: BaseMessage) -> list[Any]:
+    """Return a message's content blocks other than plain text, such as images and documents."""
     return [block for block in blocks_of(message) if block.get("type") != "text"]
 
 
@@ -106,7 +110,7 @@ def _texts_in(content: Any) -> Iterator[str]:
         else:
             for key in ("text", "content", "file", "document"):
                 yield from _texts_in(content.get(key))
-            if isinstance(content.get("source"), dict):  # A search result's is its address.
+            if isinstance(content.get("source"), dict):  # In a search result, it is a URL.
                 yield from _texts_in(content["source"])
 
 
@@ -129,32 +133,37 @@ def _merged(systems: Sequence[BaseMessage]) -> BaseMessage:
     return SystemMessage([block for message in systems for block in blocks_of(message)])
 
 
-def _request(text: str, last: BaseMessage | None) -> BaseMessage:
+def _request_message(text: str, last: BaseMessage | None) -> BaseMessage:
+    """Return our request as a message that replaces the user's last, keeping its attachments."""
     if last is None:
         return HumanMessage(text)
-    if text.startswith(own := str(last.text)):  # Its blocks keep their order.
-        more = text[len(own) :]
-        if not more:
+    original = str(last.text)
+    if text.startswith(original):  # Append to the user's blocks, so that they keep their order.
+        added = text[len(original) :]
+        if not added:
             return last
-        others = [] if isinstance(last.content, str) else blocks_of(last)
+        kept = [] if isinstance(last.content, str) else blocks_of(last)
     else:
-        others, more = attachments(last), text
-    content = [*others, {"type": "text", "text": more}] if others else text
+        added = text
+        kept = attachments(last)
+    content = [*kept, {"type": "text", "text": added}] if kept else text
     return last.model_copy(update={"content": content})
 
 
 def to_messages(prompt: Prompt, context: Context, one_system: bool = True) -> list[BaseMessage]:
-    """Our prefix, the user's messages, the request, and what follows it.
+    """Return the messages to send: our prefix, the user's messages, the request and the follow-up.
 
-    With `one_system`, the user's system messages join ours.
+    With `one_system`, the user's system messages are merged into our instruction.
     """
-    prefix = [_MESSAGES[role](text) for role, text in prompt.prefix]
+    prefix = [_MESSAGE_CLASSES[role](text) for role, text in prompt.prefix]
     opening = [*prefix, *context.earlier]
     systems = [message for message in opening if message.type == "system"]
     if one_system and prompt.instruction and len(systems) > 1:
         opening = [_merged(systems), *(message for message in opening if message.type != "system")]
-    follow_up = [_MESSAGES[role](text) for role, text in prompt.follow_up]
-    request = [_request(prompt.request, context.last)] if prompt.request or context.last else []
+    follow_up = [_MESSAGE_CLASSES[role](text) for role, text in prompt.follow_up]
+    request = (
+        [_request_message(prompt.request, context.last)] if prompt.request or context.last else []
+    )
     return [*opening, *request, *follow_up]
 
 
@@ -169,77 +178,88 @@ def _without_cache_marks(message: BaseMessage) -> BaseMessage:
 
 
 class History:
+    """Remembers one problem's earlier turns, to send back their reasoning and reuse the cache."""
+
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._replies: dict[tuple[int, str], BaseMessage] = {}
-        """Whole replies with their reasoning, by their place in a follow-up and their text."""
+        """Complete replies with their reasoning, keyed by follow-up position and visible text."""
         self._blocks: dict[int, list[str]] = defaultdict(list)
-        """How the model's turn at each place of a follow-up was last sent."""
+        """The text blocks in which each of the model's turns was last sent, by its position."""
 
     def add(self, call: Call, reply: BaseMessage) -> None:
-        """Keep a reply that has ended by itself, if it holds more than its text."""
+        """Remember a complete reply if it holds more than text, such as signed reasoning."""
         holds_more = not isinstance(reply.content, str) or reply.additional_kwargs
-        if holds_more and not getattr(reply, "tool_calls", None):  # A call would need its result.
+        if holds_more and not getattr(reply, "tool_calls", None):  # A tool call needs a result.
             self._replies[len(call.checkpoint.prompt.follow_up), call.visible_text] = reply
 
     def restore(
         self, messages: list[BaseMessage], checkpoint: Checkpoint, without: frozenset[str]
     ) -> set[str]:
-        """Change the prompt's messages in place. Returns the features that they now use."""
-        prompt, asked = checkpoint.prompt, checkpoint.structured
-        features, start = set(), len(messages) - len(prompt.follow_up)
-        for place, (role, text) in enumerate(prompt.follow_up):
-            reply = self._replies.get((place, text))
+        """Add saved reasoning and cache marks to `messages`, and return the features now in use."""
+        prompt = checkpoint.prompt
+        asked = checkpoint.structured
+        features: set[str] = set()
+        start = len(messages) - len(prompt.follow_up)
+        for position, (role, text) in enumerate(prompt.follow_up):
+            reply = self._replies.get((position, text))
             if reply and role == "assistant" and "reasoning" not in without:
-                messages[start + place] = reply
+                messages[start + position] = reply
                 features.add("reasoning")
         if asked and asked.original and self._provider.quirks.cache_mark:
-            # The schema is part of a cache's key, and no later request has this one.
+            # The cache key includes this repair's one-off schema, so a cache write would be wasted.
             messages[:] = map(_without_cache_marks, messages)
         elif "cache" not in without:
             ends = [self._end_of_prefix(prompt)]
-            if not (checkpoint.asks_for or (asked and asked.given)):  # No repair extends another.
+            # Each prompt of a search extends the previous one, but no repair extends another.
+            if not (checkpoint.asks_for or (asked and asked.given)):
                 ends.append(self._end_of_search(messages, prompt))
-            for at in ends:
-                if at is not None and self._mark(messages, at):
+            for index in ends:
+                if index is not None and self._add_cache_mark(messages, index):
                     features.add("cache")
         return features
 
     def _end_of_prefix(self, prompt: Prompt) -> int | None:
+        """Return the index of the last message in our prefix that can take a cache mark."""
         turns = enumerate(prompt.prefix)
-        return max((at for at, (role, _) in turns if self._provider.cache_mark(role)), default=None)
+        markable = (index for index, (role, _) in turns if self._provider.cache_mark(role))
+        return max(markable, default=None)
 
     def _end_of_search(self, messages: list[BaseMessage], prompt: Prompt) -> int | None:
-        """The last message that the next call will send again."""
+        """Return the index of the last turn that the next call will resend, to mark it as cached.
+
+        The model's earlier turns are also split into the blocks in which they were sent before.
+        """
         if not prompt.follow_up:
             return None
-        if self._provider.reasons:  # Its conversation only grows.
+        if self._provider.reasons:  # For a reasoning model, turns are only ever appended.
             return len(messages) - 1 if messages[-1].type == "human" else None
         if not self._provider.cache_mark("assistant"):
             return None
-        start, last = len(messages) - len(prompt.follow_up), None
-        for place, (role, text) in enumerate(prompt.follow_up[:-1]):
+        start = len(messages) - len(prompt.follow_up)
+        last = None
+        for position, (role, text) in enumerate(prompt.follow_up[:-1]):
             if role == "assistant":
-                last = start + place
-                messages[last].content = [
-                    {"type": "text", "text": block} for block in self._split(place, text)
-                ]
+                last = start + position
+                blocks = self._split_into_blocks(position, text)
+                messages[last].content = [{"type": "text", "text": block} for block in blocks]
         return last
 
-    def _split(self, place: int, text: str) -> list[str]:
-        """A cache is hit only at the end of a block, so a turn that has grown keeps its blocks."""
-        earlier = "".join(self._blocks[place])
+    def _split_into_blocks(self, position: int, text: str) -> list[str]:
+        """Split a turn into its earlier blocks plus any new text. Caches hit only at block ends."""
+        earlier = "".join(self._blocks[position])
         more = text.removeprefix(earlier)
         if not text.startswith(earlier) or more.isspace():
-            self._blocks[place] = [text]
+            self._blocks[position] = [text]
         elif more:
-            self._blocks[place].append(more)
-        return self._blocks[place]
+            self._blocks[position].append(more)
+        return self._blocks[position]
 
-    def _mark(self, messages: list[BaseMessage], at: int) -> bool:
-        message = messages[at]
+    def _add_cache_mark(self, messages: list[BaseMessage], index: int) -> bool:
+        """Put a cache mark on one message, and return whether the provider has such a mark."""
+        message = messages[index]
         mark = self._provider.cache_mark("assistant" if message.type == "ai" else "user")
         if mark and (blocks := blocks_of(message)):
             content = [*blocks, mark] if "cachePoint" in mark else [*blocks[:-1], blocks[-1] | mark]
-            messages[at] = message.model_copy(update={"content": content})
+            messages[index] = message.model_copy(update={"content": content})
         return bool(mark)

@@ -1,4 +1,9 @@
-"""A chat model as one problem uses it: its traits, and each request in its provider's terms."""
+"""The `Model` class, which translates between a search and one provider's chat model.
+
+A search sees only the model's `Traits`, and describes each `Call` in neutral terms. `prepare` turns
+a call into a request: a limit of 500 tokens becomes `max_tokens` for Claude, and `num_predict` for
+Ollama. It also lists the optional features used, so that a retry can omit one that is rejected.
+"""
 
 import re
 from copy import copy
@@ -17,31 +22,38 @@ from aot_chain.models.messages import Context, History, to_messages
 from aot_chain.models.provider import TOKEN_LIMITS, Arguments, Provider, Wanted, given
 from aot_chain.models.quirks import provider_of
 from aot_chain.models.servers import Server
-from aot_chain.models.wrappers import unwrap
-from aot_chain.search.call import Call, Tokens, Traits
+from aot_chain.models.wrappers import Bound, unwrap
+from aot_chain.search.call import Call, Structured, Tokens, Traits
+from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
 
 if TYPE_CHECKING:
     from aot_chain.models.journal import Journal
 
-_ABOVE_THINKING = 1024
-_GREEDY = 1e-6
-"""Groq's client turns a temperature of 0 into 1e-8."""
+_ROOM_AFTER_THINKING = 1024
+_MAX_GREEDY_TEMPERATURE = 1e-6
+"""A temperature up to this counts as greedy, because Groq's client turns 0 into 1e-8."""
 
 
 class Prepared(NamedTuple):
+    """A request that is ready to send: a Runnable with its messages and arguments."""
+
     llm: Runnable[Any, Any]
     messages: list[BaseMessage]
     kwargs: dict[str, Any]
     features: set[str]
-    """What the request asks for that it could do without."""
+    """The names of the optional features that the request uses, such as "temperature"."""
     limiter: BaseRateLimiter | None
-    """The model's own. The caller waits for it, so that no request goes out after it has left."""
+    """The model's rate limiter. The shell waits on it, so that a stopped call is never sent."""
 
 
 def _with_fields(provider: Provider, wanted: Wanted) -> tuple[Any, Arguments]:
-    """Arguments of a call are not portable, so we set a model's fields where it has them."""
-    llm, fields = provider.llm, getattr(type(provider.llm), "model_fields", {})
+    """Return a model with the wanted temperature and limit set as fields, and its arguments.
+
+    This serves clients with no `Quirks.arguments`, because call arguments are not portable.
+    """
+    llm = provider.llm
+    fields = getattr(type(llm), "model_fields", {})
     limit = next((name for name in (*TOKEN_LIMITS, "max_new_tokens") if name in fields), "")
     settings = given(temperature=wanted.temperature, **{limit: wanted.max_tokens})
     update = {name: value for name, value in settings.items() if name in fields}
@@ -50,7 +62,10 @@ def _with_fields(provider: Provider, wanted: Wanted) -> tuple[Any, Arguments]:
 
 
 class Model:
-    """One from a string is greedy. One that the user built keeps its temperature."""
+    """A chat model as one problem uses it: its traits, its history, and the requests sent to it.
+
+    A model built from a string is greedy by default. One that the user built keeps its temperature.
+    """
 
     def __init__(
         self,
@@ -62,23 +77,28 @@ class Model:
     ) -> None:
         owners_model, bound, self.config = unwrap(llm, bound or {}, config or {})
         llm, bound, _ = unwrap(taken_over(owners_model), bound, {})
-        self.provider = provider = provider_of(llm, bound, from_string)
+        provider = provider_of(llm, bound, from_string)
         provider.owners_model = owners_model
-        self.name, self.description = provider.name, provider.description
+        self.provider = provider
+        self.name = provider.name
+        self.description = provider.description
         self.journals: list[Journal] = []
         self.history = History(provider)
         self.trained_for: str | None = llm.trained_for if provider.quirks.in_process else None
         self.keeps_reply = False
         self.reply: BaseMessage | None = None
-        """With `keeps_reply`, the latest that ended by itself, as its client gave it."""
+        """The latest complete reply as the client returned it. Set `keeps_reply` to collect it."""
         self._prefill = prefill
         self.traits = self._traits()
 
     def _traits(self) -> Traits:
-        provider, quirks, reasons = self.provider, self.provider.quirks, self.provider.reasons
+        """Return the model's traits, from what is known so far about it and its server."""
+        provider = self.provider
+        quirks = provider.quirks
+        reasons = provider.reasons
         server = provider.server or Server()
         continues = server.continues or bool(re.search(quirks.prefills, self.name) and not reasons)
-        # Once the server has been asked, its answer counts: it may forward the model to a cloud.
+        # A probe of the server overrides the quirks: the server may forward the model to a cloud.
         local = quirks.local if provider.server is None else server.kind is not None
         holds = quirks.holds_schema
         rewinds = quirks.in_process and quirks.local and self.trained_for is None
@@ -102,7 +122,7 @@ class Model:
         )
 
     def find_traits(self, seconds: float) -> Traits:
-        """Ask the server what it can do."""
+        """Probe the server if that has not been done yet, and return the updated traits."""
         provider = self.provider
         if provider.quirks.look and provider.server is None:
             provider.server = provider.facts.server or provider.quirks.look(provider, seconds)
@@ -112,9 +132,10 @@ class Model:
         return self.traits
 
     def vary_seed(self, sample: int) -> None:
-        """Give a vote's sample a seed of its own. With the owner's, all would be the same."""
+        """Offset the user's seed by `sample`, so that the samples of a vote are not identical."""
         provider = self.provider
-        if not isinstance(seed := provider.setting("seed"), int):
+        seed = provider.setting("seed")
+        if not isinstance(seed, int):
             return
         if vars(provider.llm).get("seed") is not None and "seed" not in provider.bound:
             provider.llm = provider.llm.model_copy(update={"seed": seed + sample})
@@ -122,99 +143,120 @@ class Model:
             provider.bound = provider.bound | {"seed": seed + sample}
 
     def admit(self, request: str) -> None:
+        """Raise `InvalidProblem` if an in-process model is known not to handle this request."""
         if self.provider.quirks.in_process:
             self.provider.llm.admit(request)
 
     def _temperature(self, wanted: float | None) -> float | None:
-        """A method that needs varied samples may warm a greedy model, and no other."""
+        """Return the temperature to send, or None to keep the model's own.
+
+        A method that needs varied samples may raise the temperature of a greedy model only.
+        """
         provider = self.provider
-        own = (
-            provider.bound.get("temperature")
-            if provider.from_string
-            else provider.setting("temperature")
-        )
-        if (own or 0) > _GREEDY or not provider.takes_temperature:
+        if provider.from_string:
+            own = provider.bound.get("temperature")
+        else:
+            own = provider.setting("temperature")
+        if (own or 0) > _MAX_GREEDY_TEMPERATURE or not provider.takes_temperature:
             return None
         return 0.0 if wanted is None and provider.from_string else wanted
 
     def _limit(self, call: Call) -> int | None:
-        """A limit within the thinking budget is rejected. Ours is then kept in the client."""
+        """Return the limit of output tokens to send, or None to keep the model's own."""
         thinking = self.provider.thinking_budget
         if call.checkpoint.limit == "none":
             return None
-        return call.max_tokens if call.max_tokens > thinking else thinking + _ABOVE_THINKING
+        # A limit within the thinking budget is rejected, so we send more and enforce ours locally.
+        return call.max_tokens if call.max_tokens > thinking else thinking + _ROOM_AFTER_THINKING
 
     def prepare(self, call: Call, context: Context) -> Prepared:
+        """Build the request for a call, leaving out the features named in `call.without`."""
         if call.checkpoint.prediction:
             from aot_chain.models import prediction  # Only a crossword needs it.
 
             predictor, texts = prediction.prepare(self.provider, call, context)
             limiter = vars(self.provider.llm).get("rate_limiter")
             return Prepared(predictor, texts, {}, {"prediction"}, limiter)
-        checkpoint, provider, quirks = call.checkpoint, self.provider, self.provider.quirks
-        without, prompt, asked = call.without, checkpoint.prompt, checkpoint.structured
+        checkpoint = call.checkpoint
+        provider = self.provider
+        quirks = provider.quirks
+        without = call.without
+        asked = checkpoint.structured
         # Ollama's client streams in any case, and a model in this process stops only if it streams.
         must_stream = quirks.token_a_chunk or quirks.in_process or provider.setting("streaming")
         if checkpoint.unstreamed and not must_stream:
             without |= {"stream"}
-        may_hold = asked and "schema" not in without and (asked.given or self.traits.schema)
-        held = provider.structured(asked) if asked and may_hold else None
-        if held:
-            call.answer_tools = held.answer_tools
+        enforced: Bound | None = None  # The request that makes the provider enforce the schema.
+        if asked and "schema" not in without and (asked.given or self.traits.schema):
+            enforced = provider.structured(asked)
+        prompt = checkpoint.prompt
+        if enforced:
+            call.answer_tools = enforced.answer_tools
             provider = copy(provider)
-            provider.llm, provider.bound = held.llm, held.arguments
-        elif asked and (ignored := asked.options.keys() - {"method", "strict"}):
-            names = ", ".join(sorted(ignored))
-            raise ValueError(f"{self.name} has no structured output that could take {names}")
-        elif asked and asked.given and asked.original:  # The start of the prompt stays cached.
-            prompt = prompt.showing(asked.original).ending_with_schema(asked.schema)
-        elif asked and asked.given:
-            prompt = prompt.showing(asked.schema)
-        is_embedded = quirks.in_process and not quirks.local  # That model reads no messages.
+            provider.llm = enforced.llm
+            provider.bound = enforced.arguments
+        elif asked:
+            prompt = self._with_schema_shown(prompt, asked)
+        is_embedded = quirks.in_process and not quirks.local  # It cannot read the user's messages.
         if is_embedded or checkpoint.stands_alone:
             context = Context()
-        messages = to_messages(prompt, context, not quirks.second_system or bool(provider.address))
+        one_system = not quirks.second_system or bool(provider.address)
+        messages = to_messages(prompt, context, one_system)
         features = self.history.restore(messages, checkpoint, without)
-        for step in held.before if held else ():
-            messages = step.invoke(messages)
-        temperature = self._temperature(checkpoint.temperature)
-        if "temperature" in without:
-            temperature = None
-        wanted = Wanted(
-            call,
-            temperature=temperature,
-            max_tokens=None if "max_tokens" in without else self._limit(call),
-            alternatives=checkpoint.alternatives
-            and self.traits.local
-            and "alternatives" not in without,
-            without=without,
-        )
-        llm, kwargs = (
-            (provider.llm, quirks.arguments(provider, wanted))
-            if quirks.arguments
-            else _with_fields(provider, wanted)
-        )
+        if enforced:
+            for step in enforced.before:
+                messages = step.invoke(messages)
+        wanted = self._wanted(call, without)
+        if quirks.arguments:
+            llm = provider.llm
+            kwargs = quirks.arguments(provider, wanted)
+        else:
+            llm, kwargs = _with_fields(provider, wanted)
         uses = {
             "stream": True,
             "stream_usage": kwargs.get("stream_usage"),
             "temperature": wanted.temperature is not None,
             "max_tokens": wanted.max_tokens,
             "limit_name": wanted.max_tokens and quirks.structured,
-            "schema": held,
+            "schema": enforced,
             "alternatives": wanted.alternatives,
             "prefill": prompt.prefill,
-            "held_prefill": prompt.prefill and held,
+            "held_prefill": prompt.prefill and enforced,
             "estimated_context": self._may_grow_context(kwargs),
         }
         features |= {name for name, is_used in uses.items() if is_used} - without
         shown = [kwargs.get("tools")]
-        if asked and (held or asked.given) and not call.answer_tools:
+        if asked and (enforced or asked.given) and not call.answer_tools:
             shown.append(asked.schema)
         call.schema_tokens = sum(estimate_tokens(str(part)) for part in shown if part)
         llm = without_cache(llm)
         if limiter := vars(llm).get("rate_limiter"):
             llm = llm.model_copy(update={"rate_limiter": None})
         return Prepared(llm, messages, kwargs, features, limiter)
+
+    def _with_schema_shown(self, prompt: Prompt, asked: Structured) -> Prompt:
+        """Return a prompt that shows the schema, for a request in which nothing enforces it."""
+        if ignored := asked.options.keys() - {"method", "strict"}:
+            raise ValueError(
+                f"{self.name} offers no structured output for this request, so it cannot take "
+                f"{', '.join(sorted(ignored))}: remove those arguments, or use another model"
+            )
+        if not asked.given:  # The prompt already shows the schema.
+            return prompt
+        if asked.original:  # A repair's schema goes last, so that the prefix stays cached.
+            return prompt.showing(asked.original).ending_with_schema(asked.schema)
+        return prompt.showing(asked.schema)
+
+    def _wanted(self, call: Call, without: frozenset[str]) -> Wanted:
+        temperature = self._temperature(call.checkpoint.temperature)
+        has_alternatives = self.traits.local and "alternatives" not in without
+        return Wanted(
+            call,
+            temperature=None if "temperature" in without else temperature,
+            max_tokens=None if "max_tokens" in without else self._limit(call),
+            alternatives=call.checkpoint.alternatives and has_alternatives,
+            without=without,
+        )
 
     def _may_grow_context(self, arguments: Arguments) -> bool:
         """Return whether we chose Ollama's context for this call, and the model can hold more."""
@@ -226,7 +268,7 @@ class Model:
 
     @property
     def cache(self) -> BaseCache | None:
-        """The one that LangChain would use for this model."""
+        """The cache that LangChain would use for this model, if there is one."""
         own = self.provider.setting("cache")
         if isinstance(own, BaseCache):
             return own
@@ -235,13 +277,14 @@ class Model:
 
     @property
     def identity(self) -> str:
-        """All that makes it write differently, for a cache's key."""
+        """A string of every setting that affects the model's replies, for use in a cache key."""
         provider = self.provider
         own = getattr(provider.llm, "_get_llm_string", None)
         bound = sorted(provider.bound.items())
         return repr([self.description, provider.address, own and own(), bound])
 
     def cost(self, calls: list[Tokens]) -> float | None:
+        """Return what calls to this model cost in US dollars, or None if the price is unknown."""
         provider = self.provider
         is_priced = provider.quirks.priced_as or (provider.from_string and not provider.listed)
         return prices.cost(provider.quirks.priced_as, self.name, calls) if is_priced else None

@@ -28,7 +28,7 @@ _LISTED_BY_LLAMACPP = 400
 
 
 class _Request(NamedTuple):
-    """One request in its sync and async forms, and the reader of its response."""
+    """The functions that send one request, sync or async, and that parse its response."""
 
     send: Callable[[], Any]
     asend: Callable[[], Awaitable[Any]]
@@ -41,8 +41,8 @@ def prepare(
     """Return the Runnable that makes a call's prediction, and the input to show in traces."""
     asked = call.checkpoint.prediction
     assert asked
-    said = [scrub(str(message.text)).strip() for message in context.earlier]
-    notes = "".join(f"\n{text}\n\n" for text in said if text)
+    user_texts = [scrub(str(message.text)).strip() for message in context.earlier]
+    notes = "".join(f"\n{text}\n\n" for text in user_texts if text)
     asked = asked._replace(preamble=asked.preamble + notes)
     texts = [asked.preamble + prefix.question + prefix.answer for prefix in asked.prefixes]
 
@@ -53,18 +53,20 @@ def prepare(
         return _on_a_server(provider, call, text)
 
     def predict(_: object) -> Predicted:
-        made = request()
-        return made.read(made.send())
+        prepared = request()
+        return prepared.read(prepared.send())
 
     async def apredict(_: object) -> Predicted:
-        made = request()
-        return made.read(await made.asend())
+        prepared = request()
+        return prepared.read(await prepared.asend())
 
     runnable = RunnableLambda(predict, apredict, name="next_tokens")
     return runnable, [HumanMessage(text) for text in texts]
 
 
 def _in_process(provider: Provider, asked: Prediction) -> _Request:
+    """Return a request that asks a model in this process about all of the prefixes at once."""
+
     def send() -> Any:
         return provider.llm.load().predict(asked, provider.is_over)
 
@@ -80,6 +82,7 @@ def _in_process(provider: Provider, asked: Prediction) -> _Request:
 
 
 def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
+    """Return a request for a raw one-token completion of `text` from the user's own server."""
     kind = (provider.server or Server()).kind
     if kind is None or not provider.quirks.arguments:
         # This happens when a recording of a weighted search is continued with another model.
@@ -100,7 +103,7 @@ def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
             lambda response: _read_ollama(response.model_dump()),
         )
 
-    if kind == "ollama":  # Its OpenAI-compatible completions always apply the chat template.
+    if kind == "ollama":  # Ollama's OpenAI-compatible endpoint always applies the chat template.
         path = root_of(llm.root_client) + "/api/generate"
         body |= for_ollama | {"options": {"num_predict": 1, "temperature": 0, "stop": []}}
         read = _read_ollama
@@ -117,8 +120,9 @@ def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
     )
 
 
-def _listed(places: list[dict[str, Any]]) -> NextTokens:
-    entries = places[0].get("top_logprobs") or []
+def _top_tokens(positions: list[dict[str, Any]]) -> NextTokens:
+    """Return the likeliest tokens, with their log probabilities, at a reply's first position."""
+    entries = positions[0].get("top_logprobs") or []
     return [
         (entry["token"], round(entry["logprob"], 2))
         for entry in entries
@@ -127,21 +131,27 @@ def _listed(places: list[dict[str, Any]]) -> NextTokens:
 
 
 def _read_ollama(response: dict[str, Any]) -> Predicted:
-    """Ollama lists nothing if the likeliest token ends the text, or is part of a character."""
+    """Read the likely next tokens from a response of Ollama.
+
+    Ollama lists no tokens if the likeliest one ends the text, or is only part of a character.
+    """
     tokens: NextTokens = []
     if response.get("logprobs"):
-        tokens = _listed(response["logprobs"])
+        tokens = _top_tokens(response["logprobs"])
     elif response.get("done_reason") == "stop" and not response.get("response"):
         tokens = [("", 0.0)]
     return Predicted([tokens], response.get("prompt_eval_count") or 0)
 
 
 def _read_completion(response: dict[str, Any]) -> Predicted:
-    """llama.cpp lists tokens as chat completions do. vLLM and SGLang give a mapping."""
+    """Read the likely next tokens from a response of an OpenAI-compatible completions endpoint.
+
+    llama.cpp lists the tokens as chat completions do. vLLM and SGLang give a mapping.
+    """
     logprobs = response["choices"][0].get("logprobs") or {}
     tokens: NextTokens = []
     if logprobs.get("content"):
-        tokens = _listed(logprobs["content"])
+        tokens = _top_tokens(logprobs["content"])
     elif logprobs.get("top_logprobs"):
         listed = logprobs["top_logprobs"][0] or {}
         tokens = [(token, round(logprob, 2)) for token, logprob in listed.items()]

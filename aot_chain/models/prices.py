@@ -1,4 +1,4 @@
-"""What calls cost, where the genai-prices library knows the model."""
+"""Computing the cost of model calls from the prices in the genai-prices library."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,8 +6,8 @@ from typing import Any
 
 from aot_chain.search.call import Tokens
 
-_IDS = {"google_genai": "google", "bedrock": "aws", "bedrock_converse": "aws"}
-"""LangChain's names of providers, where genai-prices has another."""
+_PROVIDER_IDS = {"google_genai": "google", "bedrock": "aws", "bedrock_converse": "aws"}
+"""The genai-prices id of each provider that LangChain names differently."""
 
 
 @lru_cache(maxsize=64)
@@ -16,14 +16,14 @@ def _listing(provider: str | None, name: str) -> Any:
 
     try:
         return calc_price(
-            Usage(input_tokens=1), name, provider_id=_IDS.get(provider or "", provider)
+            Usage(input_tokens=1), name, provider_id=_PROVIDER_IDS.get(provider or "", provider)
         )
     except LookupError:
         return None
 
 
 def cost(provider: str | None, name: str, calls: Sequence[Tokens]) -> float | None:
-    """US dollars at list price, or None if the price is unknown."""
+    """Return what calls to a model cost in US dollars at list price, or None if that is unknown."""
     if not (listing := _listing(provider, name)):
         return None
     from genai_prices import Usage

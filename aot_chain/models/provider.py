@@ -1,4 +1,9 @@
-"""What can be known of a chat model: from its settings, its provider's record and its calls."""
+"""What we know about a chat model, from its settings, its client's `Quirks` and its replies.
+
+LangChain has no uniform way to ask what a model does, so `Provider` consults several sources in
+order of trust. For example, `qwen3` on Ollama is assumed to reason because of its name. The server
+can overrule that guess, and the user's `reasoning=False` overrules the server.
+"""
 
 import re
 import threading
@@ -15,7 +20,7 @@ from aot_chain.search.call import Call, Structured
 Arguments = dict[str, Any]
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens")
-_HOSTS = (
+_HOST_SETTINGS = (
     *("azure_endpoint", "api_base", "openai_api_base", "anthropic_api_url", "base_url"),
     *("endpoint_url", "groq_api_base", "openrouter_api_base"),
 )
@@ -24,9 +29,9 @@ _REASONING_NAME = re.compile(
     r"|qwen3(?!.*(coder|instruct))|magistral|gemini-(2\.5|[3-9])",
     re.IGNORECASE,
 )
-"""A first guess, where neither the server nor a profile says. Usage corrects it."""
-_CLAUDE_ON_REQUEST = re.compile(r"claude-(3|\w+-4)")
-"""These think only when they are asked to."""
+"""Names that suggest a reasoning model. The server, a profile or a reply's usage overrides it."""
+_CLAUDE_THINKS_ON_REQUEST = re.compile(r"claude-(3|\w+-4)")
+"""The names of the Claude models that think only when they are asked to."""
 
 
 @dataclass
@@ -44,11 +49,12 @@ class ServerFacts:
 
 @lru_cache(maxsize=32)
 def facts_about(model: str) -> ServerFacts:
+    """Return the process-wide `ServerFacts` for a key that identifies a model and its server."""
     return ServerFacts()
 
 
 class Wanted(NamedTuple):
-    """The settings of one call, in no provider's terms. None leaves the model's own."""
+    """The provider-neutral settings of one call. None keeps the model's own setting."""
 
     call: Call
     temperature: float | None
@@ -59,55 +65,62 @@ class Wanted(NamedTuple):
 
 @dataclass(frozen=True)
 class Quirks:
-    """All that sets one client and its servers apart. A string is a pattern for a model's name."""
+    """How one LangChain client and its servers differ from others. See `quirks.py`."""
 
     arguments: Callable[["Provider", Wanted], Arguments] | None = None
-    """Those of one call. With none, we set the model's fields."""
+    """Builds the keyword arguments of one call. If it is None, we set the model's fields."""
     structured: Callable[["Provider", Arguments], Arguments] | None = None
-    """Restates the arguments that LangChain has bound for structured output."""
+    """Rewrites the arguments that LangChain binds for structured output. OpenAI's protocol only."""
     address: Callable[["Provider"], str | None] | None = None
-    """That of a server which may be the user's own."""
+    """Returns the URL of the model's server, if that server may be the user's own."""
     look: Callable[["Provider", float], Server] | None = None
-    """Asks that server what it is."""
+    """Probes the model's server, with a timeout in seconds, to find out what it supports."""
     priced_as: str | None = None
-    """Its id in genai-prices."""
+    """The provider's id in the genai-prices library."""
     holds_schema: bool | None = False
-    """None leaves that to the model's profile."""
+    """Whether the provider can enforce a JSON Schema. If None, the model's profile decides."""
     closes_mappings: bool = False
-    """Whether its client would hold a `dict[str, X]` to `{}`, unless the schema is a tool's."""
+    """Whether the client forces a `dict[str, X]` to be `{}`, unless the schema goes as a tool."""
     ignores_schema: bool = False
-    """Whether its server takes a schema and drops it, so that the prompt must show it."""
+    """Whether the server accepts a schema but ignores it, so that the prompt must show it."""
     rejects: Sequence[str] = SELDOM_HELD
-    """The keywords that it cannot hold a reply to."""
+    """The JSON Schema keywords that the provider cannot enforce."""
     holds_a_prefill: bool = True
-    """Whether a prefill and a schema go together."""
+    """Whether one request may have both a prefill and an enforced schema."""
     prefills: str = "(?!)"
-    """The models that are known to continue a prefill, unless they reason."""
+    """A regex for the names of the models that continue a prefill, unless they are reasoning."""
     keeps_temperature: str = "(?!)"
+    """A regex for the names of the models whose default temperature we must not change."""
     never_reasons: str = "(?!)"
+    """A regex for the names of the models that never reason."""
     cache_mark: Arguments | None = None
-    """What a text block needs to end a cached prefix, or a block of its own that does so."""
+    """What marks the end of a cached prefix: keys to add to a text block, or a separate block."""
     caches: str = ""
+    """A regex for the names of the models that accept `cache_mark`. The default matches all."""
     caches_replies: bool = True
+    """Whether `cache_mark` may be put on an assistant message."""
     caches_with_schema: bool = False
-    """Whether it caches long prompts unasked, and only for requests with the same schema."""
+    """Whether the provider caches long prompts automatically, with the schema in the cache key."""
     fills_in_limit: bool = False
-    """Whether its client sets the model's maximum as its limit, where its owner sets none."""
+    """Whether the client sets `max_tokens` to the model's maximum when the user sets no limit."""
     second_system: bool = False
-    """Whether its own host takes the user's system message after our examples."""
+    """Whether the provider's own API accepts the user's system message after our examples."""
     local: bool = False
+    """Whether the model runs on the user's own hardware. It is False for the embedded model."""
     in_process: bool = False
+    """Whether the model runs inside this Python process, and not behind HTTP."""
     shows_thinking: bool = False
-    """Whether all reasoning is streamed, so that we can count it."""
+    """Whether the model streams all of its reasoning, so that we can count those tokens."""
     token_a_chunk: bool = False
+    """Whether each streamed chunk is one token, so that counting chunks counts tokens."""
     keeps_reasoning: bool = False
     """Whether an earlier reply can be sent back with its reasoning."""
     no_retries: Arguments | None = None
-    """What keeps its SDK from retrying a request, where that is an argument."""
+    """The call arguments that turn off the SDK's retries, for an SDK that has such arguments."""
 
 
 class Provider:
-    """A model with the arguments that its owner bound, and its provider's record."""
+    """A chat model together with the arguments that the user bound and its client's `Quirks`."""
 
     def __init__(
         self,
@@ -117,59 +130,65 @@ class Provider:
         from_string: bool = False,
         members: Sequence["Provider"] = (),
     ) -> None:
-        """`members` are fallbacks. They are read as the most demanding of them would be."""
-        self.llm, self.bound, self.from_string, self.members = llm, bound, from_string, members
+        self.llm = llm
+        self.bound = bound
+        self.from_string = from_string
+        self.members = members
+        """The models in a `with_fallbacks` wrapper. We assume the most demanding one replies."""
         self.quirks = quirks or Quirks()
         self.listed = all(m.over_http for m in members) if members else quirks is not None
-        """Whether we know its client. Its stream was cut off if it ends with no finish reason."""
+        """Whether we know the client. If so, a stream with no finish reason has been cut off."""
         self.over_http: bool = self.listed and not self.quirks.in_process
         self.address = self.quirks.address(self) if self.quirks.address else None
         name = self.setting("model_name", "model", "model_id", "deployment_name")
         self.name: str = " or ".join(m.name for m in members) or str(name or type(llm).__name__)
-        about = [type(llm), self.address or self.setting(*_HOSTS), self.description, self.thinks]
-        self.facts = facts_about(repr(about))
+        host = self.address or self.setting(*_HOST_SETTINGS)
+        self.facts = facts_about(repr([type(llm), host, self.description, self.thinks]))
         self.owners_model: Any = None
         """The user's own object, of which `llm` is a copy."""
         self.server: Server | None = None
-        """What the server is, once this request has had to find out."""
+        """The result of probing the server. It is None until this request needs a probe."""
         self.has_reasoned: bool | None = None
-        """Whether a reply to this request has shown reasoning. None before any has told."""
+        """Whether any reply to this request has shown reasoning. None until a reply has usage."""
         self.is_over = threading.Event()
-        """Set once the problem that it serves is."""
+        """An event that is set when the problem will make no more calls to this model."""
 
     def setting(self, *names: str) -> Any:
-        """The first of these that the model's owner bound, or else that the model has."""
+        """Return the first setting in `names` that has a value. Bound arguments override fields."""
         sources = (self.bound, vars(self.llm), vars(self.llm).get("model_kwargs") or {})
         found = (source.get(name) for source in sources for name in names)
         return next((value for value in found if value is not None), None)
 
     @property
     def profile(self) -> dict[str, Any]:
-        """It is not that of another model, whose name is bound."""
-        own = vars(self.llm).get("model_name") or vars(self.llm).get("model")
-        return (self.setting("profile") or {}) if self.bound.get("model", own) == own else {}
+        """LangChain's profile of the model. It is empty if another model's name was bound."""
+        own_name = vars(self.llm).get("model_name") or vars(self.llm).get("model")
+        if self.bound.get("model", own_name) != own_name:
+            return {}
+        return self.setting("profile") or {}
 
     @cached_property
     def description(self) -> str:
-        """Its name, and the settings of its owner's that change what it writes."""
+        """The model's name, followed by the user's settings that affect what it writes."""
         names = ("temperature", "top_p", "reasoning_effort", *TOKEN_LIMITS)
         settings = [f"{n}={self.setting(n)}" for n in names if self.setting(n) is not None]
         return f"{self.name} ({', '.join(settings)})" if settings else self.name
 
     @cached_property
     def _thinking(self) -> Arguments:
-        """Its owner's settings of reasoning, in any client's spelling."""
+        """The user's reasoning settings as one dict, whichever names the client has for them."""
         extra = self.setting("additional_model_request_fields", "extra_body") or {}
         found = self.setting("thinking", "reasoning")
         found = extra.get("thinking") if found is None else found
         if isinstance(found, bool | str):
             return {"enabled": bool(found)}
-        budget, effort = self.setting("thinking_budget"), self.setting("reasoning_effort")
+        budget = self.setting("thinking_budget")
+        effort = self.setting("reasoning_effort")
         return dict(found or given(budget_tokens=budget) or given(effort=effort))
 
     @property
     def thinks(self) -> bool | None:
-        """Whether its owner has turned reasoning on or off."""
+        """Whether the model's settings turn reasoning on or off, or None if they do not say."""
         off = {"type": "disabled", "effort": "none", "enabled": False, "budget_tokens": 0}
         if not self._thinking:
             return False if re.search(self.quirks.never_reasons, self.name) else None
@@ -177,24 +196,23 @@ class Provider:
 
     @property
     def thinking_budget(self) -> int:
-        """What a limit of output tokens must exceed. Gemini's -1 leaves it to the model."""
-        return max(
-            int(self._thinking.get("budget_tokens") or self._thinking.get("max_tokens") or 0), 0
-        )
+        """The tokens reserved for thinking, which an output limit must exceed. 0 if not set."""
+        budget = self._thinking.get("budget_tokens") or self._thinking.get("max_tokens") or 0
+        return max(int(budget), 0)  # Gemini's -1 lets the model decide.
 
     @property
     def reasons(self) -> bool | None:
-        """None if nothing says."""
-        if self.quirks.in_process:  # Each token is counted as it comes, so it can be left at will.
+        """Whether to treat the model as one that reasons before it answers. None if unknown."""
+        if self.quirks.in_process:  # Every token is counted on arrival, so it can be stopped early.
             return False
         if answers := {member.reasons for member in self.members}:
-            return True in answers or (
-                self.has_reasoned if None in answers else bool(self.has_reasoned)
-            )
+            if True in answers:
+                return True
+            return self.has_reasoned if None in answers else bool(self.has_reasoned)
         if self.has_reasoned or self.thinks is not None:
             return self.has_reasoned or self.thinks
         if "claude" in self.name:
-            return "thinking" in self.name or not _CLAUDE_ON_REQUEST.search(self.name)
+            return "thinking" in self.name or not _CLAUDE_THINKS_ON_REQUEST.search(self.name)
         if (server := self.server) and server.reasons is not None:
             return server.reasons
         if (known := self.profile.get("reasoning_output")) is not None:
@@ -207,47 +225,52 @@ class Provider:
 
     @property
     def may_hide_reasoning(self) -> bool:
-        """Whether a model that nothing is known of must be taken to reason."""
+        """Whether to assume reasoning when `reasons` is None, as we do for a provider's own API."""
         if self.members:
             return any(m.reasons is None and m.may_hide_reasoning for m in self.members)
         return self.listed and self.address is None
 
     @property
     def takes_temperature(self) -> bool:
-        is_open = self.profile.get("temperature") is not False
+        """Whether we may send the model a temperature."""
+        profile_allows = self.profile.get("temperature") is not False
         if "claude" in self.name:
-            return is_open and not self.reasons
-        is_kept = re.search(self.quirks.keeps_temperature, self.name)
-        return not is_kept and (is_open or self.thinks is False)
+            return profile_allows and not self.reasons
+        keeps_default = re.search(self.quirks.keeps_temperature, self.name)
+        return not keeps_default and (profile_allows or self.thinks is False)
 
     @property
     def limits(self) -> tuple[int | None, int | None]:
-        """The limit of output tokens that its owner set, and one that its client may have."""
-        options = self.bound.get("options")  # Ollama's replace the model's own.
+        """A pair of output token limits: the one that the user set, and a doubtful one.
+
+        A limit is doubtful if it equals the model's maximum, which some clients fill in themselves.
+        """
+        options = self.bound.get("options")  # Ollama's bound options replace the model's fields.
         limit = options.get("num_predict") if options else self.setting(*TOKEN_LIMITS)
         filled_in = (self.setting("profile") or {}).get("max_output_tokens", 4096)
         if self.quirks.fills_in_limit and limit == filled_in and "max_tokens" not in self.bound:
-            return None, None if self.from_string else self.profile.get("max_output_tokens")
-        return limit if isinstance(limit, int) and limit > 0 else None, None
+            doubtful = None if self.from_string else self.profile.get("max_output_tokens")
+            return None, doubtful
+        is_set = isinstance(limit, int) and limit > 0
+        return (limit if is_set else None), None
 
     def cache_mark(self, role: str) -> Arguments | None:
-        is_marked = role != "assistant" or self.quirks.caches_replies
-        return (
-            self.quirks.cache_mark
-            if is_marked and re.search(self.quirks.caches, self.name)
-            else None
-        )
+        """Return the cache mark for a message with this role, or None if it cannot have one."""
+        if role == "assistant" and not self.quirks.caches_replies:
+            return None
+        return self.quirks.cache_mark if re.search(self.quirks.caches, self.name) else None
 
     def structured(self, asked: Structured) -> Bound | None:
-        """The model with the arguments that hold it to a schema. None if nothing does."""
-        schema, options = asked.given, asked.options
+        """Return the model with arguments that enforce a schema, or None if that is impossible."""
+        schema = asked.given
+        options = asked.options
         if self.members:
-            held = [member.structured(asked) for member in self.members]
-            if schema is None or not all(held):
+            requests = [member.structured(asked) for member in self.members]
+            if schema is None or not all(requests):
                 return None
-            first, *others = [bound.llm.bind(**bound.arguments) for bound in held if bound]
+            first, *others = [bound.llm.bind(**bound.arguments) for bound in requests if bound]
             llm = self.llm.model_copy(update={"runnable": first, "fallbacks": others})
-            names = frozenset[str]().union(*(bound.answer_tools for bound in held if bound))
+            names = frozenset[str]().union(*(bound.answer_tools for bound in requests if bound))
             return Bound(llm, {}, answer_tools=names)
         if self.quirks.in_process or self.quirks.ignores_schema:
             return None
@@ -256,23 +279,27 @@ class Provider:
         elif schema is None:
             schema = closed(loosened(asked.schema, self.quirks.rejects))
             options = {"method": "json_schema"}
-            if self.quirks.structured:  # OpenAI's form, which takes a schema that is no object too.
+            if self.quirks.structured:  # OpenAI's named form also accepts non-object schemas.
                 schema = {"name": "reply", "schema": schema, "strict": can_be_strict(schema)}
         if self.quirks.closes_mappings and must_stay_open(asked.schema):
             options = {**options, "method": "function_calling"}
         try:
             bound = self._structured_request(asked, schema, options)
         except UNFIT:
-            if asked.options:  # The user's method must not be dropped in silence.
+            if asked.options:  # Options that the user passed must not be dropped silently.
                 raise
             return None
-        restate = self.quirks.structured or (lambda _, arguments: arguments)
-        return bound and bound._replace(arguments=restate(self, self.bound | bound.arguments))
+        if bound is None:
+            return None
+        arguments = self.bound | bound.arguments
+        if self.quirks.structured:
+            arguments = self.quirks.structured(self, arguments)
+        return bound._replace(arguments=arguments)
 
     def _structured_request(
         self, asked: Structured, schema: Any, options: Mapping[str, Any]
     ) -> Bound | None:
-        """Reuse a chain's latest request for the same model, as `with_structured_output` would."""
+        """Build a structured request, or reuse the chain's last if it was for the same model."""
         if asked.prepared is None or asked.original or self.owners_model is None:
             return structured_request(self.llm, schema, options)
         settings = (self.name, self.thinks, options)
@@ -286,4 +313,5 @@ class Provider:
 
 
 def given(**arguments: Any) -> Arguments:
+    """Return the keyword arguments whose value is not None."""
     return {name: value for name, value in arguments.items() if value is not None}

@@ -1,4 +1,4 @@
-"""One record a provider: all that differs between LangChain's clients, and their servers."""
+"""The `Quirks` record of each LangChain client, and the functions that build its arguments."""
 
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -20,25 +20,28 @@ _OLLAMA_OPTIONS = (
     "mirostat mirostat_eta mirostat_tau num_ctx num_gpu num_thread num_predict repeat_last_n "
     "repeat_penalty temperature seed tfs_z top_k top_p"
 ).split()
-_OLLAMA_CONTEXT, _REPLY_ROOM, _REASONING_ROOM = 4096, 2048, 8192
+_OLLAMA_CONTEXT = 4096
+_REPLY_ROOM = 2048
+_REASONING_ROOM = 8192
 _USUAL_MARGIN, _WIDE_MARGIN = 1.25, 5
-"""Factors on a prompt's estimated length. The second applies once the first has been too low."""
+"""Safety factors on a prompt's estimated tokens. The wide one applies after an overflow."""
 _RAISE_CONTEXT = "raise OLLAMA_CONTEXT_LENGTH, or use ollama:NAME"
 _SHORTEN = "split the document, or choose a model with a longer context"
 
 
-def _plain(provider: Provider, wanted: Wanted) -> Arguments:
+def _plain_arguments(provider: Provider, wanted: Wanted) -> Arguments:
     limit = "max_completion_tokens" if provider.setting("max_completion_tokens") else "max_tokens"
     return provider.bound | given(temperature=wanted.temperature, **{limit: wanted.max_tokens})
 
 
-def _gemini(provider: Provider, wanted: Wanted) -> Arguments:
+def _gemini_arguments(provider: Provider, wanted: Wanted) -> Arguments:
     return provider.bound | given(
         temperature=wanted.temperature, max_output_tokens=wanted.max_tokens
     )
 
 
-def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
+def _openai_arguments(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
+    """Return a call's arguments under OpenAI's protocol. `limit` names the output limit."""
     arguments = provider.bound | given(temperature=wanted.temperature)
     body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
     server = provider.server or Server()
@@ -47,7 +50,8 @@ def _openai(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Ar
     if wanted.max_tokens:
         arguments.pop("max_completion_tokens", None)
         arguments.pop("max_tokens", None)
-        if "limit_name" in wanted.without or server.kind == "ollama":  # They know its older name.
+        # Some servers know only the older name. It goes in the body, or the client would rename it.
+        if "limit_name" in wanted.without or server.kind == "ollama":
             body["max_tokens"] = wanted.max_tokens
         else:
             arguments[limit] = wanted.max_tokens
@@ -66,11 +70,15 @@ def _uses_responses(provider: Provider) -> bool:
 
 
 def _openai_unparsed(provider: Provider, arguments: Arguments) -> Arguments:
-    """The same request, in a form whose reply the client leaves alone. Otherwise it would run the
-    validators with no context, and raise for a reply that is cut off."""
-    if isinstance(form := arguments.get("response_format"), type):
+    """Rewrite a structured request so that OpenAI's client does not parse the reply.
+
+    The client would run the validators without their context, and raise if the reply is cut off.
+    """
+    form = arguments.get("response_format")
+    if isinstance(form, type):
         named = {"schema": _strict_schema(form), "name": form.__name__, "strict": True}
-        form = arguments["response_format"] = {"type": "json_schema", "json_schema": named}
+        form = {"type": "json_schema", "json_schema": named}
+        arguments["response_format"] = form
     if form and not _uses_responses(provider):
         body = {"response_format": arguments.pop("response_format")}
         arguments["extra_body"] = (provider.setting("extra_body") or {}) | body
@@ -90,13 +98,13 @@ def _openai_address(provider: Provider) -> str | None:
 
 
 def _ollama_options(provider: Provider) -> Arguments:
-    """Options given for one call replace the model's own, so we start from those."""
+    """Return the user's Ollama options. A call's options replace them, so it must repeat them."""
     own = {name: getattr(provider.llm, name, None) for name in _OLLAMA_OPTIONS}
     return given(**provider.bound.get("options") or own | {"stop": provider.setting("stop")})
 
 
 def _require_room(provider: Provider, wanted: Wanted, context: int, remedy: str) -> None:
-    """Ollama cuts a prompt that does not fit, and does not say so. A context of 0 is unknown."""
+    """Raise if the prompt exceeds `context` (0 if unknown), as Ollama would silently cut it."""
     if 0 < context < wanted.call.prompt_tokens:
         raise ContextOverflowError(
             f"the prompt has about {wanted.call.prompt_tokens} tokens, but Ollama holds only "
@@ -106,7 +114,9 @@ def _require_room(provider: Provider, wanted: Wanted, context: int, remedy: str)
 
 def _ollama_context(provider: Provider, wanted: Wanted) -> int | None:
     """Return a `num_ctx` with room for the prompt and a reply, or None to keep Ollama's own."""
-    call, facts, server = wanted.call, provider.facts, provider.server or Server()
+    call = wanted.call
+    facts = provider.facts
+    server = provider.server or Server()
     reply = min(call.max_tokens, _REASONING_ROOM if provider.reasons else _REPLY_ROOM)
     margin = _WIDE_MARGIN if "estimated_context" in wanted.without else _USUAL_MARGIN
     needed = round(margin * call.prompt_tokens) + reply
@@ -116,27 +126,28 @@ def _ollama_context(provider: Provider, wanted: Wanted) -> int | None:
     return facts.context or None
 
 
-def _ollama(provider: Provider, wanted: Wanted) -> Arguments:
-    options, call = _ollama_options(provider), wanted.call
+def _ollama_arguments(provider: Provider, wanted: Wanted) -> Arguments:
+    options = _ollama_options(provider)
+    call = wanted.call
     _require_room(provider, wanted, (provider.server or Server()).trained_context, _SHORTEN)
     if own := options.get("num_ctx"):
         _require_room(provider, wanted, own, f"raise num_ctx={own}, or leave it unset")
-    elif provider.quirks.local:  # In its cloud, a model has all of its context.
+    elif provider.quirks.local:  # Models in Ollama's cloud always have their full context.
         options |= given(num_ctx=_ollama_context(provider, wanted))
     options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
     if wanted.alternatives and "logprobs" not in type(provider.llm).model_fields:
         raise ImportError('this langchain-ollama is too old: pip install "langchain-ollama>=1.2"')
     if call.checkpoint.is_whole or call.checkpoint.limit == "step":
-        options.setdefault("repeat_penalty", 1.0)  # Its default works against JSON's repetition.
+        options.setdefault("repeat_penalty", 1.0)  # JSON repeats tokens, so do not penalise that.
     return provider.bound | {"options": options} | (_ALTERNATIVES if wanted.alternatives else {})
 
 
-def _look_at_ollama(provider: Provider, seconds: float) -> Server:
+def _probe_ollama(provider: Provider, seconds: float) -> Server:
     options = given(num_ctx=provider.facts.context or None) | _ollama_options(provider)
     return servers.look_at_ollama(provider.llm._client._client, provider.name, options, seconds)
 
 
-def _in_process(provider: Provider, wanted: Wanted) -> Arguments:
+def _in_process_arguments(provider: Provider, wanted: Wanted) -> Arguments:
     settings = given(temperature=wanted.temperature, max_tokens=wanted.max_tokens, by_line=True)
     if (seed := provider.bound.get("seed")) is not None:  # The samples of one prompt must differ.
         settings["seed"] = Random(f"{seed} {wanted.call.number}").getrandbits(31)
@@ -149,7 +160,7 @@ def _in_process(provider: Provider, wanted: Wanted) -> Arguments:
 
 
 _OPENAI = Quirks(
-    _openai,
+    _openai_arguments,
     _openai_unparsed,
     priced_as="openai",
     holds_schema=True,
@@ -167,8 +178,8 @@ _BEDROCK = Quirks(
     holds_a_prefill=False,
     keeps_reasoning=True,
 )
-_OLLAMA_CLOUD = Quirks(_ollama, ignores_schema=True, shows_thinking=True)
-_IN_PROCESS = Quirks(_in_process, prefills="", in_process=True, shows_thinking=True)
+_OLLAMA_CLOUD = Quirks(_ollama_arguments, ignores_schema=True, shows_thinking=True)
+_IN_PROCESS = Quirks(_in_process_arguments, prefills="", in_process=True, shows_thinking=True)
 
 _BY_CLASS = {
     "BaseChatOpenAI": _OPENAI,
@@ -178,17 +189,19 @@ _BY_CLASS = {
         look=lambda p, seconds: servers.look_at_openai_protocol(p.llm.root_client, p.name, seconds),
     ),
     "AzureChatOpenAI": replace(
-        _OPENAI, arguments=partial(_openai, limit="max_completion_tokens"), priced_as="azure"
+        _OPENAI,
+        arguments=partial(_openai_arguments, limit="max_completion_tokens"),
+        priced_as="azure",
     ),
     "ChatDeepSeek": Quirks(
-        _openai,
+        _openai_arguments,
         _openai_unparsed,
         priced_as="deepseek",
         never_reasons="^deepseek-chat$",
         shows_thinking=True,
     ),
     "ChatAnthropic": Quirks(
-        _plain,
+        _plain_arguments,
         priced_as="anthropic",
         closes_mappings=True,
         holds_schema=True,
@@ -206,17 +219,17 @@ _BY_CLASS = {
         caches=r"claude-(3-7|3-5-haiku|[a-z]+-[4-9])|amazon\.nova",
     ),
     "ChatGoogleGenerativeAI": Quirks(
-        _gemini,
-        no_retries={"max_retries": 1},  # It counts attempts.
+        _gemini_arguments,
+        no_retries={"max_retries": 1},  # This SDK counts the first attempt too.
         priced_as="google",
         holds_schema=True,
-        # Google warns that Gemini 3 may loop below its default, and serves 2.5's names with it.
+        # Google warns that Gemini 3 may loop at low temperatures, and serves it under 2.5's names.
         keeps_temperature=r"gemini-(2\.5|[3-9]|.*latest)",
         keeps_reasoning=True,
     ),
-    "ChatGroq": Quirks(_plain, priced_as="groq", holds_schema=None),
+    "ChatGroq": Quirks(_plain_arguments, priced_as="groq", holds_schema=None),
     "ChatOpenRouter": Quirks(
-        _plain,
+        _plain_arguments,
         no_retries={"retries": None},
         priced_as="openrouter",
         holds_schema=None,
@@ -225,9 +238,9 @@ _BY_CLASS = {
         keeps_reasoning=True,
     ),
     "ChatOllama": Quirks(
-        _ollama,
+        _ollama_arguments,
         address=lambda provider: str(provider.llm._client._client.base_url),
-        look=_look_at_ollama,
+        look=_probe_ollama,
         holds_schema=True,
         local=True,
         shows_thinking=True,
@@ -239,8 +252,9 @@ _BY_CLASS = {
 
 
 def quirks_of(llm: Any) -> Quirks | None:
-    """Classes are known by name, so that no client need be installed."""
-    quirks = next(filter(None, (_BY_CLASS.get(kind.__name__) for kind in type(llm).__mro__)), None)
+    """Return the quirks of a model's class, or None. Matching by name avoids importing clients."""
+    known = (_BY_CLASS[kind.__name__] for kind in type(llm).__mro__ if kind.__name__ in _BY_CLASS)
+    quirks = next(known, None)
     if quirks is _BY_CLASS["ChatOllama"]:
         is_hosted = llm._client._client.base_url.host == "ollama.com"
         return _OLLAMA_CLOUD if is_hosted or servers.is_in_ollamas_cloud(llm.model) else quirks
@@ -248,10 +262,12 @@ def quirks_of(llm: Any) -> Quirks | None:
 
 
 def provider_of(llm: Any, bound: Arguments, from_string: bool = False) -> Provider:
+    """Return the `Provider` of an unwrapped model, looking inside fallbacks and chains."""
     wrapped = llm.runnables if isinstance(llm, RunnableWithFallbacks) else ()
     members = [provider_of(*unwrap(member, bound, {})[:2]) for member in wrapped]
     provider = Provider(llm, bound, quirks_of(llm), from_string, members)
-    for step in llm.steps if isinstance(llm, RunnableSequence) else ():
-        inner = provider_of(*unwrap(step, {}, {})[:2])
-        provider.has_reasoned = provider.has_reasoned or inner.reasons
+    if isinstance(llm, RunnableSequence):
+        for step in llm.steps:
+            inner = provider_of(*unwrap(step, {}, {})[:2])
+            provider.has_reasoned = provider.has_reasoned or inner.reasons
     return provider

@@ -1,4 +1,10 @@
-"""Turning LangChain's chunks into a `Call`."""
+"""Turning the chunks that a LangChain model streams into the text, usage and ending of a `Call`.
+
+Providers put the answer in text or in a tool call, report usage once or as they go, and have many
+words for why a reply ended. `Receiver` hides that from the search. For example, Claude's
+`stop_reason="max_tokens"` and Ollama's `done_reason="length"` both become the ending "length". A
+known client's stream that gives no reason has been cut off, and becomes a fault that is retried.
+"""
 
 import json
 import re
@@ -14,14 +20,15 @@ from aot_chain.models.model import Model
 from aot_chain.models.servers import Server
 from aot_chain.search.call import Call, Choice, Ending, Fault, Predicted, Tokens
 
-_SOME_THOUGHTS = 16
-"""Chunks with no text. A server may send a few that are no reasoning."""
+_MAX_INCIDENTAL_EMPTY_CHUNKS = 16
+"""More chunks without text than this mean reasoning. A server may send a few in any case."""
 _THINKING = re.compile(r"\A\s*<think>\s*(?!</think>)\S|[^>\s]\s{0,8}\n</think>")
-"""No JSON string can hold this. A model that is told not to think writes the marks alone."""
+"""Matches thinking between `<think>` tags, in a form that no JSON string can contain. It does not
+match the empty tags that a model writes when it is told not to think."""
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _ENDING_KEYS = frozenset({*_REASON_KEYS, "normalized_finish_reason", "prompt_feedback"})
 _OFF_SCHEMA = "schema_enforcement_failed"
-"""Claude's word for a reply that must be thrown away."""
+"""Claude's stop reason for a reply that violates its schema and must be discarded."""
 _ENDINGS: dict[str, Ending] = {
     "length": "length",
     "max_tokens": "length",
@@ -44,22 +51,22 @@ _ENDINGS: dict[str, Ending] = {
 
 
 def ending_of(message: BaseMessage) -> Ending | None:
-    """Why the reply ended, if this message or chunk says."""
-    about = message.response_metadata
+    """Return why a reply ended, or None if this message or chunk does not say."""
+    metadata = message.response_metadata
     if message.additional_kwargs.get("refusal"):
         return "refusal"
-    if _ENDING_KEYS.isdisjoint(about):
+    if _ENDING_KEYS.isdisjoint(metadata):
         return None
-    if (about.get("prompt_feedback") or {}).get("block_reason"):
+    if (metadata.get("prompt_feedback") or {}).get("block_reason"):
         return "content_filter"
-    reason = about.get("normalized_finish_reason")
-    if reason in (None, "other"):  # Which is also what a server's own word for "stop" becomes.
-        reason = next(filter(None, map(about.get, _REASON_KEYS)), reason)
+    reason = metadata.get("normalized_finish_reason")
+    if reason in (None, "other"):  # A server's own word for "stop" is also normalised to "other".
+        reason = next(filter(None, map(metadata.get, _REASON_KEYS)), reason)
     return _ENDINGS.get(str(reason).lower(), "stop") if reason else None
 
 
 def tokens_of(usage: Any) -> Tokens:
-    """From LangChain's `usage_metadata`. Cache writes are given in all, or by their lifetime."""
+    """Convert LangChain's `usage_metadata`. Cache writes come as a total, or split by lifetime."""
     details = usage.get("input_token_details") or {}
     read = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
     by_lifetime = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral"))
@@ -69,8 +76,8 @@ def tokens_of(usage: Any) -> Tokens:
     return counts._replace(cache_written=written, discarded=discarded)
 
 
-def _filled_in(counts: Tokens, call: Call) -> Tokens:
-    """A client gives 0 for a count that the server left out."""
+def _with_estimates(counts: Tokens, call: Call) -> Tokens:
+    """Return token counts with an estimate in place of each 0, which means "not reported"."""
     filled = counts._replace(
         input=counts.input or call.prompt_tokens,
         output=counts.output or (call.tokens_seen if call.text else 0),
@@ -79,7 +86,7 @@ def _filled_in(counts: Tokens, call: Call) -> Tokens:
 
 
 def _choices(logprobs: Any) -> list[Choice]:
-    """Ollama gives a list, and OpenAI's protocol the same under `content`."""
+    """Convert a chunk's log probabilities: a list from Ollama, or under `content` from OpenAI."""
     entries = logprobs.get("content") if isinstance(logprobs, dict) else logprobs
     return [
         Choice(
@@ -108,12 +115,15 @@ def _tool_call_pieces(message: Any) -> list[Any]:
 
 
 class Receiver:
+    """Fills in one `Call`. A shell calls `take` with each chunk, and then `finish` or `fail`."""
+
     def __init__(self, call: Call, model: Model) -> None:
-        self.call, self.model = call, model
+        self.call = call
+        self.model = model
         self._ending: Ending | None = None
-        self._started = self._is_off_schema = False
-        self._thoughts = 0
-        """Chunks of reasoning."""
+        self._started = False
+        self._is_off_schema = False
+        self._reasoning_chunks = 0
         self._reasoning_is_billed = False
         keeps = model.traits.reasons and model.provider.quirks.keeps_reasoning
         self._chunks: list[Any] | None = [] if keeps or model.keeps_reply else None
@@ -121,23 +131,24 @@ class Receiver:
         """The first piece of the tool call that is being read."""
         self._has_answer_call = False
         repeats = (model.provider.server or Server()).kind == "llamacpp"
-        self._echo, self._held = call.checkpoint.prompt.prefill if repeats else "", ""
-        """llama.cpp's server may open its reply with the prefill."""
+        self._echo = call.checkpoint.prompt.prefill if repeats else ""
+        """The prefill, which llama.cpp's server may repeat at the start of its reply."""
+        self._withheld = ""
         if model.provider.quirks.token_a_chunk:
             call.chunks = 0
         call.hides_reasoning = model.traits.reasons and not model.provider.quirks.shows_thinking
         self.streaming = True
-        """False once a reply has come whole: its stream is then left to end by itself."""
+        """False if the reply came as one whole message. Its stream is then not cancelled."""
 
     def take(self, chunk: Any) -> bool:
-        """True means that the program should run now."""
+        """Pass one chunk to the call, and return whether the program should be woken now."""
         call = self.call
         if isinstance(chunk, Predicted):
             call.choices = [Choice("", 0.0, tokens) for tokens in chunk.tokens]
-            call.reported = _filled_in(Tokens(chunk.tokens_read, len(chunk.tokens)), call)
+            call.reported = _with_estimates(Tokens(chunk.tokens_read, len(chunk.tokens)), call)
             call.end("stop")
             return True
-        if isinstance(chunk, str):  # A model that is no chat model.
+        if isinstance(chunk, str):  # The Runnable yields plain text instead of messages.
             self._ending = "stop"
             return call.feed(chunk)
         text = chunk.content if type(chunk.content) is str else str(chunk.text)
@@ -146,19 +157,20 @@ class Receiver:
         elif (asked := call.checkpoint.structured) and "tools" in asked.options:
             call.has_tool_calls |= bool(_tool_call_pieces(chunk))
         if usage := getattr(chunk, "usage_metadata", None):
-            self._count(usage)
+            self._add_usage(usage)
         if self._ending in (None, "stop"):
             self._ending = ending_of(chunk) or self._ending
             self._is_off_schema = chunk.response_metadata.get("stop_reason") == _OFF_SCHEMA
         if self._chunks is not None:
             self._chunks.append(chunk)
         if not isinstance(chunk, BaseMessageChunk):
-            self.streaming, self._ending = False, self._ending or "stop"
-            self._settle()
+            self.streaming = False
+            self._ending = self._ending or "stop"
+            self._end_call()
         # Reasoning streams as chunks with no text, and spends the budget like any other.
         hidden = self._started and not (text or usage or self._ending)
         if hidden and not call.text:
-            self._count_thought(chunk)
+            self._count_reasoning_chunk(chunk)
         self._started = True
         if call.chunks is not None and not usage:
             call.chunks += 1
@@ -191,25 +203,30 @@ class Receiver:
             return bool(piece.get("name"))
         return bool(piece["index"] != self._tool_call.get("index"))
 
-    def _count_thought(self, chunk: Any) -> None:
-        """Reasoning in blocks is a summary. Beside plain content, it comes token by token."""
-        self._thoughts += 1
-        if (
-            self._thoughts > _SOME_THOUGHTS
-            and isinstance(chunk.content, str)
-            and self.model.provider.address
-        ):
+    def _count_reasoning_chunk(self, chunk: Any) -> None:
+        """Count a chunk of reasoning, and note when the server is streaming all of it."""
+        self._reasoning_chunks += 1
+        is_token_by_token = isinstance(chunk.content, str)  # Reasoning in blocks is only a summary.
+        is_reasoning = self._reasoning_chunks > _MAX_INCIDENTAL_EMPTY_CHUNKS
+        if is_reasoning and is_token_by_token and self.model.provider.address:
             self.call.hides_reasoning = False
 
     def _without_echo(self, text: str) -> str:
-        self._held += text
-        if len(self._held) < len(self._echo) and self._echo.startswith(self._held):
+        """Strip a repeated prefill from the reply, withholding text while it may still be one."""
+        self._withheld += text
+        if len(self._withheld) < len(self._echo) and self._echo.startswith(self._withheld):
             return ""
-        text, self._echo = self._held.removeprefix(self._echo), ""
+        text = self._withheld.removeprefix(self._echo)
+        self._echo = ""
         return text
 
-    def _count(self, usage: dict[str, Any]) -> None:
-        new, old = tokens_of(usage), self.call.so_far
+    def _add_usage(self, usage: dict[str, Any]) -> None:
+        """Update the call's token counts from a chunk's usage.
+
+        Counts are added up, unless a second chunk reports input tokens: those are running totals.
+        """
+        new = tokens_of(usage)
+        old = self.call.so_far
         repeats_totals = old and old.input and new.input
         self.call.so_far = old.plus(new) if old and not repeats_totals else new
         details = usage.get("output_token_details") or {}
@@ -217,44 +234,46 @@ class Receiver:
         if self.model.provider.quirks.in_process:
             self.call.reported = self.call.so_far
 
-    def _settle(self) -> None:
-        call, provider = self.call, self.model.provider
+    def _end_call(self) -> None:
+        """Record the call's final usage, and end it. A reply that was cut off ends as a fault."""
+        call = self.call
+        provider = self.model.provider
         is_whole = self._ending or not provider.listed
         if is_whole and call.so_far and (call.so_far.input or call.so_far.output):
             # A gateway may bill reasoning without naming it.
             is_far_more = self.streaming and call.so_far.output > 4 * call.tokens_seen + 256
-            has_marks = "think>" in call.text and _THINKING.search(call.text) is not None
-            was_shown = self._thoughts > _SOME_THOUGHTS or has_marks
+            has_tags = "think>" in call.text and _THINKING.search(call.text) is not None
+            was_shown = self._reasoning_chunks > _MAX_INCIDENTAL_EMPTY_CHUNKS or has_tags
             was_shown &= not call.answer_tools and provider.listed
             call.has_reasoned = self._reasoning_is_billed or was_shown or is_far_more
-            call.reported = _filled_in(call.so_far, call)
+            call.reported = _with_estimates(call.so_far, call)
             self._require_whole_prompt(call.so_far.input)
             provider.has_reasoned = provider.has_reasoned or call.has_reasoned
         if is_whole and self._ending != "fault":
             call.end(self._ending or "stop")
+            return
+        if is_whole:
+            cause = "the server broke the reply off"
         else:
-            how = (
-                "the server broke the reply off"
-                if is_whole
-                else "the stream ended before the reply did"
-            )
-            error = IncompleteStreamError(f"{provider.name}: {how}")
-            call.end("fault", Fault("transient", error, "schema" if self._is_off_schema else ""))
+            cause = "the stream ended before the reply did"
+        error = IncompleteStreamError(f"{provider.name}: {cause}")
+        call.end("fault", Fault("transient", error, "schema" if self._is_off_schema else ""))
 
     def finish(self) -> None:
-        """The stream has ended with no error."""
+        """End the call after its stream has ended without an error, and keep its reply."""
         if self._has_answer_call and self._ending == "stop" and not self.call.visible_text.strip():
-            self.call.feed("{}")  # A call with no arguments streams none.
-        self._settle()
+            self.call.feed("{}")  # A tool call without arguments streams no text at all.
+        self._end_call()
         if (chunks := self._chunks) and self.call.ending in ("stop", None):
-            reply = (
-                message_chunk_to_message(chunks[0] + chunks[1:]) if self.streaming else chunks[0]
-            )
+            reply = chunks[0]
+            if self.streaming:
+                reply = message_chunk_to_message(chunks[0] + chunks[1:])
             self.model.reply = reply
             if self.model.traits.reasons and self._ending == "stop":
                 self.model.history.add(self.call, reply)
 
-    def _sizes(self) -> str:
+    def _describe_sizes(self) -> str:
+        """Return the sizes of Ollama's context and of the prompt, to append to an error message."""
         provider = self.model.provider
         server = provider.server or Server()
         context = provider.setting("num_ctx") or provider.facts.context or server.context
@@ -264,16 +283,18 @@ class Receiver:
         return f" for a context of {context} tokens, though we estimated {self.call.prompt_tokens}"
 
     def _require_whole_prompt(self, read: int) -> None:
-        """Under OpenAI's protocol, only the usage shows that Ollama has cut a prompt."""
+        """Fail the call if Ollama cut its prompt. Under OpenAI's protocol, only usage shows it."""
         provider = self.model.provider
         context = (provider.server or Server()).context
         if provider.quirks.structured and 0 < context <= read + 1:
-            message = f"Ollama has cut the prompt, which is too long{self._sizes()}"
+            message = f"Ollama has cut the prompt, which is too long{self._describe_sizes()}"
             self.call.end("fault", Fault("overflow", ContextOverflowError(message)))
 
     def fail(self, error: Exception, features: Collection[str]) -> None:
+        """End the call with an error. `features` names the optional features of its request."""
         over_http = self.model.provider.over_http
-        sent = Sent(features, self.call.max_tokens, over_http, self._started, self._sizes())
+        sizes = self._describe_sizes()
+        sent = Sent(features, self.call.max_tokens, over_http, self._started, sizes)
         fault = classify(error, self.model.name, sent)
         was_written = self._started or (fault.kind == "transient" and fault.feature)
         self.call.was_turned_away = not was_written and wire.was_turned_away(error)

@@ -1,4 +1,4 @@
-"""From an `llm=` argument, or the lack of one, to a model."""
+"""Turning an `llm=` argument (a chat model, a model string, a recording or None) into a `Model`."""
 
 import asyncio
 import os
@@ -18,19 +18,23 @@ from aot_chain.search.call import Call, Traits
 
 DEFAULT_OPENAI = "openai:gpt-5.4-mini"
 EMBEDDED_TASK = "game24"
-_FORMS = "openai:NAME, PROVIDER:NAME, gguf:FILE, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
-_OF_A_CLIENT = re.compile(r"^AWS_|_(KEY|URL|BASE|HOST|ENDPOINT|VERSION)$")
+_STRING_FORMS = (
+    "openai:NAME, PROVIDER:NAME, gguf:FILE, hf:REPO_OR_FOLDER, embedded or embedded:FOLDER"
+)
+_CLIENT_VARIABLES = re.compile(r"^AWS_|_(KEY|URL|BASE|HOST|ENDPOINT|VERSION)$")
 """The environment variables that a client reads when it is built."""
-_FROM_A_STRING: dict[str, Any] = {n: {"stream_usage": True} for n in ("azure_openai", "deepseek")}
-_building = threading.Lock()
+_DEFAULT_SETTINGS: dict[str, Any] = {
+    n: {"stream_usage": True} for n in ("azure_openai", "deepseek")
+}
+_build_lock = threading.Lock()
 
 
 def validate(llm: object) -> None:
-    """What can be checked with no key, no import and no network."""
+    """Raise if `llm` is malformed. This check needs no API key, client library or network."""
     if isinstance(llm, str):
         provider, _, name = llm.partition(":")
         if llm != "embedded" and not (provider.strip() and name.strip()):
-            raise ValueError(f"unknown model {llm!r}: a model string is {_FORMS}")
+            raise ValueError(f"unknown model {llm!r}: a model string is {_STRING_FORMS}")
     elif not (llm is None or isinstance(llm, Runnable | Journaled)):
         raise TypeError(f"llm must be a chat model or a string, not {type(llm).__name__}")
 
@@ -40,6 +44,7 @@ def _from_environment() -> str:
 
 
 def default_model(task: str) -> str:
+    """Return the model string to use when the user passes no model."""
     if named := _from_environment():
         validate(named)
         return named
@@ -49,11 +54,12 @@ def default_model(task: str) -> str:
         return "embedded"
     raise ValueError(
         f"no model is chosen for {task}, and the embedded one only plays {EMBEDDED_TASK}. Pass "
-        f"llm= or --model, set AOT_MODEL, or set OPENAI_API_KEY. A model string is {_FORMS}"
+        f"llm= or --model, set AOT_MODEL, or set OPENAI_API_KEY. A model string is {_STRING_FORMS}"
     )
 
 
 def takes_turns(llm: Any) -> bool:
+    """Return whether `llm` names a `gguf:` or `hf:` model, which serves one request at a time."""
     named = _from_environment() if llm is None else llm
     return isinstance(named, str) and named.startswith(("gguf:", "hf:"))
 
@@ -66,23 +72,27 @@ def resolve(
     bound: dict[str, Any] | None = None,
     config: RunnableConfig | None = None,
 ) -> Model:
-    """`loop` is the event loop that will use the model: an async HTTP client serves only one."""
+    """Return the `Model` for an `llm=` argument, building a client if it is a string or None.
+
+    `loop` is the event loop that will use the model. An async HTTP client serves only one loop.
+    """
     if isinstance(llm, Journaled):
-        model = (
-            _replay(llm, config)
-            if llm.replay_only
-            else resolve(llm.llm, task, prefill, loop, bound, config)
-        )
+        if llm.replay_only:
+            model = _replay(llm, config)
+        else:
+            model = resolve(llm.llm, task, prefill, loop, bound, config)
         model.journals.insert(0, llm.journal)
         return model
     llm = default_model(task) if llm is None else llm
     if not isinstance(llm, str):
         model = Model(llm, False, prefill, bound, config)
     else:
-        keys = tuple(sorted(item for item in os.environ.items() if _OF_A_CLIENT.search(item[0])))
-        with _building:
+        keys = tuple(
+            sorted(item for item in os.environ.items() if _CLIENT_VARIABLES.search(item[0]))
+        )
+        with _build_lock:
             model = Model(_build(llm, keys, loop), True, prefill, bound, config)
-    if model.trained_for == EMBEDDED_TASK != task:
+    if model.trained_for == EMBEDDED_TASK and task != EMBEDDED_TASK:
         raise ValueError(
             f"this model was trained on {EMBEDDED_TASK} alone: choose another for {task}"
         )
@@ -92,7 +102,7 @@ def resolve(
 async def aresolve(
     llm: Any, task: str, prefill: bool | None, bound: dict[str, Any], config: RunnableConfig
 ) -> Model:
-    """Building a model may import a library or load weights, so it stays off the event loop."""
+    """Like `resolve`, but do any slow import or loading of weights off the event loop."""
     if isinstance(llm, Runnable):
         return resolve(llm, task, prefill, None, bound, config)
     return await asyncio.to_thread(
@@ -107,13 +117,12 @@ def _replay(source: Journaled, config: RunnableConfig | None) -> Model:
             "changed, or it depends on a call that this release no longer makes: record it again"
         )
 
-    return _Replayed(
-        RunnableLambda(missing), [Traits(**r["traits"]) for r in source.journal.records], config
-    )
+    recorded = [Traits(**record["traits"]) for record in source.journal.records]
+    return _Replayed(RunnableLambda(missing), recorded, config)
 
 
 class _Replayed(Model):
-    """It has the traits that the recorded model had, so a search takes the same turns."""
+    """A stand-in with the recorded model's traits, so that a replay makes the same decisions."""
 
     def __init__(self, llm: Any, recorded: list[Traits], config: RunnableConfig | None) -> None:
         super().__init__(llm, config=config)
@@ -130,6 +139,7 @@ class _Replayed(Model):
 
 @lru_cache(maxsize=16)
 def _build(string: str, environment: object, loop: object) -> Any:
+    """Build the chat model that a string names. `environment` only serves as a cache key."""
     provider, _, name = string.partition(":")
     if provider == "embedded":
         from aot_chain.models.embedded import WEIGHTS, EmbeddedChatModel
@@ -146,9 +156,9 @@ def _build(string: str, environment: object, loop: object) -> Any:
     if provider == "gguf":
         from aot_chain.models.gguf import GgufChatModel
 
-        in_a_file = GgufChatModel(model=os.path.expanduser(name))
-        in_a_file.load()
-        return in_a_file
+        gguf = GgufChatModel(model=os.path.expanduser(name))
+        gguf.load()
+        return gguf
     if provider == "openai":
         return _openai(string, name, loop)
     try:
@@ -156,13 +166,14 @@ def _build(string: str, environment: object, loop: object) -> Any:
     except ImportError:
         raise MissingExtra.needed(f"The model {string!r}", "providers") from None
     try:
-        return init_chat_model(name, model_provider=provider, **_FROM_A_STRING.get(provider, {}))
+        return init_chat_model(name, model_provider=provider, **_DEFAULT_SETTINGS.get(provider, {}))
     except ValueError as error:
         raise ValueError(f"cannot use the model {string!r}: {error}") from None
 
 
 def _openai(string: str, name: str, loop: object) -> Any:
-    key, address = os.environ.get("OPENAI_API_KEY"), os.environ.get("OPENAI_BASE_URL")
+    key = os.environ.get("OPENAI_API_KEY")
+    address = os.environ.get("OPENAI_BASE_URL")
     if not key and not address:
         raise ValueError(
             f"{string} needs OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own"

@@ -1,8 +1,9 @@
 """Finding out what kind of server a model is on, and whether it continues a prefill.
 
-That depends on the model's chat template, so the server is asked to render a prompt. No text is
-generated. Each server and model is asked once a process, when a search first has to resume,
-before a prompt that may not fit, or before a crossword.
+That depends on the model's chat template, so we ask the server to render a conversation whose last
+turn is the assistant's "and then". If the rendered prompt ends with those words, the model will
+continue them. No text is generated. Each server and model is probed once per process: when a search
+first has to resume, before a prompt that may not fit, or before a crossword.
 """
 
 import re
@@ -15,8 +16,11 @@ import httpx
 
 from aot_chain.models import wire
 
-_MARK = "and then"
-_MESSAGES = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": _MARK}]
+_PREFILL = "and then"
+_PROBE_MESSAGES = [
+    {"role": "user", "content": "Go on."},
+    {"role": "assistant", "content": _PREFILL},
+]
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
 MOST_LISTED = 20
 """The most alternatives that Ollama and vLLM list for one token."""
@@ -30,23 +34,26 @@ _KINDS: dict[str, Kind] = {
 }
 """The kind of server, by the `owned_by` of a model that it lists. SGLang behaves like vLLM."""
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
-"""What reading a reply raises when the server is not the kind that we took it for."""
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+"""The errors that parsing a response raises if the server is not of the expected kind."""
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 Send = Callable[[str, dict[str, Any] | None], Any]
-"""Posts a body to a path, or gets the path."""
+"""A function that POSTs a body to a path, or GETs the path if the body is None."""
 
 
 class Server(NamedTuple):
+    """What a probe has found out about a server and one of its models."""
+
     kind: Kind | None = None
     continues: bool = False
+    """Whether the model continues a prefill instead of starting a new turn."""
     reasons: bool | None = None
     """Whether the model thinks, unless it is told not to."""
     context: int = 0
-    """The tokens that the model is loaded with, if the server says."""
+    """The context size that the model is loaded with, or 0 if the server does not say."""
     trained_context: int = 0
     """The most tokens that the model can hold. Ollama silently lowers a larger `num_ctx` to it."""
     has_answered: bool = True
-    """False if a request failed in a way that may pass. The next problem then asks again."""
+    """False if the probe met a transient error. The next problem then probes again."""
 
 
 def root_of(client: Any) -> str:
@@ -59,8 +66,8 @@ def is_in_ollamas_cloud(model: str) -> bool:
     return model.endswith(("-cloud", ":cloud"))
 
 
-def _look(send: Send, look: Callable[[Send], Server]) -> Server:
-    """Ask a server what it is, and note whether any request failed in a way that may pass."""
+def _run_probe(send: Send, probe: Callable[[Send], Server]) -> Server:
+    """Run a probe of a server. The result has `has_answered=False` after any transient error."""
     statuses: list[int | None] = []
 
     def noting_failures(path: str, body: dict[str, Any] | None) -> Any:
@@ -72,13 +79,13 @@ def _look(send: Send, look: Callable[[Send], Server]) -> Server:
             statuses.append(wire.status_of(error))
             raise
 
-    server = look(noting_failures)
-    may_pass = any(status is None or status in _PASSING_STATUSES for status in statuses)
-    return server._replace(has_answered=not may_pass)
+    server = probe(noting_failures)
+    is_transient = any(status is None or status in _TRANSIENT_STATUSES for status in statuses)
+    return server._replace(has_answered=not is_transient)
 
 
-def _ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Server:
-    """Ask Ollama about a model.
+def _probe_ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Server:
+    """Ask Ollama about a model's context sizes, its thinking, and its handling of a prefill.
 
     Rendering a prompt loads the model, and only then does Ollama report the size of its context.
     A version that is too old to render without generating writes one token.
@@ -93,10 +100,15 @@ def _ollama(send: Send, model: str, options: dict[str, Any], errors: Any) -> Ser
         server = server._replace(trained_context=trained)
         server = server._replace(reasons="thinking" in shown["capabilities"])
     with suppress(errors, *_MALFORMED):
-        body = {"model": model, "messages": _MESSAGES, "stream": False, "_debug_render_only": True}
+        body = {
+            "model": model,
+            "messages": _PROBE_MESSAGES,
+            "stream": False,
+            "_debug_render_only": True,
+        }
         reply = send("/api/chat", body | {"options": options | {"num_predict": 1}})
         rendered = reply.get("_debug_info", {}).get("rendered_template")
-        server = server._replace(continues=_is_left_open(rendered))
+        server = server._replace(continues=_ends_with_prefill(rendered))
         loaded = {entry["name"]: entry for entry in send("/api/ps", None)["models"]}
         entry = loaded.get(model) or loaded.get(f"{model}:latest") or {}
         server = server._replace(context=entry.get("context_length", 0))
@@ -127,23 +139,25 @@ def _kind_of(model: str, listed: list[dict[str, Any]], send: Send) -> Kind | Non
     return None
 
 
-def _is_left_open(prompt: object) -> bool:
-    return isinstance(prompt, str) and prompt.rstrip().endswith(_MARK)
+def _ends_with_prefill(prompt: object) -> bool:
+    return isinstance(prompt, str) and prompt.rstrip().endswith(_PREFILL)
 
 
 def look_at_ollama(
     http: httpx.Client, model: str, options: dict[str, Any], seconds: float
 ) -> Server:
-    """`options` are the model's own, so that the server need not load it afresh."""
+    """Probe an Ollama server. Pass the model's own `options`, so that it is not reloaded."""
 
     def send(path: str, body: dict[str, Any] | None) -> Any:
         response = http.request("POST" if body else "GET", path, json=body, timeout=seconds)
         return response.raise_for_status().json()
 
-    return _look(send, partial(_ollama, model=model, options=options, errors=httpx.HTTPError))
+    probe = partial(_probe_ollama, model=model, options=options, errors=httpx.HTTPError)
+    return _run_probe(send, probe)
 
 
 def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
+    """Probe the server behind an OpenAI client, which may be Ollama, llama.cpp or vLLM."""
     client = client.with_options(max_retries=0, timeout=seconds)
     root = root_of(client)
 
@@ -153,20 +167,21 @@ def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
         ask = partial(client.post, body=body) if body else client.get
         return ask(root + path, cast_to=object)
 
-    return _look(send, partial(_openai_protocol, model=model))
+    return _run_probe(send, partial(_probe_openai_protocol, model=model))
 
 
-def _openai_protocol(send: Send, model: str) -> Server:
+def _probe_openai_protocol(send: Send, model: str) -> Server:
     from openai import OpenAIError
 
     kind = None
     try:
         kind = _kind_of(model, send("/models", None)["data"], send)
         if kind == "ollama":
-            return _ollama(send, model, {}, OpenAIError)
+            return _probe_ollama(send, model, {}, OpenAIError)
         if kind == "llamacpp":
-            rendered = send("/apply-template", {"model": model, "messages": _MESSAGES, **CONTINUE})
-            return Server(kind, _is_left_open(rendered["prompt"]))
+            body = {"model": model, "messages": _PROBE_MESSAGES, **CONTINUE}
+            rendered = send("/apply-template", body)
+            return Server(kind, _ends_with_prefill(rendered["prompt"]))
     except (OpenAIError, *_MALFORMED):
         return Server(kind)
     return Server(kind, continues=kind == "vllm")  # vLLM honours the flags, or rejects them.

@@ -1,4 +1,14 @@
-"""Carrying out a program's effects with blocking calls."""
+"""The sync shell, which performs a program's effects with blocking calls.
+
+A program is a generator that does no I/O: it yields effects and is sent their results. It checks a
+reply line by line and may cancel the stream after any line, but a blocking read has no deadline. So
+each stream is read by a thread of its own (`_Pump`), which takes turns with the program:
+
+    program   yields Read(call), and waits, at most until the budget's deadline
+    pump      feeds chunks to the call until a line is complete, wakes the program, and waits
+    program   refuses the line, and yields Close(call)
+    pump      throws `EarlyStop` into the stream, which closes the connection
+"""
 
 import threading
 import time
@@ -19,31 +29,36 @@ from aot_chain.models.job import EarlyStop, Invoke, Job
 from aot_chain.models.receiver import Receiver
 from aot_chain.search.call import Call, Close, Read
 
-_MOMENT = 0.03
-_LINES_OF_A_BURST = 8
-"""So many in a row, each within a moment."""
+_BRIEF_WAIT_SECONDS = 0.03
+_BURST_LINES = 8
+"""A stream is in a burst once this many lines in a row have each come within a brief wait."""
 _END = object()
 T = TypeVar("T")
 _current: ContextVar["Interruption | None"] = ContextVar("interruption", default=None)
 
 
 class _Pump:
-    """Reads one stream in a thread, so that a stalled one cannot hold the caller past its budget.
+    """Reads one model stream in its own thread, pausing after each line until more is requested.
 
-    The thread waits after each line until the next is wanted, so that a stop closes the stream at
-    once. Where lines come in a burst, changing threads for each would cost more than checking it.
-    The thread then reads ahead for a moment, and the caller takes those chunks in its own time.
+    The pause lets a stop close the stream at once. When lines come in a burst, however, switching
+    threads for each would cost more than checking it. The thread then reads ahead briefly, and the
+    caller takes the buffered chunks from `_inbox`.
     """
 
     def __init__(self, job: Job, call: Call) -> None:
-        self.job, self.call = job, call
+        self.job = job
+        self.call = call
         self._receiver = Receiver(call, job.model)
-        self._features, self._connections = set[str](), Connections(job.session.seconds_left)
+        self._features: set[str] = set()
+        self._connections = Connections(job.session.seconds_left)
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._inbox = deque[Any]()
-        """Chunks, and at last `_END` or an error."""
-        self._is_wanted = self._is_paused = self._is_stopped = self._has_ended = False
+        """The chunks that the call has not been fed yet. The last item is `_END` or an error."""
+        self._caller_is_waiting = False
+        self._is_paused = False
+        self._is_stopped = False
+        self._has_ended = False
         self._ahead_until = 0.0
         self._quick_lines = 0
         self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
@@ -51,57 +66,63 @@ class _Pump:
     # The caller's side
 
     def advance(self, seconds: float) -> None:
-        """Return once the call has a new line or has ended, or after so many seconds."""
+        """Wait up to `seconds` until the call has new text for the program, or has ended."""
         session = self.job.session
         with self._lock:
             if not (self._feed() or self._read_ahead()):
-                asked = time.monotonic()
-                if not self._wait(min(seconds, left := session.seconds_left)):
-                    self._is_wanted = False
-                    self._is_stopped |= left <= seconds
-                is_quick = time.monotonic() - asked < _MOMENT
+                began = time.monotonic()
+                budget_left = session.seconds_left
+                if not self._wait(min(seconds, budget_left)):
+                    self._caller_is_waiting = False
+                    self._is_stopped |= budget_left <= seconds
+                is_quick = time.monotonic() - began < _BRIEF_WAIT_SECONDS
                 self._quick_lines = self._quick_lines + 1 if is_quick else 0
             if self._is_stopped or session.seconds_left <= 0:
                 self.call.end("timeout")
 
     def drain(self, seconds: float) -> None:
-        """Let the stream of a call that has been left run on to its end."""
+        """Give a stream that the program no longer reads up to `seconds` to end by itself."""
         with self._lock:
             if seconds > 0 and not (self._feed() or self._has_ended):
                 self._wait(seconds)
 
     def stop(self) -> None:
+        """Cancel the stream. If the thread is stuck in a read, its socket is shut down later."""
         with self._lock:
-            self._is_stopped, is_reading = True, not (self._is_paused or self._has_ended)
+            self._is_stopped = True
+            is_reading = not (self._is_paused or self._has_ended)
             self._connections.is_over = True
             self._changed.notify_all()
         if not self._thread.is_alive():
             return
         # Tracers should hear of the stop before the run ends, but a read may have stalled.
-        self._thread.join(_MOMENT if is_reading else 1)
+        self._thread.join(_BRIEF_WAIT_SECONDS if is_reading else 1)
         if self._thread.is_alive():
             self._connections.end_read_soon()
 
     def _wait(self, seconds: float) -> bool:
-        """Have the thread feed the call. False if the time ran out."""
-        self._is_wanted = True
+        """Wait for the thread to feed the call. Return False if `seconds` pass first."""
+        self._caller_is_waiting = True
         if self._thread.ident is None:
             self._thread.start()
         self._changed.notify_all()
-        return self._changed.wait_for(lambda: self._is_stopped or not self._is_wanted, seconds)
+        return self._changed.wait_for(
+            lambda: self._is_stopped or not self._caller_is_waiting, seconds
+        )
 
     def _read_ahead(self) -> bool:
-        if self._quick_lines < _LINES_OF_A_BURST or not self.job.model.provider.over_http:
+        """In a burst, let the thread read ahead. Return whether the program should run now."""
+        if self._quick_lines < _BURST_LINES or not self.job.model.provider.over_http:
             return False
-        self._ahead_until = time.monotonic() + _MOMENT
+        self._ahead_until = time.monotonic() + _BRIEF_WAIT_SECONDS
         self._changed.notify_all()
-        self._changed.wait(_MOMENT)
+        self._changed.wait(_BRIEF_WAIT_SECONDS)
         return self._feed()
 
     # Either side, under the lock
 
     def _feed(self) -> bool:
-        """Pass the inbox to the call, until its program should run."""
+        """Pass buffered chunks to the call until the program should run. False if they run out."""
         receiver = self._receiver
         while self._inbox and not self._is_stopped:
             item = self._inbox.popleft()
@@ -119,9 +140,10 @@ class _Pump:
     def _run(self) -> None:
         self._connections.enter()
         try:
-            for chunk in (stream := self._open()):
+            stream = self._open()
+            for chunk in stream:
                 if not self._deliver(chunk):
-                    return self._hang_up(stream)
+                    return self._cancel_stream(stream)
             self._deliver(_END, is_last=True)
         except Exception as error:
             self._deliver(error, is_last=True)
@@ -129,6 +151,7 @@ class _Pump:
             self._connections.close()
 
     def _open(self) -> Iterator[Any]:
+        """Send the request, and return its chunks. An unstreamed reply is a single chunk."""
         job = self.job
         llm, messages, kwargs, self._features, limiter = job.prepare(self.call)
         if limiter:
@@ -140,12 +163,12 @@ class _Pump:
         return iter([llm.invoke(messages, job.model_config, **kwargs)])
 
     def _deliver(self, item: Any, is_last: bool = False) -> bool:
-        """Wait until more is wanted. False if no more will be."""
+        """Hand over an item, and wait until more is needed. Return False if we were stopped."""
         with self._lock:
             self._inbox.append(item)
             self._has_ended = is_last
-            if (self._is_wanted and self._feed()) or is_last:
-                self._is_wanted = False
+            if (self._caller_is_waiting and self._feed()) or is_last:
+                self._caller_is_waiting = False
                 self._changed.notify_all()
             while self._must_wait and not is_last:
                 self._is_paused = True
@@ -155,15 +178,19 @@ class _Pump:
 
     @property
     def _must_wait(self) -> bool:
-        return not (self._is_wanted or self._is_stopped or time.monotonic() < self._ahead_until)
+        return not (
+            self._caller_is_waiting or self._is_stopped or time.monotonic() < self._ahead_until
+        )
 
-    def _hang_up(self, stream: Iterator[Any]) -> None:
+    def _cancel_stream(self, stream: Iterator[Any]) -> None:
         if isinstance(stream, Generator):
             with closing(stream), suppress(EarlyStop, StopIteration):
                 stream.throw(EarlyStop())
 
 
 class SyncShell:
+    """Runs one job's program in the calling thread, performing each effect that it yields."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.value: Any = None
@@ -171,7 +198,7 @@ class SyncShell:
         self._closed = threading.Event()
 
     def run(self) -> Generator[Emit, None, None]:
-        """Yields what the program emits, and leaves its result in `value`."""
+        """Run the program, yield everything that it emits, and store its result in `value`."""
         try:
             with stopping(self._close):
                 while isinstance(step := self._advance(self.job.program), Emit):
@@ -187,7 +214,7 @@ class SyncShell:
         self.job.close()
 
     def _advance(self, program: Program[Any]) -> Emit | Returned:
-        """Run a program to its next Emit, or to its result."""
+        """Run a program until it yields an `Emit` or returns, performing its other effects."""
         outcome: Any = None
         with templates.using(self.job.wording):
             while not self._closed.is_set():
@@ -197,10 +224,11 @@ class SyncShell:
         return Returned(None)
 
     def _from_cache(self, call: Call) -> bool:
+        """Answer a call from LangChain's cache if possible, and return whether it was answered."""
         entry = self.job.cache_entry(call)
-        return entry is not None and caching.answer(
-            call, entry.cache.lookup(entry.prompt, entry.llm_string)
-        )
+        if entry is None:
+            return False
+        return caching.answer(call, entry.cache.lookup(entry.prompt, entry.llm_string))
 
     def _perform(self, effect: effects.Effect) -> Any:
         match effect:
@@ -225,8 +253,8 @@ class SyncShell:
                     entry.cache.update(entry.prompt, entry.llm_string, caching.FORGOTTEN)
             case effects.Sleep(seconds):
                 self._closed.wait(seconds)
-            case effects.Run() if home := calling_thread.get():
-                return home.call(partial(perform, effect))
+            case effects.Run() if caller := calling_thread.get():
+                return caller.call(partial(perform, effect))
             case effects.Run() | effects.Wait():
                 return perform(effect, self.job.session.seconds_left)
             case Invoke(runnable):
@@ -237,15 +265,17 @@ class SyncShell:
         return None
 
     def _together(self, effect: effects.Together) -> list[Any]:
-        home, context = CallingThread(), copy_context()
+        """Run programs in a thread pool, and return their results in order."""
+        caller = CallingThread()
+        context = copy_context()
         if effect.keeps_thread:
-            context.run(calling_thread.set, home)
+            context.run(calling_thread.set, caller)
         with ThreadPoolExecutor(self.job.concurrency) as pool:
             try:
                 futures = [
                     pool.submit(context.copy().run, self._finish, p) for p in effect.programs
                 ]
-                home.serve(futures)
+                caller.serve(futures)
                 return [future.result() for future in futures]
             except BaseException:
                 self._close()
@@ -256,7 +286,7 @@ class SyncShell:
 
 
 class Interruption:
-    """A KeyboardInterrupt inside this block stops every search that `run` has started."""
+    """A context manager in which Ctrl-C stops every search started through `run`, in any thread."""
 
     def __init__(self) -> None:
         self.has_come = False
@@ -279,7 +309,7 @@ class Interruption:
 
 @contextmanager
 def stopping(stop: Callable[[], None]) -> Iterator[None]:
-    """An interruption calls `stop`, and is raised here in place of the block's result."""
+    """Call `stop` if the current `Interruption` gets Ctrl-C, and raise it when this block ends."""
     interruption = _current.get() or Interruption()
     interruption.stops.add(stop)
     try:

@@ -1,4 +1,4 @@
-"""What a server said, read from the many shapes that clients give their errors."""
+"""Reading HTTP statuses and retry delays from the differently shaped errors of provider SDKs."""
 
 import re
 import time
@@ -8,16 +8,16 @@ from typing import Any
 
 from langchain_core import exceptions as lc
 
-_OF_A_CLIENT = {
+_CLIENT_ERRORS = {
     *("APIConnectionError", "APIError", "ResponseError", "OpenRouterError", "NoResponseError"),
     *("TransportError", "ConnectionError", "TimeoutError", "ProtocolError", "HTTPClientError"),
     *("ClientConnectionError", "ClientPayloadError", "EventStreamError"),
 }
-_UNCONNECTED = {
+_CONNECT_ERRORS = {
     *("ConnectError", "ConnectTimeout", "ConnectionRefusedError", "ClientConnectorError"),
     *("EndpointConnectionError", "ConnectTimeoutError"),
 }
-_GARBLED = {"JSONDecodeError", "UnknownApiResponseError", "ParserError", "UnicodeDecodeError"}
+_PARSE_ERRORS = {"JSONDecodeError", "UnknownApiResponseError", "ParserError", "UnicodeDecodeError"}
 _STATUS_OF_CODE = {
     "rate_limit_exceeded": 429,
     "rate_limit_error": 429,
@@ -39,30 +39,34 @@ def _with_causes(error: BaseException | None) -> Iterator[Any]:
         error = error.__cause__
 
 
-def _kinds(error: Exception) -> set[str]:
+def _class_names(error: Exception) -> set[str]:
     return {kind.__name__ for kind in type(error).__mro__}
 
 
 def is_of_a_client(error: Exception) -> bool:
-    return isinstance(error, lc.ModelError) or bool(_kinds(error) & _OF_A_CLIENT)
+    """Return whether an error has one of the types that provider SDKs and HTTP libraries raise."""
+    return isinstance(error, lc.ModelError) or bool(_class_names(error) & _CLIENT_ERRORS)
 
 
 def was_turned_away(error: Exception) -> bool:
-    """Whether the request never reached a model: it met an error status, or no connection."""
-    kinds = {kind for cause in _with_causes(error) for kind in _kinds(cause)}
-    return status_of(error) is not None or bool(kinds & _UNCONNECTED)
+    """Return whether a request never reached a model: it got an error status, or no connection."""
+    kinds = {kind for cause in _with_causes(error) for kind in _class_names(cause)}
+    return status_of(error) is not None or bool(kinds & _CONNECT_ERRORS)
 
 
 def is_garbled(error: Exception, has_begun: bool) -> bool:
-    """An event that a client cannot read, or one that reports a failure, is a bare ValueError."""
+    """Return whether an error means that the stream was unreadable, empty or reported a failure."""
+    # Clients raise a plain ValueError for an event that is malformed or that reports a failure.
     is_empty = "No generation chunks" in str(error)
     is_bare = isinstance(error, ValueError) and not isinstance(error, lc.ModelError)
-    return bool(_kinds(error) & _GARBLED) or (is_bare and (has_begun or is_empty))
+    return bool(_class_names(error) & _PARSE_ERRORS) or (is_bare and (has_begun or is_empty))
 
 
 def _codes(error: Any) -> Iterator[object]:
-    response, body = getattr(error, "response", None), getattr(error, "body", None)
-    if isinstance(response, dict):  # Amazon's.
+    """Yield every value in an error that may be an HTTP status or a provider's error code."""
+    response = getattr(error, "response", None)
+    body = getattr(error, "body", None)
+    if isinstance(response, dict):  # Amazon's SDK gives the response as a dict.
         yield response.get("Error", {}).get("Code")
         yield response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     yield getattr(error, "status_code", None)
@@ -77,7 +81,7 @@ def _codes(error: Any) -> Iterator[object]:
 
 
 def status_of(error: Exception) -> int | None:
-    """The HTTP status or, for an error inside a stream, the one that its code stands for."""
+    """Return an error's HTTP status. An error inside a stream gets the status for its code."""
     for cause in _with_causes(error):
         for code in (str(code).lower() for code in _codes(cause)):
             if re.fullmatch(r"[45]\d\d", code):
@@ -95,13 +99,13 @@ def _headers(error: Any) -> Any:
 
 
 def pause_of(error: Exception) -> float | None:
-    """The seconds that the server asks us to wait."""
+    """Return the seconds that the server asks us to wait before a retry, if it says."""
     for headers in map(_headers, _with_causes(error)):
         for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-            told = str(headers.get(name, ""))
-            if re.fullmatch(r"\d+(\.\d+)?", told):
-                return float(told) * unit
-            if date := parsedate_tz(told):
+            value = str(headers.get(name, ""))
+            if re.fullmatch(r"\d+(\.\d+)?", value):
+                return float(value) * unit
+            if date := parsedate_tz(value):
                 return max(mktime_tz(date) - time.time(), 0)
     if found := _PAUSE_IN_TEXT.search(str(error)):
         minutes, amount, unit_name = found.groups()
