@@ -19,7 +19,8 @@ class Grid:
         for way, squares in sorted(runs):
             number = starts.index(squares[0]) + 1
             label = number if "#" in "".join(rows) else squares[0][way == "v"] + 1
-            self.squares[f"{way}{label}"], self.numbers[f"{way}{label}"] = squares, number
+            self.squares[f"{way}{label}"] = squares
+            self.numbers[f"{way}{label}"] = number
         self.words = {
             name: "".join(rows[r][c] for r, c in squares) for name, squares in self.squares.items()
         }
@@ -32,6 +33,7 @@ class Grid:
 
 
 def filled(rng, height, width, is_block):
+    """Return a grid of random letters, with a block wherever `is_block(row, column)` is true."""
     return Grid(
         [
             "".join("#" if is_block(r, c) else rng.choice(ascii_lowercase) for c in range(width))
@@ -41,7 +43,10 @@ def filled(rng, height, width, is_block):
 
 
 def anywhere(rng):
-    """Up to 25 squares a side, with blocks anywhere: whole rows of them, and lone squares."""
+    """Return a random grid of up to 25 squares a side, with at least one word.
+
+    Blocks may fall anywhere, so there can be whole rows of blocks, and squares that are in no slot.
+    """
     while True:
         height, width = (rng.choice([1, 2, 3, 4, 5, 6, 15, 25, rng.randint(1, 25)]) for _ in "hw")
         share = rng.choice([0, 0.15, 0.3, 0.6])

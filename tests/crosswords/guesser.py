@@ -10,7 +10,10 @@ KNOWN = {clue: {word: 0.9} for clue, word in zip(CLUES, WORDS.values(), strict=T
 
 
 def guesser(answers):
-    """`answers` gives each clue some answers with their probabilities. A token is two letters."""
+    """Return a function that lists the next tokens of a prompt, with their log probabilities.
+
+    `answers` maps each clue to its answers and their probabilities. A token is up to two letters.
+    """
 
     def predict(prompt):
         clue, begun = re.fullmatch(r"(.*) \(\d+\):(.*)", prompt.rpartition("\n")[2]).groups()

@@ -1,4 +1,4 @@
-"""Seeded property tests: a right answer is right on any grid, live and when read again."""
+"""Seeded property tests: a right answer scores as right on any grid, live and when parsed later."""
 
 import json
 from random import Random
@@ -18,7 +18,7 @@ def rows(grid, gap=" ", block="#", line="{row}"):
 
 
 def as_prompted(grid):
-    """With row and column numbers."""
+    """Draw the answer with row and column numbers, as the prompt draws a grid."""
     head = " ".join(f"{n:2}" for n in range(1, len(grid.rows[0]) + 1))
     return f"answer:\n   {head}\n" + rows(grid, "  ", line="{n:2}  {row}")
 
@@ -74,7 +74,8 @@ def test_a_right_answer_reads_back_as_right(notation):
     rng = Random(notation)
     for turn in range(25):
         grid = anywhere(rng)
-        reply, parser = NOTATIONS[notation](grid), CrosswordParser(problem=grid.problem)
+        reply = NOTATIONS[notation](grid)
+        parser = CrosswordParser(problem=grid.problem)
         read = parser.parse(reply)
         assert (read.status, read.score, read.words) == ("unverified", PERFECT, grid.words), reply
         if turn < 5:
@@ -84,29 +85,34 @@ def test_a_right_answer_reads_back_as_right(notation):
             assert parser.parse(live.text).score == PERFECT, live.text
 
 
-def fumbling(grid, rng):
-    """A reply of right and wrong moves, which may end in a grid with faults of its own."""
+def reply_with_mistakes(grid, rng):
+    """Return a reply of right and wrong moves, which may end in a faulty or incomplete grid."""
     lines = []
     for name, word in rng.sample(list(grid.words.items()), min(len(grid.words), 12)):
         moves = [f"Place {name}: {word}"] * 6 + [f"Place {name}: {word[::-1]}", f"Doubt {name}"]
-        lines += [rng.choice(moves), *[f"Take back {name}"] * (rng.random() < 0.2)]
+        lines.append(rng.choice(moves))
+        if rng.random() < 0.2:
+            lines.append(f"Take back {name}")
     answer = rows(grid).replace(rng.choice("aeiou#9"), rng.choice("_x"))
     ending = rng.choice(["", answer, answer[: len(answer) // 2]])
     return "\n".join([*lines, "answer:", ending])
 
 
-def test_a_result_read_again_has_the_score_that_it_had_live():
-    rng, scores = Random(0), set()
+def test_parsing_a_results_text_gives_the_same_score_as_the_live_run():
+    rng = Random(0)
+    scores = set()
     for _ in range(120):
         grid = anywhere(rng)
         proposals = "\n".join(f"{n}: {w}" for n, w in grid.words.items() if rng.random() < 0.4)
-        llm = ScriptedChatModel([proposals or "none", *(fumbling(grid, rng) for _ in range(5))])
+        llm = ScriptedChatModel(
+            [proposals or "none", *(reply_with_mistakes(grid, rng) for _ in range(5))]
+        )
         budget = Budget(rng.randint(2, 8), rng.choice([None, 400]))
         method = rng.choice(
             [
                 *[AoTRunnable("crossword", llm, budget=budget, shots=0)] * 3,
                 AoTRunnable("crossword", llm, checked=False, shots=0),
-                IORunnable("crossword", ScriptedChatModel(fumbling(grid, rng)), shots=0),
+                IORunnable("crossword", ScriptedChatModel(reply_with_mistakes(grid, rng)), shots=0),
             ]
         )
         live = CrosswordParser(strict=False).invoke(method.invoke(grid.problem))

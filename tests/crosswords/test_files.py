@@ -1,4 +1,4 @@
-"""`.ipuz` and `.puz` files, in the forms that programs write."""
+"""Reading `.ipuz` and `.puz` files, in the various forms that programs write."""
 
 import json
 
@@ -15,6 +15,11 @@ TOP, RIGHT, BOTTOM = [[1, 1], [2, 1], [3, 1]], [[3, 1], [3, 2], [3, 3]], [[1, 3]
 
 @pytest.fixture
 def opened(tmp_path):
+    """A function that writes a puzzle file, and parses a reply to that puzzle.
+
+    It also asserts that the result's stored problem can be read back unchanged.
+    """
+
     def parse(data, reply=ANSWER):
         path = tmp_path / ("x.ipuz" if b"ipuz.org" in data else "x.puz")
         path.write_bytes(data)
@@ -94,7 +99,7 @@ def test_a_slot_without_a_clue_can_be_filled_and_rescored(opened, tmp_path):
         ('<img src="a.png" alt="a hen">', "[picture: a hen]"),
     ],
 )
-def test_a_clue_keeps_its_meaning(opened, marked, meant):
+def test_markup_in_a_clue_becomes_equivalent_plain_text(opened, marked, meant):
     in_puz = puz_file(lambda file: file.clues.__setitem__(0, marked))
     for data in (in_puz, ipuz_file(**across([1, marked], [3, "Have"]))):
         assert opened(data).problem["across"]["1"] == meant
@@ -113,7 +118,7 @@ def test_puz_forms(opened, changes):
 
 
 @pytest.mark.parametrize("withheld", ["????.????", "----.----", "XXXX.XXXX", "ZAPO.IOW?"])
-def test_a_withheld_solution_scores_nothing(opened, withheld):
+def test_a_puzzle_whose_solution_is_withheld_has_no_score(opened, withheld):
     rows = [list(withheld[at : at + 3].replace(".", "#")) for at in (0, 3, 6)]
     in_puz = puz_file(lambda file: setattr(file, "solution", withheld))
     for data in (in_puz, ipuz_file(solution=rows)):
@@ -121,7 +126,7 @@ def test_a_withheld_solution_scores_nothing(opened, withheld):
 
 
 @pytest.mark.parametrize("solution", [["???", "?#?", "???"], ["zap", "oxi", "own"]])
-def test_a_typed_solution_must_be_whole(opened, solution):
+def test_a_typed_solution_must_have_every_letter_and_block(opened, solution):
     problem = opened(ipuz_file()).problem | {"solution": solution}
     with pytest.raises(InvalidProblem, match="of the solution needs a letter in each square"):
         CrosswordParser(problem=problem)

@@ -1,4 +1,4 @@
-"""The crossword search: what the model is shown, and how its working is judged."""
+"""The in-context crossword search: what the model is shown, and how its working is checked."""
 
 import re
 from random import Random
@@ -20,6 +20,7 @@ def search(*replies, problem=WARM, **settings):
 
 
 def examples():
+    """Return the request and the reply of each worked example in the search prompt."""
     llm = ScriptedChatModel(GRID)
     AlgorithmicSearch(llm).invoke(CLUES)
     texts = [message.text for message in llm.requests[0][1:-1]]
@@ -37,10 +38,8 @@ def test_every_example_finishes_and_passes_the_checker():
             "down": clues[" v"],
             "words": dict(re.findall(r"([hv]\d) (\w+)", request.splitlines()[-1])),
         }
-        read, checked = (
-            CrosswordParser(problem=problem).parse(reply),
-            search(reply, problem=problem),
-        )
+        read = CrosswordParser(problem=problem).parse(reply)
+        checked = search(reply, problem=problem)
         assert not any(node.slip for node in read.tree) and not checked.repairs
         assert (checked.status, checked.answer, checked.queries) == ("unverified", read.answer, 1)
         doubts += checked.doubtful
@@ -50,8 +49,8 @@ def test_every_example_finishes_and_passes_the_checker():
     assert "Take back" in shown and "Board:" not in shown
 
 
-def follower(grid):
-    """A model that knows the answers and writes as the examples do, from where it is told to."""
+def perfect_model(grid):
+    """Return a model that knows the answers, and fills the open slots in the examples' notation."""
 
     def reply(messages):
         todo = re.findall(r"(?m)^([hv]\d+)\b.*\| pattern", messages[-1].text)
@@ -67,7 +66,8 @@ def follower(grid):
         lines = []
         while todo:
             name = max(todo, key=lambda n: len(known.intersection(grid.squares[n])))
-            word, new = grid.words[name], set(grid.squares[name]) - known
+            word = grid.words[name]
+            new = set(grid.squares[name]) - known
             lines += [f"Slot {name}, pattern {pattern(name)}", f"The pattern suggests {word}."]
             lines += [f"- {word} ({' '.join(word)}): fits", f"Place {name}: {word}"]
             todo.remove(name)
@@ -79,17 +79,20 @@ def follower(grid):
     return ScriptedChatModel(reply)
 
 
-def followed(side, spacing):
+def solve_generated_grid(side, spacing):
+    """Solve a generated square grid with `perfect_model`, and assert that the result is right."""
     grid = filled(Random(side), side, side, lambda r, c: (r + 2 * c) % spacing == 0)
-    result = parser.invoke(AoTRunnable("crossword", follower(grid)).invoke(grid.problem))
+    result = parser.invoke(AoTRunnable("crossword", perfect_model(grid)).invoke(grid.problem))
     assert (result.score["games"], result.warm_start, result.repairs) == (1, {}, [])
     return result
 
 
-def test_output_grows_in_line_with_the_number_of_words():
-    results = [followed(side, 7) for side in (11, 15, 21)]
-    a_word = [result.usage.output_tokens / len(result.words) for result in results]
-    assert len(results[-1].words) > 3 * len(results[0].words) and max(a_word) < 1.25 * min(a_word)
+def test_output_grows_linearly_with_the_number_of_words():
+    results = [solve_generated_grid(side, 7) for side in (11, 15, 21)]
+    tokens_per_word = [result.usage.output_tokens / len(result.words) for result in results]
+    assert len(results[-1].words) > 3 * len(results[0].words) and max(tokens_per_word) < 1.25 * min(
+        tokens_per_word
+    )
 
     def openings(text):
         return set(re.findall(r"(?m)^(?:[A-Z]\w+|-|answer)", text))
@@ -99,18 +102,18 @@ def test_output_grows_in_line_with_the_number_of_words():
 
 
 def test_the_default_budget_grows_with_the_grid():
-    assert followed(27, 13).usage.output_tokens > 16_000
+    assert solve_generated_grid(27, 13).usage.output_tokens > 16_000
 
 
 @pytest.mark.parametrize(("checked", "calls"), [(True, 1), (False, 2)])
-def test_a_search_with_nothing_to_decide_is_skipped_when_checked(checked, calls):
+def test_a_checked_search_is_skipped_if_the_warm_start_fills_every_slot(checked, calls):
     llm = ScriptedChatModel([EVERY_WORD, GRID])
     result = parser.invoke(AoTRunnable("crossword", llm, checked).invoke(CLUES))
     assert (result.answer, result.queries, len(llm.requests)) == (ROWS, calls, calls)
     assert CrosswordParser(problem=CLUES).parse(result.text).answer == ROWS
 
 
-def test_a_forced_word_that_the_model_never_proposed_is_still_put_to_it():
+def test_the_model_must_still_place_a_word_that_only_its_crossings_spell():
     llm = ScriptedChatModel([EVERY_WORD.replace("ultra", "acute"), placing("v3")])
     assert parser.invoke(AoTRunnable("crossword", llm).invoke(CLUES)).queries == 2
 
@@ -172,7 +175,7 @@ def test_a_word_that_fits_no_slot_in_view_is_still_corrected():
     assert [repair.correction for repair in result.repairs] == ["- excel (e x c e l): no fit"]
 
 
-def test_a_word_may_be_put_back_as_often_as_the_prompt_says():
+def test_a_board_may_be_revisited_only_as_often_as_the_prompt_says():
     second_look = "Place h3: outdo\nTake back h3\n"
     assert search(second_look * 2 + REST).repairs == []
     llm = ScriptedChatModel([second_look * 9, placing("h4", "h3", "h5", "v3", "v4", "v5")])
@@ -205,7 +208,7 @@ def test_doubted_words_are_reported(reply, doubtful):
         ("Place h3: pattern", "erroneous word placement"),
     ],
 )
-def test_a_failure_is_sorted_by_what_went_wrong(line, kind):
+def test_a_report_classifies_a_failure_by_its_first_error(line, kind):
     report = compare(
         "crossword", "aot", ScriptedChatModel(line), data=[WARM], budget=Budget(1), progress=False
     )

@@ -207,7 +207,7 @@ def test_a_stream_yields_whole_grids_and_its_text_parses_to_the_answer(local):
     assert CrosswordParser(problem=CLUES).parse(message.text).answer == ROWS
 
 
-def test_a_batch_keeps_its_puzzles_apart(local):
+def test_the_puzzles_of_a_batch_are_solved_independently(local):
     swapped = {"across": DOWN, "down": ACROSS}
     results = (crossword() | CrosswordParser()).batch([CLUES, swapped, CLUES])
     assert [result.answer[0] for result in results] == ["stump", "scoop", "stump"]
@@ -233,7 +233,8 @@ def test_the_best_grid_so_far_is_returned_when_time_runs_out(local, run):
 
 
 def test_a_failed_request_is_retried(local, run):
-    answers, calls = local.predict, count()
+    answers = local.predict
+    calls = count()
     busy = error(503, "busy", retry_after="0")
     local.predict = lambda prompt: busy if next(calls) % 9 == 4 else answers(prompt)
     assert run(crossword(), CLUES).answer == ROWS
@@ -244,7 +245,7 @@ def test_the_users_messages_come_before_each_clue(local, run):
     assert all("The theme is {trees}.\n" in body["prompt"] for body in local.completions)
 
 
-def test_messages_that_ollama_would_cut_are_an_error(local):
+def test_messages_that_ollama_would_truncate_are_an_error(local):
     llm = ChatOllama(model="m", num_ctx=512)
     with pytest.raises(ContextOverflowError, match="num_ctx=512"):
         crossword(llm).invoke(Request(CLUES, messages=[SystemMessage("Some notes. " * 500)]))
@@ -342,7 +343,9 @@ def test_an_attachment_needs_the_search_in_context(local, run, block):
         ("team/m", {"team/m": "team"}, False),
     ],
 )
-def test_only_the_users_own_server_gets_many_requests(local, name, listed, is_own):
+def test_the_weighted_search_is_the_default_only_on_the_users_own_server(
+    local, name, listed, is_own
+):
     local.listed = listed
     local.script(PROPOSALS, REST)
     result = CrosswordParser().invoke(crossword(f"openai:{name}").invoke(CLUES))

@@ -1,4 +1,17 @@
-"""Checking a crossword search: its placements, its working and its final grid."""
+"""Checking a crossword search: its placements, its working and its final grid.
+
+Code cannot tell whether a word answers a clue, but it can tell whether the word fits. The checker
+keeps its own `Board`, applies each of the model's moves to it, and rules on each line. If slot h3
+has the pattern `ou___`:
+
+    Slot h3, pattern o _ _ _ _      corrected to "o u _ _ _", which is only bookkeeping
+    Place h3: excel                 refused, because the word does not fit
+    Place h3: outdo                 kept, and the word is put on the board
+
+`working.py` checks the lines between moves. `written.py` reads a grid that the model writes out,
+which is turned into placements when the reply ends. The search finishes once every slot has a word.
+If it stops earlier, the result is the fullest board that it reached.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,44 +30,52 @@ from aot_chain.text import plain
 from aot_chain.tree import ROOT
 
 MAX_VISITS = 3
-"""How often a search may reach one board. The prompt states it."""
+"""How many times a search may reach the same board. The prompt tells the model this limit."""
 
 
 class CrosswordChecker(Checker):
+    """Checks the moves, the working and the answer of one crossword search."""
+
     def __init__(self, puzzle: Puzzle, strict: bool) -> None:
-        self.puzzle, self.start = puzzle, Board(puzzle, puzzle.words)
+        self.puzzle = puzzle
+        self.start = Board(puzzle, puzzle.words)
         super().__init__(f"start: {self.start}", strict)
-        self.best, self._best_node = self.start, ROOT
+        self.best = self.start
+        """The board with the most words so far. Among equals, it is the latest."""
+        self._best_node = ROOT
         self._answer = AnswerReader(puzzle)
         self._first_slip: SlipKind | None = None
         self._doubts: set[tuple[str, str | None]] = set()
-        """Slots, each with the word that is doubted, or None if it had none yet."""
+        """Each slot that the model doubts, with its word at the time, or None if it had no word."""
         self._new_boards = 0
         self.restart()
 
     def restart(self) -> None:
         self.board = Board(self.puzzle, self.puzzle.words)
-        self._path = [("", ROOT)]  # The slot that each node on the way here filled.
+        self._path = [("", ROOT)]
+        """The tree nodes from the root to here, each with the slot that it filled, or ""."""
         self._visits = Counter[frozenset[tuple[str, str]]]()
         self._working = Working()
         self._answer.forget()
 
     def forget_reply(self) -> None:
-        self.best, self._best_node = self.start, ROOT
+        self.best = self.start
+        self._best_node = ROOT
 
     def begin(self) -> Program[Ruling]:
-        """A warm start with a word in every slot leaves nothing to decide."""
+        """Finish without calling the model if the warm start already has a word in every slot."""
         return at_once(keep() if self.board.open else self._finish())
 
     def interrupted(self) -> None:
         self._answer.forget()
 
     def retreat(self) -> Retreat:
-        """Undo the latest placement: the model is free to make another."""
+        """Undo the latest placement, so that the model can try another word."""
         name = self._path[-1][0]
         if name not in self.board.words:
             return Retreat()
-        word, line = self.board.words[name], notation.take_back(name)
+        word = self.board.words[name]
+        line = notation.take_back(name)
         self._take_back(line, name)
         note = templates.fill("crossword_taken_back", word=word, slot=name)
         self.repairs.append(Repair(notation.place(name, word), note))
@@ -64,7 +85,10 @@ class CrosswordChecker(Checker):
         return at_once(describing.briefing(self.board))
 
     def last_words(self, kept: Sequence[str]) -> Sequence[str]:
-        """Prose that argued for a refused word would lead to it again."""
+        """Return the last kept line that is in the search notation, to prefill the next reply.
+
+        Prose is left out, because prose that argued for a refused word would lead to it again.
+        """
         return [line for line in kept if notation.is_ours(plain(line))][-1:]
 
     @property
@@ -76,13 +100,16 @@ class CrosswordChecker(Checker):
         return self._best_node
 
     def read(self, line: str) -> Ruling:
-        text, slots = plain(line), self.board.slots
+        text = plain(line)
+        slots = self.board.slots
         if text == RESTART:
             self.restart()
-        if self._answer.take(line):  # Checked, it is kept once it is whole, as placements.
+        if self._answer.take(line):
+            # In strict mode, `end` keeps the answer as placements once it is complete.
             return keep() if self.strict else keep(line)
         if m := notation.PLACE.match(text):
-            name, word = slot_in(slots, m[1] or m[4]), letters(m[2] or m[3])
+            name = slot_in(slots, m[1] or m[4])
+            word = letters(m[2] or m[3])
             return self._place(line, name, word, bool(notation.WITH_DOUBT.search(text)))
         if m := notation.TAKE_BACK.match(text):
             return self._take_back(line, slot_in(slots, m[1]))
@@ -93,16 +120,18 @@ class CrosswordChecker(Checker):
         return keep(line)
 
     def end(self) -> Program[Ruling]:
-        """An answer is placements like any others, and stands only if it fills the grid."""
-        written, rows = self._written(), self._answer.rows_as_written
+        """Turn any answer written in the reply into placements, and finish if the grid is full."""
+        written = self._written_answer()
+        rows = self._answer.rows_as_written
         self._answer.forget()
         lines: list[str] = []
         if written and written.fault:
             grid = " / ".join(rows or written.rows)
             return at_once(self._rule_on(grid, Slip("word", written.fault)))
-        for name, word in written.words.items() if written else ():
+        words = written.words if written else {}
+        for name, word in words.items():
             if word != self.board.words.get(name):
-                lines += self._make_way(name, word)
+                lines += self._take_back_conflicts(name, word)
                 self._put(name, word)
                 lines.append(notation.place(name, word))
         if self.puzzle.is_filled(self.board.rows()):
@@ -110,8 +139,9 @@ class CrosswordChecker(Checker):
         return at_once(Ruling("refuse", lines, templates.text("crossword_not_full")))
 
     def verdict(self) -> Verdict:
-        written = None if self.strict else self._written()
-        rows, _, fault = written or (self.best.rows(), {}, None)
+        written = None if self.strict else self._written_answer()
+        rows = written.rows if written else self.best.rows()
+        fault = written.fault if written else None
         words = self.puzzle.words_in(rows)
         parts = {
             "words": words,
@@ -128,44 +158,57 @@ class CrosswordChecker(Checker):
             return Verdict("failed", None, NO_ANSWER, parts)
         return Verdict("partial", rows, None, parts)
 
-    def _written(self) -> Written | None:
-        """The answer written out, unless a search was cut short while it copied its board."""
-        searched = self._best_node != ROOT
-        return None if searched and self._answer.is_cut_short else self._answer.written()
+    def _written_answer(self) -> Written | None:
+        """Return the answer that the model wrote out, or None if there is none to use.
+
+        An incomplete grid is ignored if the search has placed words, because the reply was probably
+        cut off while it copied out the board.
+        """
+        has_searched = self._best_node != ROOT
+        if has_searched and self._answer.is_cut_short:
+            return None
+        return self._answer.written()
 
     @property
-    def _here(self) -> int:
+    def _current_node(self) -> int:
         return self._path[-1][1]
 
     def _rule_on(self, line: str, slip: Slip, interrupt: bool = True) -> Ruling:
+        """Refuse a faulty line or, in strict mode, correct it if the slip has a correction."""
         if self.strict and slip.correction:
             return self.correct(line, slip.correction, slip.reason)
-        self._first_slip = self._first_slip or slip.kind
-        return self.refuse(line, self._here, slip.reason, interrupt=interrupt)
+        if self._first_slip is None:
+            self._first_slip = slip.kind
+        return self.refuse(line, self._current_node, slip.reason, interrupt=interrupt)
 
-    def _bad_move(self, line: str, why: str, interrupt: bool = True, **fields: object) -> Ruling:
+    def _refuse_move(self, line: str, why: str, interrupt: bool = True, **fields: object) -> Ruling:
+        """Refuse a move. The reason is the template named `why`, filled in with `fields`."""
         return self._rule_on(line, Slip("word", templates.fill(why, **fields)), interrupt)
 
     # Moves
 
     def _place(self, line: str, name: str, word: str, doubted: bool) -> Ruling:
+        """Rule on a line that places a word in a slot, and place the word if that is legal."""
         board = self.board
         if name not in board.slots:
-            return self._bad_move(line, "crossword_no_slot", slot=name)
+            return self._refuse_move(line, "crossword_no_slot", slot=name)
         if board.words.get(name) == word:
             if doubted:
                 return self._doubt(line, name)
-            return self._bad_move(line, "crossword_placed_already", interrupt=False, word=word)
-        if (wanted := len(board.pattern(name))) != len(word):
-            return self._bad_move(
+            return self._refuse_move(line, "crossword_placed_already", interrupt=False, word=word)
+        wanted = len(board.pattern(name))
+        if len(word) != wanted:
+            return self._refuse_move(
                 line, "crossword_wrong_length", word=word, count=len(word), slot=name, wanted=wanted
             )
         if not board.fits(name, word):
             pattern = spaced(board.pattern(name))
-            return self._bad_move(line, "crossword_misfit", word=word, slot=name, pattern=pattern)
+            return self._refuse_move(
+                line, "crossword_misfit", word=word, slot=name, pattern=pattern
+            )
         visits = self._visits[frozenset((board.words | {name: word}).items())]
         if self.strict and visits >= MAX_VISITS:
-            return self._bad_move(line, "crossword_circling", visits=visits)
+            return self._refuse_move(line, "crossword_circling", visits=visits)
         self._put(name, word)
         if doubted:
             self._doubts.add((name, word))
@@ -173,36 +216,39 @@ class CrosswordChecker(Checker):
 
     def _doubt(self, line: str, name: str) -> Ruling:
         if name not in self.board.slots:
-            return self._bad_move(line, "crossword_no_slot", interrupt=False, slot=name)
+            return self._refuse_move(line, "crossword_no_slot", interrupt=False, slot=name)
         self._doubts.add((name, self.puzzle.words_in(self.board.rows()).get(name)))
         return keep(line)
 
     def _put(self, name: str, word: str) -> None:
-        self._answer.forget()  # A grid no longer speaks for a model that has moved again.
+        """Put a word that is known to fit on the board, and record the move in the tree."""
+        self._answer.forget()  # A new move makes any grid written earlier out of date.
         self.board.words[name] = word
         reached = frozenset(self.board.words.items())
-        self._new_boards += reached not in self._visits
+        if reached not in self._visits:
+            self._new_boards += 1
         self._visits[reached] += 1
-        self._path.append((name, self.tree.add(self._here, f"{name}: {word}")))
+        self._path.append((name, self.tree.add(self._current_node, f"{name}: {word}")))
         if len(self.board.words) >= len(self.best.words):
             self._keep_as_best()
 
     def _keep_as_best(self) -> None:
-        self.best, self._best_node = Board(self.puzzle, self.board.words), self._here
+        self.best = Board(self.puzzle, self.board.words)
+        self._best_node = self._current_node
 
     def _take_back(self, line: str, name: str) -> Ruling:
         if name not in self.board.words:
-            return self._bad_move(line, "crossword_slot_empty", interrupt=False, slot=name)
+            return self._refuse_move(line, "crossword_slot_empty", interrupt=False, slot=name)
         self._answer.forget()
         word = self.board.words.pop(name)
         if self._path[-1][0] == name:
             self._path.pop()
         else:
-            self._path.append(("", self.tree.add(self._here, f"take back {name}: {word}")))
+            self._path.append(("", self.tree.add(self._current_node, f"take back {name}: {word}")))
         return keep(line)
 
-    def _make_way(self, name: str, word: str) -> list[str]:
-        """Take back the words that an answer overwrites."""
+    def _take_back_conflicts(self, name: str, word: str) -> list[str]:
+        """Take back the crossing words that conflict with a word. Return the lines that say so."""
         lines: list[str] = []
         for other in self.board.in_the_way(name, word):
             lines += self._take_back(notation.take_back(other), other).lines

@@ -1,4 +1,14 @@
-"""Building a puzzle from clues and a grid."""
+"""Building a `Puzzle` from clues and a grid, in the forms that users supply them.
+
+Each form of input is first reduced to a list of `Clue` objects, which have a direction and perhaps
+a number. `build` then matches them to the slots of the grid. Without a grid, it assumes a rectangle
+with no blocks.
+
+A clue's number can mean two things. In a 5x5 grid without blocks, the second across slot is named
+`h2`, but a printed puzzle calls it 6 Across. The numbers of one direction are read as slot names if
+they all are slot names, and otherwise as printed numbers. Clues without numbers fill the slots in
+order.
+"""
 
 import re
 from collections.abc import Sequence
@@ -27,19 +37,29 @@ _LABEL = re.compile(
     rf"|(\d{{1,4}})(?:[ -]?(across|down)|([ad])|[ -]([ad])(?=[.:)]))){_END}",
     re.IGNORECASE,
 )
+"""A label with a direction and a number, such as `h1.`, `A-1:`, `1 Across` or `1D)`."""
 _NUMBER = re.compile(rf"(\d{{1,4}}){_END}")
 _LENGTH = re.compile(r"\s*[(\[](\d{1,2}(?:[,-] ?\d{1,2})*)(?: letters)?[)\]]$")
+"""The length of the answer at the end of a clue, such as `(5)`, `(3,4)` or `[5 letters]`."""
 
 
 class Clue(NamedTuple):
+    """A clue from the user's input that has not yet been matched to a slot."""
+
     way: str
+    """The direction: "h" for across, or "v" for down."""
     number: int | None
     text: str
     where: str
+    """The clue's position in the input, such as "line 3", for error messages."""
 
 
 def read_clue(text: str, way: str | None, where: str) -> Clue | None:
-    """A clue with its label read off. None if neither it nor a heading gives a direction."""
+    """Parse a clue, separating a label such as `1A.` or `3.` from its text.
+
+    `way` is the direction of the heading that the clue is under, if there is one. Returns None if
+    neither the label nor `way` gives a direction.
+    """
     text = text.lstrip().removeprefix("- ").removeprefix("• ")
     if label := _LABEL.match(symbols(text[:20])):
         word = (label[1] or label[4] or label[5] or label[6]).lower()
@@ -51,7 +71,10 @@ def read_clue(text: str, way: str | None, where: str) -> Clue | None:
 
 
 def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
-    """Rows, or all the letters in a run."""
+    """Parse a puzzle's solution into rows, and check that it has the grid's shape and blocks.
+
+    The solution may be a list of rows, or all of its squares in one string.
+    """
     try:
         squares = "".join("".join(map("".join, raw)).split()).replace(".", BLOCK)
     except TypeError:
@@ -69,7 +92,11 @@ def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
 
 
 def from_list(items: Sequence[Any]) -> Puzzle:
-    """Labelled clues in any order, or ten plain ones, across first."""
+    """Build a puzzle from a list of clues.
+
+    Either every clue has a label, in any order, or there are exactly ten clues for a 5x5 grid, with
+    the five across clues first.
+    """
     texts = [_text(item, f"clue {n}") for n, item in enumerate(items, 1)]
     labelled = [read_clue(text, None, f"clue {n}") for n, text in enumerate(texts, 1)]
     if texts and all(labelled):
@@ -79,10 +106,18 @@ def from_list(items: Sequence[Any]) -> Puzzle:
             f"a crossword without labels has ten clues, across first, and this has {len(texts)}: "
             "label them (h1, v1, 1A, 1D) or put them under Across and Down"
         )
-    return build([Clue("hv"[n // 5], None, t, f"clue {n + 1}") for n, t in enumerate(texts)], None)
+    clues = [
+        Clue("h" if n <= 5 else "v", None, text, f"clue {n}") for n, text in enumerate(texts, 1)
+    ]
+    return build(clues, None)
 
 
 def from_mapping(raw: dict[str, Any]) -> Puzzle:
+    """Build a puzzle from a dict.
+
+    The dict either maps labels such as "h1" to clues, or has the keys `across` and `down`, and
+    optionally `grid`, `words` and `solution`.
+    """
     if raw and all(_LABEL.match(f"{key} ") for key in raw):
         return from_list([f"{key}. {_text(text, str(key))}" for key, text in raw.items()])
     given = reading.fields(raw, ("across", "down"), ("grid", "words", "solution"))
@@ -93,13 +128,16 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
             for label, text in entries.items():
                 clue = read_clue(f"{label}. x", way, f"{key} {label}")
                 if not clue or clue.number is None:
-                    raise InvalidProblem(f"{label!r} under {key} is no clue number")
+                    raise InvalidProblem(
+                        f"{label!r} under {key} is not a clue number: use keys such as 1 or '1A'"
+                    )
                 clues.append(clue._replace(text=_text(text, clue.where)))
         elif isinstance(entries, list | tuple):
             plain = [
                 Clue(way, None, _text(t, key), f"{key} clue {n}") for n, t in enumerate(entries, 1)
             ]
             read = [read_clue(clue.text, way, clue.where) or clue for clue in plain]
+            # A leading number is a label only if every clue has one. Otherwise it is clue text.
             clues += read if all(clue.number for clue in read) else plain
         else:
             raise InvalidProblem(f"{key} must be a list of clues, or clues by number")
@@ -110,17 +148,25 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
 
 
 def _is_dumped(given: dict[str, Any]) -> bool:
-    """As a result stores its problem. A file's clue may end in any number: `Route (66)`."""
+    """Return whether the input has the form in which a result stores its problem.
+
+    Such clues are taken verbatim. They may have come from a file, where a clue can end in a number
+    that is not a length, as in `Route (66)`.
+    """
     return "grid" in given and all(isinstance(given[key], dict) for key in _WAYS.values())
 
 
 def with_words(puzzle: Puzzle, words: Any) -> Puzzle:
-    """The puzzle with a warm start, which must agree with itself."""
+    """Return a copy of the puzzle with `words` as its warm start.
+
+    Raises `InvalidProblem` unless each word fits its slot, the given letters and the other words.
+    """
     if not isinstance(words, dict):
         raise InvalidProblem('words must map slots to words, as {"h1": "salon"}')
     board = Board(puzzle)
     for key, value in words.items():
-        name, word = str(key).lower(), letters(str(value))
+        name = str(key).lower()
+        word = letters(str(value))
         if name not in board.slots:
             raise InvalidProblem(f"the crossword has no slot {key!r}")
         if not board.fits(name, word):
@@ -136,7 +182,11 @@ def _text(value: Any, where: str) -> str:
 
 
 def read_grid(raw: Any) -> list[str]:
-    """`#` is a block. `.` is one too, but only beside another sign for a blank."""
+    """Parse a grid, given as text or as a list of rows, into rows of letters, `_` and `#`.
+
+    `#` is a block, and `_`, `?` and `-` are blanks. A `.` is a block if the grid has no other
+    blocks and uses another sign for its blanks. Otherwise a `.` is a blank.
+    """
     rows = raw.split("\n") if isinstance(raw, str) else raw
     try:
         rows = ["".join("".join(row).split()).lower().translate(_AS_BLOCKS) for row in rows]
@@ -159,13 +209,18 @@ def read_grid(raw: Any) -> list[str]:
 
 
 def _stated_length(text: str) -> int | None:
+    """Return the total length that the end of a clue states, such as 7 for `(3,4)`, or None."""
     found = _LENGTH.search(text[-40:])
     return sum(map(int, re.findall(r"\d+", found[1]))) if found else None
 
 
 def _open_grid(clues: Sequence[Clue]) -> list[str]:
-    """With no grid given, one without blocks. Only stated lengths make it other than square."""
-    across, down = ([clue for clue in clues if clue.way == way] for way in "hv")
+    """Return a blank grid without blocks, for clues that came without a grid.
+
+    The grid must be square, unless every clue states a length that confirms another shape.
+    """
+    across = [clue for clue in clues if clue.way == "h"]
+    down = [clue for clue in clues if clue.way == "v"]
     stated = all(_stated_length(c.text) == len(down if c.way == "h" else across) for c in clues)
     if min(len(across), len(down)) < 2 or (len(across) != len(down) and not stated):
         raise InvalidProblem(
@@ -176,36 +231,49 @@ def _open_grid(clues: Sequence[Clue]) -> list[str]:
 
 
 def build(clues: Sequence[Clue], rows: Any, verbatim: bool = False) -> Puzzle:
-    """A length after a clue must be its slot's, unless `verbatim` lets it stay as text."""
+    """Match clues to the slots of a grid, and return the puzzle.
+
+    If `rows` is None, the grid has no blocks. A length at the end of a clue must equal the length
+    of its slot. With `verbatim`, a different number is allowed, and stays in the clue as text.
+    """
     grid = read_grid(_open_grid(clues) if rows is None else rows)
-    slots, texts = slots_of(grid), {}
+    slots = slots_of(grid)
+    texts: dict[str, str] = {}
     for way, word in _WAYS.items():
-        ours = [slot for slot in slots.values() if slot.name[0] == way]
+        way_slots = [slot for slot in slots.values() if slot.name[0] == way]
         given = [clue for clue in clues if clue.way == way]
-        by_number = {int(slot.name[1:]): slot for slot in ours}
+        by_number = {int(slot.name[1:]): slot for slot in way_slots}
         if any(clue.number not in by_number for clue in given):
-            by_number = {slot.number: slot for slot in ours}
+            by_number = {slot.number: slot for slot in way_slots}
         for place, clue in enumerate(given):
-            in_order = ours[place] if place < len(ours) else None
-            slot = in_order if clue.number is None else by_number.get(clue.number)
+            if clue.number is None:
+                slot = way_slots[place] if place < len(way_slots) else None
+            else:
+                slot = by_number.get(clue.number)
             if slot is None:
                 hint = "" if rows else "; if the crossword has blocks, give its grid too"
                 raise InvalidProblem(f"{clue.where}: the grid has no such slot {word}{hint}")
             if slot.name in texts:
                 raise InvalidProblem(f"{clue.where}: a second clue for {slot.name}")
-            text, length = " ".join(clue.text.split()), len(slot.squares)
-            if (stated := _stated_length(text)) not in (None, length) and not verbatim:
-                raise InvalidProblem(
-                    f"{clue.where}: the clue says {stated} letters; the slot has {length}"
-                )
-            # The lengths of several words say more than the slot does.
-            is_bare_length = stated == length and not re.search(r"\d[,-] ?\d+\D*$", text[-40:])
-            texts[slot.name] = _LENGTH.sub("", text) if is_bare_length else text
-            if not texts[slot.name]:
-                raise InvalidProblem(f"{clue.where}: the clue is empty")
+            texts[slot.name] = _text_for_slot(clue, len(slot.squares), verbatim)
     for name, slot in slots.items():
         if name not in texts and BLANK in read_slot(grid, slot):
             raise InvalidProblem(f"there is no clue for {slot.number} {_WAYS[name[0]]} ({name})")
     if not texts:
         raise InvalidProblem("the crossword has no clues")
     return Puzzle(grid=grid, clues={name: texts[name] for name in slots if name in texts})
+
+
+def _text_for_slot(clue: Clue, length: int, verbatim: bool) -> str:
+    """Return a clue's text, after checking any length that it states against the slot's length."""
+    text = " ".join(clue.text.split())
+    stated = _stated_length(text)
+    if stated not in (None, length) and not verbatim:
+        raise InvalidProblem(f"{clue.where}: the clue says {stated} letters; the slot has {length}")
+    # "(7)" only repeats the slot's length, so it is removed. "(3,4)" says more, so it is kept.
+    has_several_words = re.search(r"\d[,-] ?\d+\D*$", text[-40:])
+    if stated == length and not has_several_words:
+        text = _LENGTH.sub("", text)
+    if not text:
+        raise InvalidProblem(f"{clue.where}: the clue is empty")
+    return text

@@ -1,4 +1,7 @@
-"""Worked crossword searches, written by running a search on puzzles of our own."""
+"""The worked examples in crossword prompts.
+
+They are written by running a simple search on the puzzles in `examples.toml`.
+"""
 
 import re
 import tomllib
@@ -13,11 +16,13 @@ from aot_chain.paper.crossword.puzzle import BLANK, Board, Puzzle
 
 
 class Worked(NamedTuple):
+    """An example puzzle, with the candidate words and the right answer for each slot."""
+
     puzzle: Puzzle
     candidates: dict[str, list[str]]
     answers: dict[str, str]
     doubts: dict[str, str]
-    """Why the solver doubts the answers that only their crossings give."""
+    """The reason to doubt an answer, for each slot whose answer only its crossings give."""
 
 
 @cache
@@ -25,7 +30,8 @@ def load() -> list[Worked]:
     data = tomllib.loads(files(__package__).joinpath("examples.toml").read_text(encoding="utf-8"))
     examples = []
     for entry in data["puzzle"]:
-        slots, solution = entry["slots"], entry["solution"].split()
+        slots = entry["slots"]
+        solution = entry["solution"].split()
         candidates = {name: words.split() for name, (_, words) in slots.items()}
         puzzle = Puzzle(
             grid=[re.sub(r"\w", BLANK, row) for row in solution],
@@ -41,7 +47,11 @@ def load() -> list[Worked]:
 
 
 def search(example: Worked) -> str:
-    """Take the best-known slot, place a word there, and restate the slots that this changes."""
+    """Return the text of a worked search that solves an example puzzle.
+
+    Each step takes the slot with the largest share of known letters, places a word in it, and
+    restates the patterns that this changes.
+    """
     board = Board(example.puzzle, example.puzzle.words)
     withdrawn: set[str] = set()
     lines: list[str] = []
@@ -60,8 +70,14 @@ def search(example: Worked) -> str:
 
 
 def _fill(example: Worked, board: Board, name: str, withdrawn: set[str]) -> Iterator[str]:
-    """Try the candidates. Failing those, read the pattern, or take back what is in the way."""
-    word, doubt = example.answers[name], example.doubts.get(name, "")
+    """Place a word in a slot of the board, and yield the lines that show the working.
+
+    The first candidate that fits is placed. If none fits, the right answer is placed instead:
+    either the pattern suggests it, or the words that conflict with it are taken back and added to
+    `withdrawn`.
+    """
+    word = example.answers[name]
+    doubt = example.doubts.get(name, "")
     for candidate in [c for c in example.candidates[name] if c not in withdrawn]:
         yield notation.trial(candidate, board.fits(name, candidate))
         if board.fits(name, candidate):
@@ -72,7 +88,8 @@ def _fill(example: Worked, board: Board, name: str, withdrawn: set[str]) -> Iter
             yield templates.fill("crossword_suggested", word=word)
             yield notation.trial(word, True)
         for other in board.in_the_way(name, word):
-            withdrawn.add(obstacle := board.words.pop(other))
+            obstacle = board.words.pop(other)
+            withdrawn.add(obstacle)
             why = templates.fill("crossword_in_the_way", obstacle=obstacle, word=word)
             yield notation.take_back(other, why)
     board.words[name] = word
@@ -80,7 +97,13 @@ def _fill(example: Worked, board: Board, name: str, withdrawn: set[str]) -> Iter
 
 
 def direct(example: Worked, reasoning: bool) -> str:
+    """Return an example reply without a search: the solved grid.
+
+    With `reasoning`, each clue is first answered on a line of its own.
+    """
     assert example.puzzle.solution
-    clues = example.puzzle.clues.items() if reasoning else ()
-    thoughts = [f"{name}. {clue}: {example.answers[name]}" for name, clue in clues]
-    return "\n".join(thoughts + notation.answer(example.puzzle.solution))
+    lines = []
+    if reasoning:
+        for name, clue in example.puzzle.clues.items():
+            lines.append(f"{name}. {clue}: {example.answers[name]}")
+    return "\n".join(lines + notation.answer(example.puzzle.solution))

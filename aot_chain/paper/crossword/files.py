@@ -1,4 +1,4 @@
-"""What `.puz` and `.ipuz` files share, once their squares and clues are read."""
+"""Helpers that the readers of `.puz` and `.ipuz` files share."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,11 @@ def unsupported(path: Path, kind: str) -> InvalidProblem:
 def assemble(
     path: Path, grid: list[str], clues: Mapping[str, str], solution: Sequence[str]
 ) -> Puzzle:
-    """A slot may lack its clue. A solution that is withheld, in whole or in part, is none."""
+    """Build a puzzle from the grid, the clues and the solution that were read from a file.
+
+    An unfilled slot without a clue gets a placeholder clue. If the file withholds any part of its
+    solution, the puzzle has no solution.
+    """
     if not any(clues.values()):
         raise InvalidProblem(f"{path} has no clues")
     texts = {
@@ -24,5 +28,5 @@ def assemble(
         if clues.get(name) or BLANK in read_slot(grid, slot)
     }
     entered = set("".join(solution)) - {BLOCK}
-    withheld = BLANK in entered or len(entered) < 2  # Contests ship a grid of X.
+    withheld = BLANK in entered or len(entered) < 2  # Contest files put X in every square.
     return Puzzle(grid=grid, clues=texts, solution=None if withheld else list(solution))

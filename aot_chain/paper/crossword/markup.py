@@ -1,4 +1,4 @@
-"""A clue as a puzzle file holds it, as plain text that means the same."""
+"""Converting the HTML in a puzzle file's clues to plain text with the same meaning."""
 
 import html
 import re
@@ -12,25 +12,28 @@ _TAG = re.compile(
 )
 _BREAK = re.compile(r"</?(?:br|p|div|li|ul|ol)(?: [\w-]+=[^<>]*)? ?/?>", re.IGNORECASE)
 _PICTURE = re.compile(r"<img\b[^<>]*>", re.IGNORECASE)
-_SHIFTED = re.compile(r"<(su[pb])>([^<>]*)</\1>", re.IGNORECASE)
-_SMALL = {"sup": "⁰¹²³⁴⁵⁶⁷⁸⁹", "sub": "₀₁₂₃₄₅₆₇₈₉"}
-# Files that are Latin-1 by their format are written on Windows, with its dashes and quotes.
+_SUP_OR_SUB = re.compile(r"<(su[pb])>([^<>]*)</\1>", re.IGNORECASE)
+_SMALL_DIGITS = {"sup": "⁰¹²³⁴⁵⁶⁷⁸⁹", "sub": "₀₁₂₃₄₅₆₇₈₉"}
+# Files that should be Latin-1 are often written on Windows, and use its dashes and quotes.
 _WINDOWS = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
 
 
 def clue_text(marked: str) -> str:
-    text = _SHIFTED.sub(_shifted, marked.translate(_WINDOWS))
+    """Return a clue as plain text. For example, `H<sub>2</sub>O` becomes `H₂O`."""
+    text = _SUP_OR_SUB.sub(_superscript_or_subscript, marked.translate(_WINDOWS))
     text = _TAG.sub("", _BREAK.sub(" ", _PICTURE.sub(_picture, text)))
     return " ".join(html.unescape(text).split())
 
 
-def _shifted(match: re.Match[str]) -> str:
-    kind, text = match[1].lower(), match[2]
+def _superscript_or_subscript(match: re.Match[str]) -> str:
+    kind = match[1].lower()
+    text = match[2]
     if text.isascii() and text.isdigit():
-        return "".join(_SMALL[kind][int(digit)] for digit in text)
+        return "".join(_SMALL_DIGITS[kind][int(digit)] for digit in text)
     if text in ("", "st", "nd", "rd", "th"):
         return text
-    return ("^" if kind == "sup" else "_") + (text if len(text) == 1 else f"({text})")
+    sign = "^" if kind == "sup" else "_"
+    return f"{sign}{text}" if len(text) == 1 else f"{sign}({text})"
 
 
 def _picture(match: re.Match[str]) -> str:

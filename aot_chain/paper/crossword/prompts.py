@@ -1,4 +1,4 @@
-"""The prompt of every method for a crossword."""
+"""The crossword prompts for the first stage, the search and the baselines."""
 
 from functools import cache
 
@@ -10,6 +10,7 @@ from aot_chain.search.prompt import Prompt
 
 
 def propose(puzzle: Puzzle) -> Prompt:
+    """Return the first stage's prompt, which asks for candidate words for every clue."""
     example = examples.load()[0]
     reply = "\n".join(f"{name}: {', '.join(words)}" for name, words in example.candidates.items())
     shown = ((describing.unsolved(example.puzzle), reply),)
@@ -21,16 +22,20 @@ def _instruction(name: str, **fields: object) -> str:
 
 
 @cache
-def _searches(wording: templates.Wording) -> tuple[tuple[str, str], ...]:
+def _worked_searches(wording: templates.Wording) -> tuple[tuple[str, str], ...]:
+    """Return the request and the reply of each worked search. `wording` is only the cache key."""
     return tuple((describing.under_way(e.puzzle), examples.search(e)) for e in examples.load())
 
 
 def search(puzzle: Puzzle, shots: int) -> Prompt:
     instruction = _instruction("crossword_search", visits=MAX_VISITS)
-    return Prompt(instruction, describing.under_way(puzzle), _searches(templates.current())[:shots])
+    return Prompt(
+        instruction, describing.under_way(puzzle), _worked_searches(templates.current())[:shots]
+    )
 
 
 def direct(puzzle: Puzzle, reasoning: bool, shots: int) -> Prompt:
+    """Return the input-output prompt or, with `reasoning`, the chain-of-thought prompt."""
     method = templates.text("crossword_cot" if reasoning else "no_working")
     shown = tuple(
         (describing.unsolved(e.puzzle), examples.direct(e, reasoning))

@@ -1,4 +1,4 @@
-"""Across Lite's `.puz` files."""
+"""Reading crosswords from Across Lite's `.puz` files."""
 
 from pathlib import Path
 
@@ -14,14 +14,14 @@ try:
 except ImportError:
     raise MissingExtra.needed("Reading .puz files", "crossword") from None
 
-_BLOCKS = ".:"  # The second is a square that is not drawn at all.
+_BLOCKS = ".:"  # "." is a black square, and ":" is a square that is not drawn at all.
 
 
 def read(path: Path) -> Puzzle:
     data = reading.read_bytes(path)
     try:
         file = puz.load(data)
-    except Exception as error:  # A damaged file fails wherever the damage is.
+    except Exception as error:  # The parser may raise any kind of error for a damaged file.
         raise InvalidProblem(f"{path} is not a readable .puz file: {error}") from None
     if file.puzzletype == puz.PuzzleType.Diagramless:
         raise unsupported(path, "diagramless")
@@ -29,10 +29,13 @@ def read(path: Path) -> Puzzle:
         raise unsupported(path, "rebus")
 
     def rows(flat: str) -> list[str]:
-        squares = [
-            BLOCK if solved in _BLOCKS or mark in _BLOCKS else letters(mark)[:1] or BLANK
-            for mark, solved in zip(flat, file.solution, strict=False)
-        ]
+        """Split the file's string of squares into rows, with blocks where the solution has them."""
+        squares = []
+        for mark, solved in zip(flat, file.solution, strict=False):
+            if solved in _BLOCKS or mark in _BLOCKS:
+                squares.append(BLOCK)
+            else:
+                squares.append(letters(mark)[:1] or BLANK)
         width = file.width or 1
         return read_grid([squares[at : at + width] for at in range(0, len(squares), width)])
 
@@ -41,5 +44,5 @@ def read(path: Path) -> Puzzle:
     if len(in_file_order) != len(file.clues):
         raise InvalidProblem(f"{path} has {len(file.clues)} clues for {len(in_file_order)} slots")
     clues = {s.name: clue_text(c) for s, c in zip(in_file_order, file.clues, strict=True)}
-    scored = file.solution_state == puz.SolutionState.Unlocked
-    return assemble(path, grid, clues, rows(file.solution) if scored else [])
+    has_readable_solution = file.solution_state == puz.SolutionState.Unlocked
+    return assemble(path, grid, clues, rows(file.solution) if has_readable_solution else [])

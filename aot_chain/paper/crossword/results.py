@@ -1,4 +1,4 @@
-"""What the two stages of a crossword return."""
+"""The results of a crossword's two stages: `Proposal` and `CrosswordResult`."""
 
 from typing import Any
 
@@ -23,11 +23,11 @@ class Proposal(BaseModel):
     candidates: dict[str, list[str]]
     words: dict[str, str]
     picked: dict[str, str] | None = Field(default=None, repr=False)
-    """The `words` as they were proposed, so that the user's changes can be told apart."""
+    """The `words` as they were first proposed, which shows which of them the user has changed."""
     weights: Weights = Field(default_factory=dict)
-    """The probability of each candidate given its clue alone, if the model listed any."""
+    """Each candidate's probability given its clue alone, if the model reported probabilities."""
     predictions: Predictions = Field(default_factory=dict, repr=False)
-    """All that the model listed, so that the second stage need not ask for it again."""
+    """Every token probability that the model reported, so the second stage need not ask again."""
     failure: Failure | None = None
     queries: int = 0
     usage: Usage = Field(default_factory=Usage)
@@ -38,14 +38,18 @@ class Proposal(BaseModel):
         return formats.readable("proposal", version)
 
     def as_puzzle(self) -> Puzzle:
-        """Return the puzzle as the search starts from it."""
-        found = {name: getattr(self, name) for name in ("candidates", "weights", "predictions")}
-        found["picked"] = self.words if self.picked is None else self.picked
+        """Return the puzzle with this proposal's warm start and candidates, ready to search."""
+        found: dict[str, Any] = {
+            "candidates": self.candidates,
+            "weights": self.weights,
+            "predictions": self.predictions,
+            "picked": self.words if self.picked is None else self.picked,
+        }
         return clues.with_words(self.puzzle, self.words).model_copy(update=found)
 
 
 def proposal_in(raw: Any) -> Proposal | None:
-    """The input as a Proposal, if it is one or is one's JSON."""
+    """Return the input as a `Proposal` if it is one or is the JSON of one, and otherwise None."""
     if isinstance(raw, dict) and "candidates" in raw:
         return Proposal.model_validate(raw)
     return raw if isinstance(raw, Proposal) else None
@@ -56,7 +60,7 @@ class CrosswordResult(Result):
     words: dict[str, str] = Field(default_factory=dict)
     warm_start: dict[str, str] = Field(default_factory=dict)
     doubtful: dict[str, str] = Field(default_factory=dict)
-    """The words that have a low confidence or, in context, that the model said it doubts."""
+    """The words that a weighted search has low confidence in, or that the model said it doubts."""
     confidence: dict[str, float] = Field(default_factory=dict, repr=False)
     """After a weighted search, the posterior probability of each word."""
     runners_up: Weights = Field(default_factory=dict, repr=False)
@@ -64,7 +68,7 @@ class CrosswordResult(Result):
     first_slip: SlipKind | None = Field(default=None, repr=False)
     """Whether the first refused line misread a pattern or misused a word."""
     score: dict[str, float] | None = None
-    """`words`, `letters` and `games`, where the puzzle came with its solution."""
+    """The scores `words`, `letters` and `games`, if the puzzle came with its solution."""
 
     def drawing(self) -> Drawing:
         drawing = super().drawing()
@@ -78,8 +82,9 @@ class CrosswordResult(Result):
     def cells(self) -> list[list[Cell]]:
         through: dict[Square, list[str]] = {}
         for name, slot in slots_of(self.problem["grid"]).items():
-            for square in slot.squares if name in self.words else ():
-                through.setdefault(square, []).append(name)
+            if name in self.words:
+                for square in slot.squares:
+                    through.setdefault(square, []).append(name)
         return [
             [self._cell(letter, through.get((r, c), [])) for c, letter in enumerate(row)]
             for r, row in enumerate(self.answer or self.problem["grid"])
@@ -97,5 +102,6 @@ class CrosswordResult(Result):
         )
 
     def _rating(self, name: str) -> str:
+        """Format a slot's word and its runners-up, each with its probability."""
         ranked = {self.words[name]: self.confidence[name]} | self.runners_up.get(name, {})
         return f"{name}: " + ", ".join(f"{word} {share:.0%}" for word, share in ranked.items())

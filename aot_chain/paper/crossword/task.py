@@ -34,10 +34,12 @@ class Crossword(BaseTask[Puzzle]):
 
     def load(self, path: Path) -> Puzzle:
         if path.suffix.lower() == ".puz":
-            from aot_chain.paper.crossword import puz_file  # It needs an extra.
+            from aot_chain.paper.crossword import puz_file  # Needs the `crossword` extra.
 
             return puz_file.read(path)
-        return ipuz_file.read(path) if path.suffix.lower() == ".ipuz" else super().load(path)
+        if path.suffix.lower() == ".ipuz":
+            return ipuz_file.read(path)
+        return super().load(path)
 
     def parse(self, raw: Any) -> Puzzle:
         if isinstance(raw, str):
@@ -49,7 +51,8 @@ class Crossword(BaseTask[Puzzle]):
         raise InvalidProblem(f"a crossword is text, clues or a Path, not {type(raw).__name__}")
 
     def dump(self, problem: Puzzle) -> Any:
-        across, down = ({n[1:]: c for n, c in problem.clues.items() if n[0] == way} for way in "hv")
+        across = {name[1:]: clue for name, clue in problem.clues.items() if name[0] == "h"}
+        down = {name[1:]: clue for name, clue in problem.clues.items() if name[0] == "v"}
         return {"grid": problem.grid, "across": across, "down": down, "words": problem.words}
 
     def input_schema(self) -> dict[str, Any]:
@@ -58,10 +61,14 @@ class Crossword(BaseTask[Puzzle]):
         return object_schema(["grid"], across=texts, down=texts, grid=grid)
 
     def output_tokens(self, problem: Puzzle) -> int:
-        """About three times what both stages take when no word is wrong."""
+        """Return about three times the output tokens that both stages need if no word is wrong."""
         return sum(100 + 40 * len(slot.squares) for slot in problem.slots.values())
 
     def propose(self, session: Session, puzzle: Puzzle, share: float = 1) -> Program[Proposal]:
+        """Run the first stage: ask the model for candidate words, and choose a warm start.
+
+        The call may use at most `share` of the remaining output tokens.
+        """
         reply = yield from session.ask(Checkpoint(prompts.propose(puzzle)), share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
         words = warm_start.choose(puzzle, candidates)
@@ -70,6 +77,7 @@ class Crossword(BaseTask[Puzzle]):
         )
 
     def prepare(self, session: Session, problem: Puzzle) -> Program[tuple[Puzzle, Failure | None]]:
+        """Run the first stage, unless the puzzle already has a warm start."""
         if problem.words is not None:
             return problem, None
         # A model that never stops proposing must leave tokens for the search.
@@ -110,7 +118,10 @@ class Crossword(BaseTask[Puzzle]):
         return score(result.answer, gold)
 
     def error_class(self, result: Result) -> str:
-        """The first error, as in the paper's Table 4."""
+        """Classify a failed result by its first error, using the classes of the paper's Table 4.
+
+        A weighted search has two classes of its own: blank squares and wrong words.
+        """
         if result.method == WEIGHTED:
             return "blank squares" if result.status != "unverified" else "wrong words"
         if result.problem["words"] == {}:

@@ -1,4 +1,4 @@
-"""A crossword as Tree of Thoughts searches it."""
+"""A crossword as a depth-first Tree of Thoughts search."""
 
 import re
 from collections import defaultdict
@@ -30,11 +30,15 @@ class CrosswordThoughts(DepthThoughts[Board]):
         return Prompt(templates.text("crossword_next"), "\n".join(lines))
 
     def children(self, state: Board, replies: Sequence[str]) -> Program[list[tuple[str, Board]]]:
-        """Words that fit, ranked by their confidence summed over the samples."""
+        """Return a label and a new board for each proposed word that fits, the best first.
+
+        Words are ranked by the model's stated confidence, summed over the replies.
+        """
         weights: dict[tuple[str, str], float] = defaultdict(float)
         for line in "\n".join(replies).lower().splitlines():
             if found := _PROPOSAL.search(plain(line)):
-                name, word = notation.slot_in(state.slots, found[1]), letters(found[2])
+                name = notation.slot_in(state.slots, found[1])
+                word = letters(found[2])
                 if name in state.open and state.fits(name, word):
                     weights[name, word] += _CONFIDENCE[found[3]]
         ranked = sorted(weights, key=lambda entry: -weights[entry])
@@ -43,7 +47,10 @@ class CrosswordThoughts(DepthThoughts[Board]):
         )
 
     def doubts(self, state: Board) -> list[Prompt]:
-        """Slots with fewer than two letters rule nothing out."""
+        """Return prompts that ask whether each empty slot can still be filled.
+
+        A slot with fewer than two known letters is skipped, because so few rule nothing out.
+        """
         known = [name for name in state.open if len(state.pattern(name).replace(BLANK, "")) > 1]
         return [Prompt(templates.text("crossword_value"), self._clue(state, n)) for n in known]
 

@@ -1,24 +1,42 @@
-"""Reading proposed words, and choosing those to start the search with."""
+"""Parsing the model's candidate words, and choosing the words that the search starts with.
+
+The first stage asks for a few candidates for each clue. Many are wrong, but wrong words seldom
+agree with the words that cross them. So `choose` looks for a set of words that has no conflicts and
+many agreeing crossings, and prefers each clue's earlier candidates. For example:
+
+    h1: trunk, stump
+    v1: scoop
+    v2: tough
+
+"stump" is only the second candidate for h1, but it agrees with both "scoop" and "tough". Those
+three words become the warm start.
+"""
 
 import heapq
 import re
 from collections import defaultdict
 from itertools import combinations
+from typing import NamedTuple
 
 from aot_chain.paper.crossword.notation import SLOT, slot_in
-from aot_chain.paper.crossword.puzzle import Puzzle, Square, letters, matches, read_slot
+from aot_chain.paper.crossword.puzzle import Puzzle, Slot, Square, letters, matches, read_slot
 from aot_chain.text import plain
 
 CANDIDATES = 5
-_BEAM = 300
+"""The largest number of candidate words that are kept for one slot."""
+_BEAM_WIDTH = 300
 _RANK_COST = 0.5
-_LINE_END = re.compile(r'\n|(?<=\]), ?(?=")')  # JSON on one line has a slot after each list.
+_LINE_END = re.compile(r'\n|(?<=\]), ?(?=")')  # Also splits one-line JSON after each list.
 _LISTED = re.compile(r"(?:[-*]|\d+[.)]) .*|\w+,?|(?:\w+, ?)+\w+\.?")
 _LABELLED = re.compile(rf"[-* ]*(?:\d+\. )?{SLOT}[.:) ]*(.*)", re.IGNORECASE)
 
 
-def _words(line: str, clue: str, pattern: str) -> list[str]:
-    """The fitting words of the part of a line that has most. The clue, repeated, is no guess."""
+def _fitting_words(line: str, clue: str, pattern: str) -> list[str]:
+    """Return the words in a line that fit a pattern.
+
+    The line is split into parts at separators such as `:`, and the part with the most fitting words
+    is used. A copy of the clue at the start of the line is ignored.
+    """
     line = re.sub(
         rf"^{re.escape(clue)}(?= ?(?:[:(|]|- |$))|\([^()]*\)|^(?:[-*]|\d+[.)]) ", "", line
     )
@@ -28,65 +46,103 @@ def _words(line: str, clue: str, pattern: str) -> list[str]:
         words = [word for word in map(letters, listed) if matches(pattern, word)]
         if len(listed) == 1 and all(len(word) == len(pattern) for word in part.split()):
             words = [word for word in map(letters, part.split()) if matches(pattern, word)]
-        best = words if len(words) >= len(best) else best
+        if len(words) >= len(best):
+            best = words
     return best
 
 
 def read_candidates(puzzle: Puzzle, reply: str) -> dict[str, list[str]]:
-    """Each slot's first five words that have its length and agree with its given letters."""
+    """Parse the first stage's reply into up to five candidate words for each slot.
+
+    A word is kept only if it has the slot's length and agrees with the slot's given letters.
+    """
     slots = puzzle.slots
     found: dict[str, list[str]] = {name: [] for name in slots}
-    name = way = ""
+    name = ""  # The slot that the current line is about.
+    way = ""  # The latest "Across" or "Down" heading.
     for line in _LINE_END.split(reply):
         line = plain(line).replace('"', "").strip("|{}[] ")
         if line.lower().rstrip(":") in ("across", "down"):
-            name, way = "", line.rstrip(":")
-        if labelled := _LABELLED.fullmatch(line):
-            name, line = slot_in(slots, labelled[1]), labelled[2]
-        elif way and (numbered := re.match(r"(\d+)[.:)] (.*,.*)", line)):
-            name, line = slot_in(slots, f"{numbered[1]} {way}"), numbered[2]
-        elif not _LISTED.fullmatch(line):  # A list under a clue goes on; prose does not.
-            continue
+            name = ""
+            way = line.rstrip(":")
+        labelled = _LABELLED.fullmatch(line)
+        numbered = re.match(r"(\d+)[.:)] (.*,.*)", line)
+        if labelled:
+            name = slot_in(slots, labelled[1])
+            line = labelled[2]
+        elif way and numbered:
+            name = slot_in(slots, f"{numbered[1]} {way}")
+            line = numbered[2]
+        elif not _LISTED.fullmatch(line):
+            continue  # A list below a clue adds to that clue's words, but prose does not.
         if name in slots:
-            found[name] += _words(line, puzzle.clues[name], read_slot(puzzle.grid, slots[name]))
+            pattern = read_slot(puzzle.grid, slots[name])
+            found[name] += _fitting_words(line, puzzle.clues[name], pattern)
     return {name: list(dict.fromkeys(words))[:CANDIDATES] for name, words in found.items()}
 
 
-def choose(puzzle: Puzzle, candidates: dict[str, list[str]]) -> dict[str, str]:
-    """The compatible words with the best score, found by beam search.
+class _Option(NamedTuple):
+    """A candidate word for a slot. `rank` is its index among the slot's candidates."""
 
-    Each crossing at which two words agree earns 1, and each word costs a half for every place
-    that it stands below its clue's first candidate. A word that crosses no other has no evidence
+    slot: Slot
+    rank: int
+    word: str
+
+
+def choose(puzzle: Puzzle, candidates: dict[str, list[str]]) -> dict[str, str]:
+    """Return the best-scoring set of candidates that do not conflict, found by beam search.
+
+    Each crossing at which two words agree earns 1. Each word costs 0.5 for every position that it
+    is below its clue's first candidate. A word that crosses no other chosen word has no evidence
     behind it, and is left out.
     """
-    # From the top left corner outwards, so that each slot soon meets those that cross it.
+    # Work from the top left corner outwards, so that each slot soon meets the slots that cross it.
     slots = sorted(puzzle.slots.values(), key=lambda slot: sum(slot.squares[0]))
     options = [
-        (s, rank, word) for s in slots for rank, word in enumerate(candidates.get(s.name, ()))
+        _Option(slot, rank, word)
+        for slot in slots
+        for rank, word in enumerate(candidates.get(slot.name, ()))
     ]
-    on_square: dict[Square, list[tuple[int, str]]] = defaultdict(list)
     by_slot: dict[str, list[int]] = defaultdict(list)
-    for n, (slot, _, word) in enumerate(options):
-        by_slot[slot.name].append(n)
-        for square, letter in zip(slot.squares, word, strict=True):
+    for n, option in enumerate(options):
+        by_slot[option.slot.name].append(n)
+    agree, clash = _compare_crossings(options)
+
+    # Each entry has a score, and a bit mask of the chosen options. A slot may also stay empty.
+    beam = [(0.0, 0)]
+    for group in by_slot.values():
+        grown = []
+        for score, chosen in beam:
+            for n in group:
+                if agree[n] and not chosen & clash[n]:
+                    agreements = (chosen & agree[n]).bit_count()
+                    cost = _RANK_COST * options[n].rank
+                    grown.append((score + agreements - cost, chosen | (1 << n)))
+        beam = heapq.nlargest(_BEAM_WIDTH, beam + grown, key=lambda entry: entry[0])
+
+    _, best = beam[0]
+    words = {}
+    for n, option in enumerate(options):
+        if best & (1 << n) and best & agree[n]:
+            words[option.slot.name] = option.word
+    return {name: words[name] for name in puzzle.slots if name in words}
+
+
+def _compare_crossings(options: list[_Option]) -> tuple[list[int], list[int]]:
+    """Return, for each option, the crossing options that agree with it and those that conflict.
+
+    Both lists hold bit masks, in which bit n stands for `options[n]`.
+    """
+    on_square: dict[Square, list[tuple[int, str]]] = defaultdict(list)
+    for n, option in enumerate(options):
+        for square, letter in zip(option.slot.squares, option.word, strict=True):
             on_square[square].append((n, letter))
-    agree, clash = [0] * len(options), [0] * len(options)  # Sets of options, as bits.
+    agree = [0] * len(options)
+    clash = [0] * len(options)
     for entries in on_square.values():
         for (a, letter_a), (b, letter_b) in combinations(entries, 2):
-            if options[a][0] is not options[b][0]:
+            if options[a].slot is not options[b].slot:
                 relation = agree if letter_a == letter_b else clash
                 relation[a] |= 1 << b
                 relation[b] |= 1 << a
-
-    beam = [(0.0, 0)]
-    for group in by_slot.values():
-        grown = [
-            (score + (chosen & agree[n]).bit_count() - _RANK_COST * options[n][1], chosen | 1 << n)
-            for score, chosen in beam
-            for n in group
-            if agree[n] and not chosen & clash[n]
-        ]
-        beam = heapq.nlargest(_BEAM, beam + grown, key=lambda entry: entry[0])
-    best = beam[0][1]
-    words = {s.name: w for n, (s, _, w) in enumerate(options) if best >> n & 1 and best & agree[n]}
-    return {name: words[name] for name in puzzle.slots if name in words}
+    return agree, clash

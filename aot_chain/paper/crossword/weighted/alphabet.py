@@ -11,20 +11,20 @@ Codes = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
 WILDCARD = 0
-"""The code of a place that a prefix does not reach."""
+"""The code for a position beyond the end of a prefix, where any letter may follow."""
 
 _ENGLISH_PERCENTAGES = [
     *(8.5, 2.0, 4.0, 3.6, 11.5, 1.4, 2.6, 2.6, 7.8, 0.2, 1.1, 5.5, 3.0),
     *(6.6, 7.0, 3.0, 0.2, 7.2, 7.6, 6.8, 3.5, 1.0, 1.0, 0.3, 1.8, 0.4),
 ]
-"""About how common the letters a to z are in dictionary words."""
+"""The approximate frequencies of the letters a to z in dictionary words."""
 _OTHER_PERCENTAGE = 2.0
 
 
 class Alphabet:
     """The letters a to z, which always have the codes 1 to 26, and any others that are in use.
 
-    One more code follows those. It stands for every other character, and is never believed.
+    One more code follows those. It stands for every other character, and has probability 0.
     """
 
     def __init__(self, others: Iterable[str] = ()) -> None:
@@ -33,7 +33,7 @@ class Alphabet:
         self.unknown = len(self.letters) - 1
         percentages = np.array([0, *_ENGLISH_PERCENTAGES, *[_OTHER_PERCENTAGE] * len(extra), 0])
         self.frequencies: Floats = percentages / percentages.sum()
-        """The share of each letter in the places that a prefix does not reach."""
+        """The prior probability of each letter, used for positions beyond the end of a prefix."""
         self._codes = {ord(letter): code for code, letter in enumerate(self.letters) if letter}
 
     def code(self, letter: str) -> int:
@@ -55,7 +55,10 @@ class Alphabet:
         return evidence / (len(self.letters) - 2)
 
     def certain(self, letter: str) -> Floats:
-        """Return evidence for one letter. The others keep a trace, so no total is ever zero."""
+        """Return evidence that a square holds this letter.
+
+        The other letters keep a tiny probability, so that no total is ever zero.
+        """
         evidence: Floats = self.uniform(1)[0] * 1e-9
         evidence[self.code(letter)] = 1
         return evidence

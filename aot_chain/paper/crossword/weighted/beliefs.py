@@ -25,7 +25,7 @@ _HURRIED_SWEEPS = 3
 _SETTLED_CHANGE = 0.01
 """A slot is updated again only if the evidence for some letter has changed by this much."""
 _LEAST_BELIEF = 1e-7
-"""No slot rules a letter out entirely."""
+"""The probability that is added to every letter, so that no slot rules a letter out entirely."""
 _SURE_WORD = 0.9
 """Words that are at least this likely are entered together."""
 _FILL_STEPS = 10
@@ -35,7 +35,7 @@ _PLAUSIBLE_WORD = 0.02
 
 
 class Place(NamedTuple):
-    """A square, as one slot sees it."""
+    """The position of a square within one of the slots that pass through it."""
 
     slot: str
     position: int
@@ -45,7 +45,10 @@ class Beliefs:
     """The posterior of every slot, given its own candidates and those of the slots around it."""
 
     def __init__(self, puzzle: Puzzle, mixtures: Mapping[str, Mixture], hurried: bool) -> None:
-        """With `hurried`, the time is up, so only a few sweeps are made."""
+        """Start with no evidence but the given letters.
+
+        `hurried` means that time has run out, so only a few sweeps are made.
+        """
         self._hurried = hurried
         self._mixtures = mixtures
         self._slots = {name: slot for name, slot in puzzle.slots.items() if name in mixtures}
@@ -57,7 +60,8 @@ class Beliefs:
                 self._places[square].append(Place(name, position))
         self._entered: dict[Square, str] = {}
         for row, column in self._places:
-            if (given := puzzle.grid[row][column]) != BLANK:
+            given = puzzle.grid[row][column]
+            if given != BLANK:
                 self._enter((row, column), given)
 
     def posterior(self, name: str) -> Posterior:
@@ -120,7 +124,8 @@ class Beliefs:
             remaining.sort(key=lambda name: -round(self.posterior(name).best_word[1], 6))
             ranked = [(name, *self.posterior(name).best_word) for name in remaining]
             sure = [entry for entry in ranked if entry[2] >= _SURE_WORD]
-            sure = sure or ranked[: max(len(ranked) // _FILL_STEPS, 1)]
+            if not sure:
+                sure = ranked[: max(len(ranked) // _FILL_STEPS, 1)]
             sure = [entry for entry in sure if entry[2] >= _PLAUSIBLE_WORD]
             if not sure:
                 break

@@ -21,7 +21,7 @@ from aot_chain.paper.crossword.puzzle import BLANK, letters
 from aot_chain.search.call import NextTokens
 
 _JOINERS = frozenset("-'’ ")
-"""Marks that can stand inside an answer, as in "ice cream" or "o'er", and take no square."""
+"""Characters that may occur inside an answer, as in "ice cream" or "o'er", but fill no square."""
 _LIKELY = 1e-4
 """A letter outside a to z is used only if a candidate that is this likely has it."""
 _WORTH_ADDING = 0.1
@@ -32,6 +32,8 @@ _LETTER_SHARE = 0.05
 
 @dataclass
 class Prefix:
+    """The beginning of an answer, with the probability that the model gives it."""
+
     text: str
     """The prefix as the model wrote it."""
     letters: str
@@ -96,6 +98,7 @@ class Candidates:
         return Prefix(text, entered, self.unlisted.get(entered[:known], 0) * share, len(entered))
 
     def _extend(self, prefix: Prefix, tokens: NextTokens) -> None:
+        """Share a prefix's probability among the tokens that follow it, and record what is left."""
         listed = 0.0
         for token, logprob in tokens:
             share = math.exp(logprob)
@@ -105,17 +108,20 @@ class Candidates:
             if added is None:
                 self._end(prefix, token, probability)
             elif added or not prefix.text or prefix.text[-1] not in _JOINERS:
-                text, entered = prefix.text + token, prefix.letters + added
+                text = prefix.text + token
+                entered = prefix.letters + added
                 self._add(Prefix(text, entered, probability, prefix.prefilled))
         if len(prefix.letters) < len(self.pattern):
             rest = prefix.probability * max(1 - listed, 0)
             self.unlisted[prefix.letters] = self.unlisted.get(prefix.letters, 0) + rest
 
     def _end(self, prefix: Prefix, token: str, probability: float) -> None:
+        """Count a prefix as a finished word, if it fills the slot and `token` adds no letters."""
         if len(prefix.letters) == len(self.pattern) and not letters(token):
             self.words[prefix.letters] = self.words.get(prefix.letters, 0) + probability
 
     def _add(self, prefix: Prefix) -> None:
+        """Record an unfinished prefix that fits the slot, merging it with any of the same text."""
         if not self._fits(prefix) or prefix.letters in self.removed:
             return
         earlier = self._proposed.get(prefix.letters, prefix.prefilled)

@@ -19,7 +19,7 @@ from aot_chain.paper.crossword.weighted.candidates import Candidates, Prefix
 _FINISHING_CHANCE = 0.4
 """The chance that an unfinished prefix leads to an answer of the right length."""
 _FLATTENING = 0.85
-"""Probabilities are raised to this power, because the model is surer than it should be."""
+"""Probabilities are raised to this power, because the model is overconfident."""
 _UNPROPOSED_SHARE = 0.05
 """The weight kept for answers that the model has not thought of, relative to all the others."""
 _LISTED_SHARE = 0.9

@@ -43,13 +43,13 @@ _OPENING_SHARE = 0.1
 _MOST_ROUNDS = 30
 _PREFIXES_PER_ROUND = 6
 _LEAST_SHARE = 0.003
-"""Later, a prefix is extended if the answer begins with it with at least this probability."""
+"""In later rounds, a prefix is extended only if its posterior probability is above this."""
 _ASKS_PER_CLUE = 40
-"""The search stops at this average. Easy puzzles need about four."""
+"""The search stops after this many requests per clue on average. Easy puzzles need about four."""
 _SECONDS_PER_CLUE = 10
-"""What each clue adds to the default time limit."""
+"""The seconds that each clue adds to the default time limit."""
 _TRIAL_CLUES = 3
-"""A server that lists no probabilities for this many clues is taken not to list any."""
+"""A server that reports no probabilities for this many clues is assumed not to support them."""
 
 _USERS_WORD = 100.0
 """The weight of a word that the user chose. Only strong crossings can overrule it."""
@@ -59,7 +59,10 @@ _RUNNERS_UP = 3
 
 
 class WeightedSearch:
-    """One puzzle's search. Its steps raise `CannotPredict` if the model lists no probabilities."""
+    """The weighted search of one puzzle.
+
+    `propose` and `search` raise `CannotPredict` if the model reports no token probabilities.
+    """
 
     def __init__(self, session: Session, puzzle: Puzzle, shots: int | None) -> None:
         self._session = session
@@ -79,10 +82,10 @@ class WeightedSearch:
             if puzzle.clues[name] != templates.text("crossword_no_clue")
         }
         self._room = sum(map(estimate_tokens, self._questions.values())) * 3 // 2
-        self.users_words = self._take_up_earlier_work()
+        self.users_words = self._load_proposal()
 
-    def _take_up_earlier_work(self) -> dict[str, str]:
-        """Load what a proposal holds, and return the words in it that the user chose."""
+    def _load_proposal(self) -> dict[str, str]:
+        """Load the candidates that the first stage found. Return the words that the user chose."""
         puzzle = self._puzzle
         # The first stage's own warm start is no new evidence. Only a change to it is.
         words = (puzzle.words or {}).items()
@@ -105,7 +108,7 @@ class WeightedSearch:
         return f"{name} {self._questions.get(name, '')}"
 
     def predictions(self) -> Predictions:
-        """Return all that the model has listed, in the form that a proposal stores."""
+        """Return every token probability reported so far, in the form that a `Proposal` stores."""
         return {
             self._key(name): found.predictions for name, found in self.solver.candidates.items()
         }
@@ -127,17 +130,25 @@ class WeightedSearch:
                 yield Emit(f"Read {first} of {len(asks)} clues.\n")
             yield from self._ask(asks[first : first + prediction.BATCH])
 
-        for _ in range(_OPENING_ROUNDS if asks else 0):
+        if not asks:
+            return
+        for _ in range(_OPENING_ROUNDS):
             choose = partial(self.solver.asks_by_clue, _OPENING_PREFIXES, _OPENING_SHARE)
-            yield from self._ask((yield from self._plan(choose)) or [])
+            planned = yield from self._plan(choose)
+            yield from self._ask(planned or [])
 
     def search(self) -> Program[Fill]:
-        """Ask for more where the crossings leave doubt, emitting the grid whenever it changes."""
+        """Run the whole search, and return the filled grid.
+
+        Each round asks the model to extend the prefixes that the crossings favour, and emits the
+        grid if it has changed.
+        """
         yield from self.propose()
         shown = self._puzzle.grid
         for number in range(1, _MOST_ROUNDS + 1):
             choose = partial(self.solver.next_round, _PREFIXES_PER_ROUND, _LEAST_SHARE)
-            if (planned := (yield from self._plan(choose))) is None:
+            planned = yield from self._plan(choose)
+            if planned is None:
                 break
             asks, rows = planned
             if rows != shown:
@@ -185,7 +196,10 @@ class WeightedSearch:
                     self.solver.candidates[ask.slot].learn(ask.text, tokens)
 
     def _plan(self, work: Callable[[], T]) -> Program[T | None]:
-        """Decide what to ask, off the event loop. None means that the search has stopped."""
+        """Run `work`, which decides what to ask next, off the event loop, and return its result.
+
+        Returns None if the search has failed or has run out of time.
+        """
         if not self.failure and self._session.seconds_left <= 0:
             self.failure = self._session.out_of_time()
         if self.failure:
@@ -198,7 +212,7 @@ class WeightedSearch:
         return plan
 
     def conclude(self, work: Callable[[], T]) -> Program[T]:
-        """Compute a result off the event loop or, once the time is up, on the spot."""
+        """Run `work` off the event loop and return its result. If time is up, run it directly."""
         if self._session.seconds_left > 0:
             with suppress(OutOfTime):
                 value: T = yield Run(work)

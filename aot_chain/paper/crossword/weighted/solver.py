@@ -34,19 +34,23 @@ def _ranked(words: Iterable[str], posterior: Posterior, count: int) -> dict[str,
 
 
 class Ask(NamedTuple):
-    """A request for the tokens that may follow this start of a slot's answer."""
+    """A request for the tokens that may follow `text`, which is a prefix of a slot's answer."""
 
     slot: str
     text: str
 
 
 class Round(NamedTuple):
+    """The plan for one round of the search: what to ask the model, and the grid to show."""
+
     asks: list[Ask]
     rows: list[str]
     """The grid, with the letters that are nearly certain."""
 
 
 class Fill(NamedTuple):
+    """The final grid of a search, with the confidence in each word and its alternatives."""
+
     rows: list[str]
     confidence: dict[str, float]
     """The posterior probability of each whole word in the rows."""
@@ -99,6 +103,7 @@ class Solver:
         return Round(asks, rows)
 
     def _unfinished(self, beliefs: Beliefs, count: int, least: float) -> list[Ask]:
+        """Return up to `count` prefixes per unsettled clue whose probability is above `least`."""
         asks = []
         for name, found in self.candidates.items():
             posterior = beliefs.posterior(name)
@@ -111,10 +116,11 @@ class Solver:
         return asks
 
     def _prefills(self, letters: Mapping[Square, str]) -> list[Ask]:
-        """Start answers with the letters of their crossings, up to an unsupported square.
+        """Return requests that prefill answers with their crossing letters, up to the first gap.
 
-        A server lists only twenty tokens, so the start of the right word may not be among
-        them. Given "del" from the crossings, it still continues with "ve".
+        A gap is a square whose letter no candidate supports. A server lists only twenty tokens, so
+        the start of the right word may not be among them. Given "del" from the crossings, the model
+        can still continue with "ve".
         """
         supported = self._supported(letters)
         asks = []
@@ -140,7 +146,7 @@ class Solver:
         return supported
 
     def _rows(self, letters: Mapping[Square, str]) -> list[str]:
-        """Draw the grid. The word list alone never supplies a letter."""
+        """Return the grid with these letters, leaving out any that only the word list supports."""
         rows = [list(row) for row in self._puzzle.grid]
         for row, column in self._supported(letters):
             rows[row][column] = letters[row, column]

@@ -22,7 +22,7 @@ _NO_CANDIDATES = Failure("no_answer", "the model proposed no word that fits the 
 
 
 def propose(session: Session, puzzle: Puzzle) -> Program[Proposal]:
-    """Ask each clue alone, and return the model's likeliest words with their weights."""
+    """Run the first stage: ask about each clue alone, and return its likeliest words."""
     search = WeightedSearch(session, puzzle.model_copy(update={"words": None}), shots=None)
     yield from search.propose()
     rank = partial(search.solver.words_by_clue, warm_start.CANDIDATES)
@@ -41,7 +41,7 @@ def propose(session: Session, puzzle: Puzzle) -> Program[Proposal]:
 
 
 def solve(session: Session, puzzle: Puzzle, dumped: Any, shots: int | None) -> Program[Result]:
-    """Fill the grid. `dumped` is the puzzle as a result stores it."""
+    """Fill the grid by weighted search. `dumped` is the puzzle as a result stores it."""
     search = WeightedSearch(session, puzzle, shots)
     fill = yield from search.search()
     words = puzzle.words_in(fill.rows)
@@ -75,7 +75,10 @@ def solve(session: Session, puzzle: Puzzle, dumped: Any, shots: int | None) -> P
 
 
 def _tree(words: dict[str, str], fill: Fill) -> Tree:
-    """Return a path through the words from the surest down, with runners-up as its dead ends."""
+    """Return a tree to display: one path through the words, the most confident first.
+
+    Each word's runners-up are shown beside it as dead ends.
+    """
     tree = Tree("weighted search")
     parent = ROOT
     for name in sorted(words, key=lambda name: -fill.confidence[name]):

@@ -21,7 +21,7 @@ class WordList(NamedTuple):
     """The words of one length."""
 
     words: NDArray[np.str_]
-    """In alphabetical order, so that the words with one prefix are a range."""
+    """The words in alphabetical order, so that the words with one prefix are consecutive."""
     codes: Codes
 
 
@@ -42,6 +42,7 @@ def of_length(length: int) -> WordList:
 
 
 def has(word: str) -> bool:
+    """Return whether a word is on the word list."""
     words = of_length(len(word)).words
     place = np.searchsorted(words, word)
     return bool(place < len(words) and words[place] == word)
