@@ -1,4 +1,4 @@
-"""Exact evaluation of an answer, without `eval`."""
+"""Evaluating a Game of 24 answer exactly, without `eval`."""
 
 import re
 from fractions import Fraction
@@ -12,7 +12,11 @@ _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
 
 
 def evaluate(expression: str) -> tuple[Number, list[Number]]:
-    """The value and the numbers used. A ValueError says why the text is no expression."""
+    """Return the exact value of an arithmetic expression, and the numbers that it uses.
+
+    This is the shunting-yard algorithm. If the text is not a valid expression, it raises a
+    `ValueError` whose message can be shown to the model.
+    """
     if len(expression) > MAX_LENGTH:
         raise ValueError(templates.fill("game24_too_long", limit=MAX_LENGTH))
     values: list[Number] = []
@@ -20,9 +24,12 @@ def evaluate(expression: str) -> tuple[Number, list[Number]]:
     pending: list[str] = []
 
     def reduce(precedence: int) -> None:
+        """Apply the pending operators of at least this precedence, back to an open bracket."""
         while pending and _PRECEDENCE.get(pending[-1], 0) >= precedence:
-            b, a = values.pop(), values.pop()
-            if (value := Move(a, pending.pop(), b).value) is None:
+            b = values.pop()
+            a = values.pop()
+            value = Move(a, pending.pop(), b).value
+            if value is None:
                 raise ValueError(templates.text("game24_zero"))
             values.append(value)
 
@@ -54,7 +61,10 @@ def evaluate(expression: str) -> tuple[Number, list[Number]]:
 
 
 def value_in(game: Game, expression: str) -> Number:
-    """The value of an expression that uses each of the game's numbers once."""
+    """Return the value of an expression that must use each of the game's numbers exactly once.
+
+    Raises `ValueError` if the expression is invalid or uses other numbers.
+    """
     value, used = evaluate(expression)
     if descending(used) != game.numbers:
         raise ValueError(templates.text("game24_other_numbers"))
@@ -62,7 +72,7 @@ def value_in(game: Game, expression: str) -> Number:
 
 
 def fault(game: Game, expression: str) -> str | None:
-    """Why an expression does not solve the game, or None if it does."""
+    """Return the reason why an expression does not solve the game, or None if it solves it."""
     try:
         value = value_in(game, expression)
     except ValueError as error:
@@ -73,7 +83,7 @@ def fault(game: Game, expression: str) -> str | None:
 
 
 def respell(expression: str) -> str:
-    """A valid expression with even spacing, no leading zeros and every product written out."""
+    """Reformat a valid expression with even spacing, no leading zeros and explicit `*` signs."""
     tight = re.sub(r"(?<=[\d)])\(", "*(", "".join(expression.split()))
     tight = re.sub(r"(?<![\d.])0+(?=\d)", "", tight)
     return re.sub(r"[-+*/]", r" \g<0> ", tight)

@@ -1,4 +1,8 @@
-"""Training conversations for each method, on freshly drawn games."""
+"""Generating training conversations ("lessons") for each method, from random games.
+
+The training data for a seed depends on the order of the random draws in this module. Keep that
+order, so that a trained model can be reproduced.
+"""
 
 from functools import cache
 from itertools import product
@@ -10,21 +14,25 @@ from aot_chain.paper.game24.rules import Game, after, descending, solutions, sol
 from aot_chain.paper.game24.splits import held_out
 from aot_chain.search.prompt import Prompt, Style
 
-# Shares of the training tokens. A search is ten times as long as a bare answer, so the
+# Each method's share of the training tokens. A search is ten times as long as a bare answer, so the
 # baselines see about as many games as AoT does, or more.
 SHARES = {"aot": 0.5, "tot": 0.2, "cot": 0.1, "io": 0.1, "refine": 0.1}
 
 
-_NEED_FRACTIONS = 0.03
+_FRACTION_GAME_SHARE = 0.03
+"""The share of search lessons whose game can be solved only with a fraction."""
 
 
-def _largest(rng: Random) -> int:
-    """Mostly cards, sometimes numbers up to 20."""
+def _draw_upper_limit(rng: Random) -> int:
+    """Choose the largest number that a game may use: usually 13, as with cards, or else 20."""
     return 13 if rng.random() < 0.8 else 20
 
 
-def _draw(rng: Random, largest: int, unsolvable: float = 0.0) -> Game:
-    """Never a held-out game."""
+def _draw_game(rng: Random, largest: int, unsolvable: float = 0.0) -> Game:
+    """Draw a random game of four numbers up to `largest` that is not held out for evaluation.
+
+    A game that whole numbers cannot solve is accepted with probability `unsolvable`.
+    """
     while True:
         numbers = descending([rng.randint(1, largest) for _ in range(4)])
         if numbers not in held_out() and (solvable(numbers, 24) or rng.random() < unsolvable):
@@ -33,7 +41,11 @@ def _draw(rng: Random, largest: int, unsolvable: float = 0.0) -> Game:
 
 @cache
 def needing_fractions(largest: int) -> list[Game]:
-    """The games that only a sum with a fraction wins, as in (c - a / b) * d or d / (c - a / b)."""
+    """Return the games with numbers up to `largest` that can be solved only by using a fraction.
+
+    Their solutions have forms such as (c - a / b) * d or d / (c - a / b). Held-out games are left
+    out.
+    """
     hands = {
         descending([a, b, c, d])
         for a, b, c, d in product(range(1, largest + 1), repeat=4)
@@ -43,39 +55,49 @@ def needing_fractions(largest: int) -> list[Game]:
     return [Game(hand) for hand in sorted(hands - held_out()) if not solvable(hand, 24)]
 
 
-def _search(rng: Random) -> Prompt:
-    largest = _largest(rng)
-    if rng.random() < _NEED_FRACTIONS:
+def _search_lesson(rng: Random) -> Prompt:
+    """Return an Algorithm of Thoughts lesson, whose reply is a whole search."""
+    largest = _draw_upper_limit(rng)
+    if rng.random() < _FRACTION_GAME_SHARE:
         game = rng.choice(needing_fractions(largest))
-    else:  # The harder of two games: an easy one is won before there is much to judge.
-        game = min(_draw(rng, largest, unsolvable=0.005), _draw(rng, largest), key=_winning_moves)
-    reply = "\n".join(pruning.search(game, pruning.swept(game, pruning.fallible(24, rng))))
+    else:
+        # Take the harder of two games. An easy game is won before many moves have been judged.
+        first = _draw_game(rng, largest, unsolvable=0.005)
+        second = _draw_game(rng, largest)
+        game = min(first, second, key=_count_winning_moves)
+    first_moves = pruning.swept(game, pruning.fallible(24, rng))
+    reply = "\n".join(pruning.search(game, first_moves))
     return prompts.search(game, Style(shots=0, checked=True)).then(("assistant", reply))
 
 
-def _winning_moves(game: Game) -> int:
+def _count_winning_moves(game: Game) -> int:
     return sum(solvable(after(game.numbers, move), 24) for move in whole_moves(*game))
 
 
 def lesson(method: str, rng: Random) -> Prompt:
-    """A prompt that ends in the reply to learn."""
+    """Return a random training conversation for a method. Its last turn is the reply to learn."""
     if method == "aot":
-        return _search(rng)
-    game = _draw(rng, _largest(rng))
+        return _search_lesson(rng)
+    game = _draw_game(rng, _draw_upper_limit(rng))
     if method == "tot":
-        return _thought(game, rng)
+        return _tot_lesson(game, rng)
     path = rng.choice(list(solutions(*game)))
     if method == "cot":
         reply = "\n".join(notation.chain(game.numbers, path))
         return prompts.baseline("cot", game, 0).then(("assistant", reply))
     prompt = prompts.baseline("io", game, 0)
-    for _ in range(rng.choice((1, 1, 1, 1, 2, 2, 3, 5, 9)) if method == "refine" else 0):
-        prompt = _corrected(prompt, game, rng)
+    if method == "refine":
+        wrong_attempts = rng.choice((1, 1, 1, 1, 2, 2, 3, 5, 9))
+        for _ in range(wrong_attempts):
+            prompt = _with_wrong_attempt(prompt, game, rng)
     return prompt.then(("assistant", notation.answer(path)))
 
 
-def _corrected(prompt: Prompt, game: Game, rng: Random) -> Prompt:
-    """Add a wrong attempt and its feedback. Some attempts use the wrong numbers."""
+def _with_wrong_attempt(prompt: Prompt, game: Game, rng: Random) -> Prompt:
+    """Return the prompt with a wrong answer and its feedback added.
+
+    Some of these answers use the wrong numbers.
+    """
     used = game
     if rng.random() < 0.3:
         used = Game(descending([*rng.sample(game.numbers, 3), rng.randint(1, 13)]))
@@ -84,15 +106,22 @@ def _corrected(prompt: Prompt, game: Game, rng: Random) -> Prompt:
     return prompt.then(("assistant", f"answer: {guess} = 24"), ("user", feedback))
 
 
-def _thought(game: Game, rng: Random) -> Prompt:
-    """One of Tree of Thoughts' two requests, on a state that its search could reach."""
-    kind, depths = (
-        ("propose", (0, 1, 1, 2, 2)) if rng.random() < 0.12 else ("value", (1,) * 7 + (2, 2, 3))
-    )
+def _tot_lesson(game: Game, rng: Random) -> Prompt:
+    """Return a Tree of Thoughts lesson: proposing moves from a reachable state, or rating one."""
+    depths: tuple[int, ...]  # A depth that is listed more often is drawn more often.
+    if rng.random() < 0.12:
+        kind = "propose"
+        depths = (0, 1, 1, 2, 2)
+    else:
+        kind = "value"
+        depths = (1, 1, 1, 1, 1, 1, 1, 2, 2, 3)
     state = game.numbers
     for _ in range(rng.choice(depths)):
         states = [after(state, move) for move in whole_moves(state, 24)]
-        alive = [left for left in states if solvable(left, 24)]
-        state = rng.choice(alive if alive and rng.random() < 0.3 else states)
+        solvable_states = [left for left in states if solvable(left, 24)]
+        if solvable_states and rng.random() < 0.3:
+            state = rng.choice(solvable_states)
+        else:
+            state = rng.choice(states)
     reply = prompts.REPLIES[kind](Game(state))
     return prompts.baseline(kind, Game(state), 0).then(("assistant", reply))

@@ -1,4 +1,15 @@
-"""Writing the lines of a search, in the paper's notation."""
+"""Writing the lines of a Game of 24 search, in the paper's notation.
+
+A search of 13, 10, 9 and 4 looks like this:
+
+    Trying a promising first operation:
+    1. 10 - 4: (13, 9, 6)
+    - 13 + 9: (22, 6) 28, 16, 132, fractional
+    - 13 - 9: (6, 4) 10, 2, 24 = 6 * 4 -> found it!
+
+Each line gives a move and the numbers that it leaves. When two numbers are left, their sum,
+difference, product and quotient follow. Trained models and recordings depend on this exact text.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +25,8 @@ GIVE_UP = "answer: none"
 
 
 class Wording(NamedTuple):
+    """The two headings in the summary that follows a winning search."""
+
     before_steps: str
     before_sum: str
 
@@ -23,17 +36,26 @@ PAPERS_WRITE_UP = Wording("Backtracking the solution:", "Considering these steps
 
 
 def request(game: Game, cue: str = "") -> str:
-    """The user's turn. Trained models read this wording, so it must not change."""
+    """Return the user message that states a game, with `cue` in front of it.
+
+    Trained models read this wording, so it must not change.
+    """
     numbers = " ".join(map(str, game.numbers))
-    return f"{cue}{numbers}" + ("" if game.target == 24 else f"\nTarget: {game.target}")
+    if game.target == 24:
+        return f"{cue}{numbers}"
+    return f"{cue}{numbers}\nTarget: {game.target}"
 
 
 def listed(state: State) -> str:
+    """Format numbers as a list with commas, such as `13, 9, 6`."""
     return ", ".join(map(str, state))
 
 
 def results(pair: State, target: int) -> str:
-    """Sum, difference, product and quotient, up to the one that is the target."""
+    """Format the sum, difference, product and quotient of two numbers.
+
+    The list stops early at a result that equals the target, which is announced as found.
+    """
     parts: list[str] = []
     for move in moves(pair):
         if move.value == target:
@@ -43,64 +65,80 @@ def results(pair: State, target: int) -> str:
 
 
 def found(move: Move) -> str:
+    """Format the last move of a solution, such as `24 = 6 * 4 -> found it!`."""
     return f"{move.value} = {move} -> found it!"
 
 
 def followed(state: State, move: Move) -> str:
+    """Format a move with the numbers that it leaves, such as `10 - 4: (13, 9, 6)`."""
     return f"{move}: ({listed(after(state, move))})"
 
 
 def skipped(state: State, move: Move) -> str:
-    """A move that is judged a poor one. It may be taken up later."""
+    """Format a move that the search skips as unpromising. The search may return to it later."""
     return f"{followed(state, move)} {SKIP}"
 
 
 def won(state: State, move: Move, last: Move) -> str:
+    """Format the second-to-last move of a solution, followed by the `last` move."""
     return f"{followed(state, move)} {found(last)}"
 
 
 def outcome(state: State, move: Move, target: int) -> str:
-    """A move, the numbers it leaves and, if they are two, what those make."""
+    """Format a move, the numbers that it leaves and, if two are left, what those two make.
+
+    A move whose result is fractional, big or undefined gets only that word.
+    """
     if word := dismissal(move.value, target):
         return f"{move}: {word}"
     left = after(state, move)
-    return followed(state, move) + (f" {results(left, target)}" if len(left) == 2 else "")
+    if len(left) == 2:
+        return f"{followed(state, move)} {results(left, target)}"
+    return followed(state, move)
 
 
 def equation(state: State, move: Move) -> str:
+    """Format a move as an equation, such as `10 - 4 = 6 (left: 13, 9, 6)`."""
     return f"{move} = {move.value} (left: {listed(after(state, move))})"
 
 
 def expansions(path: Sequence[Move]) -> list[str]:
-    """The last move, then that with each earlier move put in for its result."""
+    """Return the expressions that build a path of moves into a single expression.
+
+    The first is the last move. Each later one replaces a number with the move that produced it:
+    `6 * 4`, then `6 * (13 - 9)`, then `(10 - 4) * (13 - 9)`.
+    """
     terms: list[object] = [path[-1].a, f" {path[-1].op} ", path[-1].b]
 
-    def written() -> str:
-        return "".join(
-            f"({t})" if not isinstance(t, str) and not str(t).isdigit() else str(t) for t in terms
-        )
-
-    forms = [written()]
+    forms = ["".join(map(_format_term, terms))]
     for move in reversed(path[:-1]):
         at = terms.index(move.value)
         terms[at : at + 1] = ["(", move.a, f" {move.op} ", move.b, ")"]
-        forms.append(written())
+        forms.append("".join(map(_format_term, terms)))
     return forms
 
 
+def _format_term(term: object) -> str:
+    """Format a symbol or a number. A negative number or a fraction gets brackets."""
+    if isinstance(term, str) or str(term).isdigit():
+        return str(term)
+    return f"({term})"
+
+
 def answer(path: Sequence[Move]) -> str:
+    """Format the `answer:` line for a path of moves."""
     return f"answer: {expansions(path)[-1]} = {path[-1].value}"
 
 
 def ending(path: Sequence[Move], wording: Wording = WRITE_UP) -> list[str]:
-    """What follows a find: the steps, put together, and the answer."""
+    """Return the lines that close a winning search: the steps, their expression and the answer."""
     steps = [f"Step {n}: {move} = {move.value}" for n, move in enumerate(path, 1)]
     joined = " = ".join([str(path[-1].value), *expansions(path)])
     return [wording.before_steps, *steps, f"{wording.before_sum} {joined}", answer(path)]
 
 
 def chain(state: State, path: Sequence[Move]) -> list[str]:
-    """A path with no search, as chain of thought writes it."""
+    """Return the lines of a chain-of-thought reply: one equation for each move, then the answer."""
     lines = []
     for move in path:
         lines.append(equation(state, move))

@@ -1,4 +1,7 @@
-"""The prompt of every method. No example is a held-out game or the game being asked."""
+"""The Game of 24 prompts for every method.
+
+No worked example uses a held-out game, or the game that is being asked.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -20,10 +23,13 @@ CUES = {
     "value": "Judge: ",
 }
 
-# Only a fraction wins these. They are no hands of cards, so they give no ranked game away.
+# These games can be solved only with a fraction. Each has a number above 13, so neither is among
+# the ranked card games that are used for evaluation.
 _FRACTION_GAMES = (Game((14, 5, 5, 2)), Game((16, 2, 1, 1)))
-_COMES_BACK, _NEEDS_FRACTION = 2, 4
-"""The places of the checked examples that show these."""
+_SECOND_LOOK_EXAMPLE = 2
+"""The index of the checked example in which the search returns to a move that it skipped."""
+_FRACTION_EXAMPLE = 4
+"""The index of the checked example whose game needs a fraction."""
 
 
 def instruction(name: str, **fields: object) -> str:
@@ -31,8 +37,13 @@ def instruction(name: str, **fields: object) -> str:
 
 
 def draw(size: int, target: int, rng: Random) -> Iterator[Game]:
-    """Distinct solvable games. Where cards rarely make the target, games of 24 stand in."""
+    """Yield distinct random games of `size` cards that are solvable and not held out.
+
+    If cards rarely make the target, so that many draws in a row fail, the remaining games have a
+    target of 24 instead.
+    """
     seen = set(held_out())
+    max_misses = 200 if size < 5 else 8
     misses = 0
     while True:
         numbers = descending([rng.randint(1, 13) for _ in range(size)])
@@ -40,19 +51,23 @@ def draw(size: int, target: int, rng: Random) -> Iterator[Game]:
             seen.add(numbers)
             misses = 0
             yield Game(numbers, target)
-        elif (misses := misses + 1) > (200 if size < 5 else 8):
-            target = 24
+        else:
+            misses += 1
+            if misses > max_misses:
+                target = 24
 
 
-def _prunes(game: Game, style: Style) -> bool:
+def _shows_skipping(game: Game, style: Style) -> bool:
+    """Return whether the examples use the notation of `pruning.py`, which can skip moves."""
     return style.checked and style.search == "dfs" and len(game.numbers) == 4
 
 
 @lru_cache(maxsize=256)
-def _worked(game: Game, style: Style, place: int) -> str:
+def _worked_search(game: Game, style: Style, place: int) -> str:
+    """Return the search that the worked example at index `place` shows for a game."""
     dead_ends = style.dead_ends(place)
-    if _prunes(game, style):
-        plan = pruning.by_promise(game, dead_ends, comes_back=place == _COMES_BACK)
+    if _shows_skipping(game, style):
+        plan = pruning.by_promise(game, dead_ends, comes_back=place == _SECOND_LOOK_EXAMPLE)
         return "\n".join(pruning.search(game, plan, with_results=True))
     if style.search == "bfs":
         return "\n".join(tracer.breadth_first(game, dead_ends))
@@ -68,7 +83,11 @@ def _pool(size: int, target: int, count: int) -> tuple[Game, ...]:
 
 
 def _example_games(game: Game, shots: int) -> list[Game]:
-    """The same games for every problem; a spare takes the place of the one being asked."""
+    """Return `shots` games for the worked examples, with the size and target of `game`.
+
+    All problems of one size and target get the same games, except that a spare game replaces `game`
+    itself.
+    """
     if not shots:
         return []
     *games, spare = _pool(len(game.numbers), game.target, shots + 1)
@@ -76,11 +95,13 @@ def _example_games(game: Game, shots: int) -> list[Game]:
 
 
 def search(game: Game, style: Style) -> Prompt:
+    """Return the Algorithm of Thoughts prompt for a game."""
     games = _example_games(game, style.shots)
-    if _prunes(game, style) and game.target == 24 and len(games) > _NEEDS_FRACTION:
-        games[_NEEDS_FRACTION] = next(other for other in _FRACTION_GAMES if other != game)
+    if _shows_skipping(game, style) and game.target == 24 and len(games) > _FRACTION_EXAMPLE:
+        games[_FRACTION_EXAMPLE] = next(other for other in _FRACTION_GAMES if other != game)
     examples = tuple(
-        (notation.request(other), _worked(other, style, place)) for place, other in enumerate(games)
+        (notation.request(other), _worked_search(other, style, place))
+        for place, other in enumerate(games)
     )
     return Prompt(_search_instruction(game, style), notation.request(game), examples)
 
@@ -93,10 +114,15 @@ def _search_instruction(game: Game, style: Style) -> str:
 
 
 def proposals(game: Game) -> str:
+    """Return an example reply to Tree of Thoughts' request for moves: every whole-number move."""
     return "\n".join(notation.equation(game.numbers, move) for move in whole_moves(*game))
 
 
 def judgement(game: Game) -> str:
+    """Return an example reply to Tree of Thoughts' request to rate a state.
+
+    The reply gives its working, if any, and then "sure" or "impossible".
+    """
     numbers, target = game
     path = next(solutions(*game), None)
     lines = []
@@ -113,22 +139,34 @@ REPLIES: dict[str, Callable[[Game], str]] = {
     "propose": proposals,
     "value": judgement,
 }
+"""The function that writes an example reply for each kind of baseline prompt."""
 
 
 def baseline(kind: str, game: Game, shots: int, origin: Game | None = None) -> Prompt:
-    """A baseline's prompt. For a state inside a search, `origin` is the game it came from."""
-    games = _example_games(origin or game, min(shots, 1) if kind == "propose" else shots)
+    """Return the prompt for a baseline method. `kind` is "io", "cot", "propose" or "value".
+
+    If `game` is a state inside a Tree of Thoughts search, `origin` is the game that the search
+    began with.
+    """
+    if kind == "propose":
+        shots = min(shots, 1)
+    games = _example_games(origin or game, shots)
     if kind == "value":
-        games = [state for n, other in enumerate(games) for state in _states(other, n % 2)]
+        games = [state for n, other in enumerate(games) for state in _states_to_rate(other, n % 2)]
     examples = tuple((notation.request(g, CUES[kind]), REPLIES[kind](g)) for g in games)
     return Prompt(instruction(kind), notation.request(game, CUES[kind]), examples)
 
 
-def _states(game: Game, dead_ends: int) -> Iterator[Game]:
-    """The states along a way that wins or, with a dead end, one that may not."""
+def _states_to_rate(game: Game, dead_ends: int) -> Iterator[Game]:
+    """Yield the states along one path through a game, down to two numbers.
+
+    With `dead_ends` of 0 the path wins. Otherwise it takes a losing move where there is one.
+    """
     state, target = game
     while len(state) > 2:
-        alive = solvable(state, target)
-        options = tracer.detour(state, target, dead_ends) if alive else whole_moves(state, target)
+        if solvable(state, target):
+            options = tracer.detour(state, target, dead_ends)
+        else:
+            options = whole_moves(state, target)
         state = after(state, options[0])
         yield Game(state, target)

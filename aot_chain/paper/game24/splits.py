@@ -29,6 +29,7 @@ _MASKS = {
 
 @cache
 def split(name: str) -> tuple[State, ...]:
+    """Return the games of the "validation" or the "test" split."""
     mask = int(_MASKS[name], 16)
     hands = combinations_with_replacement(range(1, 14), 4)
     return tuple(descending(hand) for i, hand in enumerate(hands) if mask >> i & 1)
@@ -36,4 +37,5 @@ def split(name: str) -> tuple[State, ...]:
 
 @cache
 def held_out() -> frozenset[State]:
+    """Return the games of both splits."""
     return frozenset(split("validation") + split("test"))

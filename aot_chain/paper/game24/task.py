@@ -18,11 +18,12 @@ from aot_chain.tasks.base import BaseTask, object_schema
 from aot_chain.tasks.readers import DataLayout
 from aot_chain.text import symbols
 
-_CLASSES = {
+_ERROR_CLASSES = {
     "out_of_tokens": "out of tokens",
     "misstated_answer": "expression misstep",
     "unfinished_find": "non-finalization",
 }
+"""The name that the paper's error analysis gives to each failure code."""
 
 
 class Game24Result(Result):
@@ -47,11 +48,13 @@ class Game24(BaseTask[Game]):
         if isinstance(raw, dict):
             raw = {"numbers" if key == "nums" else key: value for key, value in raw.items()}
             given = reading.fields(raw, ("numbers",), ("target",))
-            raw, target = given["numbers"], given.get("target", 24)
+            raw = given["numbers"]
+            target = given.get("target", 24)
         elif isinstance(raw, str):
             raw, *rest = re.split(r"(?i)\btarget\b:?|->|=", symbols(raw), maxsplit=1)
-            target = rest[0].strip(" .") if rest else target
-            raw = re.sub(r"^[^\d:]*:", "", raw)  # "Numbers: 4 5 6 10"
+            if rest:
+                target = rest[0].strip(" .")
+            raw = re.sub(r"^[^\d:]*:", "", raw)  # Remove a label, as in "Numbers: 4 5 6 10".
         numbers = whole_numbers(raw, cards=True)
         if not 3 <= len(numbers) <= 6:
             raise InvalidProblem(f"a game has three to six numbers, and this has {len(numbers)}")
@@ -77,7 +80,7 @@ class Game24(BaseTask[Game]):
         return Game24Checker(problem, strict)
 
     def error_class(self, result: Result) -> str:
-        return _CLASSES.get(result.failure.code if result.failure else "", "other")
+        return _ERROR_CLASSES.get(result.failure.code if result.failure else "", "other")
 
     def lesson(self, method: str, rng: Random) -> Prompt:
         return lessons.lesson(method, rng)

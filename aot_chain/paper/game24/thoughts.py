@@ -1,4 +1,4 @@
-"""The game as Tree of Thoughts searches it."""
+"""The Game of 24 as a breadth-first Tree of Thoughts search."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,14 +12,18 @@ from aot_chain.text import plain
 
 
 class Position(NamedTuple):
+    """The numbers that are left, and the moves that led to them."""
+
     state: State
     path: tuple[Move, ...] = ()
 
 
 class Game24Thoughts(BreadthThoughts[Position]):
     def __init__(self, game: Game, shots: int) -> None:
-        self.game, self.shots = game, shots
-        self.start, self.depth = Position(game.numbers), len(game.numbers) - 1
+        self.game = game
+        self.shots = shots
+        self.start = Position(game.numbers)
+        self.depth = len(game.numbers) - 1
 
     def _prompt(self, kind: str, position: Position) -> Prompt:
         return prompts.baseline(kind, Game(position.state, self.game.target), self.shots, self.game)
@@ -33,7 +37,10 @@ class Game24Thoughts(BreadthThoughts[Position]):
     def children(
         self, state: Position, replies: Sequence[str]
     ) -> Program[list[tuple[str, Position]]]:
-        """Proposals that are illegal, or whose result is wrong, are dropped."""
+        """Return the positions that the model's proposed moves lead to, each with a label.
+
+        A proposal is dropped if its move is illegal or its stated result is wrong.
+        """
         found = {}
         for line in "\n".join(replies).splitlines():
             written = lines.move_line(lines.split(plain(line)).body)
