@@ -1,1 +1,4 @@
-"""The paper's tasks, one module or package each: its problem, its notation and its check."""
+"""The built-in tasks from the Algorithm of Thoughts paper.
+
+Each task has one module or package, which defines its problem, its notation and its checker.
+"""

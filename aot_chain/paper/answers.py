@@ -1,4 +1,17 @@
-"""Finding the line of a reply that gives a short answer."""
+"""Finding the short final answer in a model's reply.
+
+Models announce an answer in many ways, and often mention it again or correct it later. Each way of
+announcing has a strength: a label (`Answer: 4`) is stronger than `A: 4`, which is stronger than
+prose ("the answer is 4"). A later answer replaces an earlier one unless it is announced more
+weakly. For example:
+
+    Answer: 4                               the answer is now "4"
+    I hope that this answer is helpful.     ignored: prose is weaker than a label
+    Sorry, the answer is 5.                 the answer is now "5"
+
+The last line shows the one exception. Prose may correct a labelled answer with a bare number, a
+letter, yes or no.
+"""
 
 import re
 from enum import IntEnum
@@ -7,12 +20,12 @@ from aot_chain.paper import equality
 from aot_chain.text import MAX_LINE, symbols
 
 
-class _Claim(IntEnum):
-    """How plainly a line announces an answer."""
+class _Strength(IntEnum):
+    """How explicitly a line announces an answer, from weakest to strongest."""
 
     NONE = 0
     PROSE = 1
-    LETTER = 2  # "A:" is also how a reply goes through a question's options.
+    LETTER = 2  # "A:" is weaker than a label, because replies also use it to list options.
     LABEL = 3
 
 
@@ -20,68 +33,93 @@ _LEAD_IN = (
     r"(?:(?:so|thus|hence|therefore|the|my|our|final|correct|corrected|revised|updated|new|short"
     r"|best),? ){0,4}"
 )
-_CLAIMS = {
-    _Claim.LABEL: re.compile(
+"""The words that may come before "answer" in a label, as in "So, the final answer:"."""
+_ANNOUNCEMENTS = {
+    _Strength.LABEL: re.compile(
         rf"(?:^\W{{0,12}}(?:\d{{1,2}}[.)] )?|[.!?,;:)>-] )[*_]{{0,3}}{_LEAD_IN}"
         r"answer\b[*_ ]{0,3}(?::|$)"
         r"|^####(?= *[-$\d]| *(?:yes|no)\b)(?! *\d+\. \w)",
         re.IGNORECASE,
     ),
-    _Claim.LETTER: re.compile(r"^[*_ ]*A[*_]*:"),
-    _Claim.PROSE: re.compile(r"\banswer(?: is\b:?|\b[*_ ]{0,3}(?::|$))", re.IGNORECASE),
+    _Strength.LETTER: re.compile(r"^[*_ ]*A[*_]*:"),
+    _Strength.PROSE: re.compile(r"\banswer(?: is\b:?|\b[*_ ]{0,3}(?::|$))", re.IGNORECASE),
 }
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
 _TAG = re.compile(r"<(/?)(?:final[_ ])?(?:answer|solution)>", re.IGNORECASE)
 
 
 def untag(line: str) -> str:
-    """`<answer> 4 </answer>` as `Answer: 4`."""
-    if "<" not in line or not (tags := list(_TAG.finditer(line))):
+    """Rewrite a line's answer tags as a label: `<answer> 4 </answer>` becomes `Answer: 4`.
+
+    If the line has only a closing tag, return the text before that tag. A line without answer tags
+    is returned unchanged.
+    """
+    if "<" not in line:
+        return line
+    tags = list(_TAG.finditer(line))
+    if not tags:
         return line
     opening = next((tag for tag in reversed(tags) if not tag[1]), None)
-    inside = _TAG.split(line[opening.end() if opening else 0 :])[0].strip()
+    start = opening.end() if opening else 0
+    inside = _TAG.split(line[start:])[0].strip()
     return f"Answer: {inside}" if opening else inside
 
 
 def boxed(text: str) -> str | None:
-    """What the last `\\boxed{}` holds."""
+    r"""Return the contents of the last LaTeX `\boxed{}` in the text, or None if there is none."""
     found = _BOXED.findall(text)
-    return _bare(found[-1]) if found else None
+    return _without_markup(found[-1]) if found else None
 
 
-def _bare(text: str) -> str:
+def _without_markup(text: str) -> str:
+    """Return an answer without LaTeX, Markdown emphasis or a final full stop."""
     text = equality.without_latex(text)
     text = re.sub(r"\*\*|`", "", text).strip(" *_:").removesuffix(".")
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "$" else text.strip()
+    if len(text) > 1 and text[0] == text[-1] == "$":
+        return text[1:-1]
+    return text.strip()
 
 
 class AnswerLines:
-    """Reads `Answer:`, `A:`, `####`, `<answer>`, `\\boxed{}`, and an answer below its label.
+    r"""A reader that is called with each line of a reply, and returns the answers that it finds.
 
-    A later answer replaces an earlier one, unless it is announced less plainly. Prose may still
-    correct a labelled answer with a number, a letter, yes or no.
+    It recognises `Answer:`, `A:`, `####`, `<answer>`, `\boxed{}`, "the answer is", and an answer on
+    the line below its label. A later answer replaces an earlier one, unless it is announced less
+    explicitly. Prose may still correct a labelled answer with a number, a letter, yes or no.
     """
 
     def __init__(self) -> None:
-        self._plainest = self._pending = _Claim.NONE
+        self._strongest = _Strength.NONE
+        """The strength of the most explicit announcement of an answer so far."""
+        self._pending = _Strength.NONE
+        """The strength of a label that stood alone, and whose answer is on the next line."""
 
     def __call__(self, line: str) -> str | None:
-        line = untag(symbols(line).strip()) if len(line) <= MAX_LINE else ""
-        if not _bare(line).strip("$") or re.fullmatch(r"```\w*", line):
+        """Read the next line, and return its answer if that replaces the current one, or None."""
+        if len(line) > MAX_LINE:
             return None
-        claim, answer = self._read(line)
-        self._pending = _Claim.NONE if answer else claim
-        if not claim or not answer:
+        line = untag(symbols(line).strip())
+        is_blank = not _without_markup(line).strip("$")
+        is_code_fence = re.fullmatch(r"```\w*", line)
+        if is_blank or is_code_fence:
             return None
-        if claim < self._plainest and not (claim is _Claim.PROSE and equality.is_plain(answer)):
+
+        strength, answer = self._read(line)
+        self._pending = _Strength.NONE if answer else strength
+        if strength is _Strength.NONE or not answer:
             return None
-        self._plainest = max(self._plainest, claim)
+        if strength < self._strongest:
+            is_correction = strength is _Strength.PROSE and equality.is_plain(answer)
+            if not is_correction:
+                return None
+        self._strongest = max(self._strongest, strength)
         return answer
 
-    def _read(self, line: str) -> tuple[_Claim, str]:
+    def _read(self, line: str) -> tuple[_Strength, str]:
+        """Return how explicitly a line announces an answer, and the text of that answer."""
         if (inside := boxed(line)) is not None:
-            return _Claim.LABEL, inside
-        for claim, pattern in _CLAIMS.items():
+            return _Strength.LABEL, inside
+        for strength, pattern in _ANNOUNCEMENTS.items():
             if labels := list(pattern.finditer(line)):
-                return claim, _bare(line[labels[-1].end() :])
-        return self._pending, _bare(line)
+                return strength, _without_markup(line[labels[-1].end() :])
+        return self._pending, _without_markup(line)

@@ -1,4 +1,4 @@
-"""Whole numbers, as people type them."""
+"""Parsing whole numbers from user input, in the forms that people type."""
 
 import numbers
 import re
@@ -12,6 +12,11 @@ _CARDS = {"a": 1, "j": 11, "q": 12, "k": 13}
 
 
 def whole_number(value: Any, *, cards: bool = False) -> int:
+    """Return a value as an integer from 0 to `MAX_NUMBER`, or raise `InvalidProblem`.
+
+    Accepts integers, whole floats, and strings such as "1,000" or "12.00". With `cards`, the
+    letters A, J, Q and K stand for 1, 11, 12 and 13.
+    """
     if isinstance(value, str):
         word = symbols(value).strip().lower()
         if cards and word in _CARDS:
@@ -31,10 +36,15 @@ def whole_number(value: Any, *, cards: bool = False) -> int:
 
 
 def whole_numbers(value: Any, *, cards: bool = False) -> list[int]:
-    """A list of numbers, or one string with spaces, commas or semicolons between them."""
+    """Parse a list of whole numbers, or a string of them separated by spaces, commas or semicolons.
+
+    Each number is parsed by `whole_number`. Raises `InvalidProblem` for any other input.
+    """
     if isinstance(value, str):
         text = symbols(value).replace("、", ",").strip().rstrip(".。")
-        if (group := re.search(r"(?<!\d)\d{1,18},\d{3}\b", text)) and re.search(r"\d,? +\d", text):
+        # If spaces separate the numbers, the comma in "1,000" may be a thousands separator.
+        group = re.search(r"(?<!\d)\d{1,18},\d{3}\b", text)
+        if group and re.search(r"\d,? +\d", text):
             raise InvalidProblem(f"{group[0]!r} may be one number or two: leave out the comma")
         value = [word for word in re.split(r"""[\s,;()\[\]{}"']+|\band\b""", text) if word]
     if not isinstance(value, list | tuple):

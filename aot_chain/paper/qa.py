@@ -1,4 +1,7 @@
-"""Question answering: three strategies, expanded, and the best one's answer."""
+"""The question-answering task.
+
+The model lists three strategies, expands each of them, and answers with the best strategy.
+"""
 
 import math
 import re
@@ -24,7 +27,7 @@ _STRATEGY = re.compile(r"[-*\d. ]{0,6}strategy (\d{1,2})\b", re.IGNORECASE)
 
 
 class QAChecker(Checker):
-    """No check can prove a fact, so this only sees to it that there is an answer."""
+    """Checks that a reply contains an answer. Code cannot verify whether the answer is true."""
 
     def __init__(self, question: str, strict: bool) -> None:
         super().__init__(question, strict)
@@ -34,7 +37,9 @@ class QAChecker(Checker):
         self._answers = AnswerLines()
         self._answer: str | None = None
         self._only_line: str | None = None
+        """The reply's only line, which a lenient reading accepts as an unlabelled answer."""
         self._strategies: dict[int, int] = {}
+        """The tree node of each strategy, by the strategy's number."""
         self._chosen = ROOT
         self._lines_read = 0
 
@@ -48,14 +53,19 @@ class QAChecker(Checker):
 
     def read(self, line: str) -> Ruling:
         text = plain(line)
-        self._lines_read += bool(text)
-        if (strategy := _STRATEGY.match(text)) and int(strategy[1]) not in self._strategies:
+        if text:
+            self._lines_read += 1
+        strategy = _STRATEGY.match(text)
+        if strategy and int(strategy[1]) not in self._strategies:
             self._strategies[int(strategy[1])] = self.tree.add(ROOT, clip(text, 120))
         self._chosen = self._strategies.get(choice_in(text) or 0, self._chosen)
         self._answer = self._answers(line) or self._answer
         if text:  # A reply of one short line is an answer, with or without its label.
-            alone = self._lines_read == 1 and len(text) <= 100 and not strategy
-            self._only_line = text.removesuffix(".") if alone and not self.strict else None
+            is_alone = self._lines_read == 1 and len(text) <= 100 and not strategy
+            if is_alone and not self.strict:
+                self._only_line = text.removesuffix(".")
+            else:
+                self._only_line = None
         return keep(line)
 
     def end(self) -> Program[Ruling]:
@@ -65,8 +75,11 @@ class QAChecker(Checker):
         return at_once(finish() if self._answer else missing)
 
     def verdict(self) -> Verdict:
-        answer = self._answer or (None if self.claim else self._only_line)
-        return Verdict("unverified", answer) if answer else Verdict("failed", None, NO_ANSWER)
+        if self._answer:
+            return Verdict("unverified", self._answer)
+        if self._only_line and not self.claim:  # "Impossible: ..." is not an answer.
+            return Verdict("unverified", self._only_line)
+        return Verdict("failed", None, NO_ANSWER)
 
 
 class QA(BaseTask[str]):
@@ -116,26 +129,35 @@ class QA(BaseTask[str]):
         return {"success": float(answered and any(agrees(result.answer, g) for g in accepted))}
 
     def gold(self, problem: str, given: Any) -> Any:
-        """The answer, or a list of those that are accepted."""
-        if isinstance(given, dict):  # As SQuAD and TriviaQA have them.
+        """Return the expected answer from a data set's answer field, or a list of accepted answers.
+
+        Returns None if the field holds no answer.
+        """
+        if isinstance(given, dict):  # The format of SQuAD and TriviaQA.
             parts = [given[name] for name in ("text", "value", "aliases") if name in given]
             if not parts:
                 raise InvalidProblem(
                     "an answer that is an object needs `text`, `value` or `aliases`"
                 )
-            given = [
-                text for part in parts for text in (part if isinstance(part, list) else [part])
-            ]
+            given = []
+            for part in parts:
+                if isinstance(part, list):
+                    given.extend(part)
+                else:
+                    given.append(part)
         if not isinstance(given, list | tuple):
-            return _short(given)
+            return _final_answer(given)
         if len(given) > 1 and all(isinstance(item, int | float) for item in given):
-            return str(list(given))  # One answer: a pair, say.
+            return str(list(given))  # Several numbers form one answer, such as a pair.
         texts = [item.get("text") if isinstance(item, dict) else item for item in given]
-        return [short for short in map(_short, texts) if short] or None
+        return [short for short in map(_final_answer, texts) if short] or None
 
 
-def _short(answer: Any) -> str | None:
-    """Without its working: GSM8K's answer follows `####`, and MATH's is boxed."""
+def _final_answer(answer: Any) -> str | None:
+    r"""Return a data set's answer without its working, or None if the answer is missing.
+
+    In GSM8K the final answer follows `####`, and in MATH it is inside `\boxed{}`.
+    """
     if answer is None or (isinstance(answer, float) and math.isnan(answer)):
         return None
     text = str(answer).rpartition("####")[2].strip()

@@ -1,4 +1,4 @@
-"""Tree of Thoughts for tasks with no steps to check: plan, vote, answer, vote."""
+"""Tree of Thoughts for tasks that have no steps to check."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -14,12 +14,17 @@ _VOTES = 5
 
 @dataclass
 class PlanAndVote(Thoughts):
+    """A search that samples plans and votes for one, then samples answers and votes again."""
+
     planning: str
     """The name of the template that asks for a plan."""
     answering: Prompt
+    """The prompt that asks for an answer. The chosen plan is added to its request."""
     layout: str = "{plan}\n\n{answer}"
+    """The format string that joins the chosen plan and the chosen answer into one reply."""
 
-    def _sample(self, plan: str | None) -> Prompt:
+    def _sampling_prompt(self, plan: str | None) -> Prompt:
+        """Return the prompt for an answer that follows `plan`, or for a plan if `plan` is None."""
         request = self.answering.request
         if plan is None:
             return Prompt(templates.text(self.planning), request)
@@ -27,20 +32,24 @@ class PlanAndVote(Thoughts):
         return replace(self.answering, request=planned)
 
     def search(self, run: ThoughtSearch) -> Program[Found]:
-        node, chosen = ROOT, list[str]()
+        """Choose a plan and then an answer. The text is empty if either round gets no reply."""
+        node = ROOT
+        chosen: list[str] = []  # The winning plan, and then the winning answer.
         for _ in range(2):
-            prompt = self._sample(chosen[0] if chosen else None)
-            options = [
-                text for text in (yield from run.ask([prompt] * run.breadth)) if text.strip()
-            ]
+            prompt = self._sampling_prompt(chosen[0] if chosen else None)
+            samples = yield from run.ask([prompt] * run.breadth)
+            options = [text for text in samples if text.strip()]
             if not options:
                 return Found("", node)
+
             choices = "\n\n".join(f"Choice {n}:\n{text}" for n, text in enumerate(options, 1))
             ballot = Prompt(templates.text("vote"), f"{self.answering.request}\n\n{choices}")
-            ballots = Counter(map(choice_in, (yield from run.ask([ballot] * _VOTES))))
-            winner = max(range(len(options)), key=lambda n: ballots[n + 1])
-            node = [run.tree.add(node, " ".join(text.split())[:120]) for text in options][winner]
+            replies = yield from run.ask([ballot] * _VOTES)
+            votes = Counter(map(choice_in, replies))
+            winner = max(range(len(options)), key=lambda n: votes[n + 1])
+
+            nodes = [run.tree.add(node, " ".join(text.split())[:120]) for text in options]
+            node = nodes[winner]
             chosen.append(options[winner])
-        return Found(
-            self.layout.format(plan=chosen[0].strip(), answer=chosen[1].strip()), node, "vote"
-        )
+        reply = self.layout.format(plan=chosen[0].strip(), answer=chosen[1].strip())
+        return Found(reply, node, "vote")

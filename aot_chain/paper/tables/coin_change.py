@@ -1,4 +1,4 @@
-"""The fewest coins that make an amount."""
+"""The coin change task: find the fewest coins that add up to an amount."""
 
 import re
 from random import Random
@@ -11,21 +11,25 @@ from aot_chain.paper.tables.base import Cells, Row, TableTask
 from aot_chain.tasks.base import object_schema
 from aot_chain.tasks.readers import DataLayout
 
-MAX_AMOUNT, MAX_COINS = 10_000, 100
+MAX_AMOUNT = 10_000
+MAX_COINS = 100
 _ROW = re.compile(
     r"[-* ]*(?:best|dp)\[(\d{1,6})\] ?=(?:.*=)? ?(-?\d{1,9}|inf\w*|∞)(?: \([^=]*\))?\.?$", re.I
 )
 _TEXT = re.compile(r"(?:coins?:?)?(.*?)[,;.\s]*(?:amount:?|->)(.*?)\.?", re.IGNORECASE | re.DOTALL)
-_NONE = -1
+_IMPOSSIBLE = -1
+"""The cell value for an amount that the coins cannot make. It is written as "inf"."""
 
 
 class Change(NamedTuple):
+    """A coin change problem: the coin values in ascending order, and the amount to make."""
+
     coins: tuple[int, ...]
     amount: int
 
 
 def _shown(count: int) -> str:
-    return "inf" if count == _NONE else str(count)
+    return "inf" if count == _IMPOSSIBLE else str(count)
 
 
 class CoinChange(TableTask[Change]):
@@ -34,10 +38,13 @@ class CoinChange(TableTask[Change]):
     data_layout = DataLayout({"coins": ("coins",), "amount": ("amount",)})
 
     def parse(self, raw: Any) -> Change:
-        if isinstance(raw, str) and len(raw) < 2000 and (text := _TEXT.fullmatch(raw)):
-            raw = {"coins": text[1], "amount": text[2]}
+        if isinstance(raw, str) and len(raw) < 2000:
+            match = _TEXT.fullmatch(raw)
+            if match:
+                raw = {"coins": match[1], "amount": match[2]}
         given = reading.fields(raw, ("coins", "amount"))
-        coins, amount = sorted(set(whole_numbers(given["coins"]))), whole_number(given["amount"])
+        coins = sorted(set(whole_numbers(given["coins"])))
+        amount = whole_number(given["amount"])
         if not 0 < len(coins) <= MAX_COINS or coins[0] == 0:
             raise InvalidProblem(f"give 1 to {MAX_COINS} coins, each worth at least 1")
         if amount > MAX_AMOUNT:
@@ -58,7 +65,8 @@ class CoinChange(TableTask[Change]):
         rows = [Row((0,), "best[0] = 0")]
         for n in range(1, problem.amount + 1):
             earlier = {n - coin: rows[n - coin].cells[0] for coin in problem.coins if coin <= n}
-            best = min((count + 1 for count in earlier.values() if count != _NONE), default=_NONE)
+            counts = [count + 1 for count in earlier.values() if count != _IMPOSSIBLE]
+            best = min(counts, default=_IMPOSSIBLE)
             names = ", ".join(f"best[{m}]" for m in earlier)
             values = ", ".join(map(_shown, earlier.values()))
             working = f"1 + min({names}) = 1 + min({values}) = " if earlier else ""
@@ -67,16 +75,20 @@ class CoinChange(TableTask[Change]):
 
     def read_row(self, text: str) -> tuple[int, Cells] | None:
         row = _ROW.match(text)
-        return (int(row[1]), (int(row[2]) if row[2][-1].isdecimal() else _NONE,)) if row else None
+        if not row:
+            return None
+        count = int(row[2]) if row[2][-1].isdecimal() else _IMPOSSIBLE
+        return int(row[1]), (count,)
 
     def draw(self, rng: Random) -> Change:
-        return Change(
-            tuple(sorted(rng.sample(range(1, 10), rng.randint(2, 3)))), rng.randint(6, 13)
-        )
+        coins = rng.sample(range(1, 10), rng.randint(2, 3))
+        amount = rng.randint(6, 13)
+        return Change(tuple(sorted(coins)), amount)
 
     def explain(self, problem: Change) -> str:
         best = [row.cells[0] for row in self.table(problem)]
-        if best[left := problem.amount] == _NONE:
+        left = problem.amount
+        if best[left] == _IMPOSSIBLE:
             return templates.fill("coin_change_none", amount=left)
         steps = []
         while left:

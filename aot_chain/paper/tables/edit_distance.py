@@ -1,4 +1,4 @@
-"""The Levenshtein distance between two strings."""
+"""The edit distance task: find the Levenshtein distance between two strings."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from aot_chain.tasks.readers import DataLayout
 
 MAX_LENGTH = 200
 _ROW = re.compile(r"[-* ]*row (\d{1,4})\b.{0,12}:([\d ,|\[\]]+)\.?$", re.IGNORECASE)
-_WORDS = [
+_EXAMPLE_WORDS = [
     "plant",
     "planet",
     "stone",
@@ -70,9 +70,13 @@ class EditDistance(TableTask[Pair]):
         cells = list(range(len(problem.target) + 1))
         rows = [Row(tuple(cells), f"row 0: {' '.join(map(str, cells))}")]
         for i, letter in enumerate(problem.source, 1):
-            above, cells = cells, [i]
+            above = cells
+            cells = [i]
             for j, other in enumerate(problem.target):
-                cells.append(min(above[j] + (letter != other), above[j + 1] + 1, cells[j] + 1))
+                substitution = above[j] + (letter != other)
+                deletion = above[j + 1] + 1
+                insertion = cells[j] + 1
+                cells.append(min(substitution, deletion, insertion))
             rows.append(
                 Row(tuple(cells), f"row {i} {_quoted(letter)}: {' '.join(map(str, cells))}")
             )
@@ -80,17 +84,25 @@ class EditDistance(TableTask[Pair]):
 
     def read_row(self, text: str) -> tuple[int, Cells] | None:
         row = _ROW.match(text)
-        return (int(row[1]), tuple(map(int, re.findall(r"\d{1,9}", row[2])))) if row else None
+        if not row:
+            return None
+        cells = tuple(map(int, re.findall(r"\d{1,9}", row[2])))
+        return int(row[1]), cells
 
     def draw(self, rng: Random) -> Pair:
-        return Pair(*rng.sample(_WORDS, 2))
+        return Pair(*rng.sample(_EXAMPLE_WORDS, 2))
 
     def explain(self, problem: Pair) -> str:
-        (source, target), table = problem, [row.cells for row in self.table(problem)]
-        i, j, edits = len(source), len(target), []
+        source, target = problem
+        table = [row.cells for row in self.table(problem)]
+        # Trace the cheapest edits back from the last cell to the first.
+        i = len(source)
+        j = len(target)
+        edits = []
         while i or j:
             if i and j and table[i][j] == table[i - 1][j - 1] + (source[i - 1] != target[j - 1]):
-                i, j = i - 1, j - 1
+                i -= 1
+                j -= 1
                 edit = "edit_distance_keep" if source[i] == target[j] else "edit_distance_change"
                 edits.append(templates.fill(edit, old=source[i], new=target[j]))
             elif i and table[i][j] == table[i - 1][j] + 1:

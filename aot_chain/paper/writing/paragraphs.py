@@ -1,4 +1,10 @@
-"""Deciding whether a paragraph is real: it has its ending, says more than that, and is new."""
+"""Deciding whether each paragraph of a passage is valid.
+
+A model could end its paragraphs in the required sentences by writing those sentences alone, or by
+repeating the same text before each of them. So a valid paragraph must end in its sentence, have
+some words of its own before that, and not mostly repeat earlier text. If the required sentence is
+"Nobody came.", then "She waited. Nobody came." is valid and "Paragraph 2: Nobody came." is not.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,12 +21,13 @@ _LABEL = re.compile(
 _UNSPACED = "\\u0e00-\\u0e7f\\u3040-\\u30ff\\u3400-\\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\W\d_{_UNSPACED}]+")
 """In Thai, Japanese and Chinese, which have no spaces, three characters count as a word."""
-_LEAST_WORDS = 2
+_MIN_OWN_WORDS = 2
 _PHRASE_WORDS = 4
+"""The number of consecutive words in the phrases that are compared to find repetition."""
 _REPEATED_SHARE = 0.5
 """A paragraph is a repeat if more than this share of its phrases, or of its words, is not new."""
 _OPENING_WORDS = 5
-"""Two paragraphs may not begin with the same words for this long."""
+"""Two paragraphs may not begin with the same run of this many words."""
 _DISTINCTIVE_WORDS = 6
 """A sentence of this many words does not recur by chance."""
 
@@ -46,7 +53,7 @@ def _lead_up(paragraph: str, ending: str) -> list[Words]:
 
 
 class Passage:
-    """Judges the paragraphs of a passage in order, each against those before it."""
+    """Checks the paragraphs of a passage in order, each against the paragraphs before it."""
 
     def __init__(self, endings: Sequence[str]) -> None:
         self._endings = endings
@@ -60,7 +67,7 @@ class Passage:
             self._phrases.update(_phrases(_words(templates.text("writing_example_passage"))))
 
     def add(self, paragraph: str) -> str | None:
-        """Take the next paragraph, and return what is wrong with it, if anything is."""
+        """Check the next paragraph. Return the reason why it is invalid, or None if it is valid."""
         ending = self._endings[self._count]
         self._count += 1
         if not ends_in(paragraph, ending):
@@ -68,7 +75,7 @@ class Passage:
 
         lead_up = _lead_up(paragraph, ending)
         own = tuple(word for words in lead_up if words not in self._given for word in words)
-        if len(own) < _LEAST_WORDS:
+        if len(own) < _MIN_OWN_WORDS:
             return templates.fill("writing_only_ending", number=self._count)
         if self._repeats_sentences(lead_up) or self._repeats_phrases(own):
             return templates.fill("writing_repeats", number=self._count)
@@ -79,6 +86,7 @@ class Passage:
         return None
 
     def _repeats_sentences(self, lead_up: list[Words]) -> bool:
+        """Return whether repeated sentences make up most of a paragraph, or include a long one."""
         seen: set[Words] = set()
         lengths = []
         for words in lead_up:
@@ -89,13 +97,14 @@ class Passage:
         return is_mostly_old or max(lengths, default=0) >= _DISTINCTIVE_WORDS
 
     def _repeats_phrases(self, own: Words) -> bool:
+        """Return whether most of a paragraph's phrases, or its opening words, were used before."""
         phrases = _phrases(own)
         old = len(phrases) - len(set(phrases) - self._phrases)
         return old > _REPEATED_SHARE * len(phrases) or own[:_OPENING_WORDS] in self._openings
 
 
 def faults_in(paragraphs: Sequence[str], endings: Sequence[str]) -> dict[int, str]:
-    """Return what is wrong with each paragraph, by its number from 1."""
+    """Return the reason why each invalid paragraph is invalid, keyed by its number from 1."""
     passage = Passage(endings)
     reasons = enumerate(map(passage.add, paragraphs), 1)
     return {number: reason for number, reason in reasons if reason}

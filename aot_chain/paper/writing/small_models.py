@@ -11,14 +11,17 @@ from aot_chain import templates
 from aot_chain.search.prompt import Prompt
 
 _PLAN_CHARACTERS = 2000
+"""A generous length for all the plans of a reply."""
 _PARAGRAPH_CHARACTERS = 800
-"""A reply that is longer than these allow is broken off as soon as it repeats itself."""
+"""A generous length for one paragraph, without its required sentence."""
 _REPEATED_CHARACTERS = 80
+"""An overlong reply is cut off once this many of its last characters repeat earlier text."""
 _MOST_OVERRUN = 3
-"""A reply that does not repeat itself may be this many times as long."""
+"""A reply that does not repeat itself is cut off at this multiple of its expected length."""
 
 
 def _requests(plan: str, sentences: Sequence[str]) -> list[str]:
+    """Return the user turn that asks for each paragraph. The first turn also gives the plan."""
     requests = [
         templates.fill("writing_next_paragraph", number=number, sentence=sentence)
         for number, sentence in enumerate(sentences, 1)
@@ -39,7 +42,7 @@ def label(number: int) -> str:
 def next_paragraph(
     plan: str, sentences: Sequence[str], written: Sequence[str], shows_example: bool
 ) -> Prompt:
-    """Return the prompt for the paragraph that follows those that are written."""
+    """Return the prompt that asks for the next paragraph, after the `written` paragraphs."""
     examples: tuple[tuple[str, str], ...] = ()
     if shows_example:
         endings = templates.text("writing_example_sentences").splitlines()
@@ -54,13 +57,17 @@ def next_paragraph(
 
 
 def expected_characters(sentences: Sequence[str], with_plans: bool) -> int:
-    """Return a generous length for a reply that holds these paragraphs."""
+    """Return a generous length for a reply with one paragraph for each of these sentences."""
     paragraphs = sum(_PARAGRAPH_CHARACTERS + len(sentence) for sentence in sentences)
     return paragraphs + (_PLAN_CHARACTERS if with_plans else 0)
 
 
 def has_run_away(expected: int, reply: str) -> bool:
-    """Return whether a reply is unlikely to end by itself. Thinking does not count."""
+    """Return whether a reply has so overrun its `expected` length that it should be cut off.
+
+    A reply is cut off if it is overlong and repeats itself, or is several times too long. The
+    model's thinking does not count towards the length.
+    """
     answer = reply.rpartition("</think>")[2]
     if len(answer) <= expected or "<think>" in answer:
         return False

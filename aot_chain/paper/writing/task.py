@@ -29,8 +29,11 @@ def _request(problem: list[str]) -> str:
 
 
 def _prompt(name: str, problem: list[str], shots: int = 0, working: str = "") -> Prompt:
-    """There is one example, whose passage follows `working`. Without it, a small model writes a
-    passage under each of its plans."""
+    """Build a prompt from the template `writing_<name>`, with the worked example if `shots` allows.
+
+    There is only one example, whose reply is `working` followed by a passage. Without the example,
+    a small model writes a passage under each of its plans.
+    """
     request = _request(templates.text("writing_example_sentences").splitlines())
     example = request, working + templates.text("writing_example_passage")
     return Prompt(templates.text(f"writing_{name}"), _request(problem), (example,)[:shots])
@@ -44,10 +47,13 @@ class WritingResult(Result):
     draft: str | None = None
 
     def sections(self) -> list[tuple[str, str]]:
-        titles = [
-            f"Plan {n}{' (chosen)' * (n == self.choice)}" for n in range(1, len(self.plans) + 1)
-        ]
-        return [*zip(titles, self.plans, strict=True), ("Passage", self.answer or "")]
+        sections = []
+        for number, plan in enumerate(self.plans, 1):
+            title = f"Plan {number}"
+            if number == self.choice:
+                title += " (chosen)"
+            sections.append((title, plan))
+        return [*sections, ("Passage", self.answer or "")]
 
 
 class Writing(BaseTask[list[str]]):
@@ -69,8 +75,9 @@ class Writing(BaseTask[list[str]]):
             raise InvalidProblem("give the sentences as a list of strings, or as one string")
         if not 0 < len(items) <= MAX_SENTENCES:
             raise InvalidProblem(f"give 1 to {MAX_SENTENCES} sentences, not {len(items)}")
-        if empty := [n for n, item in enumerate(items, 1) if not any(map(str.isalnum, item))]:
-            raise InvalidProblem(f"sentence {empty[0]} has no words")
+        for number, item in enumerate(items, 1):
+            if not any(map(str.isalnum, item)):
+                raise InvalidProblem(f"sentence {number} has no words")
         if wanted not in (None, len(items)):
             raise InvalidProblem(
                 f"{wanted} paragraphs were asked for, but the text splits into {len(items)} "
@@ -87,8 +94,12 @@ class Writing(BaseTask[list[str]]):
     def prepare(
         self, session: Session, problem: list[str]
     ) -> Program[tuple[list[str], Failure | None]]:
-        """Give a local model room to write every paragraph again, because its calls are free."""
-        if (yield from session.find_traits()).local:
+        """Raise the default budget for a local model, so that it can rewrite every paragraph.
+
+        Calls to a local model cost nothing.
+        """
+        traits = yield from session.find_traits()
+        if traits.local:
             count = len(problem)
             session.extend_defaults(
                 _TRIES_PER_PARAGRAPH * count, seconds=_SECONDS_PER_PARAGRAPH * count
