@@ -27,13 +27,13 @@ def no_ambient_models(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def nothing_learnt():
-    """A client that takes its address from the environment is the same model in every test."""
+    """Clear cached server facts. Clients with an address from the environment share one key."""
     facts_about.cache_clear()
 
 
 @pytest.fixture
 def server(monkeypatch, no_ambient_models):
-    """`openai:NAME` reaches this server."""
+    """Start a scripted server, and point `openai:NAME` model strings at it."""
     with Server() as running:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{running.url}/v1")
         yield running
@@ -41,10 +41,10 @@ def server(monkeypatch, no_ambient_models):
 
 @pytest.fixture(params=["sync", "async"])
 def run(request):
-    """Invokes a Runnable in one of the two ways, and parses its message.
+    """Provide a function that invokes a Runnable, sync or async, and parses its message.
 
-    The event loop outlives the call: its end would close connections that we left open.
-    `wait` waits for an event while the loop runs on, as an application's does.
+    The event loop outlives the call, because closing it would also close any connection that we
+    leaked. `run.wait(event)` waits for an event while the loop keeps running, as in an application.
     """
     runner = asyncio.Runner()
 

@@ -1,4 +1,4 @@
-"""How each provider's documents say that a reply, its usage and its errors go over the wire."""
+"""Each provider's wire format for replies, usage and errors, as its documentation gives it."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def data(event):
 
 
 class OpenAI:
-    """Chat completions, as also Azure, DeepSeek and most servers speak them."""
+    """OpenAI's chat completions protocol, also used by Azure, DeepSeek and most servers."""
 
     garbled = "data: keepalive\n\n"
 
@@ -299,7 +299,7 @@ class Anthropic(OpenAI):
 
 
 def _frame(headers, payload):
-    """One message of Amazon's event stream."""
+    """Encode one message of Amazon's binary event stream."""
     head = b"".join(
         struct.pack(f">B{len(name)}sBH", len(name), name.encode(), 7, len(value)) + value.encode()
         for name, value in headers.items()
@@ -386,7 +386,7 @@ class Bedrock:
 
 
 class Gemini:
-    """Its usage comes along the way, as totals so far."""
+    """Gemini's protocol, which reports usage during the stream as running totals."""
 
     garbled = OpenAI.garbled
 

@@ -16,13 +16,14 @@ class Reply:
     text: str = ""
     finish: str = "stop"
     then: str = "finish"
-    """finish, stall (until the client hangs up), endless, drop, vanish (with no finish),
-    fail (with the protocol's error event for `code`), or garble (an event that is no JSON)."""
+    """What the stream does after the text: finish, stall (until the client disconnects), endless
+    (send `filler` on and on), drop (close the connection), vanish (end with no finish reason), fail
+    (send the protocol's error event for `code`), or garble (send an event that is not JSON)."""
     code: str = "server_error"
     reasoning: int = 0
-    """Hidden tokens, as far as the request's limit allows."""
+    """The number of hidden reasoning tokens to bill, capped at the request's limit."""
     cached: tuple = (0, 0)
-    """Of the 100 tokens of the prompt, those read from the cache and those written to it."""
+    """How many of the prompt's 100 tokens were read from the cache, and how many written to it."""
     body: dict | None = None
     """The JSON of an error or an unstreamed reply, in place of the protocol's usual one."""
     filler: dict = field(default_factory=lambda: {"content": "and so on\n"})
@@ -30,15 +31,15 @@ class Reply:
     headers: dict = field(default_factory=dict)
     delay: float = 0
     tokens: list = field(default_factory=list)
-    """More text, as tokens that each come with their alternatives."""
+    """Tokens to stream after `text`, each as a pair of the token and its alternatives."""
     arguments: str | None = None
-    """After the text, a call of the request's tool."""
+    """The arguments of a call to the request's tool, which is sent after the text."""
     calls: list = field(default_factory=list)
-    """Or several, each as a name and its arguments. Only OpenAI's and Anthropic's have these."""
+    """More tool calls, as (name, arguments). Only the OpenAI and Anthropic protocols send them."""
 
 
 def structured(data, **settings):
-    """JSON, in the way that the request asks for it: as a tool's arguments, or as text."""
+    """Return a scripted JSON reply: tool arguments if the request has a tool, and else text."""
     text = data if isinstance(data, str) else json.dumps(data)
     return lambda body: Reply(**{"arguments" if tool_of(body) else "text": text} | settings)
 
@@ -70,18 +71,19 @@ class Server(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.owner, self.continues, self.renders = "someone", True, 0
         self.context, self.shown = 4096, {}
-        """What Ollama says of its model."""
+        """The context size that Ollama's `/api/ps` reports, and the body of its `/api/show`."""
         self.listed = None
-        """Its models' owners by name, in place of one model `m` that `owner` owns."""
+        """Maps each listed model to its owner. By default there is one, `m`, owned by `owner`."""
         self.predict, self.completions = None, []
-        """A function from a raw prompt to its next tokens or an error, and the requests for it."""
+        """`predict` maps a raw prompt to next tokens or an error. `completions` logs requests."""
         self.script("")
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def _listen_on_an_unused_port(self):
-        """A process keeps its clients, and what it has learnt of a model, by the address.
+        """Bind to a port that no earlier test in this process has used.
 
-        The system hands a port out again, and a test would then inherit those of an earlier one.
+        The library caches clients, and facts about models, by address. If the system handed out a
+        port again, a test would inherit that state from an earlier test.
         """
         while True:
             super().__init__(("127.0.0.1", 0), Handler)
@@ -91,7 +93,7 @@ class Server(ThreadingHTTPServer):
         self._ports_used.add(self.server_port)
 
     def script(self, *replies):
-        """Replies in turn, the last one repeating. Each may be a function of the request."""
+        """Set the replies, in order. The last repeats. A reply may be a function of the request."""
         self.replies, self.requests = replies, []
         self.asked, self.hung_up = threading.Event(), threading.Event()
 
@@ -99,7 +101,7 @@ class Server(ThreadingHTTPServer):
         return text_of(self.requests[call]["messages"][turn])
 
     def handle_error(self, request, address):
-        """Clients hang up on purpose."""
+        """Ignore errors in handlers, because clients disconnect on purpose."""
 
     def __exit__(self, *_):
         self.shutdown()
@@ -114,7 +116,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        """The list of models, or else a JSON Schema, for a test that none is fetched."""
+        """List the models. Any other path is logged and gets a schema, to detect schema fetches."""
         if self.path.endswith("/models"):
             listed = self.server.listed or {"m": self.server.owner}
             data = [{"id": name, "owned_by": owner} for name, owner in listed.items()]
@@ -126,13 +128,13 @@ class Handler(BaseHTTPRequestHandler):
         return self.whole(Reply(), {"type": "string"})
 
     def render(self, body):
-        """The prompt under an open or a closed template, as Ollama and llama.cpp show it."""
+        """Render a prompt as Ollama and llama.cpp do. The turn is left open if `continues`."""
         self.server.renders += 1
         prompt = body["messages"][-1]["content"] + ("" if self.server.continues else "<end><start>")
         return self.whole(Reply(), {"prompt": prompt, "_debug_info": {"rendered_template": prompt}})
 
     def complete(self, body):
-        """One token of a raw completion, in the form of Ollama, llama.cpp or vLLM."""
+        """Answer a raw one-token completion in the format of Ollama, llama.cpp or vLLM."""
         server = self.server
         server.completions.append(body)
         tokens = server.predict(body["prompt"]) if server.predict else error(404, "not found")
@@ -175,7 +177,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.whole(replace(reply, headers=reply.headers | headers), reply.body or data)
         if (limit := protocol.limit(body)) and reply.reasoning >= limit:
             reply = replace(reply, text="", reasoning=limit, finish="length")
-        if not (body.get("stream") or "stream" in self.path):  # Bedrock and Gemini say it there.
+        if not (body.get("stream") or "stream" in self.path):  # Bedrock and Gemini use the path.
             return self.unstreamed(protocol, reply, body)
         try:
             self.stream(protocol, reply, body)

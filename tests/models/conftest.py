@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def clients(server, monkeypatch):
-    """Every provider's client reaches this server."""
+    """Point every provider's client at the scripted server, and return that server."""
     environment = {
         "OPENAI_API_KEY": "x",
         "ANTHROPIC_API_KEY": "x",

@@ -22,7 +22,7 @@ def obj(**fields):
 
 
 def one_step(server, llm, schema, step):
-    """The request for a step that is held to its schema, as text."""
+    """Run a one-step plan with an enforced schema, and return its request's settings as JSON."""
     server.script(structured(step))
     task = Task("Go.", step=schema, done=lambda steps, _: len(steps) == 1)
     chain = AoTRunnable(task, llm, resume="steps", prefill=False) | AoTOutputParser(task)
@@ -65,7 +65,7 @@ def test_the_members_of_an_all_of_are_left_open(clients, llm):
 
 
 @pytest.mark.parametrize("llm", ["openai:gpt-4o", CLAUDE, CLAUDE_ON_BEDROCK])
-def test_a_tuple_that_takes_no_further_item(clients, llm):
+def test_a_tuple_schema_with_items_false_is_accepted(clients, llm):
     schema = obj(at={"type": "array", "prefixItems": [TEXT], "items": False})
     assert '"items": false' not in one_step(clients, llm, schema, {"at": ["x"]})
     clients.script(structured({"at": ["x"]}))
@@ -73,7 +73,7 @@ def test_a_tuple_that_takes_no_further_item(clients, llm):
 
 
 @pytest.mark.parametrize("llm", [CLAUDE, "ollama:m"])
-def test_a_prefill_does_not_go_with_a_schema_where_that_is_rejected(clients, llm):
+def test_a_prefill_is_not_combined_with_a_schema_where_that_is_rejected(clients, llm):
     def reply(body):
         is_held = body.get("format") or body.get("output_config")
         if body["messages"][-1]["role"] == "assistant":
@@ -87,8 +87,8 @@ def test_a_prefill_does_not_go_with_a_schema_where_that_is_rejected(clients, llm
     assert sum(isinstance(reply(body), Reply) for body in clients.requests) == 2 * (llm != CLAUDE)
 
 
-def reads_on(server, llm):
-    """Only a model that reasons is read past a step that builds on a refused one."""
+def is_treated_as_reasoning(server, llm):
+    """Return whether we read on past a refused step, which we do only for a reasoning model."""
     server.script(menu("soup", "liver", "rice") + menu("pie", "rice", start=2), MENU)
     return (AoTRunnable(dinners(), llm) | AoTOutputParser()).invoke(FAMILY).queries == 1
 
@@ -97,13 +97,16 @@ def reads_on(server, llm):
     ("llm", "reasons"),
     [("ollama:qwen3", True), ("ollama:qwen3-coder", False), ("ollama:qwen3:4b-instruct", False)],
 )
-def test_a_name_is_the_first_guess_for_each_problem(clients, llm, reasons):
-    assert [reads_on(clients, llm), reads_on(clients, llm)] == [reasons, reasons]
+def test_each_problem_first_guesses_reasoning_from_the_model_name(clients, llm, reasons):
+    assert [is_treated_as_reasoning(clients, llm), is_treated_as_reasoning(clients, llm)] == [
+        reasons,
+        reasons,
+    ]
 
 
 @pytest.mark.parametrize(("name", "reasons"), [("gpt-5.4", False), ("gpt-5.5", True)])
-def test_the_profile_says_what_a_model_does_by_default(clients, name, reasons):
-    assert reads_on(clients, f"openai:{name}") == reasons
+def test_the_profile_says_whether_a_model_reasons_by_default(clients, name, reasons):
+    assert is_treated_as_reasoning(clients, f"openai:{name}") == reasons
 
 
 @pytest.mark.parametrize(
@@ -139,7 +142,7 @@ def test_ollama_behind_openais_protocol_cuts_no_prompt_and_gets_a_limit(clients)
     assert clients.requests[1]["max_tokens"] > 15_000
 
 
-def test_groqs_bad_sample_is_billed_and_asked_for_again(clients):
+def test_a_reply_that_groq_finds_invalid_is_billed_and_retried(clients):
     body = {"error": {"message": "Failed to generate JSON.", "code": "json_validate_failed"}}
     clients.script(Reply(status=400, body=body), '{"x": "y"}')
     chain = with_checked_output(
@@ -156,7 +159,7 @@ def test_a_reply_that_claude_says_to_discard_is_no_answer(clients):
     assert chain.invoke("go") == {"x": "whole"}
 
 
-def test_sglang_is_the_users_own_server(clients):
+def test_sglang_is_treated_as_a_local_server(clients):
     clients.owner = "sglang"
     clients.script("No steps.", ' "soup"}')
     AoTRunnable(dinners(), "openai:m").invoke(FAMILY | {"days": 1})

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     plain: str
     reasoning: str
     settings: dict | None = None
-    """What makes it reason."""
+    """The settings that turn reasoning on for the `reasoning` model, if it needs any."""
 
     def reasoner(self):
         return init_chat_model(self.reasoning, **self.settings) if self.settings else self.reasoning
@@ -68,7 +68,7 @@ every = but()
 
 
 @every
-def test_a_win_has_the_servers_own_usage_and_a_price(clients, run, case):
+def test_a_solved_problem_reports_the_servers_usage_and_a_price(clients, run, case):
     text = WIN + "That is all.\n"
     clients.script(text)
     with get_usage_metadata_callback() as meter:
@@ -82,14 +82,14 @@ def test_a_win_has_the_servers_own_usage_and_a_price(clients, run, case):
 
 @but("responses", "gemini")
 @pytest.mark.parametrize("then", ["endless", "stall"])
-def test_a_stream_that_does_not_end_after_a_win_is_hung_up_on(clients, run, case, then):
+def test_a_stream_that_continues_after_the_solution_is_cancelled(clients, run, case, then):
     clients.script(Reply(WIN, then=then))
     result = run(AoTRunnable("game24", case.plain), GAME)
     assert result.status == "solved" and run.wait(clients.hung_up)
 
 
 @but("responses", "gemini")
-def test_a_stream_that_is_left_during_a_callback_is_hung_up_on(clients, case):
+def test_a_stream_that_is_stopped_during_a_callback_is_closed(clients, case):
     class Slow(AsyncCallbackHandler):
         async def on_llm_new_token(self, *_, **__):
             await asyncio.sleep(0.01)
@@ -112,7 +112,7 @@ def test_reasoning_is_billed_across_a_resume(clients, run, case):
 
 
 @on("responses", "anthropic", "gemini", "bedrock")
-def test_reasoning_goes_back_with_the_whole_reply_unless_it_is_rejected(clients, run, case):
+def test_reasoning_is_sent_back_with_its_reply_unless_it_is_rejected(clients, run, case):
     rejection = error(400, "Invalid signature in a thought")
     clients.script(Reply(SLIP + "More.\n", reasoning=9), rejection, WIN)
     result = run(AoTRunnable("game24", case.reasoner()), GAME)
@@ -122,7 +122,7 @@ def test_reasoning_goes_back_with_the_whole_reply_unless_it_is_rejected(clients,
 
 
 @but("ollama", "deepseek", "gemini")
-def test_reasoning_that_went_unseen_is_unknown_and_costs_the_calls_limit(clients, case, run):
+def test_unreported_reasoning_makes_usage_unknown_and_is_charged_in_full(clients, case, run):
     clients.script(Reply(DEAD, reasoning=12_000, then="drop"))
     result = run(AoTRunnable("game24", case.reasoner(), budget=Budget(output_tokens=16_000)), GAME)
     assert (result.usage.output_tokens, result.usage.cost, result.queries) == (None, None, 1)
@@ -143,7 +143,7 @@ def test_a_model_that_does_not_reason_is_asked_for_a_modest_limit(clients, case)
 
 
 @every
-def test_the_owners_larger_limit_stands(clients, case):
+def test_a_larger_limit_that_the_user_set_is_kept(clients, case):
     provider = case.reasoning.partition(":")[0]
     name = "num_predict" if provider == "ollama" else "max_tokens"
     clients.script(WIN)
@@ -159,7 +159,7 @@ def test_gemini_3_keeps_its_default_temperature(clients, name, sent):
 
 
 @but("responses", "gemini")
-def test_a_string_is_greedy_until_a_method_samples(clients, case):
+def test_a_model_string_is_greedy_unless_a_method_samples(clients, case):
     clients.script(ANSWER)
     AoTRunnable("game24", case.plain).invoke(GAME)
     SelfConsistencyRunnable("game24", case.plain, samples=1).invoke(GAME)
@@ -186,7 +186,7 @@ def test_a_broken_stream_is_resumed(clients, run, case, then):
 
 
 @every
-def test_each_request_to_a_failing_server_is_one_of_ours(clients, run, case):
+def test_every_request_to_a_failing_server_counts_as_a_query(clients, run, case):
     clients.script(error(503, "busy"))
     result = run(AoTRunnable("game24", case.plain, budget=Budget(queries=2)), GAME)
     assert (result.failure.code, len(clients.requests)) == ("server_error", 2)
@@ -258,7 +258,7 @@ FILTERED = {"error": {"code": "content_filter", "message": "The prompt met a pol
         ("openrouter", error(403, 'It requires moderation. Your input was flagged for "x"')),
     ],
 )
-def test_a_filtered_prompt_is_a_result(clients, run, name, reply):
+def test_a_filtered_prompt_gives_a_failed_result(clients, run, name, reply):
     clients.script(reply)
     result = run(AoTRunnable("game24", CASES[name].plain), GAME)
     assert (result.failure.code, len(clients.requests)) == ("content_filter", 1)

@@ -20,7 +20,7 @@ from tests.server import Reply, error
 
 
 class Quota:
-    """200,000 tokens a minute, of prompts and of limits, on a clock that runs fast."""
+    """A quota of 200,000 tokens per shortened minute, charged for prompts and output limits."""
 
     SIZE, MINUTE = 200_000, 1.5
 
@@ -32,7 +32,7 @@ class Quota:
         wanted = protocols.OpenAI.limit(body) + len(str(body["messages"])) // 4
         with self.lock:
             now = time.monotonic()
-            if not self.refusals:  # The first minute waits for a slow machine to use it up.
+            if not self.refusals:  # On a slow machine, the first minute lasts until it is full.
                 self.taken = [(now + self.MINUTE, tokens) for _, tokens in self.taken]
             self.taken = [(end, tokens) for end, tokens in self.taken if end > now]
             if wanted + sum(tokens for _, tokens in self.taken) > self.SIZE:
@@ -93,7 +93,7 @@ def test_an_overlong_prompt_leaves_later_limits_as_they_were(server, run):
     assert [*limits, server.requests[-1]["max_completion_tokens"]] == [4096, 4096]
 
 
-def test_an_owners_limit_that_is_claudes_maximum_stands(clients):
+def test_a_users_limit_that_equals_claudes_maximum_is_kept(clients):
     clients.script(WIN)
     llm = init_chat_model("anthropic:claude-haiku-4-5", max_tokens=64_000)
     AoTRunnable("game24", llm, budget=Budget(output_tokens=200_000)).invoke(GAME)
@@ -108,7 +108,7 @@ def test_a_days_quota_is_not_waited_for(clients, run):
         run(method, GAME)
 
 
-def test_a_temperature_that_is_not_sent_is_warned_of(clients):
+def test_a_temperature_that_is_not_sent_causes_a_warning(clients):
     clients.script(WIN)
     with pytest.warns(UserWarning, match="keeps its own temperature"):
         AoTRunnable("game24", "google_genai:gemini-2.5-flash", temperature=0.2).invoke(GAME)
@@ -152,7 +152,7 @@ def test_ollama_gets_a_context_that_fits_and_keeps_it(clients):
     assert short is None and long == later > len(str(clients.requests[1]["messages"])) / 3
 
 
-def test_a_context_of_the_users_that_is_too_small_is_refused(clients):
+def test_a_num_ctx_that_is_too_small_for_the_prompt_raises(clients):
     with pytest.raises(ContextOverflowError, match="num_ctx=2048"):
         AoTRunnable("game24", init_chat_model("ollama:m", num_ctx=2048)).invoke(LONG)
     assert not clients.requests
@@ -168,7 +168,7 @@ def test_ctrl_c_stops_a_bench_on_a_stalled_stream_and_it_resumes(server, cli, tm
         [sys.executable, "-m", "aot_chain", *command],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A job may ignore it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell may ignore it.
     ) as bench:
         assert stalled.wait(60)
         bench.send_signal(signal.SIGINT)
@@ -179,7 +179,7 @@ def test_ctrl_c_stops_a_bench_on_a_stalled_stream_and_it_resumes(server, cli, tm
     assert (cli(*command).returncode, len(server.requests)) == (0, 1)
 
 
-def test_a_server_that_only_garbles_is_exit_3(server, cli):
+def test_the_cli_exits_with_3_if_every_stream_is_malformed(server, cli):
     server.script(Reply(then="garble"))
     done = cli("solve", "game24", GAME, "--model", "openai:m", "--queries", 2)
     assert (done.returncode, len(server.requests)) == (3, 2)

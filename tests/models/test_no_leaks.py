@@ -1,4 +1,4 @@
-"""One request leaves no key in an error, and no mark on the process."""
+"""A request leaks no API key into an error, and leaves no state behind in the process."""
 
 import gc
 
@@ -65,7 +65,7 @@ def test_a_chains_error_is_masked_in_a_run(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "message", ["cannot fetch /temperature.jpg", "the temperature chart is bad"]
 )
-def test_a_setting_is_dropped_for_good_only_if_that_mends_the_request(server, run, message):
+def test_an_error_that_mentions_a_setting_does_not_affect_later_requests(server, run, message):
     method = AoTRunnable("game24", "openai:m", temperature=0.3)
     server.script(error(400, message))
     with pytest.raises(Exception, match="temperature"):
@@ -76,7 +76,7 @@ def test_a_setting_is_dropped_for_good_only_if_that_mends_the_request(server, ru
 
 
 @on("anthropic", "groq", "bedrock")
-def test_hanging_up_needs_no_collection(clients, run, case, monkeypatch):
+def test_cancelling_a_stream_needs_no_garbage_collection(clients, run, case, monkeypatch):
     monkeypatch.delattr(gc, "collect")
     gc.disable()
     try:
@@ -96,7 +96,7 @@ def test_a_key_that_only_a_header_holds_is_masked(server, run):
     )
 
 
-def test_a_checks_reason_loses_only_real_keys(run, monkeypatch):
+def test_only_real_keys_are_masked_in_a_checks_reason(run, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", KEY)
     task = Task("Go.", step=str, check=lambda *_: f"pick key_ring_2024, not {KEY}")
     assert run(scripted(task, "1. a"), "go").repairs[0].reason == "pick key_ring_2024, not ***"

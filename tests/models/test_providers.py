@@ -13,7 +13,7 @@ ILLEGAL = Reply(DEAD + "2. 7 + 7: (14, 9, 4)\n", then="stall")
 
 
 def own(server, **settings):
-    """With a client of its own: LangChain's shared one serves a single event loop."""
+    """Build a ChatOpenAI with its own HTTP client. LangChain's shared one serves only one loop."""
     from openai import DefaultAsyncHttpxClient
 
     client = DefaultAsyncHttpxClient()
@@ -85,7 +85,7 @@ def test_a_rejected_parameter_is_left_out(server, run, parameter):
     assert (result.status, result.queries, len(server.requests)) == ("solved", 1, 2)
 
 
-def test_a_model_that_cannot_stream_is_checked_all_the_same(server, run):
+def test_a_model_that_cannot_stream_is_still_checked(server, run):
     server.script(ILLEGAL, WIN)
     result = run(AoTRunnable("game24", own(server, disable_streaming=True)), GAME)
     assert (result.status, result.queries, result.usage.estimated) == ("solved", 2, False)
@@ -151,7 +151,7 @@ def test_only_openai_models_that_need_it_get_a_cache_breakpoint(server, name, ma
     assert ("prompt_cache_breakpoint" in str(server.requests[0]["messages"][-3])) == marked
 
 
-def test_claude_resumes_on_a_new_line_though_its_prefill_ends_in_none(clients, run):
+def test_claude_resumes_on_a_new_line_though_its_prefill_has_no_newline(clients, run):
     clients.script(Reply(DEAD, then="drop"), "\n" + WIN)
     result = run(AoTRunnable("game24", "anthropic:claude-sonnet-4-5"), GAME)
     assert clients.said(1) == DEAD.rstrip() and result.text.startswith(DEAD + WIN)

@@ -30,7 +30,7 @@ TEMPLATES = {
     "closed": TURNS + NEW_TURN,
 }
 MODELFILE = 'FROM ./weights\nPARAMETER num_thread 1\nTEMPLATE """{}"""\n'
-"""One thread: several wait for each other, and crawl, while other tests hold a core."""
+"""The model uses one thread. Several would wait for each other while other tests hold a core."""
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_a_crossword_is_searched_by_weights_whatever_the_template(host, llm, mon
 
 @pytest.mark.parametrize("text", ["Ada went home. " * 4000, "ต้นไม้ " * 900], ids=["prose", "dense"])
 def test_a_document_past_the_models_context_is_an_error(host, monkeypatch, text):
-    """The second has far more tokens than we estimate, so only Ollama can tell."""
+    """The dense text has far more tokens than we estimate, so only Ollama sees the overflow."""
     monkeypatch.setenv("OLLAMA_HOST", host)
     with pytest.raises(ContextOverflowError, match="8192"):
         with_checked_output("ollama:closed", Stripe).invoke(text)

@@ -1,4 +1,4 @@
-"""Models that think before they write: a true bill, and few, full calls."""
+"""Reasoning models: their usage is reported correctly, and they get few, complete calls."""
 
 import pytest
 from langchain.chat_models import init_chat_model
@@ -15,7 +15,7 @@ WRONG = DEAD + "2. 7 + 7: (14, 9, 4)\nanswer: 7 + 7 = 24"
 
 
 def billed(server, text):
-    """Every reply is this one. Returns the list of the tokens that each is billed."""
+    """Script every reply as `text`, and return a list that collects the tokens billed for each."""
     bill = []
 
     def reply(body):
@@ -58,7 +58,7 @@ DISGUISED = {
 
 @pytest.mark.parametrize("llm", DISGUISED.values(), ids=DISGUISED)
 def test_reasoning_is_billed_however_the_model_is_reached(clients, run, llm):
-    # Many tokens, but one chunk: we wait for the usage of an unknown model only so long.
+    # The tail is many tokens in one chunk, as we wait only briefly for an unknown model's usage.
     tail = "andsoon" * 600
     replies = Reply(f"{WRONG}\n{tail}", reasoning=1000), Reply(WIN, reasoning=1000)
     clients.script(*replies)
@@ -82,7 +82,9 @@ def test_an_estimate_becomes_unknown_when_the_model_turns_out_to_reason(server, 
 @pytest.mark.parametrize(
     ("first", "is_known"), [(Reply(WIN, delay=3), False), (error(500, "it failed"), True)]
 )
-def test_only_a_request_that_was_turned_away_is_free(clients, run, first, is_known):
+def test_a_rejected_request_is_free_and_a_timed_out_one_has_unknown_cost(
+    clients, run, first, is_known
+):
     clients.script(first, Reply(WIN, reasoning=HIDDEN))
     result = run(AoTRunnable("game24", built("o3", timeout=1, max_retries=0)), GAME)
     assert result.status == "solved" and (result.usage.cost is not None) == is_known
@@ -99,7 +101,7 @@ def test_the_default_budget_has_room_to_think(server, run):
     assert run(AoTRunnable("game24", "openai:o3"), GAME).status == "solved"
 
 
-def test_a_later_step_mends_the_plan_at_no_further_call(server, run):
+def test_a_later_step_repairs_the_plan_without_another_call(server, run):
     server.script(Reply(menu("soup", "liver", "rice") + menu("pie", "rice", start=2), reasoning=9))
     result = run(AoTRunnable(dinners(), "openai:o3"), FAMILY)
     assert ([step["dish"] for step in result.answer], result.queries) == (
@@ -108,7 +110,7 @@ def test_a_later_step_mends_the_plan_at_no_further_call(server, run):
     )
 
 
-def test_a_resume_tells_all_that_is_wrong(server, run):
+def test_a_resumed_call_lists_every_refusal(server, run):
     first = menu("soup", "liver", "soup")
     server.script(Reply(first, reasoning=9), MENU)
     assert run(AoTRunnable(dinners(), "openai:o3"), FAMILY).status == "solved"
@@ -122,7 +124,7 @@ def test_a_step_beyond_a_refused_one_never_enters_the_answer(server, run):
     assert (result.status, result.answer) == ("failed", [{"dish": "soup"}])
 
 
-def test_thinking_that_is_turned_off_is_no_thinking(clients):
+def test_a_model_with_thinking_disabled_is_treated_as_not_reasoning(clients):
     clients.script(Reply(DEAD, then="drop"), WIN)
     llm = init_chat_model("anthropic:claude-sonnet-4-5", thinking={"type": "disabled"})
     message = AoTRunnable("game24", llm, temperature=0.5).invoke(GAME)
@@ -146,7 +148,7 @@ def test_an_azure_deployment_gets_its_limit_under_the_name_that_it_takes(clients
     assert [request["max_completion_tokens"] > HIDDEN for request in clients.requests] == [True]
 
 
-def test_a_responses_model_that_rejects_streaming_is_called_whole(clients, run):
+def test_a_responses_model_that_rejects_streaming_is_called_unstreamed(clients, run):
     refusal = error(400, "Your organization must be verified to stream this model.")
     clients.script(lambda body: refusal if body.get("stream") else Reply(WIN, reasoning=HIDDEN))
     result = run(AoTRunnable("game24", "openai:gpt-5.6-sol"), GAME)
@@ -154,7 +156,7 @@ def test_a_responses_model_that_rejects_streaming_is_called_whole(clients, run):
 
 
 @pytest.mark.parametrize("cap", [{"max_cost": 100}, {"max_tokens": 10**9}])
-def test_a_cap_that_cannot_be_kept_stops_the_run(server, tmp_path, cap):
+def test_a_spending_cap_that_cannot_be_enforced_stops_the_run(server, tmp_path, cap):
     server.script(Reply(WIN, reasoning=HIDDEN, then="drop"))
     games = [GAME, "1 2 3 4", "4 4 6 8"]
     with pytest.raises(ValueError, match="cannot be kept"):

@@ -67,7 +67,7 @@ SHAPES = [
 ]
 
 
-def same(server, llm, schema, document, given="Go.\r\n", **options):
+def assert_same_as_langchain(server, llm, schema, document, given="Go.\r\n", **options):
     server.script(structured(document))
     theirs = llm.with_structured_output(schema, **options).invoke(given)
     ours = with_checked_output(llm, schema, checks={"$": lambda *_: None}, **options)
@@ -82,27 +82,33 @@ def same(server, llm, schema, document, given="Go.\r\n", **options):
 def test_every_shape_on_every_provider(clients, case):
     llm = init_chat_model(case.plain)
     for schema, document in SHAPES:
-        same(clients, llm, schema, document)
+        assert_same_as_langchain(clients, llm, schema, document)
 
 
 @every
 @pytest.mark.parametrize("method", ["function_calling", "json_schema"])
 def test_every_method(clients, case, method):
-    same(clients, init_chat_model(case.plain), Basket, basket("a"), method=method)
+    assert_same_as_langchain(
+        clients, init_chat_model(case.plain), Basket, basket("a"), method=method
+    )
 
 
 @on("openai", "ollama", "groq")
 def test_json_mode(clients, case):
-    same(clients, init_chat_model(case.plain), Basket, basket("a"), method="json_mode")
+    assert_same_as_langchain(
+        clients, init_chat_model(case.plain), Basket, basket("a"), method="json_mode"
+    )
 
 
 @on("bedrock")
 def test_a_method_that_rewrites_the_messages(clients, case):
-    same(clients, init_chat_model(case.plain), Basket, basket("a"), method="prompt_prefill")
+    assert_same_as_langchain(
+        clients, init_chat_model(case.plain), Basket, basket("a"), method="prompt_prefill"
+    )
 
 
 @on("openai", "anthropic", "ollama")
-def test_a_conversation_goes_as_it_is(clients, case):
+def test_a_conversation_is_sent_unchanged(clients, case):
     given = [
         SystemMessage("Be brief."),
         SystemMessage("In French."),
@@ -110,11 +116,13 @@ def test_a_conversation_goes_as_it_is(clients, case):
         AIMessage("", tool_calls=[{"name": "stock", "args": {}, "id": "1"}]),
         ToolMessage("tea", tool_call_id="1"),
     ]
-    same(clients, init_chat_model(case.plain, temperature=0.4), Basket, basket("a"), given)
+    assert_same_as_langchain(
+        clients, init_chat_model(case.plain, temperature=0.4), Basket, basket("a"), given
+    )
 
 
 @on(*sorted(CASES.keys() - {"ollama"}))
-def test_a_repair_is_held_to_its_own_schema(clients, case):
+def test_a_repair_request_enforces_its_own_schema(clients, case):
     clients.script(structured(basket("a", "bad")), structured({"items_1_name": "b"}))
     chain = with_checked_output(init_chat_model(case.plain), Basket, checks=NAMES, include_raw=True)
     output = chain.invoke("a, b or bad")
@@ -173,7 +181,7 @@ def test_fallbacks_each_get_their_own_request(clients):
     assert "response_format" in clients.requests[0] and "tools" in clients.requests[1]
 
 
-def test_a_schema_that_the_server_rejects_is_shown(server):
+def test_a_schema_that_the_server_rejects_is_shown_in_the_prompt(server):
     server.script(error(400, "Invalid schema for response_format"), json.dumps(TEA))
     assert with_checked_output("openai:m", Item).invoke("go") == Item(**TEA)
     assert '"price"' in server.said(1, 0) and "response_format" not in server.requests[1]
@@ -211,13 +219,13 @@ def test_a_refusal_is_a_failure(server):
         with_checked_output("openai:m", Item).invoke("go")
 
 
-def test_white_space_without_end_is_hung_up_on(server):
+def test_a_stream_of_endless_white_space_is_cancelled(server):
     server.script(Reply(json.dumps(TEA), then="endless", filler={"content": " \n"}))
     assert list(with_checked_output("openai:m", Item).stream("go"))[-1] == Item(**TEA)
     assert server.hung_up.wait(5)
 
 
-def test_only_a_budget_of_the_users_is_sent_as_a_limit(server):
+def test_a_token_limit_is_sent_only_if_the_user_set_a_budget(server):
     server.script(json.dumps(TEA))
     for budget in (Budget(), Budget(output_tokens=900)):
         with_checked_output("openai:m", Item, budget=budget).invoke("go")
@@ -237,7 +245,7 @@ def test_a_repair_is_recorded_and_cached(clients, case, tmp_path):
 
 @on("anthropic", "bedrock")
 @pytest.mark.parametrize("options", [{}, {"method": "json_schema"}])
-def test_a_dict_is_not_held_to_an_empty_one(clients, case, options):
+def test_a_dict_field_is_not_forced_to_be_empty(clients, case, options):
     class Prices(BaseModel):
         prices: dict[str, int]
 
@@ -267,7 +275,7 @@ def look_up(name: str) -> str:
     """Find a price."""
 
 
-def test_the_tools_argument_works_as_it_did(server):
+def test_the_tools_argument_works_as_in_with_structured_output(server):
     chain = with_checked_output("openai:m", Item, tools=[look_up], strict=True, include_raw=True)
     server.script(json.dumps(TEA), Reply(calls=[("look_up", '{"name": "tea"}')]))
     assert chain.invoke("go")["parsed"] == Item(**TEA) and "look_up" in str(server.requests[0])

@@ -50,7 +50,7 @@ def test_a_number_of_queries_that_you_set_is_exact(run):
 
 
 @every
-def test_no_sdk_retries_beside_the_budget(clients, run, case):
+def test_no_sdk_retries_outside_the_budget(clients, run, case):
     clients.script(error(500, "boom", retry_after="0"))
     result = run(AoTRunnable("game24", init_chat_model(case.plain), budget=Budget(queries=2)), GAME)
     assert result.queries == len(clients.requests) == 2
@@ -64,7 +64,7 @@ def test_no_sdk_retries_beside_the_budget(clients, run, case):
         (lambda llm: llm.with_retry().with_fallbacks([llm.configurable_fields(**MODEL)]), 2),
     ],
 )
-def test_nor_inside_a_wrapper_and_the_users_model_is_left_alone(clients, run, wrap, requests):
+def test_a_wrapped_sdk_does_not_retry_and_the_original_is_unchanged(clients, run, wrap, requests):
     clients.script(error(500, "boom", retry_after="0"))
     llm = init_chat_model("openai:gpt-4o")
     run(AoTRunnable("game24", wrap(llm), budget=Budget(queries=1)), GAME)
@@ -102,7 +102,7 @@ def test_the_tokens_of_an_image_cannot_be_estimated(run):
 
 
 @pytest.mark.parametrize("counts", [(0, 7), (7, 0)])
-def test_a_count_that_was_never_sent_is_an_estimate(run, counts):
+def test_a_token_count_that_the_server_omits_is_estimated(run, counts):
     def model(inputs):
         list(inputs)
         usage = {"input_tokens": counts[0], "output_tokens": counts[1], "total_tokens": 7}

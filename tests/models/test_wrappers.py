@@ -63,7 +63,7 @@ def test_a_switched_model_is_asked_and_priced_as_itself(clients, build, choice, 
     )
 
 
-def test_a_model_that_is_not_listed_gets_a_limit_and_a_temperature():
+def test_a_model_of_an_unknown_class_gets_a_limit_and_a_temperature():
     seen = []
 
     class Unlisted(ScriptedChatModel):
