@@ -1,1 +1,1 @@
-"""What users write: schemas, checks at their paths, rules and tools. Nothing here calls a model."""
+"""The user's schemas, checks, rules and tools, and the code that runs them. No model is called."""

@@ -1,6 +1,10 @@
-"""A tool in any form that LangChain takes, and the judging of its arguments.
+"""Loading a tool from any form that LangChain accepts, and validating a call's arguments.
 
-The tool's own validation is the judge: we accept what it would run, and refuse what it would not.
+A call must be accepted exactly when the tool would run it, so the tool's own pydantic model or JSON
+Schema does the validation. The complication is injected arguments, which the agent supplies and
+the model never sees. For `refund(amount: int, state: Annotated[dict, InjectedState])`, the model's
+schema has only `amount`. A call that sets `state` is refused, and the tool's validators get the
+agent's state if we have it.
 """
 
 import inspect
@@ -29,7 +33,10 @@ FREE_TEXT = "__arg1"
 
 
 class _Arguments(Part):
-    """Those under a JSON Schema or pydantic 1. They are read into the dict that the tool gets."""
+    """A part of the arguments of a tool that has a JSON Schema or a pydantic 1 model.
+
+    The arguments can only be validated as a whole, which gives the dict that the tool receives.
+    """
 
     tool: "Tool"
 
@@ -41,47 +48,65 @@ class _Arguments(Part):
     def value_in(self, holder: Any) -> Any:
         assert self.parent
         model: Any = type(holder) if self.parent.parent else self.root.tool.model
-        fields = model.__fields__.values() if _is_of(model, v1.BaseModel) else ()
+        fields = model.__fields__.values() if _is_subclass(model, v1.BaseModel) else ()
+        # The JSON uses a field's alias, but the validated value uses its attribute name.
         name = next((field.name for field in fields if field.alias == self.key), str(self.key))
         if isinstance(holder, Mapping):
             return holder.get(name, MISSING)
-        return getattr(holder, name, MISSING) if fields or is_dataclass(holder) else MISSING
+        if fields or is_dataclass(holder):
+            return getattr(holder, name, MISSING)
+        return MISSING
 
 
 class _TypedArguments(TypedPart):
-    """The same under pydantic 2, where a path may name a field by any of its spellings."""
+    """A part of the arguments of a tool that has a pydantic 2 model.
+
+    A check's path may refer to a field by its name or by any of its aliases.
+    """
 
     tool: "Tool"
 
     def read(self, data: Any, context: Any) -> Reading:
-        return super().read(data, context) if self.parent else self.tool.read(data, context)
+        if self.parent:
+            return super().read(data, context)
+        return self.tool.read(data, context)
 
 
-def _is_of(model: Any, base: type) -> bool:
+def _is_subclass(model: Any, base: type) -> bool:
     return isinstance(model, type) and issubclass(model, base)
 
 
 class Injected(NamedTuple):
-    """An argument that the model is not shown."""
+    """A tool's argument that the agent supplies, and that the model is not shown."""
 
     is_required: bool
     marks: Sequence[Any]
+    """The argument's `Annotated` metadata, such as `InjectedState`."""
 
     @property
     def needs_an_agent(self) -> bool:
+        """Whether the tool cannot run outside an agent. We can supply a call's id ourselves."""
         return self.is_required and InjectedToolCallId not in self.marks
 
     def value_in(self, state: Any) -> Any:
-        """Of all that an agent injects, we have only its state."""
-        for mark in self.marks if isinstance(state, Mapping) else ():
+        """Return this argument's value from the agent's state, or None if it is not there.
+
+        An agent also injects other things, such as its store, but we have only its state.
+        """
+        if not isinstance(state, Mapping):
+            return None
+        for mark in self.marks:
             if getattr(mark, "__name__", type(mark).__name__) == "InjectedState":
                 return state.get(mark.field) if getattr(mark, "field", None) else state
         return None
 
 
-def _injected(tool: BaseTool) -> dict[str, Injected]:
+def _injected_arguments(tool: BaseTool) -> dict[str, Injected]:
+    """Find a tool's injected arguments, in its function's signature and in its pydantic model."""
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    names, hints, found = frozenset[str](), dict[str, Any](), {}
+    names: frozenset[str] = frozenset()
+    hints: dict[str, Any] = {}
+    found = {}
     with suppress(NameError, TypeError, ValueError):  # A built-in has no signature.
         names = tool._injected_args_keys
         hints = get_type_hints(function, include_extras=True)
@@ -92,68 +117,90 @@ def _injected(tool: BaseTool) -> dict[str, Injected]:
     for name, field in getattr(tool.args_schema, "model_fields", {}).items():
         if name not in getattr(tool.tool_call_schema, "model_fields", {}):
             found[name] = Injected(field.is_required(), field.metadata)
-    if (model := cast("Any", tool.args_schema)) and _is_of(model, v1.BaseModel):
+    model = cast("Any", tool.args_schema)
+    if model and _is_subclass(model, v1.BaseModel):
         for name in model.__fields__.keys() - tool.tool_call_schema.__fields__.keys():  # type: ignore[union-attr]
             found[name] = Injected(True, get_args(model.__annotations__.get(name)))
     return found
 
 
 class Tool:
+    """A tool's name, schema and validation, from a `BaseTool`, a function, a class or a dict.
+
+    Attributes:
+        runnable: The LangChain tool, or None if only a schema was given.
+        injected: The arguments that the agent supplies, by name.
+        model: The pydantic model that validates the arguments, or None.
+        schema: The JSON Schema of the arguments that the language model writes.
+        root: The root `Part` of the arguments, against which the paths of checks are resolved.
+    """
+
     def __init__(self, given: Any) -> None:
         if not isinstance(given, Mapping | BaseTool | type):
             given = as_tool(given)
         self.runnable = given if isinstance(given, BaseTool) else None
-        self.injected = _injected(given) if self.runnable else {}
-        self.model = self._model() if self.runnable else None
+        self.injected = _injected_arguments(given) if self.runnable else {}
+        self.model = self._relaxed_model() if self.runnable else None
         schema = self._schema_of(given)
         self.name: str = given.name if self.runnable else schema["title"]
         self.description = given.description if self.runnable else schema.get("description", "")
         if not self.name:
-            raise ValueError(f"a tool needs a name: {given!r}")
+            raise ValueError(f"a tool needs a name, so give it a 'name' or a 'title': {given!r}")
         self.schema = {"type": "object", **without_titles(schema)}
         self.schema.pop("description", None)
         self.root: Any
         if isinstance(given, type):
             self.root = Output(given, None, False).root
-        elif _is_of(self.model, BaseModel):
+        elif _is_subclass(self.model, BaseModel):
             self.root = _TypedArguments.of(self.model)
-        else:  # A server that lists a format, such as date-time, seldom holds a call to it.
+        else:  # A tool server that lists a format, such as date-time, seldom enforces it.
             self._validator = Schema(self.schema, self.name, checks_formats=False)
             self.root = _Arguments([self._validator.data])
         self.root.tool = self
 
-    def _model(self) -> Any:
-        """The tool's pydantic model, if it has one, but taking anything for what is injected."""
-        model: Any = self.runnable and self.runnable.args_schema
+    def _relaxed_model(self) -> Any:
+        """Return the tool's pydantic model, or None if it has none.
+
+        In the returned model, each injected argument is optional and accepts any value.
+        """
+        model: Any = self.runnable.args_schema if self.runnable else None
         if not isinstance(model, type):
             return None
-        is_new = _is_of(model, BaseModel)
-        names = cast("Any", model).model_fields if is_new else cast("Any", model).__fields__
-        create: Any = create_model if is_new else v1.create_model
-        spare = dict.fromkeys(self.injected.keys() & names, (Any, None))
-        return create(model.__name__, __base__=model, **spare) if spare else model
+        is_pydantic2 = _is_subclass(model, BaseModel)
+        names = cast("Any", model).model_fields if is_pydantic2 else cast("Any", model).__fields__
+        create: Any = create_model if is_pydantic2 else v1.create_model
+        relaxed = dict.fromkeys(self.injected.keys() & names, (Any, None))
+        if not relaxed:
+            return model
+        return create(model.__name__, __base__=model, **relaxed)
 
     def _schema_of(self, given: Any) -> dict[str, Any]:
+        """Return the JSON Schema of a tool's arguments, without the injected ones."""
         if isinstance(given, type):
             return {**Output(given, None, False).root.schema, "title": given.__name__}
         if isinstance(given, Mapping):
             schema = unwrapped(given)
             return {**schema, "title": given.get("name") or schema.get("title")}
         if self.model:
-            is_new = _is_of(self.model, BaseModel)
-            schema = deepcopy(self.model.model_json_schema() if is_new else self.model.schema())
+            if _is_subclass(self.model, BaseModel):
+                schema = deepcopy(self.model.model_json_schema())
+            else:
+                schema = deepcopy(self.model.schema())
             for name in self.injected:
                 schema["properties"].pop(name, None)
             return dict(schema)
-        if (given.metadata or {}).get("type") == "custom_tool":  # OpenAI's, which takes free text.
+        if (given.metadata or {}).get("type") == "custom_tool":  # OpenAI's free-text tool.
             return {"properties": {FREE_TEXT: {"type": "string"}}, "required": [FREE_TEXT]}
         if isinstance(given.args_schema, Mapping):
             return dict(given.args_schema)
-        # Nothing validates these, and a spare one would reach the function.
+        # This tool validates nothing itself, so an unknown argument would reach its function.
         return unwrapped(convert_to_openai_tool(given)) | {"additionalProperties": False}
 
     def read(self, data: Any, state: Any) -> Reading:
-        """Validate a call's arguments. The dict has the defaults too, so checks see what runs."""
+        """Validate a call's arguments, and return them as a dict or else the reasons why not.
+
+        The dict includes the defaults, so that checks see the values that the tool will run with.
+        """
         value, faults = self._validate(data, state)
         if isinstance(value, BaseModel | v1.BaseModel):
             value = {name: inner for name, inner in value if name not in self.injected}
@@ -163,10 +210,12 @@ class Tool:
         """Return whether two sets of arguments are equal once the tool has validated them."""
         if identity(one) == identity(other):
             return True
-        first, second = (self._validate(data, state).value for data in (one, other))
+        first = self._validate(one, state).value
+        second = self._validate(other, state).value
         return first is not MISSING and is_equivalent(first, second)
 
     def _validate(self, data: Any, state: Any) -> Reading:
+        """Validate arguments into an instance of the tool's model, or a dict if it has no model."""
         if not isinstance(data, dict):
             return Reading(MISSING, {(): templates.text("tool_no_object")})
         if given := self.injected.keys() & data.keys():
@@ -174,15 +223,16 @@ class Tool:
         if not self.model:
             fields = self.schema.get("properties", {}).items()
             defaults = {
-                k: v["default"] for k, v in fields if isinstance(v, dict) and "default" in v
+                name: field["default"]
+                for name, field in fields
+                if isinstance(field, dict) and "default" in field
             }
             faults = self._validator.faults(data)
             return Reading(MISSING if faults else deepcopy(defaults | data), faults)
         injected = {name: argument.value_in(state) for name, argument in self.injected.items()}
+        available = {name: value for name, value in injected.items() if value is not None}
         try:
-            value = self.model(
-                **deepcopy(data) | {k: v for k, v in injected.items() if v is not None}
-            )
+            value = self.model(**(deepcopy(data) | available))
         except ValidationError as error:
             return Reading(MISSING, faults_of(error, data))
         except v1.ValidationError as error:
@@ -190,5 +240,6 @@ class Tool:
         except Exception:
             if None not in injected.values():
                 raise
-            return Reading(deepcopy(data), {})  # A validator needs what only the agent has.
+            # A validator probably needs an injected value that only the agent has.
+            return Reading(deepcopy(data), {})
         return Reading(value, {})

@@ -1,6 +1,7 @@
-"""From outputs and steps in a user's types back to JSON that gives them again.
+"""A record of the JSON and the request behind each output or step that we returned to the user.
 
-A dump need not: a validator would run twice, and an aliased, excluded or secret field be lost.
+When the user passes such an object back as `start_from`, we need JSON that validates to it again.
+Dumping it is unsafe: a validator would run twice, and an aliased, excluded or secret field be lost.
 """
 
 import weakref
@@ -18,11 +19,11 @@ class _Origin(NamedTuple):
 
 
 _origins: dict[int, _Origin] = {}
-"""Of each object that we returned, for as long as it lives."""
+"""The origin of each object that we returned, by `id`. An entry is removed with its object."""
 
 
 def remember(holder: Any, steps: Any, written: Any, problem: Any) -> None:
-    """Note the JSON of a plan's steps, and of the output that holds them."""
+    """Record the JSON list `written` as the origin of a plan's steps, and of their `holder`."""
     if not isinstance(written, list):
         return
     remember_value(holder, written, problem)
@@ -32,23 +33,24 @@ def remember(holder: Any, steps: Any, written: Any, problem: Any) -> None:
 
 
 def remember_value(value: Any, written: Any, problem: Any) -> None:
+    """Record that `value` was read from the JSON `written`, in answer to the request `problem`."""
     if isinstance(value, Enum):  # A member is shared by all requests, and never freed.
         return
     if id(value) not in _origins:
         try:
             weakref.finalize(value, _origins.pop, id(value), None).atexit = False
-        except TypeError:  # A number or a dict takes no weak reference.
+        except TypeError:  # A number or a dict cannot be weakly referenced.
             return
     _origins[id(value)] = _Origin(written, problem)
 
 
 def written_for(value: Any) -> Any:
-    """Return the JSON that a value of ours was read from, or `MISSING`."""
+    """Return the JSON that a returned output or step was read from, or `MISSING` if unknown."""
     return _origins.get(id(value), _Origin(MISSING)).written
 
 
 def problem_of(earlier: Any) -> Any:
-    """Return the request that a result, an output or its steps answered, if that is known."""
+    """Return the request that a result, an output or its steps answered, or None if unknown."""
     if isinstance(earlier, Result | Mapping):
         return dict(earlier).get("problem")
     first = earlier[0] if isinstance(earlier, list) and earlier else earlier

@@ -1,4 +1,4 @@
-"""A structured output's schema, in any form that LangChain takes, and the list that is its plan."""
+"""Loading a structured output's schema from any form that LangChain accepts."""
 
 import re
 from collections.abc import Mapping
@@ -33,35 +33,40 @@ _ENVELOPES = (
 
 
 class Output:
+    """A structured output's schema as a tree of parts. `plan` is its list of steps, if any."""
+
     def __init__(self, given: Any, steps: str | None, needs_plan: bool) -> None:
-        self._arguments, self.kind = (given, steps, needs_plan), given
+        self._arguments = (given, steps, needs_plan)
+        self.kind = given
         self.root = _root_of(given)
         self.name = self.root.keyword("title") or getattr(given, "__name__", "the output")
-        is_ours = (isinstance(given, type) and is_dataclass(given)) or get_origin(given)
-        self.given = (
-            {"title": re.sub(r"\W", "_", self.name), **self.root.schema} if is_ours else given
-        )
-        """What `with_structured_output` is handed. It would take a dataclass for a function."""
+        self.given = given
+        """The schema to pass to the model's `with_structured_output`."""
+        # LangChain would mistake a dataclass or a generic type for a function.
+        if (isinstance(given, type) and is_dataclass(given)) or get_origin(given):
+            self.given = {"title": re.sub(r"\W", "_", self.name), **self.root.schema}
         self.prepared: list[Any] = []
-        """See `Structured.prepared`."""
-        self.plan = self._plan(steps, needs_plan)
+        """A cache of the latest request in the client's own format. See `Structured.prepared`."""
+        self.plan = self._find_plan(steps, needs_plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
 
-    def _plan(self, steps: str | None, is_needed: bool) -> Part | None:
+    def _find_plan(self, steps: str | None, is_needed: bool) -> Part | None:
+        """Return the list at the path `steps` or, without a path, the only top-level list."""
         root = self.root
-        lists = [
-            part for part in dict.fromkeys((root, *root.fields.values())) if part.takes("array")
-        ]
-        named = ([root.find(steps)] if root.has(steps) else []) if steps else lists
+        top_level = dict.fromkeys((root, *root.fields.values()))
+        lists = [part for part in top_level if part.takes("array")]
+        named = lists
+        if steps:
+            named = [root.find(steps)] if root.has(steps) else []
         if len(named) == 1 and named[0].takes("array") and "[*]" not in named[0].path:
             if not isinstance(root, _Pydantic1Part):
                 return named[0]
             if steps or is_needed:
-                raise TypeError(f"a plan needs a model of pydantic 2, and {self.name} is of 1")
+                raise TypeError(f"a plan needs a pydantic 2 model, but {self.name} uses pydantic 1")
         if steps or is_needed:
-            choices = ", ".join(part.path for part in lists) or "it has none at its top"
+            choices = ", ".join(part.path for part in lists) or "it has none at the top level"
             raise ValueError(
                 f"steps= must be the path of the one list of {self.name} that is the plan: "
                 f"{choices}. To check other values, use checks="
@@ -70,13 +75,14 @@ class Output:
 
     @property
     def description(self) -> str:
-        """Of the plan."""
+        """The schema's descriptions of the output and its plan, with the plan's length limits."""
         assert self.plan
-        limits = {
-            key: n for key in ("minItems", "maxItems") if (n := self.plan.keyword(key)) is not None
-        }
         about = [part.keyword("description") for part in dict.fromkeys((self.root, self.plan))]
-        return " ".join(filter(None, [*about, one_line(limits) if limits else None]))
+        limits = {key: self.plan.keyword(key) for key in ("minItems", "maxItems")}
+        limits = {key: limit for key, limit in limits.items() if limit is not None}
+        if limits:
+            about.append(one_line(limits))
+        return " ".join(filter(None, about))
 
 
 class _Pydantic1Part(Part):
@@ -85,7 +91,7 @@ class _Pydantic1Part(Part):
     model: type[v1.BaseModel]
     can_be_read_alone = False
 
-    def _faults(self, data: Any, context: Any) -> Reading:
+    def _validate(self, data: Any, context: Any) -> Reading:
         if self.parent:
             raise NotImplementedError
         try:
@@ -99,6 +105,7 @@ class _Pydantic1Part(Part):
 
 
 def _root_of(given: Any) -> Part:
+    """Return the root part of a schema, using the `Part` class that can validate it."""
     root: Part
     if isinstance(given, type) and issubclass(given, v1.BaseModel):
         root = _Pydantic1Part([given.schema()])
@@ -108,9 +115,8 @@ def _root_of(given: Any) -> Part:
     elif isinstance(given, type) or get_origin(given):
         root = TypedPart.of(given)
     elif isinstance(given, Mapping | BaseTool) or callable(given):
-        root = Part(
-            [unwrapped(given) if isinstance(given, Mapping) else convert_to_json_schema(given)]
-        )
+        schema = unwrapped(given) if isinstance(given, Mapping) else convert_to_json_schema(given)
+        root = Part([schema])
         root.validator = Schema(root.schema, "schema")
         root = Part([root.validator.data])
     else:
@@ -121,6 +127,7 @@ def _root_of(given: Any) -> Part:
 
 
 def unwrapped(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the JSON Schema inside a provider's wrapper, with the name and description added."""
     for key in _ENVELOPES:
         if isinstance(schema.get(key), Mapping) and "properties" not in schema:
             about = {"title": schema.get("name"), "description": schema.get("description")}
@@ -128,27 +135,31 @@ def unwrapped(schema: Mapping[str, Any]) -> dict[str, Any]:
     return dict(schema)
 
 
-def _for_pydantic(kind: Any, twins: dict[Any, Any]) -> Any:
-    """With each TypedDict as pydantic reads one. LangChain writes a field's default and its
-    description as `Annotated[type, default, description]`, and takes `typing`'s own class."""
+def _for_pydantic(kind: Any, converted: dict[Any, Any]) -> Any:
+    """Return a type in which each TypedDict is replaced by a copy that pydantic can read.
+
+    Unlike pydantic, LangChain accepts `typing.TypedDict`, and fields that are written as
+    `Annotated[type, default, description]`. `converted` holds the copies, for recursive types.
+    """
     if not typing_extensions.is_typeddict(kind):
-        given, origin = get_args(kind), get_origin(kind)
-        inner = tuple(_for_pydantic(argument, twins) for argument in given)
-        if inner == given:
+        arguments = get_args(kind)
+        inner = tuple(_for_pydantic(argument, converted) for argument in arguments)
+        if inner == arguments:
             return kind
-        return (Union if origin is UnionType else origin)[inner if inner[1:] else inner[0]]
-    if kind not in twins:
-        twin = twins[kind] = typing_extensions.TypedDict(kind.__name__, {})  # type: ignore[operator]
-        twin.__doc__, optional = kind.__doc__, set(kind.__optional_keys__)
-        for key, hint in get_type_hints(
-            kind, localns={kind.__name__: kind}, include_extras=True
-        ).items():
-            notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
-            hint = _for_pydantic(hint, twins)
-            if notes and isinstance(notes[0], str | int | float | list | dict | None):
+        origin = get_origin(kind)
+        return (Union if origin is UnionType else origin)[inner if len(inner) > 1 else inner[0]]
+    if kind not in converted:
+        copy = converted[kind] = typing_extensions.TypedDict(kind.__name__, {})  # type: ignore[operator]
+        copy.__doc__ = kind.__doc__
+        optional = set(kind.__optional_keys__)
+        hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+        for key, hint in hints.items():
+            metadata = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+            hint = _for_pydantic(hint, converted)
+            if metadata and isinstance(metadata[0], str | int | float | list | dict | None):
                 optional.add(key)
-            if notes[1:] and isinstance(notes[1], str):
-                hint = Annotated[hint, Field(description=notes[1])]
-            twin.__annotations__[key] = hint
-        twin.__required_keys__ = frozenset(twin.__annotations__) - optional
-    return twins[kind]
+            if len(metadata) > 1 and isinstance(metadata[1], str):
+                hint = Annotated[hint, Field(description=metadata[1])]
+            copy.__annotations__[key] = hint
+        copy.__required_keys__ = frozenset(copy.__annotations__) - optional
+    return converted[kind]

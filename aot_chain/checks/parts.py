@@ -1,4 +1,12 @@
-"""What a schema says at each of its paths, and how a value there is read."""
+"""A schema as a tree of parts, one for each path, so that a value can be validated alone.
+
+Checks and repairs work on single values, but a schema describes a whole document, through
+references and unions. A `Part` gathers all that the schema says about one path. For example,
+`root.find("days[*].city")` is the part for every day's city. Its `read` validates one city, and its
+`find_values` lists the cities of a document, at locations such as `("days", 0, "city")`.
+
+`Part` reads JSON Schema. `TypedPart` overrides the members that only apply to Python types.
+"""
 
 import re
 from collections import defaultdict, deque
@@ -17,17 +25,17 @@ from aot_chain.text import letters
 
 Reasons = dict[Location, str]
 Validate = Callable[["Part", Any], Any]
-"""Validates JSON as the value of one part. It returns `MISSING` if that fails."""
-_RULES_ON_THE_WHOLE = frozenset(
+"""A function that validates JSON as the value of one part, and returns `MISSING` if that fails."""
+_WHOLE_VALUE_KEYWORDS = frozenset(
     "uniqueItems contains allOf oneOf not if enum const dependencies dependentRequired "
     "dependentSchemas propertyNames minProperties maxProperties".split()
 )
 """The keywords that can refuse a list or an object whose members are each valid."""
-_STEP = re.compile(r"\.([^.\[\]]+)|\[\*\]")
+_PATH_STEP = re.compile(r"\.([^.\[\]]+)|\[\*\]")
 
 
 class Reading(NamedTuple):
-    """A value in the user's type or, where it is `MISSING`, the reasons why not."""
+    """The result of validation: a value in the user's type, or `MISSING` and the reasons."""
 
     value: Any
     faults: Reasons
@@ -38,43 +46,48 @@ class Found(NamedTuple):
 
     location: Location
     value: Any
-    """In the user's type. It is `MISSING` if the validated document does not show it."""
+    """The value in the user's type, or `MISSING` if the validated document does not expose it."""
     written: Any
-    """As JSON. It is `MISSING` for a default."""
+    """The value as JSON, or `MISSING` if the JSON omits it and a default was used."""
 
 
 class Part:
-    """One path of a JSON Schema. In a union, it stands for that path in every member."""
+    """One path of a JSON Schema. In a union, the part represents that path in every member."""
 
     can_be_read_alone = True
-    """Whether a value here can be validated without the document around it."""
+    """Whether a value at this path can be validated without the document around it."""
     alias_paths: Sequence[Location] = ()
     """Where a field with an `AliasPath` is read from, relative to the object that has it."""
 
     def __init__(
         self, schemas: Sequence[Any], parent: Self | None = None, key: str | None = None
     ) -> None:
-        """`key` is None for the root, and for the members of a list or a mapping."""
-        self.parent, self.key = parent, key
+        self.parent = parent
+        self.key = key
+        """The field's name in JSON. None for the root, and for the members of a list or mapping."""
         self.route: tuple[Self, ...] = (*parent.route, self) if parent else ()
+        """The parts on the way from the root to this part, without the root."""
         self.root: Self = parent.root if parent else self
         self.schema: Any = schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)}
         self.variants = variants(schemas, self.root.schema)
+        """This part's schemas, and all those that they refer to or combine."""
 
     @cached_property
     def validator(self) -> Any:
         return Schema(self.schema, "schema")
 
-    def _faults(self, data: Any, context: Any) -> Reading:
+    def _validate(self, data: Any, context: Any) -> Reading:
+        """Run this part's validator alone. `read` also looks for values that would be lost."""
         faults = self.root.validator.faults(data, self.schema if self.parent else None)
         return Reading(MISSING if faults else deepcopy(data), faults)
 
     def read(self, data: Any, context: Any) -> Reading:
         """Validate JSON as this part's value. The user's validators get `context`."""
-        value, faults = self._faults(data, context)
-        is_foreign = isinstance(data, dict) and data and not any(map(self.child, data))
-        if is_foreign and self.fields and not faults and not getattr(value, "model_fields_set", ()):
-            return Reading(MISSING, {(): templates.text("output_foreign")})  # It is all defaults.
+        value, faults = self._validate(data, context)
+        has_no_known_key = isinstance(data, dict) and data and not any(map(self.child, data))
+        is_all_defaults = has_no_known_key and self.fields and not faults
+        if is_all_defaults and not getattr(value, "model_fields_set", ()):
+            return Reading(MISSING, {(): templates.text("output_foreign")})
         if not faults and not isinstance(value, dict):  # A dict keeps every key.
             faults = dict(self._misplaced(data, ()))
         return Reading(MISSING if faults else value, faults)
@@ -98,6 +111,7 @@ class Part:
                 yield from part._misplaced(inner, (*at, key))
 
     def _lost_fields(self, data: dict[str, Any]) -> Iterator[str]:
+        """Yield a reason for each absent optional field that an unknown key spells or contains."""
         present = {self.fields[key] for key in data if key in self.fields}
         absent = {
             letters(name): field
@@ -107,30 +121,34 @@ class Part:
         for key, inner in data.items():
             if key in self.fields:
                 continue
-            for name in [key, *inner] if isinstance(inner, dict) else [key]:
+            names = [key, *inner] if isinstance(inner, dict) else [key]
+            for name in names:
                 if field := absent.get(letters(name)):
                     yield templates.fill("output_misplaced", field=field.key, key=key)
 
     # The parts below this one
 
     def _properties(self) -> dict[str, list[Any]]:
+        """Return each field's schemas. A field has several if members of a union share it."""
         found = defaultdict(list)
         for variant in self.variants:
             for key, schema in variant.get("properties", {}).items():
                 found[key].append(schema)
         return found
 
-    def _members(self) -> list[Any]:
+    def _member_schemas(self) -> list[Any]:
+        """Return the schemas of a list's items or a mapping's values. `{}` allows any value."""
         found: list[Any] = []
         for variant in self.variants:
             for key in ("items", "prefixItems", "additionalProperties"):
-                found += given if isinstance(given := variant.get(key), list) else [given]
+                given = variant.get(key)
+                found += given if isinstance(given, list) else [given]
             found += variant.get("patternProperties", {}).values()
         is_open = self.takes("array") or (self.takes("object") and not self._properties())
         members: list[Any] = [
             {} if schema is True else schema for schema in found if schema or schema == {}
         ]
-        return members or ([{}] if is_open else [])
+        return [{}] if is_open and not members else members
 
     @cached_property
     def fields(self) -> dict[str, Self]:
@@ -139,42 +157,47 @@ class Part:
 
     @cached_property
     def each(self) -> Self | None:
-        """The members of a list or a mapping."""
-        return type(self)(members, self) if (members := self._members()) else None
+        """The part for the members of a list or a mapping, or None if this part is neither."""
+        members = self._member_schemas()
+        return type(self)(members, self) if members else None
 
     def child(self, key: str | int) -> Self | None:
+        """Return the part for a key or an index of this part, or None if the schema has none."""
         return self.fields.get(key, self.each) if isinstance(key, str) else self.each
 
     def at(self, location: Location) -> Self | None:
+        """Return the part for a location below this part, or None if the schema has none."""
         part: Self | None = self
         for key in location:
-            part = part and part.child(key)
+            part = part.child(key) if part else None
         return part
 
     def find(self, path: str) -> Self:
-        """The part at a path such as `days[*].city`."""
-        part, rest = (
-            self,
-            re.sub(r"^\$(?=[.\[]|$)|^(?=[^.\[])", lambda m: "" if m[0] else ".", path),
-        )
-        while rest or not path:
-            step = _STEP.match(rest)
-            below = step and (part.fields.get(step[1]) if step[1] else part.each)
+        """Return the part at a path such as `days[*].city`. An unknown path raises `ValueError`."""
+        part = self
+        # Remove a leading `$`, or add a dot before a leading name, so that all steps look alike.
+        rest = re.sub(r"^\$(?=[.\[]|$)|^(?=[^.\[])", lambda m: "" if m[0] else ".", path)
+        while rest or not path:  # An empty path enters the loop, to be reported as an error.
+            step = _PATH_STEP.match(rest)
+            below = None
+            if step:
+                below = part.fields.get(step[1]) if step[1] else part.each
             if not step or not below:
                 names = [*dict.fromkeys(p.path for p in (*part.fields.values(), part.each) if p)]
                 has = f"there are {', '.join(names)}" if names else "there is nothing"
                 raise ValueError(f"the schema has no path {path!r}: below {part.path} {has}")
-            part, rest = below, rest[step.end() :]
+            part = below
+            rest = rest[step.end() :]
         return part
 
     def path_without_data(self, location: Location) -> str:
-        """Spell a location for a log. The keys of a mapping are the user's data, and become `*`."""
+        """Format a location for a log. A mapping's keys are the user's data, so they become `*`."""
         part: Part | None = self
         steps = []
         for key in location:
             is_data = isinstance(key, str) and not (part and key in part.fields)
             steps.append("*" if is_data else key)
-            part = part and part.child(key)
+            part = part.child(key) if part else None
         return spelt(tuple(steps)) or "$"
 
     def has(self, path: str) -> bool:
@@ -191,7 +214,7 @@ class Part:
         return "".join(steps).removeprefix(".") or "$"
 
     def takes(self, kind: str) -> bool:
-        """Whether it names that JSON type, or has its keywords."""
+        """Return whether the schema here names the JSON type `kind`, or uses its main keyword."""
         keyword = {"object": "properties", "array": "items", "null": "nullable"}[kind]
         return any(
             kind in variant.get("type", ()) or variant.get(keyword) for variant in self.variants
@@ -199,12 +222,12 @@ class Part:
 
     @cached_property
     def is_judged_whole(self) -> bool:
-        """Whether a rule of its own may refuse or change what is inside it."""
-        return any(not _RULES_ON_THE_WHOLE.isdisjoint(variant) for variant in self.variants)
+        """Whether a rule on this whole list or object may refuse or change its valid members."""
+        return any(not _WHOLE_VALUE_KEYWORDS.isdisjoint(variant) for variant in self.variants)
 
     @property
     def is_nested(self) -> bool:
-        """Whether a field is read from deeper down than its name."""
+        """Whether this field has an `AliasPath`, and so is read from inside another JSON value."""
         return bool(self.alias_paths)
 
     @property
@@ -213,12 +236,12 @@ class Part:
 
     @cached_property
     def rewrites_input(self) -> bool:
-        """Whether a validator gets the JSON first, and so may rename its keys."""
+        """Whether a user's validator gets this part's raw JSON, and so may rename its keys."""
         return False
 
     @cached_property
     def needs_its_siblings(self) -> bool:
-        """Whether its validators may look at the fields beside it, through `info.data`."""
+        """Whether this part's validators may read the fields beside it, through `info.data`."""
         return False
 
     @cached_property
@@ -228,7 +251,7 @@ class Part:
 
     @cached_property
     def generates_defaults(self) -> bool:
-        """Whether some field in it has a default that is made anew each time, such as an id."""
+        """Whether any field within this part has a default that is generated anew, like an id."""
         return False
 
     @property
@@ -236,7 +259,7 @@ class Part:
         return False
 
     def may_move_within(self, top: "Part") -> bool:
-        """Return whether a validator may put its values at other places than the JSON has them."""
+        """Return whether validating `top` may move this part's values, as by sorting a list."""
         steps = self.route[len(top.route) :]
         is_in_a_list = any(step.key is None for step in steps)
         holders: list[Part] = [top, *steps[:-1]]
@@ -247,11 +270,12 @@ class Part:
         return []
 
     def keyword(self, name: str) -> Any:
+        """Return the value of a JSON Schema keyword at this path, or None if it is not set."""
         return next((variant[name] for variant in self.variants if name in variant), None)
 
     @property
     def is_of_one_member(self) -> bool:
-        """Whether it lies in a member of a union, so that a document may well lack it."""
+        """Whether only some members of a union have this path, so a valid document may lack it."""
         if not self.parent:
             return False
         objects = [variant for variant in self.parent.variants if "properties" in variant]
@@ -259,7 +283,7 @@ class Part:
 
     @property
     def holders(self) -> list[dict[str, Any]]:
-        """The schemas above it that have this field."""
+        """The parent's object schemas that declare this field. A union may have several."""
         above = self.parent.variants if self.parent else ()
         return [variant for variant in above if self.key in variant.get("properties", ())]
 
@@ -271,19 +295,20 @@ class Part:
         return not any(self.key in required_by(holder) for holder in self.holders)
 
     def may_be_left_out_of(self, holder: Any) -> bool:
-        """Like `is_optional`, but in a union only the members that fit this object count."""
+        """Return whether `holder` may omit this value, under the union members that it matches."""
         if self.key is None:
             return self.is_optional
-        return not any(self.key in required_by(schema) for schema in self._fitting(holder))
+        return not any(self.key in required_by(schema) for schema in self._matching_holders(holder))
 
     def may_be_null_in(self, holder: Any) -> bool:
+        """Return whether this value may be null, under the union members that `holder` matches."""
         if self.key is None:
             return self.takes("null")
-        schemas = [schema["properties"][self.key] for schema in self._fitting(holder)]
+        schemas = [schema["properties"][self.key] for schema in self._matching_holders(holder)]
         return Part(schemas, self.parent, self.key).takes("null") if schemas else False
 
-    def _fitting(self, holder: dict[str, Any]) -> list[dict[str, Any]]:
-        """Return the holders whose tags and required fields an object has, or else all of them."""
+    def _matching_holders(self, holder: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return the `holders` whose tags and required fields `holder` has, or all if none fit."""
 
         def fits(schema: dict[str, Any]) -> bool:
             fields = schema["properties"].items()
@@ -305,8 +330,10 @@ class Part:
 
     def location_in(self, document: Any) -> Location:
         """Return this part's location in a document. Its path must pass through no list."""
-        above = self.parent.location_in(document) if self.parent else None
-        return () if above is None else (*above, self.key_in(value_at(document, above)))
+        if not self.parent:
+            return ()
+        above = self.parent.location_in(document)
+        return (*above, self.key_in(value_at(document, above)))
 
     def source_of(self, location: Location, document: Any) -> Location:
         """Return where the field at a location is read from, which an `AliasPath` can change."""
@@ -323,8 +350,8 @@ class Part:
     def find_values(self, value: Any, data: Any, top: "Part | None" = None) -> list[Found]:
         """Return each value at this path, in a `value` that was read from the JSON `data`.
 
-        Both are those of the part `top`, or of the whole document. With a `value` of `MISSING`,
-        only the JSON is searched.
+        `value` and `data` belong to the part `top`, or by default to the whole document. If `value`
+        is `MISSING`, only the JSON is searched.
         """
         level = [Found((), value, data)]
         for part in self.route[len(top.route) if top else 0 :]:
@@ -333,8 +360,10 @@ class Part:
         return level
 
     def _field_of(self, holder: Found) -> list[Found]:
+        """Return this field of a found object as a list of one, or `[]` if the object lacks it."""
         assert self.parent
-        key, value = self.key_in(holder.written), _unwrapped(holder.value)
+        key = self.key_in(holder.written)
+        value = _without_root_model(holder.value)
         inner = self.value_in(value)
         written = holder.written.get(key, MISSING) if isinstance(holder.written, dict) else MISSING
         if inner is MISSING:
@@ -347,8 +376,10 @@ class Part:
         return False
 
     def _members_of(self, holder: Found) -> list[Found]:
+        """Return each member of a found list or mapping, paired with its JSON."""
         assert self.parent
-        at, value, data = holder.location, _unwrapped(holder.value), holder.written
+        value = _without_root_model(holder.value)
+        data = holder.written
         if isinstance(value, BaseModel) and value.model_extra is not None:
             value = value.model_extra
         members: Iterable[tuple[Any, Any]] = ()
@@ -356,16 +387,18 @@ class Part:
             members = enumerate(value)
         elif isinstance(value, Mapping):
             is_aligned = isinstance(data, dict) and len(data) == len(value)
+            # Validation may have converted the keys, but a location needs them as JSON has them.
             has_typed_keys = is_aligned and data.keys() != set(map(str, value))
-            members = zip(data if has_typed_keys else map(str, value), value.values(), strict=True)
+            keys = data if has_typed_keys else map(str, value)
+            members = zip(keys, value.values(), strict=True)
         elif value is None or type(value) in self.parent.owners():
             return []
-        elif isinstance(data, list):  # It is not validated, or a validator has made it no list.
+        elif isinstance(data, list):  # The list is unvalidated, or a validator changed its type.
             members = ((index, MISSING) for index in range(len(data)))
         elif isinstance(data, dict):
             members = ((key, MISSING) for key in data if key not in self.parent.fields)
-        return [Found((*at, key), inner, value_at(data, (key,))) for key, inner in members]
+        return [Found((*holder.location, k), inner, value_at(data, (k,))) for k, inner in members]
 
 
-def _unwrapped(value: Any) -> Any:
+def _without_root_model(value: Any) -> Any:
     return value.root if getattr(value, "__pydantic_root_model__", False) else value

@@ -1,4 +1,4 @@
-"""A request to one of the user's own tasks or checked outputs."""
+"""The state of one request to a user-defined task or a checked output."""
 
 from typing import Any
 
@@ -13,16 +13,16 @@ class UserProblem:
         self.data = data
         """The request as JSON."""
         self.verbatim: str | None = None
-        """The user's own last message, to send as it is, where the request is a conversation."""
+        """If the request is a conversation, the user's last message, which is sent unchanged."""
         self.start_from: list[Any] = []
-        """The steps of an earlier plan."""
+        """The steps of an earlier plan that the user wants to continue or revise, as JSON."""
         self.draft: Any = MISSING
-        """An earlier document, for a checked output that has no plan."""
+        """An earlier document that the user wants to revise, if the checked output has no plan."""
         self.must_be_shown = False
-        """Whether messages or new text came with that earlier work. They may ask for a change that
-        no check can see."""
+        """Whether the model must see the earlier plan or draft even if it passes the checks. New
+        messages or text came with it, and they may ask for a change that no check can detect."""
         self.told = set[str]()
-        """The reasons, states and observations of the user's code, as prompts have them."""
+        """The reasons, states and observations from the user's code, as they appear in prompts."""
 
     def request_text(self, compact: bool = False) -> str:
         return quoting.request(self.data, compact) if self.verbatim is None else self.verbatim

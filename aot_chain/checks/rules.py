@@ -1,4 +1,4 @@
-"""A plan's rules: a typed state machine, and `check` and `done` as one."""
+"""The state machine that checks a plan, and an adapter for `check` and `done` functions."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -26,12 +26,12 @@ Objective = Callable[[list[Step], Request], float | Awaitable[float]]
 
 @dataclass(frozen=True)
 class Accept(Generic[State_co]):
-    """What `Rules.apply` returns for a good step.
+    """What `Rules.apply` returns to accept a step.
 
     Args:
         state: The state after the step.
-        observation: Text or data that the model must see before it goes on. The search stops,
-            shows it and resumes. That counts as no failure, and the result keeps it.
+        observation: Text or data that the model must see before it continues. The search stops,
+            shows the observation and resumes. This is not a failure, and the result keeps it.
     """
 
     state: State_co
@@ -40,59 +40,59 @@ class Accept(Generic[State_co]):
 
 @dataclass(frozen=True)
 class Refuse:
-    """What `Rules.apply` returns for a bad step.
+    """What `Rules.apply` returns to refuse a step.
 
     Args:
-        reason: Why. It reaches the model whole, a traceback too.
+        reason: Why the step is refused. The model sees the text in full, even if it is a traceback.
     """
 
     reason: str
 
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str):
-            raise TypeError(f"the reason of a Refuse is text, not {self.reason!r}")
+            raise TypeError(f"the reason of a Refuse must be a string, not {self.reason!r}")
 
 
 class Rules(Protocol[Request_contra, State, Step_contra]):
     """A plan's state machine: any object with these methods, each of which may be async.
 
-    Two more are optional. `done(state)` returns True for a complete plan, and otherwise False or
-    a string that says what is lacking; without it, the model says when the plan ends.
-    `show(state)` returns text, which is restated to a model that resumes.
+    Two more methods are optional. `done(state)` returns True for a complete plan, and otherwise
+    False or a string that says what is lacking. Without `done`, the model says when the plan ends.
+    `show(state)` returns text that describes the state to the model when the search resumes.
 
-    States are values. We keep one a node, and backtracking returns to it, so `apply` runs once a
-    step. Each argument is a copy, which you may change. Only what cannot be copied, such as a
-    connection, is passed as it is, and must be left as it was.
+    The search keeps the state after each step and returns to it when it backtracks, so `apply` runs
+    once per step. Each argument is a copy, which you may change. An object that cannot be copied,
+    such as a connection, is shared between the copies, and you must leave it unchanged.
     """
 
     def start(self, request: Request_contra, /) -> State | Awaitable[State]:
-        """The state before any step."""
+        """Return the state before the first step."""
 
     def apply(
         self, state: State, step: Step_contra, /
     ) -> Accept[State] | Refuse | Awaitable[Accept[State] | Refuse]:
-        """Judge one step."""
+        """Check one step. Return `Accept` with the next state, or `Refuse` with a reason."""
 
 
 @dataclass(frozen=True)
 class AcceptMove(Accept[State_co]):
-    """A listed move, which the model may have spelt loosely. Not public."""
+    """Accepts a `SearchTask` move. `name` is its exact spelling, which the model's may not be."""
 
     name: str = ""
     loops: bool = False
-    """Whether it only leads back to where the plan has been: legal, but no use to a search."""
+    """Whether the move returns to an earlier state, which is legal but useless to a search."""
 
 
 @dataclass(frozen=True)
 class Malformed(Refuse):
-    """A step that is not in the task's form, and so never reached the rules. Not public."""
+    """Refuses a step that has the wrong format, and so never reached the rules. Not public."""
 
 
 T = TypeVar("T")
 
 
 def then(value: Any, finish: Callable[[Any], T]) -> T | Awaitable[T]:
-    """`finish(value)`, or an awaitable of it where the value is awaitable."""
+    """Return `finish(value)`. If `value` is awaitable, return an awaitable of that result."""
     if not inspect.isawaitable(value):
         return finish(value)
 
@@ -113,7 +113,7 @@ class _Plan(Unchanging):
 
 @dataclass(frozen=True)
 class CheckAndDone:
-    """The state is the plan itself."""
+    """Adapts a user's `check` and `done` functions to `Rules`. The state is the plan so far."""
 
     check: Callable[[list[Any], Any], Any] | None
     is_done: Callable[[list[Any], Any], Any] | None
@@ -124,21 +124,21 @@ class CheckAndDone:
     def apply(self, plan: _Plan, step: Any) -> Any:
         longer = _Plan(plan.request, (*plan.steps, Snapshot(step)))
 
-        def verdict(said: object) -> Accept[_Plan] | Refuse:
-            return Refuse(reason) if (reason := reason_of(said)) else Accept(longer)
+        def verdict(returned: object) -> Accept[_Plan] | Refuse:
+            reason = reason_of(returned)
+            return Refuse(reason) if reason else Accept(longer)
 
-        return then(None if self.check is None else self.check(*longer.arguments()), verdict)
+        returned = None if self.check is None else self.check(*longer.arguments())
+        return then(returned, verdict)
 
     def done(self, plan: _Plan) -> Any:
         return True if self.is_done is None else self.is_done(*plan.arguments())
 
 
 def reason_of(said: object) -> str | None:
-    """What a check has returned."""
-    if said is not None and not isinstance(said, str):
+    """Turn a check's return value into a reason that is safe to show, or None if it passed."""
+    if said is None:
+        return None
+    if not isinstance(said, str):
         raise TypeError(f"check must return a reason or None, not {said!r}")
-    return (
-        said
-        if said is None
-        else masked_reason(scrub(said.strip())) or templates.text("plan_no_reason")
-    )
+    return masked_reason(scrub(said.strip())) or templates.text("plan_no_reason")

@@ -1,4 +1,9 @@
-"""JSON Schemas from users, which never cause a fetch."""
+"""Validating data against a user's JSON Schema, without ever fetching a remote `$ref`.
+
+JSON Schema ignores keywords from other dialects, so a rule could silently check nothing. `Schema`
+therefore translates dialects first. For example, `{"type": "STRING", "nullable": true}` becomes
+`{"type": ["string", "null"]}`.
+"""
 
 import json
 import warnings
@@ -31,12 +36,12 @@ _KEYWORDS = [
     *"title description default examples deprecated readOnly writeOnly then else".split(),
     *"minContains maxContains definitions dependencies additionalItems".split(),
 ]
-_ONCE_FLAGS = ("required", "exclusiveMinimum", "exclusiveMaximum")
-"""In the oldest drafts these are true or false, and another keyword reads them."""
+_FORMERLY_BOOLEAN = ("required", "exclusiveMinimum", "exclusiveMaximum")
+"""Keywords that are booleans in the oldest drafts, where another keyword's validator reads them."""
 
 
 def identity(data: Any) -> Hashable:
-    """Equal for JSON values that are equal: 1 is 1.0, but not true."""
+    """Return a hashable key that is equal for equal JSON values: 1 equals 1.0, but not true."""
     if isinstance(data, dict):
         return frozenset((key, identity(value)) for key, value in data.items())
     if isinstance(data, list):
@@ -45,33 +50,37 @@ def identity(data: Any) -> Hashable:
 
 
 def _multiple_of(validator: Any, unit: Any, data: Any, schema: Any) -> Iterator[ValidationError]:
-    """In decimals, as the numbers are written: as floats, 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` in exact decimals. As floats, 19.99 is not a multiple of 0.01."""
     if validator.is_type(data, "number") and Fraction(str(data)) % Fraction(str(unit)):
         yield ValidationError(f"{data!r} is not a multiple of {unit}")
 
 
 def _pattern(validator: Any, pattern: str, data: Any, schema: Any) -> Iterator[ValidationError]:
-    """Python's own `re` lacks classes such as `\\p{L}`."""
+    """Check `pattern` with the `regex` package, because `re` lacks classes such as `\\p{L}`."""
     if validator.is_type(data, "string") and not regex.search(pattern, data):
         yield ValidationError(f"{data!r} does not match {pattern!r}")
 
 
 def _in_one_dialect(schema: Any) -> Any:
-    """A copy in today's words. Providers take those of OpenAPI, Gemini and older drafts too."""
+    """Return a copy of a schema with OpenAPI, Gemini and old-draft spellings brought up to date."""
     schema = deepcopy(schema)
     for part in subschemas(schema):
         if isinstance(kind := part.get("type"), str):
-            part["type"] = [kind.lower(), "null"] if part.get("nullable") is True else kind.lower()
+            kind = kind.lower()
+            part["type"] = [kind, "null"] if part.get("nullable") is True else kind
         if part.get("nullable") is True and isinstance(part.get("enum"), list):
-            part["enum"] = [*part["enum"], *([] if None in part["enum"] else [None])]
-        if "$schema" not in schema and isinstance(part.get("items"), list):
-            part["prefixItems"], part["items"] = part["items"], part.pop("additionalItems", True)
-        fields = part.get("properties") if "$schema" not in schema else None
-        for name, field in fields.items() if isinstance(fields, dict) else ():
-            is_flagged = isinstance(field, dict) and isinstance(field.get("required"), bool)
-            if is_flagged and field.pop("required") and name not in required_by(part):
-                part["required"] = [*required_by(part), name]
-        for bound in ("minimum", "maximum") if "$schema" not in schema else ():
+            part["enum"] = list(part["enum"]) if None in part["enum"] else [*part["enum"], None]
+        if "$schema" in schema:  # The declared draft's own validator reads the spellings below.
+            continue
+        if isinstance(part.get("items"), list):
+            part["prefixItems"] = part["items"]
+            part["items"] = part.pop("additionalItems", True)
+        if isinstance(fields := part.get("properties"), dict):
+            for name, field in fields.items():
+                is_flagged = isinstance(field, dict) and isinstance(field.get("required"), bool)
+                if is_flagged and field.pop("required") and name not in required_by(part):
+                    part["required"] = [*required_by(part), name]
+        for bound in ("minimum", "maximum"):
             flag = f"exclusive{bound.title()}"
             if isinstance(part.get(flag), bool) and part.pop(flag) and bound in part:
                 part[flag] = part.pop(bound)
@@ -80,13 +89,13 @@ def _in_one_dialect(schema: Any) -> Any:
 
 @lru_cache(maxsize=64)
 def _validator(text: str, checks_formats: bool) -> Validator:
-    """Whatever its draft, a schema is held to the keywords of the others too: none is ignored."""
+    """Build a validator for a schema's JSON text that also enforces other drafts' keywords."""
     schema = json.loads(text)
     draft = validator_for(schema, Draft202012Validator)
-    schema.pop("$schema", None)  # A `$ref` to the root would bring the plain draft back.
+    schema.pop("$schema", None)  # A `$ref` to the root would select the unextended draft.
     latest = Draft202012Validator.VALIDATORS
     keywords = {
-        **{name: check for name, check in latest.items() if name not in _ONCE_FLAGS},
+        **{name: check for name, check in latest.items() if name not in _FORMERLY_BOOLEAN},
         "dependencies": Draft7Validator.VALIDATORS["dependencies"],
         **draft.VALIDATORS,
         "contains": latest["contains"],
@@ -99,8 +108,8 @@ def _validator(text: str, checks_formats: bool) -> Validator:
     return validator
 
 
-def _nearest(error: ValidationError) -> ValidationError:
-    """Within a union, the error of the member that the data comes nearest to."""
+def _closest_error(error: ValidationError) -> ValidationError:
+    """For a union's error, return the error of the member that the data matches most closely."""
     members = defaultdict(list)
     for inner in error.context or ():
         members[inner.relative_schema_path[0] if inner.relative_schema_path else 0].append(inner)
@@ -111,20 +120,22 @@ def _nearest(error: ValidationError) -> ValidationError:
         other_tag = any(e.validator == "const" or len(e.validator_value) == 1 for e in tags)  # type: ignore[arg-type]
         return other_type, other_tag, len(errors)
 
-    return _nearest(min(members.values(), key=distance)[0]) if members else error
+    if not members:
+        return error
+    return _closest_error(min(members.values(), key=distance)[0])
 
 
 def _references(node: Any) -> Iterator[str]:
     if isinstance(node, dict):
         yield from (node[key] for key in ("$ref", "$dynamicRef") if isinstance(node.get(key), str))
-    for child in (
-        node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    ):
-        yield from _references(child)
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from _references(child)
 
 
 def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    """A schema, and each one inside it."""
+    """Yield a schema and every schema nested inside it, except for boolean schemas."""
     specification = DRAFT202012.detect(schema)
     pending = [schema]
     while pending:
@@ -136,7 +147,7 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def misspelt_keyword(schema: Any) -> str | None:
-    """JSON Schema ignores a keyword that it does not know, so a typo would check nothing."""
+    """Return a message about the first unknown keyword, if any. A typo would check nothing."""
     for part in subschemas(schema):
         for key in part:
             if key not in _KEYWORDS and not key.startswith(("$", "x-")):
@@ -147,11 +158,13 @@ def misspelt_keyword(schema: Any) -> str | None:
 
 
 class Schema:
+    """A user's JSON Schema. If it is invalid, creating it raises an error that names `field`."""
+
     def __init__(self, schema: Any, field: str, checks_formats: bool = True) -> None:
-        """`field` names the schema in errors."""
         self._checks_formats = checks_formats
         reading.check_size(schema, field, nesting=MAX_DEPTH)
-        schema = self.data = _in_one_dialect(schema)
+        schema = _in_one_dialect(schema)
+        self.data = schema
         self.text = json.dumps(schema, ensure_ascii=False)
         try:
             draft: Any = validator_for(schema, Draft202012Validator)
@@ -173,7 +186,7 @@ class Schema:
             try:
                 regex.compile(pattern)
             except regex.error as error:
-                raise ValueError(f"{field}: {pattern!r} is not a 'regex': {error}") from None
+                raise ValueError(f"{field}: {pattern!r} is not a valid regex: {error}") from None
         for name in {part["format"] for part in subschemas(schema) if "format" in part}:
             if checks_formats and name not in _FORMATS.checkers:
                 warnings.warn(
@@ -185,34 +198,34 @@ class Schema:
         return Registry().resolver_with_root(resource).lookup(reference).contents
 
     def faults(self, data: Any, part: Any = None) -> dict[Location, str]:
-        """What is wrong, and where: under this schema, or a part of it. The gravest is first."""
+        """Return errors by location, most relevant first. `part` is a subschema to use instead."""
         validator = _validator(self.text, self._checks_formats)
         errors = (validator if part is None else validator.evolve(schema=part)).iter_errors(data)
         found: dict[Location, str] = {}
-        for error in map(_nearest, sorted(errors, key=relevance, reverse=True)):
+        for error in map(_closest_error, sorted(errors, key=relevance, reverse=True)):
             found.setdefault(tuple(error.absolute_path), clip(error.message, 400))
         return found
 
     def fault(self, data: Any, part: Any = None) -> str | None:
+        """Return the most relevant validation error as text, or None if the data is valid."""
         return explain(self.faults(data, part), most=1) or None
 
 
 def explain(faults: Mapping[Location, str], most: int = 5) -> str:
-    told = (f"{spelt(where)}: {reason}" if where else reason for where, reason in faults.items())
-    return "; ".join(islice(told, most))
+    """Join the first `most` errors into one message, each preceded by its location."""
+    texts = (f"{spelt(where)}: {reason}" if where else reason for where, reason in faults.items())
+    return "; ".join(islice(texts, most))
 
 
 def variants(schemas: Sequence[Any], root: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """These schemas, and all that they refer to or combine."""
-    found, pending = dict[int, Any](), list(schemas)
+    """Return the schemas, and all they reach through `$ref`, `then`, `else` and combinators."""
+    found: dict[int, Any] = {}
+    pending = list(schemas)
     for schema in pending:
         if isinstance(schema, dict) and id(schema) not in found:
             found[id(schema)] = schema
-            pending += [
-                referent(schema.get("$ref", ""), root),
-                schema.get("then"),
-                schema.get("else"),
-            ]
+            pending.append(referent(schema.get("$ref", ""), root))
+            pending += [schema.get("then"), schema.get("else")]
             pending += [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
     return list(found.values())
 
@@ -220,29 +233,34 @@ def variants(schemas: Sequence[Any], root: Mapping[str, Any]) -> list[dict[str, 
 def with_definitions(
     schema: Mapping[str, Any], root: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
-    """A schema made of parts of `root`, with all that they refer to under its own `$defs`."""
+    """Return a self-contained copy of `schema`, with what it refers to in `root` under `$defs`."""
     names: dict[str, str] = {}
 
-    def moved(node: Any) -> Any:
+    def with_local_refs(node: Any) -> Any:
         if not isinstance(node, dict):
-            return list(map(moved, node)) if isinstance(node, list) else node
-        copy = {k: moved(v) for k, v in node.items() if k not in ("$defs", "$schema", "$id")}
+            return list(map(with_local_refs, node)) if isinstance(node, list) else node
+        copy = {
+            k: with_local_refs(v) for k, v in node.items() if k not in ("$defs", "$schema", "$id")
+        }
         if isinstance(reference := node.get("$ref"), str):
             is_named = reference.startswith("#/$defs/") and reference.count("/") == 2
             name = reference.rpartition("/")[2] if is_named else f"part{len(names)}"
-            copy["$ref"] = f"#/$defs/{names.setdefault(reference, prefix + name)}"
+            names.setdefault(reference, prefix + name)
+            copy["$ref"] = f"#/$defs/{names[reference]}"
         return copy
 
-    outer, definitions = moved(schema), dict[str, Any]()
-    while len(definitions) < len(names):
+    outer = with_local_refs(schema)
+    definitions: dict[str, Any] = {}
+    while len(definitions) < len(names):  # Copying a definition may add more names.
         for reference, name in list(names.items())[len(definitions) :]:
-            definitions[name] = moved(referent(reference, root) or {})
+            definitions[name] = with_local_refs(referent(reference, root) or {})
     draft = {"$schema": root["$schema"]} if "$schema" in root else {}
-    return {**draft, **({"$defs": definitions} if definitions else {}), **outer}
+    own_definitions = {"$defs": definitions} if definitions else {}
+    return {**draft, **own_definitions, **outer}
 
 
 def without_titles(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Pydantic makes them of the names beside them, so they only lengthen a prompt."""
+    """Return a copy of a schema without titles, which only repeat names and lengthen a prompt."""
     copy = deepcopy(dict(schema))
     for part in subschemas(copy):
         part.pop("title", None)

@@ -1,4 +1,8 @@
-"""Copies of what a user's code is handed, so that one branch of a search cannot change another."""
+"""Copying the arguments of a user's code, so that one branch of a search cannot change another.
+
+`copy.deepcopy` fails on a state such as `{"cart": [], "db": connection}`. A `Snapshot` pickles the
+state, but keeps only references to uncopyable objects. Copies have separate carts, and share `db`.
+"""
 
 import io
 import pickle
@@ -21,9 +25,9 @@ T = TypeVar("T")
 _ATOMS = (str, int, float, bool, type(None))
 _IMMUTABLE = frozenset({*_ATOMS, bytes, date, datetime, time, timedelta, Decimal, UUID})
 _PLAIN = frozenset({*_ATOMS, bytes, list, dict, tuple, set, frozenset})
-_ONE_OF_A_KIND = (type, Enum, FunctionType, BuiltinFunctionType, ModuleType)
-_OF_A_HANDLE = ("close", "aclose", "dispose")
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_SINGLETONS = (type, Enum, FunctionType, BuiltinFunctionType, ModuleType)
+_HANDLE_METHODS = ("close", "aclose", "dispose")
+_LIBRARY_PATHS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def _is_hashed_by_identity(kind: Any) -> bool:
@@ -32,17 +36,20 @@ def _is_hashed_by_identity(kind: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _may_be_its_own_copy(kind: type) -> bool:
-    """A library's client is nothing without its sockets. A user's class may merely hold one."""
+    """Return whether to test a class with `deepcopy`: it is a library's client, or has its own
+    `__deepcopy__`. A user's class that merely holds a client is copied field by field."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    is_handle = file.startswith(_INSTALLED) and any(hasattr(kind, name) for name in _OF_A_HANDLE)
+    is_handle = file.startswith(_LIBRARY_PATHS) and any(
+        hasattr(kind, name) for name in _HANDLE_METHODS
+    )
     return is_handle or (_is_hashed_by_identity(kind) and hasattr(kind, "__deepcopy__"))
 
 
 def _is_shared(part: object) -> bool:
-    """Whether it cannot be copied, as a connection, or says that a copy of it is itself. A copy
-    with a finalizer would release what the original still uses."""
+    """Return whether all copies must share an object: it cannot be copied, it is its own copy, or
+    it has a finalizer, with which a copy would release what the original still uses."""
     kind: type = type(part)
-    if isinstance(part, _ONE_OF_A_KIND) or kind is object or hasattr(kind, "__del__"):
+    if isinstance(part, _SINGLETONS) or kind is object or hasattr(kind, "__del__"):
         return not isinstance(part, io.StringIO | io.BytesIO)
     try:
         if _may_be_its_own_copy(kind):
@@ -74,24 +81,27 @@ class _Reader(pickle.Unpickler):
 
 
 class Snapshot(Generic[T]):
-    """Hands out deep copies. `copy.deepcopy` would fail on a state that holds a connection."""
+    """A saved value that hands out deep copies. Uncopyable objects inside it are shared."""
 
     def __init__(self, value: T) -> None:
-        self._value, self._shared, self._data = value, list[object](), b""
+        self._value = value
+        self._shared: list[object] = []
+        self._data = b""
         if type(value) not in _ATOMS:
-            with self._or_else():
-                _Writer(buffer := io.BytesIO(), self._shared).dump(value)
+            with self._unless_immutable():
+                buffer = io.BytesIO()
+                _Writer(buffer, self._shared).dump(value)
                 self._data = buffer.getvalue()
 
     def copy(self) -> T:
-        with self._or_else():
+        with self._unless_immutable():
             if self._data:
                 return cast("T", _Reader(self._data, self._shared).load())
         return self._value
 
     @contextmanager
-    def _or_else(self) -> Iterator[None]:
-        """A value that is hashed by its contents does not change, and so needs no copy."""
+    def _unless_immutable(self) -> Iterator[None]:
+        """Report a failure to copy, unless the value is hashed by its contents and so immutable."""
         try:
             yield
         except Exception as error:
@@ -103,6 +113,7 @@ class Snapshot(Generic[T]):
 
 
 def own_copy(value: T) -> T:
+    """Return a deep copy of a value. Uncopyable objects inside it are shared."""
     return Snapshot(value).copy()
 
 
@@ -127,15 +138,16 @@ def _copy_data(value: Any) -> Any:
         return {key: _copy_data(item) for key, item in value.items()}
     if not isinstance(value, BaseModel) or value.__pydantic_private__ or value.__pydantic_extra__:
         return own_copy(value)
-    twin = value.__copy__()
-    fields = twin.__dict__
+    copied = value.__copy__()
+    fields = copied.__dict__
     for name, item in fields.items():
         if type(item) not in _IMMUTABLE:
             fields[name] = _copy_data(item)
-    return twin
+    return copied
 
 
 def is_same(one: Any, other: Any) -> bool:
+    """Return `one == other`, or False if the two cannot be compared."""
     try:
         return bool(one == other)
     except (ValueError, RecursionError):  # Arrays, and objects that refer to their parents.
@@ -161,7 +173,7 @@ def _fields_set(model: BaseModel | v1.BaseModel) -> set[str]:
 
 
 class Unchanging:
-    """A state of our own that needs no copy."""
+    """A base class for the library's immutable states, which snapshots share and do not copy."""
 
     def __deepcopy__(self, memo: object) -> object:
         return self

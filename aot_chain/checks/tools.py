@@ -1,4 +1,8 @@
-"""A plan of tool calls: each step is held to its tool's schema, and look-ups are run."""
+"""Plans whose steps are tool calls, such as `{"name": "find_order", "args": {"id": 7}}`.
+
+Each step is validated against its tool's schema. A read-only tool is also run during the search,
+and the model sees its output. The other tools are never run, because the search may backtrack.
+"""
 
 from collections.abc import Awaitable, Collection, Sequence
 from typing import Any
@@ -15,15 +19,20 @@ from aot_chain.checks.steps import Step, Steps
 from aot_chain.masking import masked
 from aot_chain.text import one_line
 
-_CALL_ONLY = ("id", "type")
+_IGNORED_KEYS = ("id", "type")
+"""The keys of a LangChain tool call that a step may have, and that are ignored."""
 
 
 class Tools(Steps):
-    """The form of a step, and the rules that run a read-only tool."""
+    """The format of steps that are tool calls, and the `Rules` that run the read-only tools.
+
+    A tool's output is truncated to `most_output` characters before the model sees it.
+    """
 
     def __init__(self, tools: Sequence[Any], read_only: Collection[Any], most_output: int) -> None:
         listed = [Tool(tool) for tool in tools]
-        self._tools, self._most_output = {tool.name: tool for tool in listed}, most_output
+        self._tools = {tool.name: tool for tool in listed}
+        self._max_output = most_output
         if not listed or len(self._tools) < len(listed):
             raise ValueError("give at least one tool, and no two with the same name")
         given = [read_only] if isinstance(read_only, str) else read_only
@@ -32,18 +41,21 @@ class Tools(Steps):
             self._check_runnable(name)
         definitions = dict[str, Any]()
         self.schema = {"anyOf": [self._call_schema(tool, definitions) for tool in listed]}
-        self.schema |= {"$defs": definitions} if definitions else {}
+        if definitions:
+            self.schema |= {"$defs": definitions}
         self._arguments = tools, read_only, most_output
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
 
     def _check_runnable(self, name: str) -> None:
+        """Raise `ValueError` unless the named tool exists and can run outside an agent."""
         if name not in self._tools:
             raise ValueError(
                 f"read_only names {name!r}, but the tools are {', '.join(self._tools)}"
             )
-        if (tool := self._tools[name]).runnable is None:
+        tool = self._tools[name]
+        if tool.runnable is None:
             raise ValueError(f"{name} is only a schema, so it cannot be run as read_only")
         for argument, injected in tool.injected.items():
             if injected.needs_an_agent:
@@ -53,20 +65,20 @@ class Tools(Steps):
                 )
 
     def _call_schema(self, tool: Tool, definitions: dict[str, Any]) -> dict[str, Any]:
-        """What its arguments refer to is added to the `definitions` of all tools."""
+        """Return the schema of a call to one tool, and add its `$defs` to `definitions`."""
         arguments = with_definitions(tool.schema, tool.schema, prefix=f"{tool.name}_")
         definitions |= arguments.pop("$defs", {})
         arguments.pop("$schema", None)
-        reads = templates.text("plan_read_only") if tool.name in self._read_only else ""
+        read_only_note = templates.text("plan_read_only") if tool.name in self._read_only else ""
         return {
             "type": "object",
-            "description": f"{tool.description} {reads}".strip(),
+            "description": f"{tool.description} {read_only_note}".strip(),
             "properties": {"name": {"const": tool.name}, "args": arguments},
             "required": ["name", "args"],
         }
 
     def step_of(self, data: Any, request: Any) -> Step | Refuse:
-        if not isinstance(data, dict) or data.keys() - set(_CALL_ONLY) != {"name", "args"}:
+        if not isinstance(data, dict) or data.keys() - set(_IGNORED_KEYS) != {"name", "args"}:
             return Malformed(templates.text("plan_no_call"))
         if not isinstance(data["name"], str) or data["name"] not in self._tools:
             return Malformed(templates.fill("plan_no_tool", tools=", ".join(self._tools)))
@@ -74,12 +86,17 @@ class Tools(Steps):
         if faults:
             return Malformed(explain(faults))
         call = {"name": data["name"], "args": data["args"]}
-        # A check gets JSON, but a number as the tool would: "40" may pass for one.
-        fields = dict(typed).items()
-        numbers = {k: v for k, v in fields if isinstance(v, int | float) and k in data["args"]}
-        return Step(one_line(call), call, call | {"args": data["args"] | numbers})
+        # Checks get the JSON, but with numbers as the tool would get them: "40" may become 40.
+        numbers = {
+            name: value
+            for name, value in dict(typed).items()
+            if isinstance(value, int | float) and name in data["args"]
+        }
+        checked_call = call | {"args": data["args"] | numbers}
+        return Step(one_line(call), call, checked_call)
 
     def as_call(self, step: dict[str, Any]) -> dict[str, Any]:
+        """Return a step as a LangChain tool call with a new id."""
         return {**step, "id": f"call_{uuid4().hex[:24]}", "type": "tool_call"}
 
     def start(self, request: Any) -> None:
@@ -88,13 +105,14 @@ class Tools(Steps):
     def apply(
         self, state: None, step: dict[str, Any]
     ) -> Accept[None] | Refuse | Awaitable[Accept[None] | Refuse]:
+        """Run a step's tool if it is read-only. An error from the tool refuses the step."""
         if step["name"] not in self._read_only:
             return Accept(None)
         tool = self._tools[step["name"]].runnable
         assert tool
         try:
             return self._verdict(tool.invoke(self.as_call(step)))
-        except NotImplementedError:  # It is async only, as MCP's tools are.
+        except NotImplementedError:  # The tool is async only, as MCP's tools are.
             return self._run_async(tool, step)
         except Exception as error:
             return self._refusal(error)
@@ -107,19 +125,22 @@ class Tools(Steps):
 
     def _refusal(self, error: Exception) -> Refuse:
         if any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__):
-            raise error  # LangGraph's interrupt, which is no failure of the tool's.
-        return Refuse(self._cut(masked(f"{type(error).__name__}: {error}")))
+            raise error  # This is LangGraph's interrupt, not a failure of the tool.
+        return Refuse(self._truncate(masked(f"{type(error).__name__}: {error}")))
 
     def _verdict(self, output: Any) -> Accept[None] | Refuse:
+        """Accept a step with the tool's output as its observation, or refuse it on an error."""
         if not isinstance(output, ToolMessage):
-            return Accept(None, self._cut(str(output)))
-        text = str(output.text) or (one_line(output.content) if output.content else "")
+            return Accept(None, self._truncate(str(output)))
+        text = str(output.text)
+        if not text and output.content:
+            text = one_line(output.content)
         if output.status == "error":
-            return Refuse(self._cut(masked(text)))
-        return Accept(None, self._cut(text))
+            return Refuse(self._truncate(masked(text)))
+        return Accept(None, self._truncate(text))
 
-    def _cut(self, text: str) -> str:
-        if len(text) <= self._most_output:
+    def _truncate(self, text: str) -> str:
+        if len(text) <= self._max_output:
             return text
-        note = templates.fill("plan_output_cut", kept=self._most_output, whole=len(text))
-        return f"{text[: self._most_output]} {note}"
+        note = templates.fill("plan_output_cut", kept=self._max_output, whole=len(text))
+        return f"{text[: self._max_output]} {note}"

@@ -1,4 +1,9 @@
-"""The parts of a schema that is a Python type, which pydantic validates."""
+"""The parts of a schema that is a Python type, which pydantic validates.
+
+Pydantic validates whole types only. To validate one field alone, each part keeps its own piece of
+pydantic's core schema, and builds a validator from it. The piece for `price: float = Field(gt=0)`
+holds that bound and the field's validators, but not the validators of the model around it.
+"""
 
 import json
 import re
@@ -19,11 +24,12 @@ from aot_chain.notations.scanner import MISSING, scan
 
 _NOT_VALIDATED = ("serialization", "metadata", "default")
 _NOT_FINITE = re.compile(r'" *[+-]?(?:nan|inf(?:inity)?|[\d.]+e\+?\d{3,}) *"', re.IGNORECASE)
+"""A JSON string that pydantic may convert to NaN or infinity, such as "nan" or "1e999"."""
 _PLAIN_KEYS = ({"type": "str"}, {"type": "any"})
 
 
 class _Node(NamedTuple):
-    """A piece of pydantic's core schema, with the class and the settings that it stands under."""
+    """A piece of pydantic's core schema, with the class and the config that enclose it."""
 
     schema: Any
     owner: Any = None
@@ -31,20 +37,22 @@ class _Node(NamedTuple):
 
 
 class TypedPart(Part):
-    """One path of a type that pydantic reads. It has its own validators, and none from above."""
+    """One path of a Python type. It runs the validators at that path, but not its parents'."""
 
     nodes: Sequence[_Node] = ()
     names: Mapping[Any, str] = {}
     """A field's attribute name in each class that has it. Members of a union may differ."""
     definitions: dict[str, Any]
     keeps_json = False
-    """Whether pydantic only judges the data, which stays as it is."""
+    """Whether `read` returns the JSON unchanged, and uses pydantic only to find errors."""
 
     @classmethod
     def of(cls, kind: Any, keeps_json: bool = False) -> "TypedPart":
+        """Return the root part for the Python type `kind`."""
         adapter = TypeAdapter[Any](kind)
         root = cls([adapter.json_schema(schema_generator=_WithoutTitles)])
-        root.nodes, root.keeps_json = [_Node(adapter.core_schema)], keeps_json
+        root.nodes = [_Node(adapter.core_schema)]
+        root.keeps_json = keeps_json
         shared: Any = adapter.core_schema.get("definitions", ())
         root.definitions = {schema["ref"]: schema for schema in shared}
         root.validator = adapter.validator
@@ -59,18 +67,19 @@ class TypedPart(Part):
         )
         return SchemaValidator(whole, self.nodes[0].config if self.nodes else None)
 
-    def _faults(self, data: Any, context: Any) -> Reading:
-        keeps = self.root.keeps_json
+    def _validate(self, data: Any, context: Any) -> Reading:
+        keeps_json = self.root.keeps_json
         text = json.dumps(data)
-        if keeps:  # In JSON, 3.0 is an integer.
-            text = json.dumps(json.loads(text, parse_float=_number))
+        if keeps_json:  # In JSON, 3.0 is an integer.
+            text = json.dumps(json.loads(text, parse_float=_int_if_whole))
         try:
-            value = self.validator.validate_json(text, strict=keeps or None, context=context)
+            strict = True if keeps_json else None  # None leaves it to the type's own config.
+            value = self.validator.validate_json(text, strict=strict, context=context)
         except ValidationError as error:
             return Reading(MISSING, faults_of(error, data))
         if _NOT_FINITE.search(text) and (faults := self._not_finite(text)):
             return Reading(MISSING, faults)
-        return Reading(deepcopy(data) if keeps else value, {})
+        return Reading(deepcopy(data) if keeps_json else value, {})
 
     def _not_finite(self, text: str) -> Reasons:
         """Find each string that pydantic reads as NaN or infinity, which would pass any bounds."""
@@ -86,7 +95,7 @@ class TypedPart(Part):
 
     @property
     def _containers(self) -> list[_Node]:
-        """Its nodes without their wrappers: validators, defaults, references and unions."""
+        """This part's nodes without their wrappers: validators, defaults, references and unions."""
         return [node for node, is_wrapper in self._layers if not is_wrapper]
 
     @property
@@ -126,6 +135,7 @@ class TypedPart(Part):
         return any(_has_generated_default(node.schema) for node in self.nodes)
 
     def _core_schemas(self) -> Iterator[dict[str, Any]]:
+        """Yield every dict inside this part's core schemas that takes part in validation."""
         pending = [node.schema for node in self.nodes]
         while pending:
             node = pending.pop()
@@ -152,7 +162,10 @@ class TypedPart(Part):
 
     @cached_property
     def _layers(self) -> list[tuple[_Node, bool]]:
-        found, pending, seen = [], list(self.nodes), set()
+        """This part's nodes and all that they wrap, each with whether it wraps another node."""
+        found = []
+        pending = list(self.nodes)
+        seen = set()
         for schema, owner, config in pending:
             if id(schema) in seen:
                 continue
@@ -163,45 +176,47 @@ class TypedPart(Part):
                 *(schema.get(key) for key in ("schema", "lax_schema", "json_schema")),
                 *(choices.values() if isinstance(choices, dict) else choices),
             ]
-            owner, config = schema.get("cls", owner), schema.get("config", config)
+            node = _Node(schema, schema.get("cls", owner), schema.get("config", config))
+            # A union's choice may be a pair of a schema and a label.
             inner = [part[0] if isinstance(part, tuple) else part for part in inner if part]
-            pending += [_Node(part, owner, config) for part in inner]
-            found.append((_Node(schema, owner, config), bool(inner)))
+            pending += [_Node(part, node.owner, node.config) for part in inner]
+            found.append((node, bool(inner)))
         return found
 
     @cached_property
     def fields(self) -> dict[str, Self]:
-        properties, found = self._properties(), dict[str, Self]()
+        properties = self._properties()
+        found: dict[str, Self] = {}
         for schema, owner, config in self._containers:
-            listed = schema.get("fields", ())
-            for name, field in (
-                listed.items() if isinstance(listed, dict) else ((f["name"], f) for f in listed)
-            ):
-                paths = _paths(field.get("validation_alias"))
+            listed = schema.get("fields", ())  # A dataclass has a list, and other types a dict.
+            pairs = listed.items() if isinstance(listed, dict) else ((f["name"], f) for f in listed)
+            for name, field in pairs:
+                paths = _alias_paths(field.get("validation_alias"))
                 spellings = [path[0] for path in paths if len(path) == 1]
                 key = next((key for key in (*spellings, name) if key in properties), name)
                 part = found.get(key) or type(self)(properties.get(key, [{}]), self, key)
                 part.names = {**part.names, owner: name}
                 part.nodes = [*part.nodes, _Node(field["schema"], None, config)]
                 part.alias_paths = [tuple(path) for path in paths if len(path) > 1]
-                found |= {name: found.get(name, part)} | dict.fromkeys((*spellings, key), part)
+                found.setdefault(name, part)  # Another field's alias takes priority over a name.
+                found.update(dict.fromkeys((*spellings, key), part))
         return found
 
     @cached_property
     def each(self) -> Self | None:
-        if not (members := self._members()):
+        if not (members := self._member_schemas()):
             return None
         part = type(self)(members, self)
         for schema, _, config in self._containers:
             inner = schema.get("items_schema") or schema.get("values_schema") or []
-            part.nodes = [
-                *part.nodes,
-                *(_Node(s, None, config) for s in (inner if isinstance(inner, list) else [inner])),
-            ]
+            schemas = inner if isinstance(inner, list) else [inner]
+            part.nodes = [*part.nodes, *(_Node(member, None, config) for member in schemas)]
         return part
 
     def owners(self) -> list[Any]:
-        owners = (node.owner for node in self._containers if not self.root.keeps_json)
+        if self.root.keeps_json:
+            return []
+        owners = (node.owner for node in self._containers)
         return [o for o in owners if is_dataclass(o) or hasattr(o, "model_construct")]
 
 
@@ -223,18 +238,21 @@ def _has_generated_default(schema: dict[str, Any]) -> bool:
     return callable(factory) and factory not in (list, dict, set, frozenset, tuple)
 
 
-def _number(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
+def _int_if_whole(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
-def _paths(alias: Any) -> list[Any]:
-    """An alias is a key, a path, or a list of paths."""
-    paths = [[alias]] if isinstance(alias, str) else alias or []
+def _alias_paths(alias: Any) -> list[Any]:
+    """Return a pydantic alias, which is a key, a path or a list of paths, as a list of paths."""
+    if isinstance(alias, str):
+        return [[alias]]
+    paths = alias or []
     return paths if all(isinstance(path, list) for path in paths) else [paths]
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """A title only repeats a name. It costs tokens, and a small model copies it into its steps."""
+    """Generates JSON Schema without titles, which cost tokens and which small models copy."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

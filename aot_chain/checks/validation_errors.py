@@ -1,4 +1,8 @@
-"""Finding the place in the JSON of each of pydantic's validation errors."""
+"""Mapping each of pydantic's validation errors to a location in the JSON.
+
+Pydantic's locations mix keys with the names of union members, as in `("pet", "Cat", "age")`. We
+keep only the keys, `("pet", "age")`, and only the errors of the member that matches most closely.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,7 +39,7 @@ def pydantic1_faults(error: v1.ValidationError, data: Any) -> Reasons:
 def _located(
     details: list[ErrorDetails], data: Any, depth: int, at: Location
 ) -> Iterator[tuple[Location, str]]:
-    """A part of an error's location is a field of the data, or else names a union's member."""
+    """Yield each error's location and message. `depth` items of its `loc` have led to `data`."""
     below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
     for detail in details:
         if len(detail["loc"]) == depth:
@@ -45,20 +49,18 @@ def _located(
     members = []
     for key, group in below.items():
         inner = value_at(data, (key,))
-        if inner is not MISSING or (
-            group[0]["type"] == "missing" and len(group[0]["loc"]) == depth + 1
-        ):
+        is_missing_field = group[0]["type"] == "missing" and len(group[0]["loc"]) == depth + 1
+        if inner is not MISSING or is_missing_field:
             yield from _located(group, inner, depth + 1, (*at, key))
-        else:
+        else:  # The key is not in the data, so it names a member of a union.
             members.append(group)
     if members:
-        yield from _located(
-            min(members, key=lambda group: _distance(group, depth)), data, depth + 1, at
-        )
+        closest = min(members, key=lambda group: _distance(group, depth))
+        yield from _located(closest, data, depth + 1, at)
 
 
 def _distance(details: list[ErrorDetails], depth: int) -> tuple[bool, bool, int]:
-    """A member is far if the data is of another type, or bears another member's tag."""
+    """Rank a union member by its errors: a wrong type is worst, then a wrong tag, then a count."""
     other_type = any(len(d["loc"]) == depth + 1 and d["type"].endswith("_type") for d in details)
     other_tag = any(
         len(d["loc"]) == depth + 2
