@@ -1,1 +1,1 @@
-"""From text to values: JSON, numbered steps, and the thinking around them."""
+"""Parsers for a model's text: JSON, numbered steps, and the thinking that surrounds them."""

@@ -6,13 +6,13 @@ from urllib.parse import unquote
 
 
 def required_by(member: Mapping[str, Any]) -> list[str]:
-    """In draft 3 the keyword is true or false, and names no field."""
+    """Return an object schema's required fields. Draft 3's boolean `required` names none."""
     names = member.get("required")
     return names if isinstance(names, list) else []
 
 
 def referent(reference: str, root: Mapping[str, Any]) -> Any:
-    """The part of a schema that a `$ref` such as `#/$defs/Move` names. None for any other kind."""
+    """Return the subschema that a local `$ref` such as `#/$defs/Move` points to, or else None."""
     start, *keys = unquote(reference).split("/")
     target: Any = root if start == "#" else None
     for key in keys:

@@ -1,4 +1,16 @@
-"""Reading steps that are written as JSON."""
+"""Parsing a reply whose steps are JSON values.
+
+A model mixes its steps with prose, Markdown and JSON that it only talks about. So a step is only
+one JSON value, either straight after its number or below a number that is alone on its line:
+
+    1. {"day": "Mon"}           a step
+    2.
+    {"day": "Tue"}              a step, whose JSON may span several lines
+    3. Never: {"day": "Wed"}    not a step
+
+A value that follows any words is only being mentioned, because no rule can tell a harmless label
+such as "Monday:" from "Never:".
+"""
 
 import json
 import re
@@ -23,70 +35,90 @@ _LITERAL = re.compile(r'[\["]|-?[0-9]|(?:true|false|null)\b')
 
 
 class JsonReader:
-    """A step is one JSON value, after its number or below it. With any words, it is only spoken
-    of: no rule tells "Monday:" from "Never:"."""
+    """A `Reader` for steps that are JSON. With `objects_only`, other values are not steps."""
 
     def __init__(self, objects_only: bool) -> None:
         self._objects_only = objects_only
-        self._lone: Heading | None = None
-        """A number with nothing after it, while its value may come."""
-        self._value: _Value | None = None
-        self._above: Numbered | None = None
+        self._lone_number: Heading | None = None
+        """A number that was alone on its line, and whose value may follow below."""
+        self._value: _PendingValue | None = None
+        """The JSON value that is being read, if it needs more lines."""
+        self._last_step: Numbered | None = None
+        """The latest step's line, as long as an indented list could still belong to that step."""
 
     def feed(self, line: str) -> list[Item]:
-        found, is_fence = numbered_line(line), FENCE.fullmatch(line)
-        if self._value and not found and not is_fence:
+        numbered = numbered_line(line)
+        is_fence = FENCE.fullmatch(line)
+        if self._value and not numbered and not is_fence:
             self._value.lines.append(line)
             self._value.add(line)
             return self._decode(self._value)
         if is_fence:
             return self.flush() if self._value else []
-        if found:
-            items, above = self.flush(), self._above
-            if above and is_below(line, above):  # It is in a list below that step.
-                return [*items, Heading(found.number, line)]
-            self._above = found
-            if text := self._value_in(found.rest):
-                return items + self._decode(_Value(found.number, text, [line]))
-            if found.rest and not FENCE.fullmatch(found.rest):
-                self._above = None
-                return [*items, Heading(found.number, line)]
-            self._lone = Heading(found.number, line)
-            return items
-        self._above = self._above if line[:1] in " \t" else None
-        if (lone := self._lone) and (text := self._value_in(line)):
-            self._lone = None
-            return self._decode(_Value(lone.number, text, [lone.line, line]))
+        if numbered:
+            return self._feed_numbered(numbered, line)
+        return self._feed_unnumbered(line)
+
+    def _feed_numbered(self, numbered: Numbered, line: str) -> list[Item]:
+        items = self.flush()
+        if self._last_step and is_below(line, self._last_step):  # It is in a nested list.
+            return [*items, Heading(numbered.number, line)]
+        self._last_step = numbered
+        if text := self._value_in(numbered.rest):
+            return items + self._decode(_PendingValue(numbered.number, text, [line]))
+        if numbered.rest and not FENCE.fullmatch(numbered.rest):
+            self._last_step = None
+            return [*items, Heading(numbered.number, line)]
+        self._lone_number = Heading(numbered.number, line)
+        return items
+
+    def _feed_unnumbered(self, line: str) -> list[Item]:
+        if line and not line.startswith((" ", "\t")):
+            self._last_step = None
+        lone = self._lone_number
+        if lone and (text := self._value_in(line)):
+            self._lone_number = None
+            return self._decode(_PendingValue(lone.number, text, [lone.line, line]))
         if lone and not line.strip():
             return []
         if label := _BEFORE_AN_OBJECT.match(line):
-            return self.flush() + self._decode(_Value(None, line[label.end() :], [line]))
+            return self.flush() + self._decode(_PendingValue(None, line[label.end() :], [line]))
         return [*self.flush(), Prose(line)]
 
     def flush(self) -> list[Item]:
-        """Also called when the next number comes."""
-        lone, value, self._lone, self._value = self._lone, self._value, None, None
+        """Return the unfinished value or lone number, when the reply ends or a new item begins."""
+        lone = self._lone_number
+        value = self._value
+        self._lone_number = None
+        self._value = None
         if value:
             return value.unreadable(templates.text("plan_broken_json"))
         return [lone] if lone else []
 
     def _value_in(self, line: str) -> str | None:
+        """Return a line without its leading Markdown if a step's JSON starts there, else None."""
         text = _MARKUP.sub("", line, count=1)
         opens = text.startswith("{") or (_LITERAL.match(text) and not self._objects_only)
         return text if opens else None
 
-    def _decode(self, value: "_Value") -> list[Item]:
+    def _decode(self, value: "_PendingValue") -> list[Item]:
+        """Return a finished value's items. An unfinished value is kept for the next line."""
         items = value.items()
-        self._value = value if items is None else None
-        return items or []
+        if items is None:
+            self._value = value
+            return []
+        self._value = None
+        return items
 
 
-class _Value:
+class _PendingValue:
     """A JSON value that may still be growing. With no number, it is not a step."""
 
     def __init__(self, number: int | None, text: str, lines: list[str]) -> None:
-        self.number, self.lines = number, lines
-        self._scanner, self._texts = Scanner(), list[str]()
+        self.number = number
+        self.lines = lines
+        self._scanner = Scanner()
+        self._texts: list[str] = []
         self.add(text)
 
     @property
@@ -98,16 +130,19 @@ class _Value:
         list(self._scanner.feed(line + "\n"))
 
     def unreadable(self, fault: str) -> list[Item]:
+        """Return the item for this value when it is malformed, with `fault` as a step's reason."""
         if self.number is None:
             return [Loose(None, self.lines)]
         return [Written(self.number, self.text, self.lines, fault)]
 
     def items(self) -> list[Item] | None:
-        """None while more lines could complete it."""
-        data, end = self._scanner.data, self._scanner.end
+        """Return the item for this value in a list, or None while more lines could complete it."""
+        data = self._scanner.data
+        end = self._scanner.end
         if end is None and not (self._scanner.is_broken or self._scanner.in_string):
             return None
-        text, tail = self.text[:end], self.text[end:]
+        text = self.text[:end]
+        tail = self.text[end:]
         if self._scanner.has_bad_escape:
             return self.unreadable(templates.text("bad_escape"))
         if end is None or not _is_strict(text):
@@ -120,9 +155,10 @@ class _Value:
 
 
 def _is_strict(text: str) -> bool:
-    """Whether every reader of JSON would take it, and its size is within our limits."""
+    """Return whether a text is JSON that any parser would accept, and is within our size limits."""
     try:
-        reading.check_size(data := json.loads(text), "the step")
+        data = json.loads(text)
+        reading.check_size(data, "the step")
         json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
     except ValueError:
         return False

@@ -1,4 +1,13 @@
-"""What a reply to a plan is made of. A step is a number and one JSON value, and nothing else."""
+"""The items that a reply with a plan is parsed into, and helpers for its numbered lines.
+
+A step is a number and one value, and nothing else. Models also write other things, so a `Reader`
+classifies each part of a reply. For a task whose steps are JSON objects:
+
+    Let me think.           Prose
+    1. {"go": "north"}      Written
+    2. Now find the key     Heading
+    {"take": "key"}         Loose
+"""
 
 import re
 from typing import Any, NamedTuple, Protocol
@@ -15,18 +24,23 @@ _DONE = re.compile(r"[*_#`\" ]*done[*_`\"]*(?:[.!]|\s*$)", re.IGNORECASE)
 
 
 class Prose(NamedTuple):
+    """A line of a reply that is not a step. It may be blank."""
+
     line: str
 
 
 class Written(NamedTuple):
-    """A step. With a `fault`, it is plainly meant as one, but cannot be read."""
+    """A step as the model wrote it, which has not been validated yet."""
 
     number: int
     text: str
+    """The step's value as text, without its number."""
     lines: list[str]
+    """The lines of the reply that the step was read from."""
     fault: str | None = None
+    """Why the step cannot be read, if the lines are clearly meant as a step but are malformed."""
     is_bare: bool = False
-    """Text with no quotes, which later prose may put in doubt."""
+    """Whether the step is text without quotes. Later prose may show that it was not a step."""
 
 
 class Heading(NamedTuple):
@@ -38,7 +52,7 @@ class Heading(NamedTuple):
 
 
 class Loose(NamedTuple):
-    """An object with no number: a step that is being talked about, or one in the wrong form."""
+    """A JSON object with no number: a step that the model only discusses, or a malformed step."""
 
     data: Any
     lines: list[str]
@@ -48,47 +62,57 @@ Item = Prose | Written | Heading | Loose
 
 
 class Reader(Protocol):
-    """Takes one reply line by line, and gives back each item once it is whole."""
+    """A parser that is fed one reply line by line, and returns each item once it is complete."""
 
     def feed(self, line: str) -> list[Item]: ...
 
     def flush(self) -> list[Item]:
-        """What is still held when the reply ends by itself."""
+        """Return the items that are still pending when the model has finished its reply."""
 
 
 class Numbered(NamedTuple):
+    """A numbered line: its number, the text after the number, and its indentation in columns."""
+
     number: int
     rest: str
     indent: int
 
 
 def numbered_line(line: str) -> Numbered | None:
-    """A line's number and what follows it, without the markup that opened before the number."""
-    if not (found := _NUMBERED.match(line)):
+    """Split a line such as `3. x` or `**Step 3:** x`, or return None if it has no number.
+
+    Markdown that opens before the number is removed from the rest of the line, where it closes.
+    """
+    found = _NUMBERED.match(line)
+    if not found:
         return None
-    rest, head = found["rest"], line[: found.start("rest")]
+    head = line[: found.start("rest")]
+    rest = found["rest"]
     for mark in ("**", "__", "`"):
-        if head.count(mark) % 2:
-            closed_at_once = rest.startswith(mark)
-            rest = rest.removeprefix(mark) if closed_at_once else rest.rstrip().removesuffix(mark)
+        is_open = head.count(mark) % 2 == 1
+        if is_open and rest.startswith(mark):
+            rest = rest.removeprefix(mark)
+        elif is_open:
+            rest = rest.rstrip().removesuffix(mark)
     indent = len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
     return Numbered(int(found["named"] or found["bare"]), rest.strip(), indent)
 
 
 def written(number: int, text: str) -> str:
+    """Format a step as a numbered line."""
     return f"{number}. {text}"
 
 
 def says_done(line: str) -> bool:
-    """Whether a line opens with the notation's word for the end, as a sentence of its own."""
+    """Return whether a line starts with the word "Done" as a sentence of its own."""
     return bool(_DONE.match(line))
 
 
 def is_prose(line: str) -> bool:
-    """Of a line that is no step: whether it is more than blank space or the word for the end."""
+    """Return whether a line that is not a step is prose: it is not blank, and is not "Done"."""
     return bool(line.strip()) and not says_done(line)
 
 
 def is_below(line: str, step: Numbered) -> bool:
-    """Whether a line is indented as more of a step."""
+    """Return whether a line is indented far enough to be a continuation of `step`."""
     return line[:1] == "\t" or len(line) - len(line.lstrip()) >= step.indent + 2

@@ -1,4 +1,4 @@
-"""A request or an observation as a model sees it: readable, and never to be taken for a step."""
+"""Formatting requests and observations for a prompt, so that no line is mistaken for a step."""
 
 import json
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from aot_chain import templates
 from aot_chain.text import one_line
 
 
-def _has_lines(data: Any) -> bool:
+def _has_multiline_text(data: Any) -> bool:
     if isinstance(data, dict | list):
-        return any(map(_has_lines, data.values() if isinstance(data, dict) else data))
+        return any(map(_has_multiline_text, data.values() if isinstance(data, dict) else data))
     return isinstance(data, str) and len(data.splitlines()) > 1
 
 
 def _lines(label: str, data: Any) -> Iterator[str]:
-    if not _has_lines(data):
+    if not _has_multiline_text(data):
         yield f"{label} {one_line(data)}"
         return
     yield label
@@ -31,12 +31,12 @@ def _lines(label: str, data: Any) -> Iterator[str]:
 
 
 def labelled(label: str, data: Any) -> str:
-    """JSON on one line, unless it holds text of several lines. Those stand behind a bar."""
+    """Format a label and data as one line of JSON. Multi-line text is instead quoted with `| `."""
     return "\n".join(_lines(label, data))
 
 
 def field_descriptions(model: type[BaseModel]) -> list[str]:
-    """A line for each described field, those of nested models too."""
+    """Return a `- path: description` line for each described field, including nested fields."""
 
     def walk(kind: Any, path: str, above: tuple[type, ...]) -> Iterator[str]:
         for argument in get_args(kind):
@@ -54,7 +54,7 @@ def field_descriptions(model: type[BaseModel]) -> list[str]:
 
 
 def request(data: Any, compact: bool = False) -> str:
-    """The user's turn. Trained models read the compact form, so that must not change."""
+    """Format a request as the user's message. Trained models rely on the exact `compact` form."""
     if compact:
         return f"Request: {json.dumps(data, ensure_ascii=False)}"
     return labelled(templates.text("plan_request"), data)

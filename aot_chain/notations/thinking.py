@@ -1,7 +1,11 @@
-"""Taking a model's thinking out of its reply.
+"""Removing a model's thinking from its reply, line by line.
 
-Thinking is what opens a reply: in any of the spellings below or, if more follows it, inside a tag
-of any name. Later on, a mark counts only where it cannot be content, or a mention of the mark.
+Models mark their thinking in many ways, and the same marks can appear in an answer. At the start of
+a reply, thinking is the text inside any known mark below, or inside an unknown tag that more text
+follows. Later on, a mark counts only where it cannot be content or a mention of the mark.
+
+So `<think>Hm.</think> 1. "a"` becomes `1. "a"`, but `1. "explain <think>"` is kept whole. A closing
+mark with no opening mark shows that all the text before it was thinking.
 """
 
 import re
@@ -12,6 +16,7 @@ _CLOSERS = {
     "[think]": r"\[/think\]",
     "◁think▷": "◁/think▷",
 }
+"""The marks that may open thinking anywhere in a reply, each with its closing mark's pattern."""
 _ONLY_AT_THE_START = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("thought", "reasoning", "analysis", "scratchpad")},
     "<|begin_of_thought|>": r"<\|end_of_thought\|>",
@@ -26,24 +31,26 @@ _CLOSER_OF = {
 }
 _MARKS = "|".join(re.escape(opener) for opener in _CLOSER_OF if opener != "analysis")
 _OPENER = re.compile(rf"\s*((?i:{_MARKS})|analysis(?=[A-Z]))")
-_NAME = r"(?!(?:final.)?(?:answer|solution|plan|steps|output|response|result|json)\b)[a-z][\w:-]*"
-"""That of a tag which may hold thinking."""
+_TAG_NAME = (
+    r"(?!(?:final.)?(?:answer|solution|plan|steps|output|response|result|json)\b)[a-z][\w:-]*"
+)
+"""The name of a tag that may hold thinking: any name that does not suggest an answer."""
 _ANY_TAG = re.compile(
-    rf"\s*(?:<\|?|\[|◁)(?:(?:begin|start)_(?:of_)?)?({_NAME})(?: [^<>]*)?(?:\|?>|\]|▷)",
+    rf"\s*(?:<\|?|\[|◁)(?:(?:begin|start)_(?:of_)?)?({_TAG_NAME})(?: [^<>]*)?(?:\|?>|\]|▷)",
     re.IGNORECASE,
 )
 _CLOSER = r"(?:<\|?|\[|◁)(?:/|end_(?:of_)?){name}(?:\|?>|\]|▷)"
 _LATER_OPENER = re.compile(
     rf"(?:^\s*|(?<=[.!?] ))({'|'.join(map(re.escape, _CLOSERS))})(?![ .,;:)'\"`])", re.IGNORECASE
 )
-_OF_THINKING = _CLOSER.format(
+_THINKING_CLOSER = _CLOSER.format(
     name=r"[\w:-]{0,20}(?:think|thought|reason|analysis|scratch|reflect)\w{0,20}"
 )
 _LONE_CLOSER = re.compile(
-    rf"(?:(?<![ ('`])|(?<=[.!?] )|(?<=  )){_OF_THINKING}(?![.,;:)'`])|{_OF_THINKING}\s*$",
+    rf"(?:(?<![ ('`])|(?<=[.!?] )|(?<=  )){_THINKING_CLOSER}(?![.,;:)'`])|{_THINKING_CLOSER}\s*$",
     re.IGNORECASE,
 )
-"""In the middle of a sentence, it is only mentioned."""
+"""A closing mark with no opening mark. One in mid-sentence is only a mention, and is excluded."""
 _BEFORE_THE_ANSWER = re.compile(
     r"\s*(?:<\|start\|>assistant|<\|channel\|>final[^<]*(?:<\|constrain\|>\w+)?<\|message\|>"
     r"|<\|START_RESPONSE\|>|<\|begin_of_solution\|>)"
@@ -54,80 +61,94 @@ _NUMBERED = re.compile(r"\W{0,12}(?:[Ss]tep )?\d+\W")
 
 
 class Visible:
-    """Reads one reply, line by line."""
+    """A filter that is called with each line of one reply, and removes the model's thinking."""
 
     def __init__(self) -> None:
         self.closings = 0
-        """How often a mark has shown that all before it was thinking."""
+        """How many times a closing mark has shown that all the earlier text was thinking."""
         self._tag_closer: re.Pattern[str] | None = None
-        """That of a tag which opened the reply, and is none that we know."""
-        self._has_closed_tag = self._has_steps = False
+        """The closing mark to look for, while inside a tag of unknown name."""
+        self._has_closed_tag = False
+        self._has_steps = False
         self._closer: re.Pattern[str] | None = None
-        self._begun = self._framed = False
-        self._fence = self._before = ""
+        """The closing mark to look for, while inside a known thinking mark."""
+        self._has_text = False
+        self._has_answer_mark = False
+        self._fence = ""
+        self._text_before_mark = ""
 
     def __call__(self, line: str) -> str | None:
-        """What the reader may see of a line, or None if it is all thinking."""
+        """Return the part of the next line that is not thinking, or None if nothing is left."""
         whole = line = line.removesuffix("\r")
-        self._before = ""
-        while (rest := self._skip(line)) is not None:
+        self._text_before_mark = ""
+        while (rest := self._skip_mark(line)) is not None:
             line = rest
-        line = self._before + ("" if self._closer else line)
+        line = self._text_before_mark + ("" if self._closer else line)
         if self._closer and not line.strip():
             return None
         line = self._after_tag(line)
-        if self._framed:
+        if self._has_answer_mark:
             line = _AFTER_THE_ANSWER.sub("", line)
-        self._begun |= bool(line.strip())
+        self._has_text |= bool(line.strip())
         self._follow_fences(line)
-        return line if line == whole else line.lstrip() or None
+        if line == whole:
+            return line
+        return line.lstrip() or None
 
     def lines(self, lines: Iterable[str]) -> list[str]:
-        """Of lines that have come together, without those that a later one shows to be thinking."""
+        """Filter several lines. Those that a later line shows to be thinking are removed too."""
         seen: list[str] = []
         for whole in lines:
-            closings, line = self.closings, self(whole)
+            closings = self.closings
+            line = self(whole)
             if self.closings > closings:
                 seen.clear()
-            seen += [] if line is None else [line]
+            if line is not None:
+                seen.append(line)
         return seen
 
     def _after_tag(self, line: str) -> str:
-        """A tag of an unknown name may hold the answer, unless more follows it."""
-        may_open = not self._begun or not (self._tag_closer or self._has_steps or self._fence)
-        if may_open and (tag := _ANY_TAG.fullmatch(line) if self._begun else _ANY_TAG.match(line)):
+        """Track a tag of unknown name. It holds thinking only if text follows its closing mark."""
+        may_open = not self._has_text or not (self._tag_closer or self._has_steps or self._fence)
+        match_tag = _ANY_TAG.fullmatch if self._has_text else _ANY_TAG.match
+        if may_open and (tag := match_tag(line)):
             self._tag_closer = re.compile(_CLOSER.format(name=re.escape(tag[1])), re.IGNORECASE)
         rest = line
         self._has_steps |= bool(_NUMBERED.match(line))
         if self._tag_closer and (found := self._tag_closer.search(line)):
-            self._tag_closer, self._has_closed_tag, rest = None, True, line[found.end() :]
+            self._tag_closer = None
+            self._has_closed_tag = True
+            rest = line[found.end() :]
         if not (self._has_closed_tag and rest.strip()):
             return line
-        self._has_closed_tag, self._fence, self.closings = False, "", self.closings + 1
+        self._has_closed_tag = False
+        self._fence = ""
+        self.closings += 1
         return rest
 
     def _follow_fences(self, line: str) -> None:
+        """Track fenced code blocks, because a mark inside one is content."""
         if not self._fence:
             opening = _FENCE.fullmatch(line)
             self._fence = opening[1] if opening else ""
         elif self._fence in line and not line.strip().strip(self._fence[0]):
             self._fence = ""
 
-    def _skip(self, line: str) -> str | None:
-        """What follows the next mark, if the line has one that counts."""
+    def _skip_mark(self, line: str) -> str | None:
+        """Consume the line's next mark and return the text after it, or None if no mark counts."""
         if self._closer:
             closers = self._closer.finditer(line)
             if found := next((at for at in closers if not _is_between_quotes(line, at)), None):
                 self._closer = None
         elif self._fence:
             return None
-        elif not self._begun and (found := _BEFORE_THE_ANSWER.match(line)):
-            self._framed = True
-        elif not self._begun and (found := _OPENER.match(line)):
+        elif not self._has_text and (found := _BEFORE_THE_ANSWER.match(line)):
+            self._has_answer_mark = True  # So the matching end mark must be removed too.
+        elif not self._has_text and (found := _OPENER.match(line)):
             self._closer = _CLOSER_OF[found[1].lower()]
         elif (found := _LATER_OPENER.search(line)) and not _is_content(line, found):
             self._closer = _CLOSER_OF[found[1].lower()]
-            self._before += line[: found.start()]
+            self._text_before_mark += line[: found.start()]
         elif (found := _LONE_CLOSER.search(line)) and not _is_content(line, found):
             self._tag_closer = None
             self.closings += 1
@@ -142,7 +163,7 @@ def _is_between_quotes(line: str, mark: re.Match[str]) -> bool:
 
 
 def _is_content(line: str, mark: re.Match[str]) -> bool:
-    """Whether a mark is inside a quotation, or is part of a step."""
+    """Return whether a mark is inside a quotation, or is part of a step."""
     before, after = line[: mark.start()], line[mark.end() :]
     is_quoted = any(before.count(quote) % 2 and quote in after for quote in '"`')
     in_step = _NUMBERED.match(before) and not before.rstrip().endswith(("}", "]", '"'))
