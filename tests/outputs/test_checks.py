@@ -76,7 +76,7 @@ def test_a_check_may_be_async(call):
     assert names(call(chain)) == ["a"]
 
 
-def test_a_checks_own_error_says_where_it_was():
+def test_an_exception_in_a_check_names_the_location():
     with pytest.raises(ZeroDivisionError) as raised:
         checked(Basket, basket("a"), checks={"shop": lambda *_: 1 / 0}).invoke("go")
     assert "shop" in raised.value.__notes__[0]
@@ -219,7 +219,7 @@ def test_a_model_of_pydantic_1_is_checked_by_its_aliases():
         '{"shop": "draft", "items": []}\nNo.</think>\n@',
     ],
 )
-def test_layouts_of_a_clean_reply(call, layout):
+def test_a_valid_reply_is_read_in_any_layout(call, layout):
     chain = checked(Basket, layout.replace("@", '{"shop": "a\nb",\n"items": []}'))
     assert call(chain).shop == "a\nb" and len(chain.llm.requests) == 1
 
@@ -250,7 +250,7 @@ def test_a_reply_that_is_not_plainly_one_document_is_asked_for_again(reply):
     assert checked(Named, reply, {"name": "c"}).invoke("go").name == "c"
 
 
-def test_a_list_in_quotes_is_read_with_a_repair():
+def test_a_list_written_as_a_string_is_parsed_and_counted_as_a_repair():
     output = checked(
         Basket, {"shop": "E", "items": '[{"name": "a", "price": 1}]'}, include_raw=True
     ).invoke("go")
@@ -258,7 +258,7 @@ def test_a_list_in_quotes_is_read_with_a_repair():
     assert (names(output["parsed"]), result.queries, len(result.repairs)) == (["a"], 1, 1)
 
 
-def test_what_is_nested_too_deep_is_refused_at_once():
+def test_json_that_is_nested_too_deeply_is_refused_at_once():
     chain = checked({"type": "object"}, '{"a": ' * 5000)
     with pytest.raises(Unsolved, match="deeper than the limit of 100"):
         chain.invoke("go")
@@ -274,12 +274,12 @@ def test_what_is_nested_too_deep_is_refused_at_once():
         with_checked_output("openai:m", deep)
 
 
-def test_a_long_document_is_no_worse_off():
+def test_a_long_request_and_a_long_document_are_handled():
     chain = checked(Basket, basket(*map(str, range(3000))), checks=NAMES)
     assert len(chain.invoke("x" * 2_000_000).items) == 3000
 
 
-def test_it_pickles_and_binds():
+def test_a_checked_output_can_be_pickled_and_bound():
     chain = pickle.loads(pickle.dumps(with_checked_output("openai:m", Basket, checks=NAMES)))
     with pytest.raises(Unsolved, match="budget of 2 queries"):
         chain.bind(llm=model(basket("bad")), budget=Budget(queries=2)).invoke("go")
@@ -294,7 +294,7 @@ def test_it_pickles_and_binds():
         ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
     ],
 )
-def test_dialects_that_providers_take(field, good, bad):
+def test_schema_dialects_that_providers_accept_are_enforced(field, good, bad):
     chain = checked({"title": "T", "properties": {"a": field}}, {"a": bad}, {"a": good})
     assert chain.invoke("go") == {"a": good} and len(chain.llm.requests) == 2
 
@@ -302,7 +302,7 @@ def test_dialects_that_providers_take(field, good, bad):
 @pytest.mark.parametrize(
     ("path", "wrap"), [(0, lambda name: [name]), ("first", lambda name: {"first": name})]
 )
-def test_a_field_that_is_read_from_deeper_down(path, wrap):
+def test_a_field_with_an_alias_path_is_checked(path, wrap):
     class Person(BaseModel):
         name: str = Field(validation_alias=AliasPath("names", path))
 

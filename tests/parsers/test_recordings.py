@@ -81,7 +81,7 @@ def test_the_gsm8k_scorer_agrees_with_every_label(recorded, correct):
     assert (report.finished, report.scores["cot"]["success"].mean) == (len(rows), correct)
 
 
-def test_passages_are_accepted_only_with_their_endings(recorded):
+def test_passages_are_accepted_only_with_the_required_last_sentences(recorded):
     accepted = 0
     for row in recorded("writing_io"):
         result = AoTOutputParser("creative_writing", row["sentences"], strict=False).parse(
@@ -99,7 +99,7 @@ def test_passages_are_accepted_only_with_their_endings(recorded):
     assert accepted > 20
 
 
-def test_the_papers_games_parse_and_their_slips_are_found(paper):
+def test_the_papers_games_parse_and_their_mistakes_are_found(paper):
     section = paper[paper.index("AoT (DFS)\n") : paper.index("F.3. 5")]
     traces = re.findall(
         r"(?s)User ?:[\s`]*(\d+ \d+ \d+ \d+)\.?[\s`]*Assistant ?:(.*?answer:[^\n]*)", section
@@ -114,7 +114,7 @@ def test_the_papers_games_parse_and_their_slips_are_found(paper):
     assert len(slips) == 1
 
 
-def test_the_papers_crossword_parses_and_its_slips_are_found(paper):
+def test_the_papers_crossword_parses_and_its_mistakes_are_found(paper):
     trace = paper[paper.index("F.3.1. AoT") :].split("Assistant:")[1].split("~~~~~")[0]
     words = {"h1": "rille", "h3": "tempt", "v2": "ilebo", "v5": "enter"}
     result = CrosswordParser(

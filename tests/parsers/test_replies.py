@@ -101,7 +101,7 @@ def test_huge_replies_do_not_raise(task, piece):
         assert parser.parse("answer: " + piece * (size // len(piece))).status != "solved"
 
 
-def test_content_blocks_usage_and_a_cut_are_read_from_any_message():
+def test_content_blocks_usage_and_truncation_are_read_from_any_message():
     blocks = [{"type": "reasoning", "reasoning": "answer: 1"}, {"type": "text", "text": ANSWER}]
     usage = {"input_tokens": 5, "output_tokens": 7, "total_tokens": 12}
     result = game.invoke(AIMessage(blocks, usage_metadata=usage))
@@ -110,7 +110,7 @@ def test_content_blocks_usage_and_a_cut_are_read_from_any_message():
     assert (cut.failure.code, cut.usage.output_tokens, cut.queries) == ("out_of_tokens", None, None)
 
 
-def test_a_search_becomes_a_tree_with_its_slips():
+def test_a_search_becomes_a_tree_that_marks_its_mistakes():
     tree = game.parse(DEAD.replace("128", "127") + WIN + ANSWER).tree
     assert [(node.parent, node.outcome, bool(node.slip)) for node in tree] == [
         (None, "solution", False),
@@ -128,7 +128,7 @@ def test_strict_raises_with_the_result():
     assert raised.value.result.answer == "13 + 10 + 9 - 4"
 
 
-def test_misuse_is_named():
+def test_misusing_a_parser_raises_an_error_that_names_the_cause():
     message = AoTRunnable("game24", ScriptedChatModel(WIN)).invoke(GAME)
     with pytest.raises(ValueError, match="needs task= and problem="):
         AoTOutputParser().parse(ANSWER)

@@ -1,4 +1,4 @@
-"""Short answers: which line gives one, and when two say the same."""
+"""Finding the line of a reply that holds a short answer, and comparing two short answers."""
 
 import pytest
 
@@ -16,7 +16,7 @@ from aot_chain.testing import ScriptedChatModel
         ({"nums": [40, 10, 7], "target": 37}, "<answer>\n(40 - 10) + 7\n</answer>"),
     ],
 )
-def test_games_in_other_dress(problem, reply):
+def test_game_answers_are_read_in_other_notations(problem, reply):
     assert Game24Parser(problem=problem).parse(reply).status == "solved"
 
 
@@ -39,7 +39,7 @@ def test_games_in_other_dress(problem, reply):
         ("\\boxed{3\\frac{1}{2}}", "3 1/2"),
     ],
 )
-def test_the_line_that_counts(reply, answer):
+def test_the_answer_is_taken_from_the_right_line(reply, answer):
     assert AoTOutputParser("qa", "Which?").parse(reply).answer == answer
 
 
@@ -84,7 +84,7 @@ def is_right(answer, gold):
     ],
     ids=str,
 )
-def test_the_same_answer_is_right(answer, gold):
+def test_an_equivalent_answer_is_scored_as_right(answer, gold):
     assert is_right(answer, gold)
 
 
@@ -114,7 +114,7 @@ def test_the_same_answer_is_right(answer, gold):
     ],
     ids=str,
 )
-def test_another_answer_is_wrong(answer, gold):
+def test_a_different_answer_is_scored_as_wrong(answer, gold):
     assert not is_right(answer, gold)
 
 

@@ -57,7 +57,7 @@ def test_keywords_of_a_step(schema, good, bad):
     assert parser.parse(plan_of([bad])).status == "failed"
 
 
-def test_a_format_that_nothing_checks_is_not_passed_over_in_silence():
+def test_an_unknown_format_gives_a_warning():
     with pytest.warns(UserWarning, match="'postcode' is unknown"):
         Task("Pick.", step={"properties": {"at": {"format": "postcode"}}})
 
@@ -72,7 +72,7 @@ def test_a_format_that_nothing_checks_is_not_passed_over_in_silence():
         {"if": has("b"), "else": {"items": {"not": {"const": "a"}}}},
     ],
 )
-def test_no_a_without_b_lets_a_come_first(run, task_file, rule):
+def test_a_step_may_come_before_another_step_that_it_requires(run, task_file, rule):
     method = scripted(task_file({"minItems": 2} | rule), plan_of("acb"))
     result = run(method, "go")
     assert (result.status, result.answer, result.repairs) == ("solved", [*"acb"], [])
@@ -89,7 +89,7 @@ def test_no_a_without_b_lets_a_come_first(run, task_file, rule):
         {"$ref": "#/$defs/few", "$defs": {"few": {"maxItems": 1}}},
     ],
 )
-def test_what_no_later_step_can_mend_is_refused_at_once(run, task_file, rule):
+def test_a_violation_that_no_later_step_can_repair_is_refused_at_once(run, task_file, rule):
     method = scripted(task_file({"minItems": 3} | rule), plan_of("ab"), budget=Budget(queries=1))
     assert [repair.line for repair in run(method, "go").repairs] == ['2. "b"']
 
@@ -101,7 +101,7 @@ def test_a_full_plan_is_never_asked_for_one_more_step(run, task_file):
     assert "It needs a z" in told(method, 1) and "4" not in told(method, 1)
 
 
-def test_equal_steps_repeat_however_they_are_spelt(task_file):
+def test_equal_steps_are_duplicates_however_they_are_spelt(task_file):
     parser = AoTOutputParser(task_file({"uniqueItems": True}), "go", strict=False)
     assert parser.parse(plan_of([{"a": 1, "b": 2}, {"b": 2.0, "a": 1}])).status == "failed"
     assert parser.parse(plan_of([1, True, [1], [True]])).status == "solved"
@@ -131,7 +131,7 @@ def random_rule(rng, depth):
 
 
 def test_random_plan_schemas_agree_with_jsonschema(task_file):
-    """A valid plan meets no refusal on its way, and no invalid plan is accepted."""
+    """No step of a valid plan is refused, and no invalid plan is accepted."""
     rng, valid = Random(0), 0
     plans = [list(steps) for length in (1, 2, 3) for steps in product("ab", repeat=length)]
     for _ in range(60):
@@ -149,7 +149,7 @@ def test_random_plan_schemas_agree_with_jsonschema(task_file):
 
 
 @pytest.mark.parametrize("llm", ["ollama:draft3", "openai:draft3"])
-def test_draft_3_says_required_of_each_field(server, run, monkeypatch, llm):
+def test_draft_3_required_flags_on_fields_are_understood(server, run, monkeypatch, llm):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     at = {"type": "object", "required": True, "properties": {"x": {"required": True}}}
     schema = {"$schema": DRAFT_3, "type": "object", "required": True, "properties": {"at": at}}

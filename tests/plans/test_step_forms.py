@@ -1,4 +1,4 @@
-"""One step a call, for each form of step: unions, tool calls, numbers and plain text."""
+"""Step-by-step mode with each format of step: unions, tool calls, numbers and plain text."""
 
 import json
 from enum import Enum
@@ -79,18 +79,21 @@ def one_step(step, check=None):
 
 
 def unsure(token, *others):
-    """A token, with the others that the model found likely, the likeliest first."""
+    """Return a scripted token and its alternatives, which are given in order of likelihood."""
     return token, [{"token": other, "logprob": -1.0 - n} for n, other in enumerate(others)]
 
 
 def rest_of(step):
-    """A reply that completes the step from wherever the prefill leaves it."""
+    """Return a reply that completes the step from wherever the prefill leaves it."""
     return lambda body: f"1. {json.dumps(step)}".removeprefix(text_of(body["messages"][-1]))
 
 
 @pytest.fixture
-def lead(server, run, monkeypatch):
-    """Runs a task on scripted replies. Gives the result, and each call's prefill."""
+def run_stepwise(server, run, monkeypatch):
+    """A function that runs a task step by step on scripted replies.
+
+    It returns the result, and the prefill of each call.
+    """
     monkeypatch.setenv("OLLAMA_HOST", server.url)
 
     def search(task, *replies):
@@ -104,44 +107,46 @@ def lead(server, run, monkeypatch):
 @pytest.mark.parametrize(
     "step", [Go | Take, Take | Go, Annotated[Go | Take, Field(discriminator="action")]]
 )
-def test_a_union_opens_with_its_tag_and_the_model_picks_the_member(lead, step):
-    result, prefills = lead(one_step(step), ' "take", "item": "key"}')
+def test_a_union_opens_with_its_tag_and_the_model_picks_the_member(run_stepwise, step):
+    result, prefills = run_stepwise(one_step(step), ' "take", "item": "key"}')
     assert (prefills, result.answer) == (['1. {"action":'], [{"action": "take", "item": "key"}])
 
 
-def test_a_tool_call_opens_with_its_name_and_ends_after_its_arguments(lead):
+def test_a_tool_call_opens_with_its_name_and_ends_after_its_arguments(run_stepwise):
     task = Task.from_tools("Help.", [refund, notify], done=lambda steps, _: True)
-    result, prefills = lead(task, Reply(' "notify", "args": {"text": "hi"}, "why', then="stall"))
+    result, prefills = run_stepwise(
+        task, Reply(' "notify", "args": {"text": "hi"}, "why', then="stall")
+    )
     assert prefills == ['1. {"name":']
     assert [(call["name"], call["args"]) for call in result.answer] == [("notify", {"text": "hi"})]
 
 
-def test_a_step_that_holds_its_own_kind_opens_with_its_first_field(lead):
-    result, prefills = lead(one_step(Chore), ' "wash"}')
+def test_a_recursive_step_opens_with_its_first_field(run_stepwise):
+    result, prefills = run_stepwise(one_step(Chore), ' "wash"}')
     assert (prefills, result.answer) == (['1. {"title":'], [{"title": "wash"}])
 
 
-def test_a_copy_of_the_schema_is_broken_off_and_only_real_fields_are_drawn_again(lead):
+def test_a_copy_of_the_schema_is_cancelled_and_only_real_fields_are_resampled(run_stepwise):
     copy = Reply(tokens=[unsure("type", "any", "dr"), unsure('": "'), unsure("object", "array")])
     copy.then = "stall"
     task = one_step(Go | Drop, lambda steps, _: "stay" if isinstance(steps[0], Go) else None)
-    result, prefills = lead(task, copy, '{"room": "hall"}', 'op": "key"}')
+    result, prefills = run_stepwise(task, copy, '{"room": "hall"}', 'op": "key"}')
     assert (prefills, result.answer) == (['1. {"', "1.", '1. {"dr'], [{"drop": "key"}])
 
 
-def test_a_field_that_the_members_merely_share_is_no_tag(lead):
-    assert lead(one_step(Mail | Call), 'phone": "112"}')[1] == ['1. {"']
+def test_a_field_that_union_members_merely_share_is_not_a_tag(run_stepwise):
+    assert run_stepwise(one_step(Mail | Call), 'phone": "112"}')[1] == ['1. {"']
 
 
-def test_a_step_that_is_held_to_its_schema_is_never_broken_off(lead):
-    result, _ = lead(one_step(Mail), 'dest": "Ann"}', '{"dest": "Ann"}')
+def test_a_step_that_is_constrained_to_its_schema_is_never_cancelled(run_stepwise):
+    result, _ = run_stepwise(one_step(Mail), 'dest": "Ann"}', '{"dest": "Ann"}')
     assert result.answer == [{"dest": "Ann"}]
 
 
-def test_members_that_open_alike_are_told_apart_by_a_later_field(lead):
+def test_members_that_open_alike_are_told_apart_by_a_later_field(run_stepwise):
     task = one_step(Move | Remove, lambda steps, _: "no" if isinstance(steps[0], Move) else None)
     tokens = [unsure(' "a", "'), unsure("to", "type", "reason"), unsure('": "b"}')]
-    result, prefills = lead(task, Reply(tokens=tokens), '": "old"}')
+    result, prefills = run_stepwise(task, Reply(tokens=tokens), '": "old"}')
     assert (prefills[1:], result.status) == (['1. {"file": "a", "reason'], "solved")
 
 
@@ -162,20 +167,20 @@ DRY = {"properties": {"dry": {"type": "boolean"}}}
         REMOVE | {"required": ["op", "dry"]},
     ],
 )
-def test_a_schema_that_adds_fields_elsewhere_is_not_closed_early(lead, schema):
+def test_a_schema_that_adds_fields_elsewhere_is_not_closed_early(run_stepwise, schema):
     step = {"op": "rm", "dry": True}
-    assert lead(one_step(schema), rest_of(step))[0].answer == [step]
+    assert run_stepwise(one_step(schema), rest_of(step))[0].answer == [step]
 
 
-def test_a_nested_field_does_not_close_the_step(lead):
+def test_a_nested_field_does_not_close_the_step(run_stepwise):
     step = {"title": "a", "id": 1, "parts": [{"title": "b", "urgent": False}], "urgent": True}
-    assert lead(one_step(Chore), rest_of(step))[0].answer == [step]
+    assert run_stepwise(one_step(Chore), rest_of(step))[0].answer == [step]
 
 
-def test_only_listed_values_are_drawn_again(lead):
+def test_only_listed_values_are_resampled(run_stepwise):
     task = one_step(Walk, lambda steps, _: "a wall" if steps[0].heading is Heading.NORTH else None)
     first = Reply(tokens=[unsure(' "'), unsure("north", "up", "North", "so"), unsure('"}')])
-    result, prefills = lead(task, first)
+    result, prefills = run_stepwise(task, first)
     assert (len(prefills), len(result.tree), result.answer) == (1, 3, [{"heading": "south"}])
 
 
@@ -188,15 +193,15 @@ def test_only_listed_values_are_drawn_again(lead):
         (Talk, [unsure(" 1"), unsure("}", "1")], "}", {"hour": 11}),
     ],
 )
-def test_a_number_is_drawn_again_shorter_or_longer(lead, step, tokens, rest, answer):
+def test_a_number_is_resampled_shorter_or_longer(run_stepwise, step, tokens, rest, answer):
     verdicts = iter(["taken", None])
-    result, _ = lead(one_step(step, lambda *_: next(verdicts)), Reply(tokens=tokens), rest)
+    result, _ = run_stepwise(one_step(step, lambda *_: next(verdicts)), Reply(tokens=tokens), rest)
     assert (result.answer, result.queries) == ([answer], 2 if rest else 1)
 
 
 @pytest.mark.parametrize("quote", ["", "'", '"', "`"])
-def test_a_note_has_the_reason_as_the_check_gave_it(lead, server, quote):
-    lead(one_step(str, lambda steps, _: f"{quote}{steps[0]}{quote} is closed"), " hall\n")
+def test_a_note_has_the_reason_as_the_check_gave_it(run_stepwise, server, quote):
+    run_stepwise(one_step(str, lambda steps, _: f"{quote}{steps[0]}{quote} is closed"), " hall\n")
     assert f"was refused: {quote}hall{quote} is closed." in server.said(3, -2)
 
 
@@ -216,8 +221,10 @@ ANY_TEXT = Task("Cook soup or a pie.", step=str, check=lambda *_: None, done=lam
         "Impossible: The request is incomplete.",
     ],
 )
-def test_our_own_words_are_no_step_even_to_a_check_that_takes_any_text(lead, run, copy):
-    led, _ = lead(ANY_TEXT, f" {copy}\n", " soup\n")
+def test_a_copy_of_the_prompt_is_refused_even_if_the_check_accepts_any_text(
+    run_stepwise, run, copy
+):
+    led, _ = run_stepwise(ANY_TEXT, f" {copy}\n", " soup\n")
     free = run(scripted(ANY_TEXT, f"1. {copy}\n1. soup\n"), "now")
     assert led.answer == free.answer == ["soup"]
     assert [repair.line for repair in led.repairs] == [f"1. {copy}"]
@@ -234,10 +241,10 @@ def test_our_own_words_are_no_step_even_to_a_check_that_takes_any_text(lead, run
         "Search for the plan: grep -r plan",
     ],
 )
-def test_text_that_only_looks_like_ours_is_a_step(lead, text):
-    assert lead(ANY_TEXT, f" {text}\n")[0].answer == [text]
+def test_text_that_only_resembles_the_prompt_is_a_step(run_stepwise, text):
+    assert run_stepwise(ANY_TEXT, f" {text}\n")[0].answer == [text]
 
 
-def test_tree_of_thoughts_takes_no_copy_of_our_words_either(run):
+def test_tree_of_thoughts_also_refuses_a_copy_of_the_prompt(run):
     llm = ScriptedChatModel("1. Search for the plan.\n1. soup\n")
     assert run(ToTRunnable(ANY_TEXT, llm), "now").answer == ["soup"]

@@ -50,7 +50,7 @@ def refunds(**settings):
     return Task.from_tools("Refund.", [find, refund], ["find"], **settings)
 
 
-def test_only_look_ups_run_and_each_once(run):
+def test_only_read_only_tools_run_and_each_call_runs_once(run):
     lookup, paying = call("find", email="a@b"), call("refund", order="A-17")
     method = scripted(
         refunds(), listed(lookup, call("refund", order="guess")), listed(lookup, paying)
@@ -152,7 +152,7 @@ def test_the_refund_agent_pays_once_across_a_restart(server, tmp_path, monkeypat
     assert agent("--approve")[1] == ledger
 
 
-def test_validators_hold_beside_an_injected_argument(run):
+def test_validators_still_run_on_a_tool_with_an_injected_argument(run):
     class Payment(BaseModel):
         amount: Annotated[int, AfterValidator(lambda n: n if n <= 100 else int("too much"))]
         user: Annotated[str, InjectedToolArg]
@@ -178,7 +178,7 @@ def test_two_tools_keep_their_own_definitions(run):
     assert '"u_A": {"type": "string"}' in method.llm.requests[0][0].text
 
 
-def test_a_nested_schema_is_no_longer_in_the_prompt_than_it_is(run):
+def test_a_nested_schema_is_not_expanded_in_the_prompt(run):
     model = create_model("Level0", x=(int, ...))
     for level in range(1, 30):
         model = create_model(f"Level{level}", a=(model | None, None), b=(model | None, None))
@@ -239,7 +239,7 @@ def field(**schema):
         (field(type="string", nullable=True), {"x": None}, {"x": 7}),
     ],
 )
-def test_a_tools_own_validation_is_the_judge(given, good, bad):
+def test_a_call_is_accepted_exactly_when_the_tool_would_accept_it(given, good, bad):
     name = getattr(given, "__name__", "act")
     task = Task.from_tools("Go.", [given], done=lambda calls, _: len(calls) == 1)
     chain = scripted(task, *(listed(call(name, **args)) for args in (bad, good)))
@@ -247,7 +247,7 @@ def test_a_tools_own_validation_is_the_judge(given, good, bad):
     assert result.queries == 2 and result.answer[0]["args"] == good
 
 
-def test_a_look_up_cannot_need_state_that_its_schema_does_not_name():
+def test_a_read_only_tool_cannot_need_injected_state_outside_its_schema():
     @tool(args_schema=create_model("Where", town=str), description="Look.")
     def look(town: str, state: Annotated[dict, InjectedState]): ...
 
