@@ -1,8 +1,20 @@
-"""Writing a reply over a decoder that can rewind.
+"""Generating a reply token by token, on a model that runs in this process and can rewind.
 
-A decoder keeps the keys and values of what it has read, so a prompt costs only the tokens that
-differ from the last. A grammar holds the form, and the tokens that it forces are read in one batch
-with the next, and never decoded. Other starts of the same step run ahead in that batch.
+A checked search calls the model many times, and each prompt is the previous one with a different
+ending. Reading every prompt from the beginning would take most of the time. So a `Decoder` caches
+the keys and values of the tokens that it has read, and reads only the tokens that differ. We call
+this a rewind. `Generation` runs the sampling loop on top of a decoder, and saves work in two more
+ways:
+
+- A grammar constrains the reply to a JSON Schema. Where the grammar allows only one continuation,
+  we append those tokens without asking the model. They are read in one batch with the next token.
+- The caller can name other prefixes of the same step that it may try next. These branches are
+  extended greedily in the same batch as the reply, and their logits are kept for the next call.
+
+Suppose that a prompt ends in `2.`, and each step is an object with a `colour`. The grammar forces
+` {"colour": "`, so the first thing that the model chooses is `red`. A check refuses the step, and
+the search calls again with a prompt that ends in `2. {"colour": "gr`. The decoder already holds
+everything before `gr`, so it discards `red"}` and reads only that one token.
 """
 
 import codecs
@@ -20,16 +32,22 @@ from aot_chain.models.grammars import loosened, with_local_times
 from aot_chain.models.local import Sampling, Token
 
 Logits = NDArray[np.float32]
+_ReadLogits = Callable[[list[list[int]]], list[Logits]]
+"""A function that returns the logits of the next token for each sequence in a batch."""
+
 _TOP_K = 50
-"""As in transformers' own sampling. One draw from the long tail sends a small model into noise."""
-_MOST_KEPT = 64
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+"""Sample only from this many of the likeliest tokens, as transformers does by default. A single
+unlikely token can make a small model write nonsense from there on."""
+_MAX_CACHED_LOGITS = 64
+"""The number of token sequences for which a `Generation` keeps the logits of the next token."""
+_JSON_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 class Query(NamedTuple):
-    """The tokens of a preamble, a question and the start of its answer.
+    """A request for the logits that follow a preamble, a question and a prefix of its answer.
 
-    The two offsets tell a cache which parts later queries will share.
+    `preamble_end` and `question_end` are offsets into `tokens`. They tell a cache which parts later
+    queries will share.
     """
 
     tokens: tuple[int, ...]
@@ -38,138 +56,193 @@ class Query(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """A decoder's answer to a batch of queries."""
+
     logits: list[Logits]
     """The logits of the token that follows each query."""
     tokens_read: int
-    """How many tokens were not in the cache."""
+    """The number of tokens that the model had to read, because they were not in the cache."""
 
 
 class Decoder(Protocol):
+    """An inference engine with a loaded model. It tokenizes text and computes next-token logits."""
+
     vocabulary: LLTokenizer
     context: int
-    """The most tokens in a sequence."""
+    """The maximum number of tokens in one sequence."""
     width: int
-    """The most sequences in a batch."""
+    """The maximum number of sequences to pass to `logits` in one batch."""
     start_token: int | None
     """The BOS token, if every prompt must begin with it whatever the chat template writes."""
 
     def render(self, messages: list[dict[str, Any]], **variables: Any) -> str:
-        """Apply the model's chat template, up to the start of its turn."""
+        """Apply the model's chat template, and return the text up to where the model replies."""
 
-    def tokenize(self, text: str) -> list[int]: ...
+    def tokenize(self, text: str) -> list[int]:
+        """Tokenize part of a chat prompt. The name of a special token becomes that token."""
 
     def tokenize_plain(self, text: str) -> list[int]:
         """Tokenize a whole document, in which the name of a special token is ordinary text."""
 
     def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
-        """Those of the token that follows each sequence."""
+        """Return the logits of the token that follows each sequence."""
 
     def score(self, queries: Sequence[Query], room: int) -> Scores:
-        """Read queries in one batch. The cache should hold `room` tokens beyond the preamble."""
+        """Return the logits of the token that follows each query, reading them in one batch.
+
+        `room` estimates how many tokens the cache should hold in addition to the preamble.
+        """
 
 
 def shared(one: Sequence[int], other: Sequence[int]) -> int:
-    """The length of the common prefix."""
-    low, high = 0, min(len(one), len(other))
-    while low < high:
+    """Return the length of the longest common prefix of two token sequences."""
+    low = 0
+    high = min(len(one), len(other))
+    while low < high:  # A binary search. The first `low` tokens are known to be equal.
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
+        if one[low:middle] == other[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
     return low
 
 
 @lru_cache(maxsize=32)
-def _matcher(vocabulary: LLTokenizer, schema: str, is_a_step: bool) -> LLMatcher | None:
-    """A pattern may look ahead, as that of a Decimal does, and no grammar can."""
-    around = '" " value "\\n"' if is_a_step else "value"
-    for held in (json.loads(schema), loosened(json.loads(schema), ["pattern"])):
-        held = with_local_times(held)
-        held["x-guidance"] = _SPACING | {"lenient": True}
-        grammar = f"start: {around}\nvalue: %json {json.dumps(held)}"
-        if not (matcher := LLMatcher(vocabulary, grammar, log_level=0)).is_error():
+def _compile_grammar(
+    vocabulary: LLTokenizer, schema_json: str, is_a_step: bool
+) -> LLMatcher | None:
+    """Return a matcher for JSON that meets a schema. Warn and return None if that is impossible.
+
+    A step of a plan follows its number, so it has a space before it and a line break after it.
+
+    If the schema does not compile, we try again without its `pattern` keywords. A pattern may use
+    lookahead, as pydantic's pattern for a Decimal does, and a grammar cannot express that.
+    """
+    start_rule = '" " value "\\n"' if is_a_step else "value"
+    as_given = json.loads(schema_json)
+    without_patterns = loosened(json.loads(schema_json), ["pattern"])
+    for candidate in (as_given, without_patterns):
+        schema = with_local_times(candidate)
+        schema["x-guidance"] = _JSON_SPACING | {"lenient": True}
+        grammar = f"start: {start_rule}\nvalue: %json {json.dumps(schema)}"
+        matcher = LLMatcher(vocabulary, grammar, log_level=0)
+        if not matcher.is_error():
             return matcher
     warnings.warn(
-        f"no grammar can hold the model to this schema: {matcher.get_error()}", stacklevel=2
+        "this schema cannot be compiled to a grammar, so the model's reply is not constrained to "
+        f"it: {matcher.get_error()}",
+        stacklevel=2,
     )
     return None
 
 
-class _Bracket(NamedTuple):
-    """The tokens that open a list.
+def _new_matcher(vocabulary: LLTokenizer, schema: Any, step_prefix: str | None) -> LLMatcher | None:
+    """Return a matcher for one reply, advanced past the prefix of a step if there is one.
+
+    Returns None if the reply cannot be constrained: there is no schema, the schema does not
+    compile, or the grammar rejects the prefix.
+    """
+    if schema is None:
+        return None
+    compiled = _compile_grammar(vocabulary, json.dumps(schema), step_prefix is not None)
+    if compiled is None:
+        return None
+    matcher = compiled.deep_copy()  # The compiled matcher is cached, so it must not advance.
+    if not matcher.consume_tokens(vocabulary.tokenize_str(step_prefix or "")):
+        return None
+    return matcher
+
+
+class _ListOpeners(NamedTuple):
+    """The different tokens with which a model can open a JSON list.
 
     A model writes `[` alone before a line break, and `["` before a string on the same line. Our
     grammar allows no line break, so after a lone `[` the likeliest token left is often `]`, and the
     list comes out empty. Where the items are strings or objects, we rule the lone bracket out.
     """
 
-    alone: int
-    with_item: list[int]
-    """The tokens that hold the bracket and the start of a string or an object."""
-    scalars: list[list[int]]
-    """The other ways to begin an item, which do follow a lone bracket."""
+    lone_bracket: int
+    bracket_with_item: list[int]
+    """The tokens that contain both the bracket and the opening of a string or an object."""
+    other_item_starts: list[list[int]]
+    """The tokens that begin a number, a nested list, `true`, `false` or `null`. Such items normally
+    do follow a lone bracket."""
 
-    def is_dead_end(self, matcher: LLMatcher, mask: NDArray[np.uint8]) -> bool:
-        if not mask[self.with_item].any():
+    def must_avoid_lone_bracket(self, matcher: LLMatcher, mask: NDArray[np.uint8]) -> bool:
+        """Return whether the grammar expects a list here that holds only strings or objects."""
+        if not mask[self.bracket_with_item].any():
             return False
-        paths = ([self.alone, *scalar] for scalar in self.scalars)
+        paths = ([self.lone_bracket, *start] for start in self.other_item_starts)
         return not any(matcher.validate_tokens(path) == len(path) for path in paths)
 
 
 @lru_cache(maxsize=4)
-def _brackets(vocabulary: LLTokenizer) -> list[_Bracket]:
-    def single(texts: list[str]) -> list[int]:
-        spelt = map(vocabulary.greedy_tokenize, texts)
-        return [tokens[0] for tokens in spelt if len(tokens) == 1]
+def _list_openers(vocabulary: LLTokenizer) -> list[_ListOpeners]:
+    """Return a vocabulary's tokens for opening a list, with and without a space before them."""
 
-    scalars = [vocabulary.greedy_tokenize(text) for text in (*"-0123456789[", "t", "f", "n")]
-    return [
-        _Bracket(alone, single([text + '"', text + "{", text + '{"']), scalars)
-        for text in ("[", " [")
-        for alone in single([text])
-    ]
+    def single_tokens(texts: list[str]) -> list[int]:
+        """Return the token of each text that is exactly one token long."""
+        tokenized = map(vocabulary.greedy_tokenize, texts)
+        return [tokens[0] for tokens in tokenized if len(tokens) == 1]
+
+    other_item_starts = [vocabulary.greedy_tokenize(character) for character in "-0123456789[tfn"]
+    openers = []
+    for bracket in ("[", " ["):
+        with_item = single_tokens([bracket + '"', bracket + "{", bracket + '{"'])
+        for lone_bracket in single_tokens([bracket]):
+            openers.append(_ListOpeners(lone_bracket, with_item, other_item_starts))
+    return openers
 
 
 class _Branch:
-    """One reply as it grows. `begun` is what the prompt already holds of a step."""
+    """A token sequence that is being generated, together with the state of its grammar.
+
+    If `schema` describes one step of a plan, `step_prefix` is the part of that step with which the
+    prompt ends. Otherwise it is None.
+    """
 
     def __init__(
-        self, vocabulary: LLTokenizer, prompt: list[int], schema: Any, begun: str | None
+        self, vocabulary: LLTokenizer, prompt: list[int], schema: Any, step_prefix: str | None
     ) -> None:
-        self.tokens, self._ends, self._has_ended = list(prompt), vocabulary.eos_tokens, False
-        self._brackets = _brackets(vocabulary)
-        known = (
-            None if schema is None else _matcher(vocabulary, json.dumps(schema), begun is not None)
-        )
-        matcher, start = known and known.deep_copy(), vocabulary.tokenize_str(begun or "")
-        self._matcher = matcher if matcher and matcher.consume_tokens(start) else None
+        self.tokens = list(prompt)
+        self._eos_tokens = vocabulary.eos_tokens
+        self._has_ended = False
+        self._list_openers = _list_openers(vocabulary)
+        self._matcher = _new_matcher(vocabulary, schema, step_prefix)
 
     @property
-    def is_over(self) -> bool:
+    def is_finished(self) -> bool:
+        """Whether the model has ended its turn, or the grammar allows no further token."""
         return self._has_ended or bool(self._matcher and self._matcher.is_stopped())
 
-    def forced(self) -> list[int]:
+    def forced_tokens(self) -> list[int]:
+        """Return the tokens that must come next, because the grammar allows nothing else."""
         return self._matcher.compute_ff_tokens() if self._matcher else []
 
-    def allowed(self, logits: Logits) -> Logits:
+    def constrain(self, logits: Logits) -> Logits:
+        """Return the logits with minus infinity for each token that may not come next."""
         if not self._matcher:
             return logits
         mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits)]
         allowed = np.where(mask, logits[: len(mask)], np.float32(-np.inf))
-        for bracket in self._brackets:
-            if mask[bracket.alone] and bracket.is_dead_end(self._matcher, mask):
-                allowed[bracket.alone] = -np.inf
+        for openers in self._list_openers:
+            if mask[openers.lone_bracket] and openers.must_avoid_lone_bracket(self._matcher, mask):
+                allowed[openers.lone_bracket] = -np.inf
         return allowed
 
     def add(self, token: int) -> bool:
-        """False if that ends the turn."""
-        self._has_ended = token in self._ends
-        if not self._has_ended:
-            self.tokens.append(token)
-            if self._matcher:
-                self._matcher.consume_token(token)
-        return not self._has_ended
+        """Append a token and return True. For an end-of-turn token, finish and return False."""
+        self._has_ended = token in self._eos_tokens
+        if self._has_ended:
+            return False
+        self.tokens.append(token)
+        if self._matcher:
+            self._matcher.consume_token(token)
+        return True
 
 
 def likeliest(logits: Logits, count: int) -> NDArray[np.intp]:
+    """Return the `count` likeliest tokens, best first, leaving out any that are masked."""
     tokens = np.argpartition(-logits, min(count, len(logits) - 1))[:count]
     tokens = tokens[np.argsort(-logits[tokens])]
     return tokens[np.isfinite(logits[tokens])]
@@ -180,81 +253,121 @@ def log_total(logits: Logits) -> float:
     return float(logits.max() + np.log(np.exp(logits - logits.max()).sum()))
 
 
-def _draw(logits: Logits, temperature: float, random: np.random.Generator) -> int:
+def _sample(logits: Logits, temperature: float, random: np.random.Generator) -> int:
+    """Choose the next token: the likeliest at temperature 0, and otherwise by top-k sampling."""
     if not temperature:
         return int(logits.argmax())
     tokens = likeliest(logits, _TOP_K)
-    return int(tokens[np.argmax(logits[tokens] / temperature + random.gumbel(size=len(tokens)))])
+    # Adding Gumbel noise and taking the maximum is the same as sampling from the softmax.
+    noisy = logits[tokens] / temperature + random.gumbel(size=len(tokens))
+    return int(tokens[np.argmax(noisy)])
 
 
 class Generation:
-    """All the calls of one search. `read` gives a decoder's logits, once it is this one's turn."""
+    """Generates the replies for all the calls of one search.
+
+    Between calls it remembers the latest token sequence, to count what each rewind discards, and
+    the latest logits, so that a call which repeats a sequence does not need the decoder.
+    """
 
     def __init__(self, decoder: Decoder) -> None:
-        self._vocabulary, self._width = decoder.vocabulary, decoder.width
+        self._vocabulary = decoder.vocabulary
+        self._batch_width = decoder.width
         self._tokens: list[int] = []
-        self._is_written: list[bool] = []
-        """For each of those tokens, whether it is the model's and not a prompt's."""
-        self._kept: dict[tuple[int, ...], Logits] = {}
+        """The latest prompt, followed by the reply to it so far."""
+        self._is_generated: list[bool] = []
+        """For each entry of `_tokens`, whether it was generated rather than given in a prompt."""
+        self._cached_logits: dict[tuple[int, ...], Logits] = {}
+        """The next-token logits of recent sequences, oldest first."""
 
     def write(
-        self,
-        prompt: list[int],
-        limit: int,
-        sampling: Sampling,
-        read: Callable[[list[list[int]]], list[Logits]],
+        self, prompt: list[int], limit: int, sampling: Sampling, read: _ReadLogits
     ) -> Generator[Token, None, None]:
+        """Generate a reply of at most `limit` tokens, and yield each token as it is chosen.
+
+        The first item has no text, and only reports the rewind to this prompt. `read` returns the
+        decoder's logits for a batch, and may first wait for other calls to release the decoder.
+        """
         yield self._rewind(prompt)
-        vocabulary, random = self._vocabulary, np.random.default_rng(sampling.seed)
-        own, *others = (
-            _Branch(vocabulary, tokens, sampling.schema, begun)
-            for begun, tokens in [(sampling.begun, prompt), *sampling.branches]
-        )
-        utf8, forced = codecs.getincrementaldecoder("utf-8")("replace"), list[int]()
-        while len(own.tokens) < len(prompt) + limit and not own.is_over:
-            if forced := forced or own.forced():
-                token, logits = forced.pop(0), None
+        vocabulary = self._vocabulary
+        random = np.random.default_rng(sampling.seed)
+        reply = _Branch(vocabulary, prompt, sampling.schema, sampling.begun)
+        others = [
+            _Branch(vocabulary, branch_prompt, sampling.schema, step_prefix)
+            for step_prefix, branch_prompt in sampling.branches
+        ]
+        # A token may end in the middle of a character.
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        forced: list[int] = []
+        while len(reply.tokens) < len(prompt) + limit and not reply.is_finished:
+            if not forced:
+                forced = reply.forced_tokens()
+            if forced:
+                logits = None
+                token = forced.pop(0)
             else:
-                logits = own.allowed(self._logits(own, others, read))
-                token = _draw(logits, sampling.temperature, random)
-            if own.add(token):
-                self._tokens.append(token)
-                self._is_written.append(True)
-                text, count = utf8.decode(vocabulary.decode_bytes([token])), sampling.alternatives
-                yield Token(text, self._choice(text, token, logits, count) if count else None)
+                logits = reply.constrain(self._next_logits(reply, others, read))
+                token = _sample(logits, sampling.temperature, random)
+            if not reply.add(token):
+                break
+            self._tokens.append(token)
+            self._is_generated.append(True)
+            text = utf8.decode(vocabulary.decode_bytes([token]))
+            logprobs = None
+            if sampling.alternatives:
+                logprobs = self._logprobs(text, token, logits, sampling.alternatives)
+            yield Token(text, logprobs)
 
     def _rewind(self, prompt: list[int]) -> Token:
+        """Make `prompt` the current sequence, and report what was kept and what was discarded."""
         kept = shared(prompt, self._tokens)
-        discarded = sum(self._is_written[kept:])
+        discarded = sum(self._is_generated[kept:])
         self._tokens[kept:] = prompt[kept:]
-        self._is_written[kept:] = [False] * (len(prompt) - kept)
+        self._is_generated[kept:] = [False] * (len(prompt) - kept)
         return Token("", length=0, cached=kept, discarded=discarded)
 
-    def _logits(
-        self, own: _Branch, others: list[_Branch], read: Callable[[list[list[int]]], list[Logits]]
-    ) -> Logits:
-        kept = self._kept
-        if (key := tuple(own.tokens)) not in kept:
-            ahead = (other.tokens for other in others if self._run_ahead(other))
-            batch = [own.tokens, *ahead][: self._width]
-            kept.update(zip(map(tuple, batch), read(batch), strict=True))
-        logits = kept[key]
-        while len(kept) > _MOST_KEPT:
-            del kept[next(iter(kept))]
+    def _next_logits(self, reply: _Branch, others: list[_Branch], read: _ReadLogits) -> Logits:
+        """Return the logits of the reply's next token.
+
+        If they are not cached, the unfinished other branches fill the rest of the decoder's batch.
+        """
+        cached = self._cached_logits
+        key = tuple(reply.tokens)
+        if key not in cached:
+            batch = [reply.tokens]
+            for branch in others:
+                needs_logits = self._extend_greedily(branch)
+                if needs_logits:
+                    batch.append(branch.tokens)
+            batch = batch[: self._batch_width]
+            cached.update(zip(map(tuple, batch), read(batch), strict=True))
+        logits = cached[key]
+        while len(cached) > _MAX_CACHED_LOGITS:
+            oldest = next(iter(cached))
+            del cached[oldest]
         return logits
 
-    def _run_ahead(self, branch: _Branch) -> bool:
-        """Write on greedily, as far as the logits are known. False if that ends it."""
-        while not branch.is_over:
-            if not (tokens := branch.forced()):
-                if (logits := self._kept.get(tuple(branch.tokens))) is None:
+    def _extend_greedily(self, branch: _Branch) -> bool:
+        """Extend a branch with its likeliest tokens, as far as the cached logits allow.
+
+        Returns True if the branch needs more logits, and False if it is finished.
+        """
+        while not branch.is_finished:
+            tokens = branch.forced_tokens()
+            if not tokens:
+                logits = self._cached_logits.get(tuple(branch.tokens))
+                if logits is None:
                     return True
-                tokens = [int(branch.allowed(logits).argmax())]
+                tokens = [int(branch.constrain(logits).argmax())]
             for token in tokens:
                 branch.add(token)
         return False
 
-    def _choice(self, text: str, token: int, logits: Logits | None, count: int) -> dict[str, Any]:
+    def _logprobs(self, text: str, token: int, logits: Logits | None, count: int) -> dict[str, Any]:
+        """Return the log probabilities of a token and its likeliest alternatives, as Ollama does.
+
+        `logits` is None for a token that the grammar forced, which is certain.
+        """
         if logits is None:
             return {"token": text, "logprob": 0.0}
         total = log_total(logits)

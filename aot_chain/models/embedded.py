@@ -1,4 +1,8 @@
-"""The embedded model, and any other that `aot-chain train` made from scratch. No torch."""
+"""The chat model behind the model strings `embedded` and `embedded:FOLDER`.
+
+`embedded` is a tiny Game of 24 model whose weights ship with this package. `embedded:FOLDER` is any
+model that `aot-chain train` made from scratch. Both run on CTranslate2, so they do not need torch.
+"""
 
 import re
 from collections.abc import Generator
@@ -14,13 +18,23 @@ from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 WEIGHTS = str(Path(__file__).parent / "weights")
 CONTEXT = 4096
 LARGEST = 20
-_WRITE_UP = "The\u0120winning\u0120moves:"  # One token of the shipped model.
-_REQUEST = re.compile(r"([A-Za-z ]+: )?([-\d/]+(?:,? [-\d/]+)*)(\nTarget: \d+)?")
+"""The largest number that may appear in a game for the shipped model."""
+_WRITE_UP_TOKEN = "The\u0120winning\u0120moves:"
+"""The single token with which the shipped model begins to write up a solution that it has found."""
+_GAME_REQUEST = re.compile(
+    r"(?P<cue>[A-Za-z ]+: )?(?P<numbers>[-\d/]+(?:,? [-\d/]+)*)(?P<target>\nTarget: \d+)?"
+)
+_SEARCH_STATE_CUES = ("Next moves from: ", "Judge: ")
+"""The openings of Tree of Thoughts' requests, which may be about a game that is partly played."""
 
 
 @lru_cache(maxsize=4)
-def _load(folder: Path, modified: float) -> tuple[Any, frozenset[int]]:
-    """The tokenizer, and its tokens that end a line."""
+def _load_tokenizer(folder: Path, modified: float) -> tuple[Any, frozenset[int]]:
+    """Check that a model loads, and return its tokenizer and the tokens that contain a line break.
+
+    `modified` is the time of the model's file. It is only a cache key, so that a model which has
+    been trained again is loaded again.
+    """
     try:
         from ctranslate2 import Generator
         from tokenizers import Tokenizer
@@ -32,20 +46,28 @@ def _load(folder: Path, modified: float) -> tuple[Any, frozenset[int]]:
     return tokenizer, frozenset(token for token in tokens if "\n" in tokenizer.decode([token]))
 
 
-def _within_range(turns: Turns) -> Turns:
-    """The shipped model's view: the last game asked and what follows it, with no examples."""
-    for at, (role, text) in reversed(list(enumerate(turns))):
-        if role != "user" or not (request := _REQUEST.fullmatch(text.strip())):
+def _turns_for_shipped_model(turns: Turns) -> Turns:
+    """Return a conversation in the form that the shipped model was trained on.
+
+    That is the user's last game, with its numbers in descending order, and the turns that follow
+    it. Instructions and examples before it are removed. Raises InvalidProblem if there is no game,
+    or if it is of a kind that the model has not learnt.
+    """
+    for index, (role, text) in reversed(list(enumerate(turns))):
+        if role != "user":
             continue
-        cue, words = request[1] or "", request[2].replace(",", "").split()
-        if cue in ("Next moves from: ", "Judge: ") and len(words) < 4 and not request[3]:
-            return turns[at:]  # A state inside a search.
-        if (
-            len(words) == 4
-            and not request[3]
-            and all(w.isdigit() and 0 < int(w) <= LARGEST for w in words)
-        ):
-            return [(role, cue + " ".join(sorted(words, key=int, reverse=True))), *turns[at + 1 :]]
+        request = _GAME_REQUEST.fullmatch(text.strip())
+        if not request:
+            continue
+        if request["target"]:  # A request states its target only if that is not 24.
+            break
+        cue = request["cue"] or ""
+        numbers = request["numbers"].replace(",", "").split()
+        if cue in _SEARCH_STATE_CUES and len(numbers) < 4:
+            return turns[index:]  # The numbers that are left after some moves can be anything.
+        if len(numbers) == 4 and all(map(_is_in_range, numbers)):
+            game = cue + " ".join(sorted(numbers, key=int, reverse=True))
+            return [(role, game), *turns[index + 1 :]]
         break
     raise InvalidProblem(
         f"the embedded model only plays games of four whole numbers from 1 to {LARGEST} with "
@@ -53,15 +75,19 @@ def _within_range(turns: Turns) -> Turns:
     )
 
 
-class EmbeddedChatModel(LocalChatModel):
-    """A tiny model that has learnt to search the Game of 24.
+def _is_in_range(number: str) -> bool:
+    return number.isdigit() and 0 < int(number) <= LARGEST
 
-    A call takes `seed=`, which makes its sampling repeat.
+
+class EmbeddedChatModel(LocalChatModel):
+    """A tiny chat model that ships with this package, and is trained to search the Game of 24.
+
+    Pass `seed=` to a call to make its sampling reproducible.
 
     Args:
-        model: A folder that `aot-chain train` wrote, in place of the shipped weights.
-        temperature: 0 is greedy.
-        max_tokens: The longest reply.
+        model: A folder that `aot-chain train` wrote, to load in place of the shipped weights.
+        temperature: The sampling temperature. At 0, the model always takes the likeliest token.
+        max_tokens: The maximum number of tokens in a reply.
     """
 
     model: str = WEIGHTS
@@ -71,20 +97,25 @@ class EmbeddedChatModel(LocalChatModel):
         return "aot-chain-embedded"
 
     def load(self) -> tuple[Any, frozenset[int]]:
+        """Check that the model loads, and return its tokenizer and the tokens that end a line."""
         folder = Path(self.model) / tuned.RUNTIME
         if not (folder / "model.bin").is_file():
             raise ValueError(
-                f"{self.model} holds no model that `aot-chain train` made from scratch"
+                f"{self.model} holds no model that `aot-chain train` made from scratch: give the "
+                "--out folder of such a training, or use hf:FOLDER for a model trained with --base"
             )
-        return _load(folder, (folder / "model.bin").stat().st_mtime)
+        return _load_tokenizer(folder, (folder / "model.bin").stat().st_mtime)
 
     def admit(self, request: str) -> None:
         if self.model == WEIGHTS:
-            _within_range([("user", request)])
+            _turns_for_shipped_model([("user", request)])  # Raises if the game is out of range.
 
     def _encode(self, turns: Turns, may_think: bool) -> tuple[list[int], int]:
-        text = tuned.render(_within_range(turns) if self.model == WEIGHTS else turns)
-        return self.load()[0].encode(text).ids, CONTEXT
+        if self.model == WEIGHTS:
+            turns = _turns_for_shipped_model(turns)
+        text = tuned.render(turns)
+        tokenizer, _ = self.load()
+        return tokenizer.encode(text).ids, CONTEXT
 
     def _continue(
         self, prompt: list[int], limit: int, sampling: Sampling
@@ -94,16 +125,21 @@ class EmbeddedChatModel(LocalChatModel):
         from aot_chain.models.generation import Generation
 
         tokenizer, line_ends = self.load()
-        folder, decoder = Path(self.model) / tuned.RUNTIME, DecodeStream(skip_special_tokens=True)
-        # A checked search leaves before the write-up, so that is written only once it is asked for.
-        pauses = self.model == WEIGHTS and sampling.by_line and not sampling.temperature
+        folder = Path(self.model) / tuned.RUNTIME
+        decoder = DecodeStream(skip_special_tokens=True)
+        # A checked search cancels the stream once it has a solution, and never reads the write-up.
+        # CTranslate2 runs ahead of its reader, so we stop it at the write-up, and generate the rest
+        # in a second pass only if the caller keeps reading.
+        stop_tokens: list[str | None] = [None]
+        if self.model == WEIGHTS and sampling.by_line and not sampling.temperature:
+            stop_tokens = [_WRITE_UP_TOKEN, None]
         tokens = list(map(tokenizer.id_to_token, prompt))
-        for until in (_WRITE_UP if pauses else None, None):
-            generation = Generation(folder, sampling, line_ends, until)
-            with closing(generation.pieces(tokens[:], limit)) as pieces:
+        for stop_token in stop_tokens:
+            generation = Generation(folder, sampling, line_ends, stop_token)
+            with closing(generation.pieces(list(tokens), limit)) as pieces:
                 for piece in pieces:
                     tokens += map(tokenizer.id_to_token, piece)
                     limit -= len(piece)
                     yield Token(decoder.step(tokenizer, piece) or "", length=len(piece))
-            if tokens[-1] != until or not limit:
+            if tokens[-1] != stop_token or not limit:
                 return

@@ -1,8 +1,17 @@
-"""`hf:` models, run by transformers."""
+"""The decoder and the chat model for `hf:` models, which transformers runs in this process.
+
+For generation, the decoder caches a single sequence, and crops it to the prefix that it shares
+with the next prompt.
+
+Next-token queries need more, because many short questions follow one long preamble. A batch in
+transformers would hold a copy of the preamble for each of them. `_TokenTree` instead puts all the
+questions in one row, and keeps them apart with the attention mask. For the queries `P a b` and
+`P a c`, the row is `P a b c`. The token `c` has the same position as `b`, and attends only to `P`,
+`a` and itself.
+"""
 
 import inspect
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from aot_chain.errors import MissingExtra
@@ -17,8 +26,10 @@ except ImportError:
 from aot_chain.models.decoding import Logits, Query, Scores, shared
 from aot_chain.models.rewinding import RewindingChatModel
 
-_TREE_GROWTH = 4
-"""The tree starts afresh once it holds this many times the tokens of a problem's questions."""
+_MAX_TREE_GROWTH = 4
+"""The token tree is discarded once it holds this many times the tokens of one problem's questions,
+not counting the preamble."""
+_NO_PARENT = -1
 
 
 class _TokenTree:
@@ -32,17 +43,20 @@ class _TokenTree:
         self._model = model
         self._cache: Any = None
         self._nodes: dict[tuple[int, int], int] = {}
-        """The place in the cache of each node, by its parent's place and its token."""
+        """The cache index of each node, keyed by its parent's cache index and its own token."""
         self.size = 0
+        """The number of tokens in the cache."""
 
     def score(self, queries: Sequence[Query]) -> Scores:
-        tokens: list[int] = []
-        paths: list[list[int]] = []
-        last_rows = []
+        """Add the queries to the tree, and return the logits of the token that follows each."""
+        tokens: list[int] = []  # The tokens that the model has to read.
+        paths: list[list[int]] = []  # For each of them, the cache indices that it attends to.
+        last_rows = []  # For each query, the index in `tokens` of its last token.
         for query in queries:
             path: list[int] = []
             for position, token in enumerate(query.tokens, 1):
-                edge = (path[-1] if path else -1, token)
+                parent = path[-1] if path else _NO_PARENT
+                edge = (parent, token)
                 # Logits are not cached, so the last token is read even if the tree has it.
                 if edge in self._nodes and position < len(query.tokens):
                     path.append(self._nodes[edge])
@@ -81,30 +95,41 @@ def _has_only_full_attention(model: Any) -> bool:
     return takes_positions and all(type(layer) is transformers.DynamicLayer for layer in layers)
 
 
+def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """Return the tokens that end a turn, according to the tokenizer or the generation config."""
+    configured = model.generation_config.eos_token_id
+    if not isinstance(configured, list):
+        configured = [configured]
+    distinct = dict.fromkeys([tokenizer.eos_token_id, *configured])
+    return [token for token in distinct if token is not None]
+
+
 class TransformersDecoder:
+    """A `Decoder` that runs a Hugging Face model on transformers, on the GPU if there is one."""
+
     width = 1
     start_token: int | None = None  # In transformers, the chat template always writes it.
 
     def __init__(self, name: str) -> None:
         transformers.logging.disable_progress_bar()
-        gpu = torch.cuda.is_available()
+        has_gpu = torch.cuda.is_available()
         try:
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
             model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                name, dtype="auto" if gpu else torch.float32
+                name, dtype="auto" if has_gpu else torch.float32
             )
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot load the model hf:{name}: {error}") from None
         if not tokenizer.chat_template:
             raise ValueError(f"hf:{name} has no chat template: choose an instruct model")
-        self._model, self._tokenizer = model.to("cuda" if gpu else "cpu").eval(), tokenizer
-        ends = model.generation_config.eos_token_id
-        ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
-        ends = [end for end in dict.fromkeys(ends) if end is not None]
-        self.vocabulary = llguidance.hf.from_tokenizer(tokenizer, eos_token=ends)
+        self._model = model.to("cuda" if has_gpu else "cpu").eval()
+        self._tokenizer = tokenizer
+        end_tokens = _end_tokens(model, tokenizer)
+        self.vocabulary = llguidance.hf.from_tokenizer(tokenizer, eos_token=end_tokens)
         self.context: int = getattr(model.config, "max_position_embeddings", 32_768)
-        self._seen: list[int] = []
         self._cache: Any = None
+        self._cached_tokens: list[int] = []
+        """The sequence whose keys and values are in `_cache`."""
         self._tokens_read = 0
         self._tree: _TokenTree | None = None
 
@@ -122,8 +147,8 @@ class TransformersDecoder:
         if not _has_only_full_attention(self._model):
             return self._score_one_at_a_time(queries)
         tree = self._tree
-        self._tree = None  # An error leaves nothing cached.
-        if not tree or tree.size > queries[0].preamble_end + _TREE_GROWTH * room:
+        self._tree = None  # After an error, the half-updated tree must not be used again.
+        if not tree or tree.size > queries[0].preamble_end + _MAX_TREE_GROWTH * room:
             tree = _TokenTree(self._model)
         logits, tokens_read = tree.score(queries)
         self._tree = tree
@@ -137,21 +162,29 @@ class TransformersDecoder:
         return Scores(logits, self._tokens_read - read_before)
 
     def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
-        (tokens,), seen, self._seen = sequences, self._seen, []  # An error leaves nothing cached.
-        kept, cache = 0, None
-        with suppress(RuntimeError):  # A sliding window cannot be rolled back.
-            if (length := shared(seen, tokens[:-1])) and length < len(seen):
-                self._cache.crop(length - len(seen))
-            kept, cache = length, self._cache if length else None
+        (tokens,) = sequences
+        cached_tokens = self._cached_tokens
+        self._cached_tokens = []  # After an error, the half-updated cache must not be used again.
+        # Logits are not cached, so the last token must always be read.
+        kept = shared(cached_tokens, tokens[:-1])
+        if 0 < kept < len(cached_tokens):
+            try:
+                self._cache.crop(kept - len(cached_tokens))
+            except RuntimeError:  # A sliding window cannot be rewound, so read everything again.
+                kept = 0
+        cache = self._cache if kept else None
         with torch.inference_mode():
             inputs = torch.tensor([tokens[kept:]], device=self._model.device)
             output = self._model(inputs, cache=cache, use_cache=True, logits_to_keep=1)
         self._tokens_read += len(tokens) - kept
-        self._seen, self._cache = list(tokens), output.cache
+        self._cache = output.cache
+        self._cached_tokens = list(tokens)
         return [output.logits[0, -1, : self.vocabulary.vocab_size].float().cpu().numpy()]
 
 
 class HuggingFaceChatModel(RewindingChatModel):
+    """The chat model behind the model string `hf:REPO_OR_FOLDER`."""
+
     decoder = staticmethod(TransformersDecoder)
 
     @property

@@ -1,4 +1,8 @@
-"""What the chat models that run in this process share."""
+"""The base class of the chat models that run in this process: `embedded`, `gguf:` and `hf:`.
+
+`LocalChatModel` implements LangChain's side: it reads the messages and a call's settings, and turns
+tokens into chunks. A subclass encodes the prompt and generates the tokens.
+"""
 
 import json
 import threading
@@ -22,38 +26,51 @@ from aot_chain.text import scrub
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 Turns = list[tuple[str, str]]
+"""A conversation, as the role and the text of each message."""
 
 
 class Sampling(NamedTuple):
+    """The settings that control how one reply is generated."""
+
     temperature: float
     schema: dict[str, Any] | None = None
+    """A JSON Schema that the reply is constrained to."""
     alternatives: int = 0
+    """The number of likely tokens to list at each position, with their log probabilities."""
     seed: int | None = None
     by_line: bool = False
-    """Whether a line's tokens may come together, which costs far less than a chunk for each."""
+    """Whether a whole line may be sent as one chunk, which is far faster than a chunk per token."""
     begun: str | None = None
-    """Where the schema is that of a step: what the prefill already holds of it."""
+    """If `schema` describes one step of a plan, the prefix of that step with which the prompt ends.
+    It is None if `schema` describes the whole reply."""
     branches: Sequence[tuple[str, list[int]]] = ()
-    """Other such starts, with their prompts, that may be asked for next."""
+    """Other prefixes of the same step that the caller may try next, each with its whole prompt."""
     search: threading.Event | None = None
-    """Stands for the caller's whole problem, and is set once that is over."""
+    """Identifies the search that this call belongs to. The event is set when the search is over."""
     rewinds: bool = False
-    """Whether the call is part of that problem's one generation."""
+    """Whether this call rewinds and continues the earlier calls of its search, so that together
+    they count as one generation."""
 
 
 class Token(NamedTuple):
+    """A piece of a streamed reply: one token, a line of tokens, or an empty report of a rewind."""
+
     text: str
     logprobs: dict[str, Any] | None = None
-    """With its alternatives, in Ollama's form."""
+    """The log probabilities of the token and its alternatives, in Ollama's format."""
     length: int = 1
-    """How many tokens it joins."""
+    """The number of tokens in `text`."""
     cached: int = 0
+    """After a rewind, the number of prompt tokens that were kept from the previous call."""
     discarded: int = 0
-    """At a rewind: the tokens that stay, and those of the model's own that go."""
+    """After a rewind, the number of generated tokens that were removed."""
 
 
 class LocalChatModel(BaseChatModel):
-    """Streams token by token with true counts, and continues a trailing assistant message."""
+    """A chat model that runs in this process, and streams its reply with exact token counts.
+
+    If the last message is the assistant's, the model continues that message.
+    """
 
     model: str
     temperature: float = 0.0
@@ -61,7 +78,7 @@ class LocalChatModel(BaseChatModel):
 
     @property
     def trained_for(self) -> str | None:
-        """The task whose traces `aot-chain train` taught it, if it did."""
+        """The name of the task that `aot-chain train` trained this model on, or else None."""
         card = tuned.read_card(Path(self.model))
         return card["task"] if card else None
 
@@ -70,23 +87,55 @@ class LocalChatModel(BaseChatModel):
 
     @abstractmethod
     def _encode(self, turns: Turns, may_think: bool) -> tuple[list[int], int]:
-        """The prompt's tokens, and the size of the context."""
+        """Return the tokens of the prompt, and the size of the model's context.
+
+        `may_think` says whether a model that reasons may think before it answers.
+        """
 
     @abstractmethod
     def _continue(
         self, prompt: list[int], limit: int, sampling: Sampling
     ) -> Generator[Token, None, None]:
-        """Each new token, up to the end of the turn or the limit."""
+        """Yield the reply's tokens, until the model ends its turn or has written `limit` tokens."""
 
-    def _turn(self, message: BaseMessage) -> tuple[str, str]:
-        """A tool call is written out as JSON, because not every chat template knows of them."""
-        if message.type == "human" and (others := attachments(message)):
+    def _to_turn(self, message: BaseMessage) -> tuple[str, str]:
+        """Return the role and the text of a message.
+
+        Tool calls are appended to the text as JSON, because not every chat template supports them.
+        """
+        if message.type == "human" and (attached := attachments(message)):
             raise ValueError(
-                f"{self.model} reads only text, and a message holds {others[0].get('type')}"
+                f"{self.model} reads only text, and a message holds content of the type "
+                f"{attached[0].get('type')}: remove it, or choose another model"
             )
-        calls = [{"name": c["name"], "args": c["args"]} for c in getattr(message, "tool_calls", ())]
-        text = "\n".join(filter(None, [str(message.text), *map(json.dumps, calls)]))
+        parts = [str(message.text)]
+        for call in getattr(message, "tool_calls", ()):
+            parts.append(json.dumps({"name": call["name"], "args": call["args"]}))
+        text = "\n".join(part for part in parts if part)
         return _ROLES.get(message.type, message.type), scrub(text)
+
+    def _sampling(self, turns: Turns, settings: dict[str, Any]) -> Sampling:
+        """Build the sampling settings of a call from its keyword arguments."""
+        step_prefix = settings.get("begun")
+        # The prompt of a branch is this prompt, with another prefix at the end of the prefill.
+        prefill = turns[-1][1]
+        before_step = prefill.removesuffix(step_prefix or "")
+        branches = []
+        for other_prefix in settings.get("branches", ()):
+            branch_turns = [*turns[:-1], ("assistant", before_step + other_prefix)]
+            branch_prompt, _ = self._encode(branch_turns, may_think=False)
+            branches.append((other_prefix, branch_prompt))
+        return Sampling(
+            temperature=settings.get("temperature", self.temperature),
+            schema=settings.get("format"),
+            alternatives=settings.get("top_logprobs", 0),
+            seed=settings.get("seed"),
+            by_line=settings.get("by_line", False),
+            begun=step_prefix,
+            branches=branches,
+            search=settings.get("search"),
+            rewinds=settings.get("rewinds", False),
+        )
 
     def _stream(
         self,
@@ -97,34 +146,25 @@ class LocalChatModel(BaseChatModel):
     ) -> Generator[ChatGenerationChunk, None, None]:
         if stop:
             raise ValueError(f"{type(self).__name__} does not support `stop`")
-        turns, begun = [self._turn(message) for message in messages], kwargs.get("begun")
-        prompt, context = self._encode(turns, "format" not in kwargs)
+        turns = [self._to_turn(message) for message in messages]
+        prompt, context = self._encode(turns, may_think="format" not in kwargs)
         if len(prompt) >= context:
             raise ContextOverflowError(
                 f"the prompt has {len(prompt)} tokens; the model holds {context}"
             )
         limit = min(kwargs.get("max_tokens", self.max_tokens), context - len(prompt))
-        count, before = 0, turns[-1][1].removesuffix(begun or "")
-        yield _chunk(Token("", length=0), len(prompt))
-        sampling = Sampling(
-            temperature=kwargs.get("temperature", self.temperature),
-            schema=kwargs.get("format"),
-            alternatives=kwargs.get("top_logprobs", 0),
-            seed=kwargs.get("seed"),
-            by_line=kwargs.get("by_line", False),
-            begun=begun,
-            branches=[
-                (start, self._encode([*turns[:-1], ("assistant", before + start)], False)[0])
-                for start in kwargs.get("branches", ())
-            ],
-            search=kwargs.get("search"),
-            rewinds=kwargs.get("rewinds", False),
-        )
+        # Report the prompt's tokens first, so that they count even if the stream is cancelled.
+        yield _chunk(Token("", length=0), input_tokens=len(prompt))
+        sampling = self._sampling(turns, kwargs)
+        generated = 0
         with closing(self._continue(prompt, limit, sampling)) as tokens:
             for token in tokens:
-                count += token.length
-                yield _chunk(token, **({"logprobs": [token.logprobs]} if token.logprobs else {}))
-        yield _chunk(Token("", length=0), finish_reason="length" if count >= limit else "stop")
+                generated += token.length
+                if token.logprobs:
+                    yield _chunk(token, logprobs=[token.logprobs])
+                else:
+                    yield _chunk(token)
+        yield _chunk(Token("", length=0), finish_reason="length" if generated >= limit else "stop")
 
     def _generate(
         self,
@@ -136,9 +176,12 @@ class LocalChatModel(BaseChatModel):
         return generate_from_stream(self._stream(messages, stop, **kwargs))
 
 
-def _chunk(token: Token, read: int = 0, /, **metadata: Any) -> ChatGenerationChunk:
+def _chunk(token: Token, input_tokens: int = 0, **metadata: Any) -> ChatGenerationChunk:
+    """Return the chunk for a piece of a reply. Its usage counts only that piece."""
     usage: Any = UsageMetadata(
-        input_tokens=read, output_tokens=token.length, total_tokens=read + token.length
+        input_tokens=input_tokens,
+        output_tokens=token.length,
+        total_tokens=input_tokens + token.length,
     )
     if token.cached or token.discarded:
         usage["input_token_details"] = {"cache_read": token.cached}

@@ -1,4 +1,14 @@
-"""Chat models over a decoder in this process: their prompts, and whose turn it is."""
+"""The base of the `gguf:` and `hf:` chat models, and how concurrent calls share one decoder.
+
+A model is loaded once in a process, and has a single key-value cache. If two searches used it
+alternately, each would evict the other's prompt. So a search keeps the decoder until it is over,
+and other searches wait.
+
+Waiting alone could deadlock. Suppose that search A has the decoder and runs a user's check, and
+the check makes a request B to the same model. A waits for B, and B waits for A. To prevent that, a
+search that leaves the decoder idle for two seconds can lose it. B then runs, and A gets the
+decoder back when B is over.
+"""
 
 import asyncio
 import threading
@@ -26,54 +36,81 @@ from aot_chain.models.decoding import (
 from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
 from aot_chain.search.call import NextTokens, Predicted, Prediction
 
-_PATIENCE, _MOMENT = 2.0, 0.01
-_FIRST_TOKENS = 3000
-_LATER_TOKENS = 400
-"""How many tokens a prediction lists for the start of an answer, and for each later place."""
-_loading = threading.Lock()
+_MAX_IDLE_SECONDS = 2.0
+"""How long a call or a search may leave the decoder idle before another may take it."""
+_POLL_SECONDS = 0.01
+"""How long a waiting call sleeps before it checks again whether the decoder is free."""
+_TOP_TOKENS_AT_START = 3000
+"""The number of candidates that a prediction lists for the first token of an answer."""
+_TOP_TOKENS_LATER = 400
+"""The number of candidates that a prediction lists for each later token of an answer."""
+_loading_lock = threading.Lock()
 T = TypeVar("T")
 
 
 class Loaded:
-    """A decoder has one cache, so it serves one call at a time, and a search until that is over.
+    """A loaded model that all callers in the process share, and that serves one call at a time.
 
-    Each is known by an event that is set at its end. One that leaves the decoder idle loses its
-    turn, because it may be waiting for the next: a check may use the same model.
+    Each call, and each search that makes calls, is identified by a `threading.Event` that is set
+    when it is over. A search keeps the decoder between its calls, unless it leaves it idle for too
+    long: it may be waiting for a check that uses the same model.
     """
 
     def __init__(self, decoder: Decoder) -> None:
-        self.decoder, vocabulary = decoder, decoder.vocabulary
+        self.decoder = decoder
         self.encode = ChatFormat(decoder).encode
-        self._spellings: dict[int, str] = dict.fromkeys(vocabulary.eos_tokens, "")
+        self._token_texts: dict[int, str] = dict.fromkeys(decoder.vocabulary.eos_tokens, "")
+        """The text of each token that has been listed. An end-of-turn token has an empty text."""
         self._generations = WeakKeyDictionary[threading.Event, Generation]()
-        self._lock, self._idle_from = threading.Lock(), 0.0
-        self._call = self._search = threading.Event()
+        """The `Generation` that the calls of each search share."""
+        self._lock = threading.Lock()
+        self._current_call = threading.Event()
+        self._current_search = threading.Event()
+        self._reserved_until = 0.0
+        """The monotonic time after which any call may take the decoder."""
 
     def write(
         self, prompt: list[int], limit: int, sampling: Sampling
     ) -> Generator[Token, None, None]:
+        """Generate a reply of at most `limit` tokens, waiting for the decoder when it is in use."""
         call = threading.Event()
         search = sampling.search or call
         generation = Generation(self.decoder)
         if sampling.rewinds:
             generation = self._generations.setdefault(search, generation)
+        read = partial(self._read_logits, call, search)
         try:
-            yield from generation.write(prompt, limit, sampling, partial(self._read, call, search))
+            yield from generation.write(prompt, limit, sampling, read)
         finally:
             call.set()
 
-    def _read(
+    def _read_logits(
         self, call: threading.Event, search: threading.Event, sequences: list[list[int]]
     ) -> list[Logits]:
-        return self._in_turn(call, search, partial(self.decoder.logits, sequences))
+        return self._when_free(call, search, partial(self.decoder.logits, sequences))
 
     def predict(self, prediction: Prediction, search: threading.Event) -> Predicted:
         """List the likely next tokens of each prefix, reading them all in one batch."""
+        queries = self._queries(prediction)
+        score = partial(self.decoder.score, queries, prediction.room)
+        call = threading.Event()
+        try:
+            scores = self._when_free(call, search, score)
+        finally:
+            call.set()
+        next_tokens = []
+        for prefix, logits in zip(prediction.prefixes, scores.logits, strict=True):
+            count = _TOP_TOKENS_LATER if prefix.answer else _TOP_TOKENS_AT_START
+            next_tokens.append(self._top_tokens(logits, count))
+        return Predicted(next_tokens, scores.tokens_read)
+
+    def _queries(self, prediction: Prediction) -> list[Query]:
+        """Tokenize each prefix of a prediction, and check that it fits the model's context."""
         decoder = self.decoder
         preamble = decoder.tokenize_plain(prediction.preamble)
         queries = []
         for prefix in prediction.prefixes:
-            # Tokens can span the joins, so each part is tokenized with all that precedes it.
+            # A token can span two parts, so each part is tokenized with all that precedes it.
             question = decoder.tokenize_plain(prediction.preamble + prefix.question)
             tokens = decoder.tokenize_plain(prediction.preamble + prefix.question + prefix.answer)
             if len(tokens) >= decoder.context:
@@ -81,39 +118,44 @@ class Loaded:
                     f"the prompt has {len(tokens)} tokens; the model holds {decoder.context}"
                 )
             queries.append(Query(tuple(tokens), shared(preamble, tokens), shared(question, tokens)))
-        call = threading.Event()
-        try:
-            scores = self._in_turn(call, search, partial(decoder.score, queries, prediction.room))
-        finally:
-            call.set()
-        listed = [
-            self._listed(logits, _LATER_TOKENS if prefix.answer else _FIRST_TOKENS)
-            for prefix, logits in zip(prediction.prefixes, scores.logits, strict=True)
-        ]
-        return Predicted(listed, scores.tokens_read)
+        return queries
 
-    def _listed(self, logits: Logits, count: int) -> NextTokens:
+    def _top_tokens(self, logits: Logits, count: int) -> NextTokens:
+        """Return the text and the log probability of the `count` likeliest tokens."""
         tokens = likeliest(logits, count)
         logprobs = (logits[tokens].astype(float) - log_total(logits)).round(2)
-        return list(zip(map(self._spelling, tokens.tolist()), logprobs.tolist(), strict=True))
+        return list(zip(map(self._token_text, tokens.tolist()), logprobs.tolist(), strict=True))
 
-    def _spelling(self, token: int) -> str:
-        if token not in self._spellings:
-            self._spellings[token] = self.decoder.vocabulary.decode_str([token])
-        return self._spellings[token]
+    def _token_text(self, token: int) -> str:
+        if token not in self._token_texts:
+            self._token_texts[token] = self.decoder.vocabulary.decode_str([token])
+        return self._token_texts[token]
 
-    def _in_turn(self, call: threading.Event, search: threading.Event, read: Callable[[], T]) -> T:
-        """Wait until the decoder is free for this call, and then use it."""
+    def _when_free(self, call: threading.Event, search: threading.Event, use: Callable[[], T]) -> T:
+        """Wait until the decoder is free for this call, and then return the result of `use()`.
+
+        Raises CancelledError if the call's search ends first.
+        """
         while not search.is_set():
             with self._lock:
-                is_free = self._call.is_set() and (self._search is search or self._search.is_set())
-                if self._call is call or is_free or time.monotonic() > self._idle_from:
-                    self._call, self._search = call, search
-                    outcome = read()
-                    self._idle_from = time.monotonic() + _PATIENCE
+                if self._is_free_for(call, search):
+                    self._current_call = call
+                    self._current_search = search
+                    outcome = use()
+                    self._reserved_until = time.monotonic() + _MAX_IDLE_SECONDS
                     return outcome
-            time.sleep(_MOMENT)
+            time.sleep(_POLL_SECONDS)
         raise CancelledError
+
+    def _is_free_for(self, call: threading.Event, search: threading.Event) -> bool:
+        """Return whether a call may use the decoder now. The caller must hold the lock."""
+        if self._current_call is call:
+            return True
+        previous_call_is_over = self._current_call.is_set()
+        no_other_search = self._current_search is search or self._current_search.is_set()
+        if previous_call_is_over and no_other_search:
+            return True
+        return time.monotonic() > self._reserved_until
 
 
 @lru_cache(maxsize=2)
@@ -122,14 +164,19 @@ def _load(kind: type["RewindingChatModel"], name: str) -> Loaded:
 
 
 class RewindingChatModel(LocalChatModel):
-    """Generates a token only when one is asked for, so closing the stream stops the work."""
+    """A chat model that generates on a `Decoder`, which reads only the new part of each prompt.
+
+    It generates a token only when the caller asks for one, so closing the stream stops the work.
+    """
 
     @staticmethod
     @abstractmethod
-    def decoder(name: str) -> Decoder: ...
+    def decoder(name: str) -> Decoder:
+        """Load the named model into a new decoder."""
 
     def load(self) -> Loaded:
-        with _loading:
+        """Return the loaded model. The two most recently used models stay in memory."""
+        with _loading_lock:
             return _load(type(self), self.model)
 
     def _encode(self, turns: Turns, may_think: bool) -> tuple[list[int], int]:
@@ -144,9 +191,13 @@ class RewindingChatModel(LocalChatModel):
     async def _astream(
         self, *arguments: Any, **settings: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        """In a thread of its own. In the loop's few, those that wait would starve the one that
-        writes."""
-        chunks, pool = self._stream(*arguments, **settings), ThreadPoolExecutor(1)
+        """Stream a reply asynchronously, by running `_stream` in a new thread.
+
+        The event loop's default pool has few threads. Calls that wait for the decoder could occupy
+        all of them, and leave none for the call that has it.
+        """
+        chunks = self._stream(*arguments, **settings)
+        pool = ThreadPoolExecutor(1)
         try:
             while chunk := await asyncio.wrap_future(pool.submit(next, chunks, None)):
                 yield chunk
