@@ -1,1 +1,1 @@
-"""Trace export and training."""
+"""Exporting worked searches (traces) as training data, and training a model on them."""

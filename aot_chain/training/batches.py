@@ -1,4 +1,4 @@
-"""Lessons as batches of tokens."""
+"""Tokenizing training conversations (lessons), and grouping them into batches."""
 
 import multiprocessing
 from collections.abc import Iterator, Sequence
@@ -11,16 +11,22 @@ from torch.utils.data import DataLoader, Dataset
 from aot_chain.search.prompt import Turn
 from aot_chain.training.lessons import Curriculum
 
-_LESSONS_A_MESSAGE = 128
+_LESSONS_PER_TRANSFER = 128
+"""The number of lessons that a worker process sends to the training process at a time."""
 
 
 class Encoded(NamedTuple):
+    """A tokenized conversation. The model is trained on the tokens after `prompt_length`."""
+
     ids: list[int]
     prompt_length: int
 
 
 def encode(tokenizer: Any, turns: Sequence[Turn], limit: int) -> Encoded:
-    """A conversation's tokens. Only its last reply is learnt."""
+    """Tokenize a conversation, and truncate it to `limit` tokens.
+
+    Everything before the last reply counts as the prompt, so only that reply is trained on.
+    """
     messages = [{"role": role, "content": text} for role, text in turns]
     whole = tokenizer.apply_chat_template(messages, tokenize=False)
     prompt = tokenizer.apply_chat_template(
@@ -28,15 +34,23 @@ def encode(tokenizer: Any, turns: Sequence[Turn], limit: int) -> Encoded:
     )
     ids, prompt_ids = tokenizer([whole, prompt], add_special_tokens=False)["input_ids"]
     if len(prompt_ids) >= limit:
-        raise ValueError(f"a prompt of {len(prompt_ids)} tokens fills the context of {limit}")
+        raise ValueError(
+            f"a prompt of {len(prompt_ids)} tokens fills the context of {limit}, which leaves no "
+            "room for the reply to train on: shorten or remove that conversation"
+        )
     return Encoded(ids[:limit], len(prompt_ids))
 
 
 class _Lessons(Dataset[Encoded]):
-    """The lessons of one kind. Each has a seed of its own, so any process can write it."""
+    """An endless data set of the lessons of one kind.
+
+    Each lesson is generated from a seed that depends on its index, so every worker process would
+    generate the same lesson for that index.
+    """
 
     def __init__(self, feed: "Feed", kind: str) -> None:
-        self.feed, self.kind = feed, kind
+        self.feed = feed
+        self.kind = kind
 
     def __getitem__(self, index: int) -> Encoded:
         feed = self.feed
@@ -45,37 +59,55 @@ class _Lessons(Dataset[Encoded]):
 
 
 class Feed:
-    """Draws lessons so that, over time, each kind gets its share of the tokens.
+    """Supplies training batches, in which each kind of lesson gets its share of tokens over time.
 
-    `workers` processes for each kind write ahead. The batches are the same with or without them.
+    Args:
+        curriculum: The source of the lessons.
+        tokenizer: A transformers tokenizer with a chat template.
+        limit: The maximum number of tokens in one lesson.
+        seed: The seed from which the lessons are generated.
+        workers: The number of processes, for each kind of lesson, that generate lessons in
+            advance. The batches are the same with or without them.
     """
 
     def __init__(
         self, curriculum: Curriculum, tokenizer: Any, limit: int, seed: int, workers: int = 0
     ) -> None:
-        self.curriculum, self.tokenizer, self.limit, self.seed = curriculum, tokenizer, limit, seed
-        # A curriculum holds closures, which reach another process only by a fork.
+        self.curriculum = curriculum
+        self.tokenizer = tokenizer
+        self.limit = limit
+        self.seed = seed
+        # A curriculum holds closures, which cannot be pickled, so workers must be forked.
         self.workers = workers if "fork" in multiprocessing.get_all_start_methods() else 0
         self.tokens = dict.fromkeys(curriculum.shares, 0)
+        """The number of tokens supplied so far, for each kind of lesson."""
         self.lessons = dict.fromkeys(curriculum.shares, 0)
+        """The number of lessons supplied so far, for each kind."""
         self._streams = {kind: self._stream(kind) for kind in curriculum.shares}
 
     def take(self, tokens: int) -> list[Encoded]:
+        """Return the next batch, which has just enough lessons to reach `tokens` tokens."""
         shares = self.curriculum.shares
         batch = []
         while tokens > 0:
+            # Take the kind that is furthest behind its share.
             kind = min(shares, key=lambda kind: self.tokens[kind] / shares[kind])
-            batch.append(next(self._streams[kind]))
-            self.tokens[kind] += len(batch[-1].ids)
+            lesson = next(self._streams[kind])
+            batch.append(lesson)
+            self.tokens[kind] += len(lesson.ids)
             self.lessons[kind] += 1
-            tokens -= len(batch[-1].ids)
+            tokens -= len(lesson.ids)
         return batch
 
     def _stream(self, kind: str) -> Iterator[Encoded]:
-        """It starts at the first `take`, after as many lessons as have been counted by then."""
+        """Yield the lessons of one kind, skipping those that `self.lessons` has already counted.
+
+        The count is read when the first lesson is taken, so a resumed training can restore it after
+        the feed is built.
+        """
         loader = DataLoader(
             _Lessons(self, kind),
-            batch_size=_LESSONS_A_MESSAGE if self.workers else 1,
+            batch_size=_LESSONS_PER_TRANSFER if self.workers else 1,
             sampler=count(self.lessons[kind]),
             collate_fn=list,
             num_workers=self.workers,

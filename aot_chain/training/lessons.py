@@ -1,4 +1,7 @@
-"""Where training conversations come from: a task, or a file of them."""
+"""The sources of training data: a task that generates conversations, or a JSONL file of them.
+
+A lesson is one conversation that ends in the reply to learn. A `Curriculum` supplies lessons.
+"""
 
 import hashlib
 import json
@@ -18,84 +21,105 @@ from aot_chain.tasks.base import BaseTask
 
 @dataclass(frozen=True)
 class Curriculum:
-    """Kinds of lesson with their shares of the tokens, and held-out lessons to judge by."""
+    """A source of training conversations (lessons), with held-out data to validate a model on."""
 
     name: str
     shares: Mapping[str, float]
+    """The relative share of the training tokens for each kind of lesson, such as `aot` or `cot`."""
     draw: Callable[[str, Random], list[Turn]]
+    """A function that returns a random lesson of the given kind."""
     validation: Sequence[tuple[list[Turn], Callable[[str], bool]]] = ()
-    """Prompts, each with a test of whether a reply solves it."""
+    """Held-out prompts, each with a function that says whether a reply solves it."""
     held_back: Sequence[list[Turn]] = ()
-    """Whole conversations, for a loss where there is nothing to solve."""
+    """Whole conversations on which to measure the loss, if validation does not solve problems."""
 
     def sample(self, count: int, seed: int) -> Iterator[list[Turn]]:
-        """Lessons of each kind in turn."""
-        rng, kinds = Random(seed), list(self.shares)
+        """Return `count` random lessons, cycling through the kinds regardless of their shares."""
+        rng = Random(seed)
+        kinds = list(self.shares)
         return (self.draw(kinds[n % len(kinds)], rng) for n in range(count))
 
 
 def chat_row(turns: Sequence[Turn]) -> str:
-    """One line of the JSONL that OpenAI's fine-tuning and TRL read."""
+    """Return a conversation as one line of the JSONL that OpenAI's fine-tuning and TRL read."""
     return json.dumps({"messages": [{"role": role, "content": text} for role, text in turns]})
 
 
 def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
-    """Lessons drawn afresh. The first method, in the task's order, is the one validated."""
+    """Return a curriculum in which a task generates new lessons for the given methods.
+
+    Validation solves the task's held-out problems with one method: the first that was chosen, in
+    the order of `task.lesson_shares`. It is never `tot`, which needs many calls for one problem.
+    """
     if not task.lesson_shares:
         raise ValueError(f"{task.name} cannot write traces: export a run's searches with --run")
     if unknown := [method for method in methods if method not in task.lesson_shares]:
         known = ", ".join(task.lesson_shares)
         raise ValueError(f"{task.name} has no traces for {unknown[0]!r}, only for {known}")
     shares = {method: share for method, share in task.lesson_shares.items() if method in methods}
-    lead = next(method for method in (*shares, "") if method != "tot")
+    validated_method = next((method for method in shares if method != "tot"), None)
 
     def draw(method: str, rng: Random) -> list[Turn]:
         return task.lesson(method, rng).turns
 
-    def opening(problem: Any) -> list[Turn]:
-        if lead == "aot":
+    def validation_prompt(problem: Any) -> list[Turn]:
+        if validated_method == "aot":
             return task.prompt(problem, Style(shots=0, tuned=True)).turns
-        return task.direct(problem, lead == "cot", 0).turns
+        return task.direct(problem, validated_method == "cot", 0).turns
 
     def solves(problem: Any, reply: str) -> bool:
         return complete(task.assess(problem, reply)).verdict().status == "solved"
 
-    problems = task.held_out("validation") if lead else ()
+    problems = task.held_out("validation") if validated_method else ()
     rng = Random("held back")
     return Curriculum(
-        task.name,
-        shares,
-        draw,
-        [(opening(problem), partial(solves, problem)) for problem in problems],
-        [draw(method, rng) for method in shares for _ in range(4)],
+        name=task.name,
+        shares=shares,
+        draw=draw,
+        validation=[(validation_prompt(problem), partial(solves, problem)) for problem in problems],
+        held_back=[draw(method, rng) for method in shares for _ in range(4)],
     )
 
 
 def from_file(path: Path) -> Curriculum:
-    """Lessons from chat-format JSONL. One row in twenty, and at most 50, is held back."""
+    """Return a curriculum of the conversations in a chat-format JSONL file.
+
+    The first 5% of the rows, but at least 1 and at most 50, are held back for validation.
+    """
     text = reading.read_text(path, reading.MAX_DATA_BYTES)
-    rows = [_turns(line, path, n) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    rows = [
+        _parse_conversation(line, path, number)
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip()
+    ]
     if len(rows) < 2:
         raise InvalidProblem(f"{path} needs at least two conversations")
-    count = min(max(len(rows) // 20, 1), 50)
-    taught, name = rows[count:], f"{path.name} {hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    return Curriculum(name, {"file": 1.0}, lambda _, rng: rng.choice(taught), (), rows[:count])
+    held_back_count = min(max(len(rows) // 20, 1), 50)
+    training_rows = rows[held_back_count:]
+    # With the digest in its name, a training refuses to resume on a file that has changed.
+    digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+    return Curriculum(
+        name=f"{path.name} {digest}",
+        shares={"file": 1.0},
+        draw=lambda _, rng: rng.choice(training_rows),
+        held_back=rows[:held_back_count],
+    )
 
 
-def _turns(line: str, path: Path, number: int) -> list[Turn]:
+def _parse_conversation(line: str, path: Path, number: int) -> list[Turn]:
+    """Parse one line of a JSONL file. `path` and the line's `number` are used in errors."""
     try:
-        turns = [
-            (m["role"], m["content"])
-            for m in reading.load_json(line, str(path), number)["messages"]
-        ]
+        messages = reading.load_json(line, str(path), number)["messages"]
+        turns = [(message["role"], message["content"]) for message in messages]
     except (KeyError, TypeError):
         turns = []
     if (
         len(turns) < 2
         or turns[-1][0] != "assistant"
-        or not all(isinstance(t, str) for _, t in turns)
+        or not all(isinstance(text, str) for _, text in turns)
     ):
         raise InvalidProblem(
-            f'{path}, line {number}: expected "messages" that end in the assistant\'s'
+            f'{path}, line {number}: expected "messages", a list of two or more objects with a '
+            '"role" and a string "content", in which the last role is "assistant"'
         )
     return turns

@@ -1,7 +1,12 @@
-"""A whole step's lessons in one row, with attention that keeps them apart.
+"""Packing all the lessons of a training step into one row, with attention that keeps them apart.
 
-On a CPU, a new tensor shape costs more than the arithmetic of a short lesson. One row in blocks
-of a fixed size has few shapes and no padding to speak of.
+On a CPU, preparing for a new tensor shape takes longer than the arithmetic of a short lesson. So
+we concatenate a step's lessons into a single row, and pad it to a multiple of a fixed block size.
+That gives few distinct shapes and very little padding.
+
+The position ids restart at 0 for each lesson, which tells the attention where lessons begin. For
+example, lessons of 3 and 2 tokens get the positions `0 1 2 0 1`. The last token has index 4 and
+position 1, so its lesson begins at index 3, and it attends only to indices 3 and 4.
 """
 
 from collections.abc import Sequence
@@ -13,29 +18,41 @@ from transformers import AttentionInterface
 from aot_chain.training.batches import Encoded
 
 ATTENTION = "aot_chain_packed"
+"""The name under which our attention function is registered with transformers."""
 _BLOCK = 128
+"""The number of tokens in a block. A packed row is a whole number of blocks long."""
 _IGNORED = -100
+"""The target that torch's cross entropy leaves out of the loss."""
 
 Row = tuple[dict[str, torch.Tensor], torch.Tensor]
+"""The model's inputs for one row of tokens, and the token to predict at each position."""
 
 
 def _targets(lesson: Encoded) -> list[int]:
-    """The token to predict at each place."""
-    ids, start = lesson
-    return [_IGNORED] * (start - 1) + ids[start:] + [_IGNORED]
+    """Return the token to predict at each position of a lesson. Only its reply is predicted."""
+    reply = lesson.ids[lesson.prompt_length :]
+    return [_IGNORED] * (lesson.prompt_length - 1) + reply + [_IGNORED]
 
 
 def alone(lesson: Encoded) -> Row:
-    """One lesson a row, which any model can take."""
+    """Return a row that holds a single lesson. Unlike a packed row, it works with any model."""
     return {"input_ids": torch.tensor([lesson.ids])}, torch.tensor(_targets(lesson))
 
 
 def pack(batch: Sequence[Encoded]) -> Row:
-    padding = -sum(len(lesson.ids) for lesson in batch) % _BLOCK
-    ids = [token for lesson in batch for token in lesson.ids] + [0] * padding
-    places = [place for lesson in batch for place in range(len(lesson.ids))] + [0] * padding
-    targets = [token for lesson in batch for token in _targets(lesson)] + [_IGNORED] * padding
-    inputs = {"input_ids": torch.tensor([ids]), "position_ids": torch.tensor([places])}
+    """Concatenate lessons into one row, and pad it to a whole number of blocks."""
+    ids: list[int] = []
+    positions: list[int] = []
+    targets: list[int] = []
+    for lesson in batch:
+        ids += lesson.ids
+        positions += range(len(lesson.ids))
+        targets += _targets(lesson)
+    padding = -len(ids) % _BLOCK
+    ids += [0] * padding
+    positions += [0] * padding
+    targets += [_IGNORED] * padding
+    inputs = {"input_ids": torch.tensor([ids]), "position_ids": torch.tensor([positions])}
     return inputs, torch.tensor(targets)
 
 
@@ -50,22 +67,30 @@ def _attend(
     position_ids: torch.Tensor,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Each block of queries sees only the blocks that hold its own lessons' earlier tokens."""
+    """Compute causal attention over a packed row, so that no token attends to another lesson.
+
+    The work is done one block of queries at a time. Each block is compared only with the key
+    blocks that can hold earlier tokens of its lessons.
+    """
     index = torch.arange(query.shape[2], device=query.device)
     lesson_start = index - position_ids[0]
-    queries, keys, values = (
-        torch.split(t[0].to(value.dtype), _BLOCK, 1) for t in (query, key, value)
-    )
-    blocks = []
-    for n, block in enumerate(queries):
-        rows = slice(n * _BLOCK, (n + 1) * _BLOCK)
-        first = int(lesson_start[rows.start]) // _BLOCK
-        seen = index[first * _BLOCK : rows.stop]
-        hidden = (seen > index[rows, None]) | (seen < lesson_start[rows, None])
-        mask = hidden.to(value.dtype) * -1e9
-        scores = torch.baddbmm(mask, block, torch.cat(keys[first : n + 1], 1).mT, alpha=scaling)
-        blocks.append(scores.softmax(-1) @ torch.cat(values[first : n + 1], 1))
-    return torch.cat(blocks, 1).transpose(0, 1)[None], None
+    # Each block has the shape (heads, _BLOCK, head size).
+    query_blocks = torch.split(query[0].to(value.dtype), _BLOCK, 1)
+    key_blocks = torch.split(key[0].to(value.dtype), _BLOCK, 1)
+    value_blocks = torch.split(value[0], _BLOCK, 1)
+    outputs = []
+    for number, query_block in enumerate(query_blocks):
+        rows = slice(number * _BLOCK, (number + 1) * _BLOCK)
+        first_block = int(lesson_start[rows.start]) // _BLOCK
+        key_index = index[first_block * _BLOCK : rows.stop]
+        is_in_the_future = key_index > index[rows, None]
+        is_in_an_earlier_lesson = key_index < lesson_start[rows, None]
+        mask = (is_in_the_future | is_in_an_earlier_lesson).to(value.dtype) * -1e9
+        keys = torch.cat(key_blocks[first_block : number + 1], 1)
+        scores = torch.baddbmm(mask, query_block, keys.mT, alpha=scaling)
+        weights = scores.softmax(-1)
+        outputs.append(weights @ torch.cat(value_blocks[first_block : number + 1], 1))
+    return torch.cat(outputs, 1).transpose(0, 1)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attend)

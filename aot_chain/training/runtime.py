@@ -1,4 +1,4 @@
-"""Converting a model made from scratch for CTranslate2, and scoring it there."""
+"""Converting a model that was trained from scratch to CTranslate2, and validating the result."""
 
 import shutil
 from pathlib import Path
@@ -12,14 +12,14 @@ from aot_chain.training.lessons import Curriculum
 
 
 def convert(folder: Path) -> None:
-    """Write an int8 copy, which needs no torch, beside the model."""
+    """Write an int8 CTranslate2 copy of the model in `folder` to a subfolder. It needs no torch."""
     runtime = folder / tuned.RUNTIME
     TransformersConverter(str(folder)).convert(str(runtime), quantization="int8", force=True)
     shutil.copy(folder / "tokenizer.json", runtime)
 
 
 def solved(folder: Path, curriculum: Curriculum, threads: int) -> int:
-    """How many validation problems one greedy reply of the converted model solves."""
+    """Return how many validation problems the converted model solves with one greedy reply each."""
     runtime = folder / tuned.RUNTIME
     tokenizer = Tokenizer.from_file(str(runtime / "tokenizer.json"))
     replies = ctranslate2.Generator(str(runtime), intra_threads=threads).generate_batch(

@@ -1,4 +1,8 @@
-"""The tokenizer of a model trained from scratch: each number, and each stock phrase, one token."""
+"""Training the tokenizer for a model that is trained from scratch.
+
+Text is split only around numbers and line breaks, and not at spaces. So BPE learns a single token
+for each common number, and also for each common phrase, such as "The winning moves:".
+"""
 
 from collections.abc import Iterable
 
@@ -9,9 +13,11 @@ from aot_chain.models.tuned import CHAT_TEMPLATE, END, ROLES
 from aot_chain.search.prompt import Turn
 
 _PIECES = r"\d+|\n|[^\d\n]+"
+"""The pieces that no token may cross: a number, a line break, or a run of any other text."""
 
 
 def train_tokenizer(lessons: Iterable[list[Turn]]) -> PreTrainedTokenizerFast:
+    """Train a byte-level BPE tokenizer of at most 1,024 tokens on some sample conversations."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [

@@ -1,4 +1,7 @@
-"""Results in a terminal. Text is given to Rich as `Text`, so it is never read as markup."""
+"""Drawing results and tables in a terminal, with Rich.
+
+All text is passed to Rich as `Text`, so that brackets in a model's reply are never read as markup.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,63 +14,83 @@ from rich.text import Text
 from aot_chain.tree import Node
 from aot_chain.views.parts import MARKS, Cell, Drawing, Outline, inert, remark
 
-_STATUS = {"solved": "green", "unverified": "cyan", "partial": "yellow", "failed": "red"}
-_OUTCOME = {"solution": "bold green", "open": "", "dead_end": "dim", "refused": "red"}
+_STATUS_COLOURS = {"solved": "green", "unverified": "cyan", "partial": "yellow", "failed": "red"}
+_OUTCOME_STYLES = {"solution": "bold green", "open": "", "dead_end": "dim", "refused": "red"}
 _MAX_INDENT = 12
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Return a table whose first column is aligned left, and whose others are aligned right."""
     drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    for n, title in enumerate(header):
-        drawn.add_column(Text(inert(title)), justify="right" if n else "left", overflow="fold")
+    for index, title in enumerate(header):
+        drawn.add_column(
+            Text(inert(title)), justify="left" if index == 0 else "right", overflow="fold"
+        )
     for row in rows:
         drawn.add_row(*(Text(inert(cell)) for cell in row))
     return drawn
 
 
 def headline(shown: Drawing) -> Text:
-    line = Text.assemble((shown.status, f"bold {_STATUS[shown.status]}"), " ")
+    """Return a result's status and summary on one line, followed by its failure if it has one."""
+    line = Text.assemble((shown.status, f"bold {_STATUS_COLOURS[shown.status]}"), " ")
     line.append(inert(shown.facts), "dim")
-    return line.append(f"\n{inert(shown.failure)}", "red") if shown.failure else line
+    if shown.failure:
+        line.append(f"\n{inert(shown.failure)}", "red")
+    return line
 
 
 def result(shown: Drawing) -> RenderableType:
-    parts: list[RenderableType] = [*_tree(shown.tree), Text()] if len(shown.tree) > 1 else []
-    if cells := shown.cells:
-        parts += map(_row, cells)
-        if any(cell.warm for row in cells for cell in row):
+    """Return a result for Rich to print: its search tree, its answer and its status."""
+    parts: list[RenderableType] = []
+    if len(shown.tree) > 1:
+        parts += _tree(shown.tree)
+        parts.append(Text())
+    if shown.cells:
+        parts += map(_grid_row, shown.cells)
+        if any(cell.warm for row in shown.cells for cell in row):
             parts.append(Text("underlined: warm start", "dim"))
-    elif sections := shown.sections:
-        for title, body in sections:
+    elif shown.sections:
+        for title, body in shown.sections:
             parts += [Text(title, "bold"), Padding(Text(inert(body)), (0, 0, 1, 2))]
     else:
         parts += [Text(inert(line), "bold") for line in shown.answer_lines]
     return Group(*parts, headline(shown))
 
 
-def _row(cells: list[Cell]) -> Text:
+def _grid_row(cells: list[Cell]) -> Text:
     signs = {"#": "■", "_": "·"}
-    return Text(" ").join(Text(signs.get(c.letter, c.letter.upper()), _style(c)) for c in cells)
+    squares = [
+        Text(signs.get(cell.letter, cell.letter.upper()), _cell_style(cell)) for cell in cells
+    ]
+    return Text(" ").join(squares)
 
 
-def _style(cell: Cell) -> str:
+def _cell_style(cell: Cell) -> str:
     if cell.warm:
         return "yellow underline"
     return "red" if cell.is_doubtful else ""
 
 
 def _tree(nodes: Sequence[Node]) -> Iterator[Text]:
-    outline, hidden_below = Outline(nodes), None
-    for kind, item, depth in outline.walk():
-        if kind == "leave" or hidden_below:
-            hidden_below = None if item is hidden_below else hidden_below
+    """Yield the lines of a search tree, leaving out the descendants of folded nodes."""
+    outline = Outline(nodes)
+    folded_ancestor: Node | None = None  # Everything is skipped until the walk leaves this node.
+    for item, depth, is_leaving in outline.walk():
+        if is_leaving:
+            if item is folded_ancestor:
+                folded_ancestor = None
+            continue
+        if folded_ancestor is not None:
             continue
         line = Text.assemble(("│ " * min(depth, _MAX_INDENT), "dim"))
         if isinstance(item, list):
             yield line.append(f"{MARKS['dead_end']} {len(item)} dead ends", "dim")
             continue
-        line.append(f"{MARKS[item.outcome]} {inert(item.label)}", _OUTCOME[item.outcome])
-        if outline.folded(item):
-            hidden_below = item
-            line.append(outline.hidden(item), "dim")
-        yield line.append(f"  {remark(item)}", "yellow") if item.slip else line
+        line.append(f"{MARKS[item.outcome]} {inert(item.label)}", _OUTCOME_STYLES[item.outcome])
+        if outline.is_folded(item):
+            folded_ancestor = item
+            line.append(outline.folded_summary(item), "dim")
+        if item.slip:
+            line.append(f"  {remark(item)}", "yellow")
+        yield line
