@@ -1,1 +1,4 @@
-"""The `aot-chain` command. Heavy imports wait inside the commands, so that help is quick."""
+"""The `aot-chain` command line.
+
+Each command imports its slow dependencies inside its function, so that `--help` starts quickly.
+"""

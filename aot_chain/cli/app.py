@@ -32,7 +32,9 @@ for command in (
 
 
 def main() -> None:
-    # A narrow locale must not lose an answer. Stderr escapes by default.
+    """Run the command line, and report an expected error as one message and an exit code."""
+    # If the locale cannot encode a character of the answer, escape it rather than fail. Python
+    # already does that for stderr.
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="aot-chain")
