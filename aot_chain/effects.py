@@ -1,7 +1,13 @@
-"""What a method asks of the outside world.
+"""Effects: the requests for I/O that a method yields, instead of doing the I/O itself.
 
-A method is a generator that yields these and is sent their results. That keeps it free of I/O,
-so one definition serves both the sync and the async shell.
+Every method must work both with and without asyncio, and we do not want to write it twice. So a
+method is a generator, called a program. It yields effects, and a shell (`models/sync_shell.py` or
+`models/async_shell.py`) carries each one out and sends its result back. For example:
+
+    verdict = yield Run(lambda: check(value))
+
+The sync shell calls the function, and the async shell runs it in a thread. In both, the program
+resumes with the function's result, or the function's exception is raised at the `yield`.
 """
 
 import asyncio
@@ -19,12 +25,12 @@ T = TypeVar("T")
 
 
 class Emit(NamedTuple):
-    """Hand kept text, and what happened in the tree, to the caller."""
+    """Stream the text that a search has kept, and the events in its tree, to the caller."""
 
     text: str
     events: Sequence[SearchEvent] = ()
     piece: Any = None
-    """To stream in place of the text."""
+    """An object to stream instead of the text, such as a partial output."""
 
 
 class Sleep(NamedTuple):
@@ -44,7 +50,7 @@ class Wait(NamedTuple):
 
 
 class Together(NamedTuple):
-    """Run programs that emit nothing side by side; the result lists theirs, in order."""
+    """Run programs concurrently, and list their results in order. They may not yield `Emit`."""
 
     programs: Sequence["Program[Any]"]
     keeps_thread: bool = False
@@ -52,8 +58,9 @@ class Together(NamedTuple):
 
 
 Effect = object
-"""One of these, or a `Read` or `Close` of a call."""
+"""What a program yields: an effect from this module, or a `Read` or `Close` of a model call."""
 Program = Generator[Effect, Any, T]
+"""A generator that yields effects, is sent their results, and finally returns a `T`."""
 
 
 class OutOfTime(Exception):
@@ -67,11 +74,13 @@ class Raised(NamedTuple):
 
 
 class Returned(NamedTuple):
+    """The result of a program that has finished."""
+
     value: Any
 
 
 def advance(program: Program[Any], outcome: Any) -> Effect | Returned:
-    """Give a program the outcome of its last effect, and take its next."""
+    """Resume a program with its last effect's outcome. Return its next effect, or its result."""
     try:
         if isinstance(outcome, Raised):
             return program.throw(outcome.error)
@@ -81,6 +90,7 @@ def advance(program: Program[Any], outcome: Any) -> Effect | Returned:
 
 
 def outcome_of(function: Callable[[], Any]) -> Any:
+    """Call a function, and return its result, or its exception wrapped in `Raised`."""
     try:
         return function()
     except Exception as error:
@@ -88,35 +98,41 @@ def outcome_of(function: Callable[[], Any]) -> Any:
 
 
 def concurrent_result(step: Emit | Returned) -> Any:
-    """What a program inside `Together` came to."""
+    """Return the result of a program that ran inside `Together`. Raise if it yielded `Emit`."""
     if isinstance(step, Emit):
         raise RuntimeError("a program inside Together may not emit")
     return step.value
 
 
 def at_once(value: T) -> Program[T]:
-    """A program with no effects."""
+    """Return a program that has no effects, and whose result is `value`."""
     yield from ()
     return value
 
 
-_lock = threading.Lock()
+_loop_lock = threading.Lock()
 
 
 @cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One lasting loop, so that a check's client stays usable. A notebook's own is busy."""
+def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """Return the process's event loop for async checks that are called from sync code.
+
+    It is never closed, because a check's async client works only on the loop that first used it.
+    It runs in its own thread, because in a notebook the calling thread already runs a loop.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="aot-chain-checks", daemon=True).start()
     return loop
 
 
 def wait(awaitable: Awaitable[T], seconds: float | None = None) -> T:
+    """Block until an awaitable finishes. After `seconds`, cancel it and raise `OutOfTime`."""
+
     async def coroutine() -> T:
         return await awaitable
 
-    with _lock:
-        future = asyncio.run_coroutine_threadsafe(coroutine(), _loop(os.getpid()))
+    with _loop_lock:
+        future = asyncio.run_coroutine_threadsafe(coroutine(), _background_loop(os.getpid()))
     if not futures.wait([future], seconds).done:
         future.cancel()
         raise OutOfTime
@@ -124,6 +140,7 @@ def wait(awaitable: Awaitable[T], seconds: float | None = None) -> T:
 
 
 def complete(program: Program[T]) -> T:
+    """Run a program that yields only `Run` and `Wait`, and return its result."""
     outcome: Any = None
     while not isinstance(step := advance(program, outcome), Returned):
         assert isinstance(step, Run | Wait)
@@ -133,13 +150,15 @@ def complete(program: Program[T]) -> T:
 
 
 async def acomplete(program: Program[T]) -> T:
+    """Run a program that yields only `Run` and `Wait`, without blocking the event loop."""
     outcome: Any = None
     while not isinstance(step := advance(program, outcome), Returned):
         assert isinstance(step, Run | Wait)
         try:
-            outcome = await (
-                asyncio.to_thread(step.function) if isinstance(step, Run) else step.awaitable
-            )
+            if isinstance(step, Run):
+                outcome = await asyncio.to_thread(step.function)
+            else:
+                outcome = await step.awaitable
         except Exception as error:
             outcome = Raised(error)
     value: T = step.value
@@ -147,13 +166,15 @@ async def acomplete(program: Program[T]) -> T:
 
 
 def perform(effect: Run | Wait, seconds: float | None = None) -> Any:
-    """The outcome of a user's code, in this thread. Only what is awaited can be cut off."""
+    """Carry out an effect and return its result, or `Raised`. `seconds` limits only a `Wait`."""
     if isinstance(effect, Run):
         return outcome_of(effect.function)
     return outcome_of(lambda: wait(effect.awaitable, seconds))
 
 
 def call_user(function: Callable[[], Any]) -> Program[Any]:
-    """The result of a user's function, which may block or be async."""
+    """Call a user's function, which may block or be async, and return its result."""
     value = yield Run(function)
-    return (yield Wait(value)) if inspect.isawaitable(value) else value
+    if inspect.isawaitable(value):
+        value = yield Wait(value)
+    return value

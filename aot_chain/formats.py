@@ -1,6 +1,7 @@
-"""The version of everything that we store, the one check of it, and versioned JSON in files."""
+"""The format version of each kind of stored file, and reading and writing versioned JSON."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -19,11 +20,11 @@ VERSIONS: dict[Format, int] = {
     "trained model": 1,
     "checkpoint": 2,
 }
-"""What this release writes. It reads these and all earlier ones."""
+"""The version of each format that this release writes. It also reads all earlier versions."""
 
 
 def readable(kind: Format, version: object, source: object = None) -> int:
-    """The version, if this release can read it. `source` names the file in the error."""
+    """Return `version` if this release can read it, or raise a ValueError that names `source`."""
     where = source or f"this {kind}"
     if type(version) is not int or version < 1:
         raise ValueError(f"{where} has no valid format version: {version!r}")
@@ -36,18 +37,21 @@ def readable(kind: Format, version: object, source: object = None) -> int:
 
 
 def read_record(data: bytes, kind: Format, source: object) -> dict[str, Any]:
-    """One JSON object with a version that this release reads."""
+    """Parse a stored JSON object, and check that this release can read its `version`."""
     try:
         record: dict[str, Any] = json.loads(data)
         version = record["version"]
     except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{source} is damaged, or is not of an aot-chain {kind}") from None
+        raise ValueError(f"{source} is damaged, or is not in the aot-chain {kind} format") from None
     readable(kind, version, source)
     return record
 
 
 def read_lines(path: Path, kind: Format) -> Iterator[dict[str, Any]]:
-    """The records of a JSONL file. A last line with no newline was torn, and is passed over."""
+    """Yield the records of a JSONL file, or nothing if the file does not exist.
+
+    A last line without a newline comes from an interrupted write, and is skipped.
+    """
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -57,10 +61,10 @@ def read_lines(path: Path, kind: Format) -> Iterator[dict[str, Any]]:
 
 
 def append_line(path: Path, kind: Format, record: dict[str, Any]) -> None:
-    """Add a record with its version, in place of a torn last line if there is one."""
+    """Append a record and its version to a JSONL file, first removing an incomplete last line."""
     with path.open("ab+") as file:
         if file.tell():
-            file.seek(-1, 2)
+            file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":
                 file.seek(0)
                 file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))

@@ -17,6 +17,7 @@ _MODULES = {
     "coin_change": "tables.coin_change",
     "edit_distance": "tables.edit_distance",
 }
+"""The module under `aot_chain.paper` that defines each built-in task. It is imported on demand."""
 FILE_SUFFIXES = (".toml", ".yaml", ".yml", ".json")
 
 
@@ -27,7 +28,7 @@ def _built_in(name: str) -> BaseTask[Any]:
 
 
 def get_task(task: object) -> BaseTask[Any]:
-    """A task from itself, its name or its file."""
+    """Return a task, given a task object, the name of a built-in task, or a task file's path."""
     if isinstance(task, BaseTask):
         return task
     if isinstance(task, str) and task in BUILT_IN:
@@ -37,7 +38,8 @@ def get_task(task: object) -> BaseTask[Any]:
 
         return load_task(task)
     close = get_close_matches(str(task).lower(), BUILT_IN, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
     raise ValueError(
-        f"unknown task {task!r}{f' (did you mean {close[0]!r}?)' if close else ''}: give one of "
+        f"unknown task {task!r}{hint}: give one of "
         f"{', '.join(BUILT_IN)}, a Task, or a task file ({', '.join(FILE_SUFFIXES)})"
     )

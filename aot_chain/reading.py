@@ -1,7 +1,8 @@
-"""Input as people type and save it: the one reader behind the API, files and stdin."""
+"""Reading a user's input from the API, a file or stdin, with limits on its size and nesting."""
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 
 
 def decode(data: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or Windows-1252."""
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252 text. `source` names the input in errors."""
     from chardet import detect
 
     found = detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
@@ -26,7 +27,7 @@ def decode(data: bytes, source: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """With one kind of line ending, and no marks at the ends of the file."""
+    """Normalize line endings, and remove a leading byte order mark and a trailing Ctrl-Z."""
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
 
 
@@ -50,11 +51,17 @@ def read_text(path: Path, limit: int = MAX_PROBLEM_BYTES) -> str:
 
 
 def check_size(value: Any, source: str, nesting: int = MAX_NESTING) -> None:
-    """Refuse data that is too deep or too large, counting each use of a shared part."""
-    pending, size = [(value, 0)], 0
+    """Raise InvalidProblem if data is too deeply nested or too large.
+
+    A part that is referenced several times, as with a YAML alias, counts each time.
+    """
+    pending = [(value, 0)]
+    size = 0
     while pending:
         item, depth = pending.pop()
-        size += len(item) + 1 if isinstance(item, str | list | tuple | dict) else 1
+        size += 1
+        if isinstance(item, str | list | tuple | dict):
+            size += len(item)
         if depth > nesting:
             raise InvalidProblem(f"{source} is nested deeper than the limit of {nesting}")
         if size > MAX_PROBLEM_BYTES:
@@ -62,10 +69,12 @@ def check_size(value: Any, source: str, nesting: int = MAX_NESTING) -> None:
                 f"{source} is larger than the limit of {MAX_PROBLEM_BYTES:,} characters"
             )
         if isinstance(item, dict | list | tuple):
-            pending += [(v, depth + 1) for v in (item.values() if isinstance(item, dict) else item)]
+            children: Iterable[Any] = item.values() if isinstance(item, dict) else item
+            pending += [(child, depth + 1) for child in children]
 
 
 def load_json(text: str, source: str, first_line: int = 1) -> Any:
+    """Parse JSON or raise InvalidProblem. `first_line` is the text's line number in `source`."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -78,7 +87,10 @@ def load_json(text: str, source: str, first_line: int = 1) -> Any:
 
 
 def fields(value: Any, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, Any]:
-    """A mapping's entries under lower-case keys, with none missing and none unknown."""
+    """Return a dict's entries with lower-case keys, leaving out optional entries that are None.
+
+    Raises InvalidProblem if a required key is missing, or if a key is unknown.
+    """
     expected = ", ".join((*required, *optional))
     if not isinstance(value, dict):
         raise InvalidProblem(f"expected an object with {expected}, not {type(value).__name__}")

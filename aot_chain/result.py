@@ -1,4 +1,4 @@
-"""What every method returns, once parsed."""
+"""`Result`, which is the parsed output of every method, and the records inside it."""
 
 import json
 from collections.abc import Callable
@@ -52,6 +52,8 @@ FailureCode = Literal[
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a search failed: a `code` for programs, and a `message` for people."""
+
     code: FailureCode
     message: str
 
@@ -67,7 +69,7 @@ class Repair:
 
 @dataclass(frozen=True)
 class Observation:
-    """What the rules showed the model after the step at `index`, which is the tree's `node`."""
+    """A value that the rules showed the model after the step at `index`, whose node is `node`."""
 
     node: int
     index: int
@@ -75,9 +77,9 @@ class Observation:
 
 
 class Usage(BaseModel):
-    """Sums over calls. None means unknown; `cost` is in US dollars.
+    """The total tokens, and the cost in US dollars, of some model calls. None means unknown.
 
-    `discarded_tokens` is the part of the output that a `gguf:` or `hf:` model rewound over.
+    `discarded_tokens` counts the output tokens that a `gguf:` or `hf:` model removed by rewinding.
     """
 
     input_tokens: int | None = None
@@ -87,8 +89,10 @@ class Usage(BaseModel):
     discarded_tokens: int | None = None
 
     def __add__(self, other: Self) -> "Usage":
-        pairs = {k: (getattr(self, k), getattr(other, k)) for k in _AMOUNTS}
-        sums = {k: None if None in pair else sum(pair) for k, pair in pairs.items()}
+        sums: dict[str, Any] = {}
+        for name in _AMOUNTS:
+            amounts = (getattr(self, name), getattr(other, name))
+            sums[name] = None if None in amounts else sum(amounts)
         return Usage(**sums, estimated=self.estimated or other.estimated)
 
 
@@ -97,7 +101,7 @@ _AMOUNTS = ("input_tokens", "output_tokens", "cost", "discarded_tokens")
 
 @dataclass(frozen=True)
 class _AsWritten:
-    """A typed answer's JSON. It is no part of what makes two results equal."""
+    """The JSON data that a typed answer was read from. Comparing two results ignores it."""
 
     data: Any = field(default=None, compare=False)
 
@@ -105,40 +109,40 @@ class _AsWritten:
 class Result(BaseModel, Generic[Answer]):
     """An answer, how far it can be trusted, and the search behind it.
 
-    `Result[list[Step]].model_validate_json(text)` reads a stored one back in your types.
+    `Result[list[Step]].model_validate_json(text)` loads a stored result with a typed answer.
 
     Attributes:
         status: `solved` if the task's check proves the answer; `unverified` if it is complete and
             passes every check there is; `partial` for a crossword with blanks; else `failed`.
         answer: The answer. A failed result keeps what could be read, or None.
-        failure: None, or why not: a `code` and a `message`.
+        failure: Why the search failed, as a `code` and a `message`, or None if it did not.
         objective: The answer's cost, where the task has an objective.
-        observations: What the rules showed the model: each a `value`, with its step's `index`
-            and its `node` in the tree.
+        observations: What the rules showed the model. Each observation has a `value`, the `index`
+            of its step, and that step's `node` in the tree.
         tree: The nodes of the search. Node 0 is the problem.
         faults: What is still wrong with a checked output's document: a reason for each path.
         repairs: Each refused or corrected `line`, its `reason` and any `correction`.
-        text: The kept search.
-        queries: The calls made.
-        usage: Tokens and cost, and whether they are estimated. Unknown is None.
+        text: The text of the search, with only the lines that were kept.
+        queries: The number of model calls that were made.
+        usage: Tokens and cost, and whether they are estimated. An unknown amount is None.
         usage_by_model: With `repair_with`, the usage of each model that was called, by its name.
-        agreement: With `samples`, the share of the drawn answers that had the winning key.
+        agreement: With `samples`, the share of the sampled answers that voted for the winner.
         task: The task's name.
         problem: The problem, as JSON data.
         method: The method's name. It is `weighted` if code did the search of `AoTRunnable`.
         picked_by: What chose among several candidates: the `model`, a `vote`, the task's `check`,
             or a `search` in code.
-        lost_calls: Requests that the server failed despite retries.
-        version: That of the stored format.
+        lost_calls: The number of requests that failed at the server, even after retries.
+        version: The version of the format in which the result is stored.
     """
 
-    # Loaded as a plain Result, a subclass keeps its own fields.
+    # When a subclass's data is loaded as a plain Result, its extra fields must not be lost.
     model_config = ConfigDict(extra="allow")
 
     version: int = formats.VERSIONS["result"]
     task: str
     problem: Any = None
-    if TYPE_CHECKING:  # A strict parser never returns a result that has none.
+    if TYPE_CHECKING:  # A strict parser always returns an answer, so spare users a None check.
         answer: Answer = Field(default=cast("Any", None))
     else:
         answer: Answer | None = None
@@ -166,18 +170,18 @@ class Result(BaseModel, Generic[Answer]):
 
     @classmethod
     def _answer_type(cls) -> Any:
-        """That of `Result[...]`. None for any other class."""
+        """Return the type `T` if this class is `Result[T]`, and None for any other class."""
         return next(iter(cls.__pydantic_generic_metadata__["args"]), None)
 
     @model_validator(mode="wrap")
     @classmethod
     def _read_typed(cls, data: Any, handler: Callable[[Any], Self]) -> Self:
-        """JSON data is read by JSON's rules, as the steps were when the model wrote them."""
+        """Validate a typed answer in pydantic's JSON mode, as it was when the model wrote it."""
         if not cls._answer_type() or not isinstance(data, dict) or data.get("answer") is None:
             return handler(data)
         try:
             text = json.dumps(data["answer"])
-        except TypeError:  # It is in the user's types already.
+        except TypeError:  # The answer is not JSON data, so it already has the user's types.
             return handler(data)
         result = handler(data | {"answer": None})
         result.answer = _adapter(cls).validate_json(text)
@@ -188,7 +192,11 @@ class Result(BaseModel, Generic[Answer]):
     def _write_typed(  # type: ignore[no-untyped-def]
         self, answer: Any, handler: SerializerFunctionWrapHandler, info: SerializationInfo
     ):
-        """The first form that reads back: an alias, or a validator, may rule out the plainer."""
+        """Serialize a typed answer in the first form that validates back to an equal answer.
+
+        An alias or a validator can make the plain dump unreadable. So we then try a dump by alias,
+        and last the JSON that the answer was read from. If none works, the plain dump is used.
+        """
         plain = handler(answer)
         if not self._answer_type() or answer is None:
             return plain
@@ -196,53 +204,52 @@ class Result(BaseModel, Generic[Answer]):
         aliased = adapter.dump_python(answer, mode="json", by_alias=True, round_trip=True)
         for form in (plain, aliased, self._written.data):
             with suppress(ValidationError):
-                is_python = form is plain and not info.mode_is_json()
-                read = (
-                    adapter.validate_python(form)
-                    if is_python
-                    else adapter.validate_json(json.dumps(form))
-                )
-                if read == answer:
+                if form is plain and not info.mode_is_json():
+                    read_back = adapter.validate_python(form)
+                else:
+                    read_back = adapter.validate_json(json.dumps(form))
+                if read_back == answer:
                     return form
         return plain
 
     def as_type(self, answer_type: Any) -> "Result":
-        """This result, whose answer is JSON data, with the answer in that type."""
+        """Return a copy of this result, with its JSON answer validated as `answer_type`."""
         return _of_type(answer_type).model_validate(dict(self))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        """Pickle cannot find a class such as `Result[list[Step]]` by its name."""
+        """Pickle a `Result[T]` by way of `T`, because pickle cannot find such a class by name."""
         if answer_type := self._answer_type():
             return _blank, (answer_type,), self.__getstate__()
         return super().__reduce_ex__(protocol)
 
     @property
     def nodes_visited(self) -> int:
-        """The nodes of the tree, without the problem and those that were refused."""
+        """The number of nodes in the tree, not counting the root or refused moves."""
         return sum(node.outcome != "refused" for node in self.tree[1:])
 
     def cells(self) -> list[list["Cell"]]:
-        """The grid to draw, for a task that has one."""
+        """Return the rows of the grid to draw as the answer. Most tasks have no grid."""
         return []
 
     def sections(self) -> list[tuple[str, str]]:
-        """Titled passages to draw, for a task that has them."""
+        """Return the title and text of each passage to draw as the answer. Most tasks have none."""
         return []
 
     def drawing(self) -> "Drawing":
-        """What the HTML and terminal views show."""
+        """Return the data that the HTML and terminal views show of this result."""
         from aot_chain.views.parts import Drawing
 
         answer = self.model_dump(mode="json", include={"answer"})["answer"]
-        items = [] if answer is None else answer if isinstance(answer, list) else [answer]
-        lines = [i if isinstance(i, str) else json.dumps(i, ensure_ascii=False) for i in items]
+        lines = _answer_lines(answer)
         failure = self.failure.message if self.failure else None
         return Drawing(
             self.status, self._facts(), failure, self.cells(), self.sections(), lines, self.tree
         )
 
     def _facts(self) -> str:
-        usage, about = self.usage, "about " if self.usage.estimated else ""
+        """Return a one-line summary of the task, the size of the search, and its usage."""
+        usage = self.usage
+        about = "about " if usage.estimated else ""
         parts = [self.task, f"{self.nodes_visited:,} nodes"]
         if self.queries is not None:
             parts.append(f"{self.queries} {'query' if self.queries == 1 else 'queries'}")
@@ -253,7 +260,7 @@ class Result(BaseModel, Generic[Answer]):
         return " · ".join(parts)
 
     def to_html(self) -> str:
-        """One offline page that shows the result and its search."""
+        """Return a self-contained HTML page that shows the result and its search."""
         from aot_chain.views import html
 
         return html.page(f"{self.task}: {self.status}", html.result(self.drawing()))
@@ -269,11 +276,23 @@ class Result(BaseModel, Generic[Answer]):
         return terminal.result(self.drawing())
 
 
+def _answer_lines(answer: Any) -> list[str]:
+    """Return a JSON answer as lines to display, with one line for each item of a list."""
+    if answer is None:
+        return []
+    items = answer if isinstance(answer, list) else [answer]
+    return [
+        item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in items
+    ]
+
+
 def _of_type(answer_type: Any) -> type[Result]:
+    """Return the class `Result[answer_type]`."""
     return cast("type[Result]", Result.__class_getitem__(answer_type))
 
 
 def _blank(answer_type: Any) -> Result:
+    """Return an empty `Result[answer_type]` for pickle to fill. Pickles refer to this by name."""
     return object.__new__(_of_type(answer_type))
 
 

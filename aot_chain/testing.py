@@ -1,4 +1,4 @@
-"""For your tests: a scripted model, and the recording and replay of a real run."""
+"""Helpers for your tests: a scripted model, and recording and replaying a real model's calls."""
 
 import json
 import re
@@ -25,16 +25,17 @@ _lock = threading.Lock()
 
 
 class ScriptedChatModel(BaseChatModel):
-    """Streams the replies that you give it, a word at a time, and keeps what it was asked.
+    """A fake chat model that streams your replies a word at a time, and records its requests.
 
     Args:
-        replies: A list, whose last entry repeats, or a function of the messages. A reply is a
-            text, or an `AIMessage` with `tool_calls`. A call whose `id` is None gets a new one. An
-            exception in the place of a reply is raised.
+        replies: One reply, a list with a reply for each call, or a function from the messages to a
+            reply. The last entry of a list repeats. A reply is a string, or an `AIMessage` with
+            `tool_calls`. A tool call whose `id` is None gets a new id. If a reply is an exception,
+            the model raises it.
 
     Attributes:
         requests: The messages of each call.
-        streamed: The pieces that were sent before the caller hung up.
+        streamed: The pieces of text that were sent, up to where the caller cancelled each stream.
     """
 
     replies: Any
@@ -60,7 +61,9 @@ class ScriptedChatModel(BaseChatModel):
         return self
 
     def with_structured_output(self, schema: Any, **settings: Any) -> NoReturn:
-        raise NotImplementedError("a scripted model has no structured output: script the JSON")
+        raise NotImplementedError(
+            "a scripted model has no structured output: give it JSON text as its reply"
+        )
 
     def _stream(
         self,
@@ -72,8 +75,10 @@ class ScriptedChatModel(BaseChatModel):
         with _lock:
             turn = len(self.requests)
             self.requests.append(messages)
-        script = self.replies
-        reply = script(messages) if callable(script) else script[min(turn, len(script) - 1)]
+        if callable(self.replies):
+            reply = self.replies(messages)
+        else:
+            reply = self.replies[min(turn, len(self.replies) - 1)]
         if isinstance(reply, Exception):
             raise reply
         text = reply if isinstance(reply, str) else str(reply.text)
@@ -81,7 +86,7 @@ class ScriptedChatModel(BaseChatModel):
             self.streamed.append(piece)
             yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
         if isinstance(reply, AIMessage):
-            yield ChatGenerationChunk(message=_rest_of(reply))
+            yield ChatGenerationChunk(message=_final_chunk(reply))
 
     def _generate(
         self,
@@ -93,15 +98,15 @@ class ScriptedChatModel(BaseChatModel):
         return generate_from_stream(self._stream(messages))
 
 
-def _rest_of(reply: AIMessage) -> AIMessageChunk:
-    """Return a chunk with all of a scripted message other than its text."""
+def _final_chunk(reply: AIMessage) -> AIMessageChunk:
+    """Return a chunk with the tool calls and metadata of a scripted message, but not its text."""
     calls = [(call, json.dumps(call["args"])) for call in reply.tool_calls]
-    broken = [(call, call["args"] or "") for call in reply.invalid_tool_calls]
+    invalid_calls = [(call, call["args"] or "") for call in reply.invalid_tool_calls]
     chunks = [
         tool_call_chunk(
             name=call["name"], args=text, id=call["id"] or f"call_{uuid4().hex}", index=index
         )
-        for index, (call, text) in enumerate([*calls, *broken])
+        for index, (call, text) in enumerate([*calls, *invalid_calls])
     ]
     return AIMessageChunk(
         content="",
@@ -113,13 +118,14 @@ def _rest_of(reply: AIMessage) -> AIMessageChunk:
 
 
 def record(llm: Any, path: str | Path) -> Journaled:
-    """Pass as `llm=`: calls that the file lacks go to `llm`, and are added to it.
+    """Return a model that records the calls to `llm` in a file. Pass it as `llm=`.
 
-    A call is filed under its task, method, problem and number, so it outlives our wording.
+    A call that is already in the file is answered from there. Calls are identified by their task,
+    method, problem and number, so a recording still works after our prompts are reworded.
 
     Args:
         llm: A chat model or a model string.
-        path: A JSONL file. Delete it to record afresh.
+        path: A JSONL file. Delete it to record everything again.
     """
     from aot_chain.models.journal import Journal
 
@@ -128,7 +134,9 @@ def record(llm: Any, path: str | Path) -> Journaled:
 
 
 def replay(path: str | Path) -> Journaled:
-    """Pass as `llm=`: every call is answered from the file. A call that it lacks is an error.
+    """Return a model that answers every call from a recording. Pass it as `llm=`.
+
+    A call that is not in the recording raises an error.
 
     Args:
         path: A file that `record` wrote.

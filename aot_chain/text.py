@@ -1,11 +1,11 @@
-"""Text as models write it: Markdown, LaTeX and typographic symbols."""
+"""Helpers for the text that models write, such as removing Markdown, LaTeX and typography."""
 
 import json
 import re
 from typing import Any
 
 MAX_LINE = 20_000
-"""A longer line is never read as a move or an answer."""
+"""The most characters in a line that is read as a move or an answer. A longer line is ignored."""
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _SYMBOLS = _FULL_WIDTH | {
@@ -29,40 +29,48 @@ _COMMAND = re.compile(r"\\([a-zA-Z]+|.)")
 _GROUP = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}|\\(?:boxed|text\w*|math\w+)\{([^{}]*)\}")
 _BOLD = re.compile(r"([\d)] ?\*\* ?[\d(])|\*\*|`|\$")
 _LAYOUT = re.compile(r"\\(?:begin|end)\{\w+\*?\}|&(?= ?=)")
-_LEAD = re.compile(r"^(?:#{1,6} |> )+")
+_HEADING_OR_QUOTE = re.compile(r"^(?:#{1,6} |> )+")
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}| ?[^\w\s]{1,2}|\s+|\w")
 
 
 def symbols(text: str) -> str:
-    """Typographic and full-width characters as their ASCII counterparts."""
+    """Replace typographic and full-width characters with their ASCII counterparts."""
     return text if text.isascii() else text.translate(_SYMBOLS)
 
 
 def plain(line: str) -> str:
-    """A line without its markup. `2**3` keeps its stars, so that it is never read as legal."""
+    """Return a line without its Markdown and LaTeX. A code fence or an overlong line becomes "".
+
+    `2**3` keeps its stars, so that it is never read as `23` or as a legal move.
+    """
     if len(line) > MAX_LINE:
         return ""
     line = symbols(line).strip()
     if line.startswith(("```", "~~~")) and "`" not in line.lstrip("`") and " " not in line:
         return ""  # A code fence.
-    line = _LAYOUT.sub("", line) if "&" in line or "\\" in line else line
+    if "&" in line or "\\" in line:
+        line = _LAYOUT.sub("", line)
     if not _MARKUP.search(line):
         return line
-    for _ in range(8):  # Innermost groups first.
+    for _ in range(8):  # Each pass removes the innermost level of LaTeX groups.
         line, count = _GROUP.subn(_ungroup, line)
         if not count:
             break
-    return _LEAD.sub("", _BOLD.sub(lambda m: m[1] or "", _COMMAND.sub(_command, line))).strip()
+    line = _COMMAND.sub(_replace_command, line)
+    line = _BOLD.sub(lambda match: match[1] or "", line)  # Group 1 is a power, which is kept.
+    return _HEADING_OR_QUOTE.sub("", line).strip()
 
 
 def _ungroup(match: re.Match[str]) -> str:
+    """Return the content of a LaTeX group such as `boxed`, or a fraction as a division."""
     if match[3] is not None:
         return match[3]
-    top, bottom = (p if p.isdigit() else f"({p})" for p in (match[1], match[2]))
+    top, bottom = (part if part.isdigit() else f"({part})" for part in (match[1], match[2]))
     return f"({top} / {bottom})"
 
 
-def _command(match: re.Match[str]) -> str:
+def _replace_command(match: re.Match[str]) -> str:
+    """Return the plain text of a LaTeX command. Sizing and spacing commands have none."""
     name = match[1]
     if name in ("left", "right", "big", "Big", "quad", "displaystyle") or name in "()[],;! \\":
         return ""
@@ -70,20 +78,22 @@ def _command(match: re.Match[str]) -> str:
 
 
 def estimate_tokens(text: str) -> int:
-    """About what a current BPE tokenizer makes of a text. Numbers cost far more than prose."""
+    """Estimate a text's length in BPE tokens. Numbers take far more tokens than prose does."""
     return len(_TOKEN.findall(text))
 
 
 def clip(text: str, limit: int = 200) -> str:
+    """Shorten a text to at most `limit` characters, ending it with an ellipsis if it was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def scrub(text: str) -> str:
-    """Text without half surrogate pairs, which would not survive JSON."""
+    """Replace each lone surrogate with `?`, because it cannot be sent or stored as UTF-8 JSON."""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 def one_line(data: Any) -> str:
+    """Return data as one line of JSON, with Unicode's line and paragraph separators escaped."""
     text = json.dumps(data, ensure_ascii=False)
     return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
 

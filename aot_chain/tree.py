@@ -1,4 +1,4 @@
-"""The search tree, and the events of its growth."""
+"""The tree of moves that a search has tried, and the events that report changes to it."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -11,7 +11,11 @@ ROOT = 0
 
 @dataclass
 class Node:
-    """One move. `solution` marks the path to the answer, `open` where a search stopped."""
+    """One move in a search tree.
+
+    `outcome` is `solution` on the path to the answer, and `open` on the path to where an unfinished
+    search stopped. `slip` describes a mistake in the move, or says why the move was refused.
+    """
 
     id: int
     parent: int | None
@@ -22,22 +26,24 @@ class Node:
 
 @dataclass(frozen=True)
 class PlanStep:
+    """The step of a plan that a node stands for: its JSON data, and its index from 0."""
+
     data: Any
     index: int
 
 
 @dataclass(frozen=True)
 class SearchEvent:
-    """Something that happened in a search.
+    """An event in a search, such as a move that was tried or refused.
 
     Attributes:
         kind: `tried`, `refused`, `backtracked`, `observed`, `resumed` or `finished`.
-        node: The node's id in the result's tree. Under `backtracked`, the node returned to.
-        parent: Its parent's id.
+        node: The node's id in the result's tree. For `backtracked`, it is the node returned to.
+        parent: The id of the node's parent.
         label: A short text for the node.
-        detail: A reason, an observation or, at the finish, the status.
+        detail: The reason for a refusal, an observation or, for `finished`, the result's status.
         step: In a plan, the node's whole step as JSON data.
-        index: That step's place in the plan, from 0.
+        index: In a plan, the index of that step, counted from 0.
     """
 
     kind: EventKind
@@ -50,18 +56,22 @@ class SearchEvent:
 
 
 class Tree:
-    """Node 0 is the problem. A node's id is its place in `nodes`, after its parent's."""
+    """A search tree that records an event for each change.
+
+    Node 0 is the problem. A node's id is its index in `nodes`, and is higher than its parent's.
+    """
 
     def __init__(self, label: str) -> None:
         self.nodes = [Node(ROOT, None, label)]
-        self.latest = ROOT
-        self.visited = 0
+        self.latest = ROOT  # The node where the search is now.
+        self.visited = 0  # The number of moves tried, not counting refused ones.
         self._events: list[tuple[EventKind, int, str | None]] = []
         self._steps: dict[int, PlanStep | None] = {}
 
     def add(
         self, parent: int, label: str, slip: str | None = None, step: PlanStep | None = None
     ) -> int:
+        """Add a move below `parent`, make it the latest node, and return its id."""
         self.return_to(parent)
         self.latest = len(self.nodes)
         self.visited += 1
@@ -71,37 +81,45 @@ class Tree:
         return self.latest
 
     def return_to(self, node: int) -> None:
+        """Backtrack to a node, unless it is already the latest."""
         if node != self.latest:
             self.latest = node
             self.note("backtracked", node)
 
     def revisit(self, node: int) -> None:
-        """Try a node again. That is an event, but no new visit."""
+        """Move to an existing node again. This records events, but does not add to `visited`."""
         if node != self.latest:
             self.return_to(self.nodes[node].parent or ROOT)
             self.latest = node
             self.note("tried", node)
 
     def refuse(self, parent: int, label: str, reason: str, step: PlanStep | None = None) -> None:
+        """Add a refused move below `parent`. The latest node does not change."""
         node = len(self.nodes)
         self.nodes.append(Node(node, parent, label, "refused", reason))
         self._steps[node] = step
         self.note("refused", node, reason)
 
     def note(self, kind: EventKind, node: int, detail: str | None = None) -> None:
+        """Record an event about a node."""
         self._events.append((kind, node, detail))
 
     def take_events(self) -> list[SearchEvent]:
-        taken, self._events = self._events, []
+        """Return the events recorded since the last call, and forget them."""
+        taken = self._events
+        self._events = []
         return [self._event(*entry) for entry in taken]
 
-    def _event(self, kind: EventKind, at: int, detail: str | None) -> SearchEvent:
-        node, step = self.nodes[at], self._steps.get(at)
-        data, index = (deepcopy(step.data), step.index) if step else (None, None)
-        return SearchEvent(kind, at, node.parent, node.label, detail, data, index)
+    def _event(self, kind: EventKind, node_id: int, detail: str | None) -> SearchEvent:
+        node = self.nodes[node_id]
+        step = self._steps.get(node_id)
+        data = deepcopy(step.data) if step else None
+        index = step.index if step else None
+        return SearchEvent(kind, node_id, node.parent, node.label, detail, data, index)
 
     def mark_path(self, leaf: int, outcome: Outcome) -> None:
-        at: int | None = leaf
-        while at is not None:
-            self.nodes[at].outcome = outcome
-            at = self.nodes[at].parent
+        """Set the outcome of a node and of all its ancestors."""
+        node_id: int | None = leaf
+        while node_id is not None:
+            self.nodes[node_id].outcome = outcome
+            node_id = self.nodes[node_id].parent
