@@ -16,7 +16,7 @@ def test_solve_streams_the_search_and_prints_the_answer(server, cli, tmp_path):
     assert done.stderr.startswith(DEAD + WIN) and "13 - 9 = 4" in (tmp_path / "r.html").read_text()
 
 
-def test_stdin_files_and_lists(server, cli, tmp_path):
+def test_solve_reads_its_problem_from_stdin_a_file_or_several_arguments(server, cli, tmp_path):
     server.script(ANSWER)
     done = cli(
         "solve", "game24", "-m", "openai:m", "--unchecked", "--json", stdin=GAME.encode("utf-16")

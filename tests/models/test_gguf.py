@@ -56,7 +56,7 @@ def llm(request, tmp_path):
     return tiny_gguf.write(tmp_path / "model.gguf", request.param)
 
 
-def test_a_search_is_one_query_and_reports_what_it_threw_away(run, llm):
+def test_a_search_is_one_query_and_reports_its_discarded_tokens(run, llm):
     result = run(AoTRunnable(painting(), llm), REQUESTS[0])
     assert (result.status, result.queries) == ("solved", 1)
     assert len({step["colour"] for step in result.answer}) == 5
@@ -65,7 +65,7 @@ def test_a_search_is_one_query_and_reports_what_it_threw_away(run, llm):
     assert not result.usage.estimated
 
 
-def test_a_checked_output_is_held_to_its_schema_and_repaired_in_the_same_query(llm):
+def test_a_checked_output_is_constrained_to_its_schema_and_repaired_in_the_same_query(llm):
     first = with_checked_output(llm, Door).invoke("Paint the door.")
     checks = {"inside.code": lambda code, _: "no" if code == first.inside.code else None}
     chain = with_checked_output(llm, Door, checks=checks, include_raw=True)
@@ -76,7 +76,10 @@ def test_a_checked_output_is_held_to_its_schema_and_repaired_in_the_same_query(l
 
 
 def test_a_list_of_strings_opens_with_the_token_that_includes_the_quote(tmp_path):
-    """After a lone `[` a real model wants a line break. Denied that, it closes the list."""
+    """After a lone `[`, a real model expects a line break.
+
+    The grammar forbids one, so the model would close the list and leave it empty.
+    """
     from aot_chain.models.gguf import GgufChatModel
 
     tiny_gguf.write(path := tmp_path / "m.gguf", words=['["', "[]"])
@@ -91,7 +94,7 @@ def test_a_list_of_strings_opens_with_the_token_that_includes_the_quote(tmp_path
     assert openings("integer") == {"[", "[]"}
 
 
-def test_the_raw_message_of_a_led_plan_holds_every_step(llm):
+def test_the_raw_message_of_a_step_by_step_plan_holds_every_step(llm):
     class House(BaseModel):
         coats: list[Coat]
 
@@ -102,21 +105,25 @@ def test_the_raw_message_of_a_led_plan_holds_every_step(llm):
     assert [*map(Coat.model_validate_json, steps)] == output["parsed"].coats
 
 
-def test_the_cache_gives_what_a_fresh_reading_gives(llm, monkeypatch):
+def test_a_search_gives_the_same_text_with_and_without_the_cache(llm, monkeypatch):
     from aot_chain.models.gguf import LlamaDecoder
 
     cached = [search(llm).invoke(request).text for request in REQUESTS[:3]]
     logits = LlamaDecoder.logits
 
-    def afresh(self, sequences):
-        return [self.forget() or logits(self, [tokens])[0] for tokens in sequences]
+    def without_a_cache(self, sequences):
+        found = []
+        for tokens in sequences:
+            self.forget()
+            found.append(logits(self, [tokens])[0])
+        return found
 
-    monkeypatch.setattr(LlamaDecoder, "logits", afresh)
+    monkeypatch.setattr(LlamaDecoder, "logits", without_a_cache)
     assert cached == [search(llm).invoke(request).text for request in REQUESTS[:3]]
     assert len(set(cached)) > 1
 
 
-def test_any_sequence_of_rewinds_gives_the_logits_of_a_fresh_reading(llm):
+def test_any_sequence_of_rewinds_gives_the_same_logits_as_an_empty_cache(llm):
     from aot_chain.models.gguf import LlamaDecoder
 
     rng = random.Random(0)
@@ -136,10 +143,11 @@ def test_any_sequence_of_rewinds_gives_the_logits_of_a_fresh_reading(llm):
 
 @pytest.fixture
 def batches(monkeypatch):
-    """The number of tokens in each batch that llama.cpp reads."""
+    """Return a list that records the number of tokens in each batch that llama.cpp reads."""
     import llama_cpp
 
-    sizes, decode = [], llama_cpp.llama_decode
+    sizes = []
+    decode = llama_cpp.llama_decode
 
     def counted(context, batch):
         sizes.append(batch.n_tokens)
@@ -168,7 +176,7 @@ def test_forced_tokens_are_not_decoded_and_the_prompt_is_read_once(tmp_path, bat
     assert len(request) < result.usage.input_tokens <= sum(batches) + 20 < 1.3 * len(request)
 
 
-def test_a_schema_is_read_only_if_it_tells_what_the_prompt_and_the_grammar_do_not(tmp_path):
+def test_a_schema_is_put_in_the_prompt_only_if_it_adds_to_the_request_and_the_grammar(tmp_path):
     class Described(Coat):
         """One coat of paint."""
 
@@ -205,14 +213,15 @@ def test_a_union_may_have_its_tag_anywhere(tmp_path):
     assert [step["kind"] for step in result.answer] == ["paint", "stop"]
 
 
-def test_a_long_plan_is_not_cut_short_for_its_rewinds(tmp_path):
+def test_the_limit_on_rewinds_does_not_cut_a_long_plan_short(tmp_path):
     task = Task("Paint.", step=Literal[COLOURS], done=lambda steps, _: len(steps) == 230)
     assert len(search(tiny_gguf.write(tmp_path / "m.gguf"), task).invoke("Go.").answer) == 230
 
 
-def test_a_batch_begins_a_request_only_when_its_turn_has_come(tmp_path):
+def test_a_batch_starts_a_request_only_after_the_previous_one_has_ended(tmp_path):
     class Runs(BaseCallbackHandler):
-        run_inline, events = True, []
+        run_inline = True
+        events = []
 
         def on_chain_start(self, *_, **__):
             self.events.append("start")
@@ -236,10 +245,12 @@ def test_threads_and_batches_give_each_request_its_own_answer(llm):
 
 
 def test_a_check_may_use_the_same_model(tmp_path):
-    llm, asked = tiny_gguf.write(tmp_path / "m.gguf"), []
+    llm = tiny_gguf.write(tmp_path / "m.gguf")
+    asked = []
 
     def check(steps, request):
-        asked.extend([with_checked_output(llm, Coat).invoke("Well?")] if not asked else [])
+        if not asked:
+            asked.append(with_checked_output(llm, Coat).invoke("Well?"))
         return is_new(steps, request)
 
     assert search(llm, painting(check)).invoke("Go.").text == search(llm).invoke("Go.").text
@@ -267,7 +278,7 @@ def test_a_prompt_past_the_context_is_an_error(tmp_path):
         (lambda path: tiny_gguf.write(path, template=None), "has no chat template"),
     ],
 )
-def test_a_file_that_cannot_be_used_is_named(tmp_path, damage, message):
+def test_the_error_for_an_unusable_file_names_the_file_and_the_cause(tmp_path, damage, message):
     llm = tiny_gguf.write(path := tmp_path / "m.gguf")
     damage(path)
     with pytest.raises(ValueError, match=f"m.gguf.* {message}"):
@@ -300,7 +311,8 @@ def test_a_time_may_have_an_offset_or_none(tmp_path, kind):
     from aot_chain.models.gguf import GgufChatModel
 
     tiny_gguf.write(path := tmp_path / "m.gguf")
-    llm, adapter = GgufChatModel(model=str(path), temperature=5), TypeAdapter(kind)
+    llm = GgufChatModel(model=str(path), temperature=5)
+    adapter = TypeAdapter(kind)
     replies = [llm.invoke("When?", format=adapter.json_schema(), seed=n).text for n in range(20)]
     assert {adapter.validate_json(reply).tzinfo is None for reply in replies} == {True, False}
 
@@ -347,7 +359,7 @@ def test_a_crossword_is_one_query_and_can_be_replayed(run, llm, tmp_path):
 
 
 @pytest.mark.parametrize("side", [3, 26], ids=["few clues", "more clues than cache slots"])
-def test_cached_predictions_equal_those_of_a_fresh_reading(llm, side):
+def test_cached_predictions_equal_those_from_an_empty_cache(llm, side):
     from aot_chain.models.gguf import LlamaDecoder
 
     rng = random.Random(0)
@@ -356,7 +368,8 @@ def test_cached_predictions_equal_those_of_a_fresh_reading(llm, side):
         problem[way] = [f"Clue {rng.random():.5f}" for _ in problem[way]]
     asked = len(problem["across"]) + len(problem["down"])
     chain = AoTRunnable("crossword", llm, budget=Budget(output_tokens=asked + 100))
-    seen, score = [], LlamaDecoder.score
+    seen = []
+    score = LlamaDecoder.score
 
     def watched(self, queries, room):
         scores = score(self, queries, room)

@@ -1,4 +1,4 @@
-"""Real models: the embedded one, and SmolLM2 for plumbing."""
+"""Tests on real models: the embedded model, and SmolLM2 to check that `hf:` models run."""
 
 import asyncio
 import json
@@ -21,34 +21,36 @@ def test_with_no_key_the_embedded_model_solves_games(run, checked):
     assert not any(result.usage.estimated for result in results)
 
 
-def test_it_skips_hopeless_moves_and_turns_to_fractions():
+def test_the_embedded_model_skips_hopeless_moves_and_tries_fractions():
     result = AoTOutputParser().invoke(AoTRunnable("game24", checked=False).invoke("3 3 8 8"))
     assert result.status == "solved" and result.usage.output_tokens < 400
 
 
-def test_it_is_a_streaming_chat_model_with_true_counts():
+def test_the_embedded_model_streams_with_exact_token_counts():
     llm = EmbeddedChatModel()
-    chunks, whole = list(llm.stream("2 3 3 9")), asyncio.run(llm.ainvoke("9 3 3 2"))
+    chunks = list(llm.stream("2 3 3 9"))
+    whole = asyncio.run(llm.ainvoke("9 3 3 2"))
     assert "".join(chunk.text for chunk in chunks) == whole.text
     assert whole.usage_metadata["output_tokens"] == sum(bool(chunk.text) for chunk in chunks)
-    assert whole.usage_metadata["input_tokens"] == 10  # Four numbers, three spaces, three marks.
+    # The prompt has four numbers, three spaces and three special tokens.
+    assert whole.usage_metadata["input_tokens"] == 10
     short = llm.invoke("9 3 3 2", max_tokens=5)
     assert (short.usage_metadata["output_tokens"], short.response_metadata["finish_reason"]) == (
         5,
         "length",
     )
-    start = "".join(whole.text.splitlines(True)[:2])
-    assert start + llm.invoke([("user", "9 3 3 2"), ("assistant", start)]).text == whole.text
+    prefill = "".join(whole.text.splitlines(True)[:2])
+    assert prefill + llm.invoke([("user", "9 3 3 2"), ("assistant", prefill)]).text == whole.text
 
 
 @pytest.mark.parametrize("game", ["1 2 3 40", "1 2 3", "1 2 3 4 5", "0 2 3 4", "1 2 3 4 -> 10"])
 @pytest.mark.parametrize("name", ["AoT", "CoT", "ToT"])
-def test_outside_its_range_it_says_so(game, name):
+def test_the_embedded_model_refuses_a_game_outside_its_range(game, name):
     with pytest.raises(InvalidProblem, match="four whole numbers from 1 to 20"):
         getattr(aot_chain, f"{name}Runnable")("game24", "embedded").invoke(game)
 
 
-def test_it_knows_the_baselines_prompts():
+def test_the_embedded_model_answers_the_prompts_of_the_baselines():
     for kind in (aot_chain.IORunnable, aot_chain.CoTRunnable, aot_chain.RefineRunnable):
         assert AoTOutputParser(strict=False).invoke(kind("game24").invoke(GAMES[0])).answer
     chain = aot_chain.ToTRunnable("game24") | AoTOutputParser(strict=False)
@@ -71,7 +73,7 @@ def test_a_hugging_face_model_runs_to_a_result(task):
     assert result.queries == (2 if task == "crossword" else 1)
 
 
-def test_a_tuned_models_last_query_is_its_unchecked_run(tmp_path):
+def test_a_tuned_models_last_query_repeats_its_first_prompt(tmp_path):
     AoTRunnable("game24", record("embedded", tmp_path / "calls"), budget=Budget(3)).invoke(
         "1 1 1 1"
     )
@@ -82,10 +84,11 @@ def test_a_tuned_models_last_query_is_its_unchecked_run(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_hugging_face_model_is_led_and_reads_each_token_once(monkeypatch):
+def test_a_hugging_face_model_in_step_by_step_mode_reads_each_token_once(monkeypatch):
     from transformers import LlamaModel
 
-    read, forward = [], LlamaModel.forward
+    read = []
+    forward = LlamaModel.forward
 
     def counted(self, input_ids, **settings):
         read.append(input_ids.shape[1])

@@ -1,4 +1,4 @@
-"""The embedded model in a process that forks, exits or wants its samples again."""
+"""The embedded model when its process forks or exits, in batches, and with a random seed."""
 
 import json
 import subprocess
@@ -24,14 +24,14 @@ next(under_way), next(under_way)
 with multiprocessing.get_context("fork").Pool(2) as pool:
     assert pool.map(solve, ["2 3 3 9"] * 2) == [first] * 2
 """
-LEAVE = """
+EXIT_WHILE_STREAMING = """
 from aot_chain import AoTRunnable, EmbeddedChatModel
 
 streams = [EmbeddedChatModel().stream("1 1 1 1"), AoTRunnable("game24").stream("1 1 1 1")]
 for stream in streams:
     next(stream), next(stream)
 """
-OUTLIVE = """
+OUTLIVE_MAIN_THREAD = """
 import os, threading
 from aot_chain import EmbeddedChatModel
 
@@ -45,14 +45,16 @@ raise SystemExit(1)
 """
 
 
-@pytest.mark.parametrize("script", [FORK, LEAVE, OUTLIVE], ids=["fork", "exit", "outlive"])
+@pytest.mark.parametrize(
+    "script", [FORK, EXIT_WHILE_STREAMING, OUTLIVE_MAIN_THREAD], ids=["fork", "exit", "outlive"]
+)
 def test_a_process_forks_and_exits_with_replies_under_way(script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr.decode()
 
 
 @pytest.mark.parametrize("tokens", [20, 600])
-def test_a_batch_writes_what_single_calls_do(tokens):
+def test_a_batch_gives_the_same_replies_as_single_calls(tokens):
     games = [*GAMES, "1 1 2 3", "1 2 2 3"]  # The last two have no solution, so replies are long.
     method = AoTRunnable("game24", "embedded", checked=False, budget=Budget(output_tokens=tokens))
     alone = [method.invoke(game) for game in games]
@@ -61,7 +63,7 @@ def test_a_batch_writes_what_single_calls_do(tokens):
         assert (together.text, together.usage_metadata) == (one.text, one.usage_metadata)
 
 
-def test_a_seed_repeats_a_call():
+def test_the_same_seed_gives_the_same_reply():
     llm = EmbeddedChatModel(temperature=3, max_tokens=30)
     one, again, other = (llm.invoke(GAMES[0], seed=seed).text for seed in (1, 1, 2))
     assert one == again != other
@@ -77,7 +79,7 @@ def test_the_samples_of_a_seeded_method_differ(tmp_path):
     assert len({call["reply"] for call in calls}) > 1
 
 
-def test_a_seeded_bench_repeats(tmp_path):
+def test_a_seeded_bench_is_reproducible(tmp_path):
     def texts(name, seed):
         settings = {"samples": 3, "seed": seed, "out": tmp_path / name, "progress": False}
         compare("game24", "cot,best-of-n", "embedded", data=GAMES, **settings)

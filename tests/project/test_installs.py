@@ -1,4 +1,4 @@
-"""Installs as users make them, and the recipe for many machines."""
+"""Installing the package as a user would, and running the Ray example for many machines."""
 
 import runpy
 import subprocess
@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
 
 
-def test_a_wheel_and_a_git_url(server, tmp_path):
+def test_the_package_installs_from_a_wheel_and_from_a_git_url(server, tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
@@ -51,7 +51,7 @@ def test_a_wheel_and_a_git_url(server, tmp_path):
     assert run(*solve).returncode == 0
 
 
-def test_the_ray_recipe(server, monkeypatch):
+def test_the_ray_example_runs(server, monkeypatch):
     # Keep Ray on loopback. Its API server asks cloud metadata services where it runs, even with
     # usage statistics off, so that server is not started.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")

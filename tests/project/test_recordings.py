@@ -1,4 +1,4 @@
-"""`record` and `replay` outlive our wording."""
+"""`record` and `replay`, including recordings that were made before our prompts were reworded."""
 
 import json
 import random
@@ -28,7 +28,7 @@ STORED = Path(__file__).parent / "stored"
 
 
 def reword(path):
-    """As if every prompt had changed since the file was recorded."""
+    """Edit a recording as if every prompt had changed since it was recorded."""
     records = [json.loads(line) | {"key": "other"} for line in path.read_text().splitlines()]
     path.write_text("".join(json.dumps(entry) + "\n" for entry in records))
 
@@ -65,7 +65,7 @@ def test_a_retried_call_keeps_its_number(server, run, tmp_path):
     assert run(AoTRunnable("game24", replay(tmp_path / "calls")), GAME).text == live.text
 
 
-def test_concurrent_calls_replay_in_their_places(run, tmp_path):
+def test_concurrent_calls_each_replay_their_own_reply(run, tmp_path):
     def reply(messages):
         time.sleep(random.random() / 50)
         return f"{random.random()}\n{ANSWER}"
@@ -80,7 +80,7 @@ def test_concurrent_calls_replay_in_their_places(run, tmp_path):
 
 
 @pytest.mark.parametrize("use", released_program.USES, ids=lambda use: use.__name__)
-def test_a_first_version_with_other_prompts_answers_in_order(use, tmp_path):
+def test_a_version_1_recording_with_other_prompts_replays_in_recorded_order(use, tmp_path):
     path = tmp_path / "calls.jsonl"
     path.write_bytes((STORED / "1" / "program" / f"{use.__name__}.jsonl").read_bytes())
     reword(path)
@@ -89,7 +89,7 @@ def test_a_first_version_with_other_prompts_answers_in_order(use, tmp_path):
         assert use(llm) == use(llm) == released_program.USES[use][1]
 
 
-def test_recording_onto_a_first_version_asks_the_model_what_it_lacks(run, tmp_path):
+def test_recording_onto_a_version_1_file_sends_missing_calls_to_the_model(run, tmp_path):
     (tmp_path / "calls").write_bytes((STORED / "1" / "calls.jsonl").read_bytes())
     llm = record(ScriptedChatModel("answer: 1 * 2 * 3 * 4"), tmp_path / "calls")
     assert run(AoTRunnable("game24", llm), "1 2 3 4").status == "solved"
@@ -102,7 +102,7 @@ class Ask(BaseModel):
 @pytest.mark.parametrize(
     "tell", [lambda state, text: Accept(state, text), lambda _, text: Refuse(text)]
 )
-def test_one_user_never_gets_a_reply_to_what_another_was_told(run, tmp_path, tell):
+def test_a_reply_that_depends_on_one_users_data_is_never_replayed_for_another(run, tmp_path, tell):
     class Account:
         def start(self, request):
             return request.user
@@ -117,7 +117,8 @@ def test_one_user_never_gets_a_reply_to_what_another_was_told(run, tmp_path, tel
         user = messages[-1].text.partition("account of ")[2][:3]
         return f"1. mail {user}" if user else "1. look"
 
-    task, path = Task("Plan.", step=str, input=Ask, rules=Account()), tmp_path / "calls"
+    task = Task("Plan.", step=str, input=Ask, rules=Account())
+    path = tmp_path / "calls"
     for user in ("ann", "bob"):
         llm = record(ScriptedChatModel(model), path)
         assert run(AoTRunnable(task, llm), {"user": user}).answer == [f"mail {user}"]
@@ -162,7 +163,7 @@ def test_steps_that_were_recorded_after_another_prefill_give_their_answer():
     assert replayed_plan("text_steps", str, check, 2) == ["pie", "rice"]
 
 
-def test_a_recorded_ending_is_never_joined_to_another_start():
+def test_a_recorded_completion_is_never_joined_to_another_prefix():
     """The reply "ener Stern" was recorded after "Gold", and we now ask what follows "Lu"."""
 
     def check(steps, request):
@@ -187,7 +188,7 @@ def test_a_recorded_repair_replays(version):
 
 
 @pytest.mark.parametrize("name", ["removed", "rewritten"])
-def test_a_repair_that_we_would_now_read_otherwise_is_not_replayed(name):
+def test_a_repair_that_we_would_now_interpret_differently_is_not_replayed(name):
     with pytest.raises(LookupError, match="record it again"):
         lower_case(replay(STORED / "3" / f"{name}.jsonl"))
 
@@ -197,7 +198,7 @@ def test_an_answer_that_needed_a_further_call_is_not_replaced_by_an_earlier_one(
         lower_case(replay(STORED / "3" / "repair.jsonl"), passes=bool)
 
 
-def test_a_small_models_repair_outlives_our_wording(server, tmp_path):
+def test_a_small_models_repair_replays_after_the_prompts_are_reworded(server, tmp_path):
     server.owner = "vllm"
     server.script('{"names": ["Ann", "Bob"]}', '{"fixed": "ann"}', '{"fixed": "bob"}')
     live = lower_case(record("openai:m", path := tmp_path / "calls.jsonl"))

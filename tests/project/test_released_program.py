@@ -1,4 +1,4 @@
-"""A program written against the first release runs, and opens what it stored."""
+"""A program written for the first release still runs, and the files that it stored still open."""
 
 import json
 import shutil
@@ -14,18 +14,18 @@ each_use = pytest.mark.parametrize("use", program.USES, ids=lambda use: use.__na
 
 
 @each_use
-def test_it_runs(use):
+def test_the_program_runs(use):
     replies, expected = program.USES[use]
     assert use(ScriptedChatModel(replies)) == expected
 
 
 @each_use
 @pytest.mark.filterwarnings("ignore:.*in their recorded order")
-def test_its_recordings_replay(use):
+def test_the_programs_recordings_replay(use):
     assert use(replay(STORED / f"{use.__name__}.jsonl")) == program.USES[use][1]
 
 
-def test_its_trained_model_is_asked_as_it_was_taught():
+def test_the_programs_trained_model_gets_the_prompt_that_it_was_trained_on():
     earlier = json.loads((STORED / "trained_reply.json").read_text())
     now = program.trained_reply(STORED / "trained")
     assert now["prompt_tokens"] == earlier["prompt_tokens"]
@@ -33,7 +33,7 @@ def test_its_trained_model_is_asked_as_it_was_taught():
 
 
 @pytest.mark.slow
-def test_its_training_is_found_finished(cli, tmp_path):
+def test_resuming_the_programs_finished_training_leaves_the_weights_unchanged(cli, tmp_path):
     shutil.copytree(STORED / "trained", tmp_path / "trained")
     recipe = "--layers 1 --width 16 --tokens-per-step 256 --steps 150 --validations 1"
     done = cli(

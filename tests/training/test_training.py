@@ -1,4 +1,4 @@
-"""`traces` and `train`."""
+"""The `traces` and `train` commands."""
 
 import csv
 import json
@@ -29,16 +29,17 @@ def test_traces_pass_the_checker(cli):
         assert result.status == "solved" or reply["content"].endswith("answer: none")
 
 
-def test_no_trace_is_of_a_validation_or_test_game(cli, data_dir):
+def test_no_trace_uses_a_validation_or_test_game(cli, data_dir):
     ranked = list(csv.DictReader((data_dir / "benchmarks" / "24.csv").read_text().splitlines()))
     games = [tuple(sorted(row["Puzzles"].split())) for row in ranked]
     rows = traces(cli, "game24", "--count", 10_000, "--methods", "aot,cot,io,refine,tot")
     seen = {tuple(sorted(row[1]["content"].split(": ")[-1].split())) for row in rows}
     assert not seen & set(games[800:1000])
-    assert len(seen & set(games)) > 1000  # Nearly all of the other 1,162, so the test has teeth.
+    # The traces cover nearly all of the other 1,162 games, so a leak would have shown above.
+    assert len(seen & set(games)) > 1000
 
 
-def test_a_search_task_exports_traces_and_a_task_without_moves_says_so(cli):
+def test_a_search_task_exports_traces_and_a_task_without_moves_gives_an_error(cli):
     rows = traces(cli, "examples/blocksworld.py", "--count", 3)
     assert [row[-1]["content"][:6] for row in rows] == ["State:"] * 3
     assert "cannot write traces" in cli("traces", "qa").stderr
@@ -79,16 +80,20 @@ def test_a_killed_training_resumes_to_the_same_weights(cli, tmp_path):
         assert method.invoke(GAME).usage_metadata["input_tokens"] < 20
 
 
-def rewound(sample, out):
-    """The command that ends a stored training, as if it lacked two steps and its lessons had
-    since changed."""
+def prepare_unfinished_training(sample, out):
+    """Copy a stored training to `out`, and return the command that resumes it.
+
+    The checkpoint is edited so that two steps remain, and so that it resumes on different lessons
+    from those that its tokenizer was trained on.
+    """
     import torch
 
     shutil.copytree(STORED / sample, out)
     saved = torch.load(out / "checkpoint.pt")
     saved["progress"]["step"] -= 2
     saved["settings"] |= {"task": "game24", "shares": {"io": 0.1}}
-    saved["tokens"], saved["lessons"] = {"io": 0}, {"io": 0}
+    saved["tokens"] = {"io": 0}
+    saved["lessons"] = {"io": 0}
     saved["progress"]["history"] = []
     torch.save(saved, out / "checkpoint.pt")
     flags = ("layers", "width", "tokens_per_step", "steps", "validations")
@@ -100,16 +105,16 @@ def rewound(sample, out):
 @pytest.mark.parametrize("sample", ["1/program/trained", "2/training"])
 def test_a_stored_training_resumes_on_other_lessons(cli, tmp_path, sample):
     out = tmp_path / "model"
-    done = cli(*rewound(sample, out))
+    done = cli(*prepare_unfinished_training(sample, out))
     assert done.returncode == 0 and "validation" in done.stderr, done.stderr
     before, after = (json.loads((f / "tokenizer.json").read_text()) for f in (STORED / sample, out))
     assert before["model"] == after["model"]
 
 
 @pytest.mark.slow
-def test_a_checkpoint_that_lost_its_tokenizer_says_so(cli, tmp_path):
+def test_resuming_without_the_saved_tokenizer_is_an_error(cli, tmp_path):
     out = tmp_path / "model"
-    command = rewound("2/training", out)
+    command = prepare_unfinished_training("2/training", out)
     (out / "tokenizer.json").unlink()
     done = cli(*command)
     assert done.returncode == 2 and "another tokenizer" in done.stderr

@@ -23,8 +23,8 @@ def in_terminal(result):
 
 
 def test_the_tree_tells_outcomes_apart_and_folds_dead_subtrees():
-    comb = "- 23 - 9: (14, 4)\n- 23 + 4: (27, 9)\n- 23 - 4: (19, 9)\n- 9 + 4: (23, 13)\n"
-    result = solved("game24", GAME, DEAD + comb + "2. 7 + 7: (14, 9, 4)\n", WIN)
+    dead_leaves = "- 23 - 9: (14, 4)\n- 23 + 4: (27, 9)\n- 23 - 4: (19, 9)\n- 9 + 4: (23, 13)\n"
+    result = solved("game24", GAME, DEAD + dead_leaves + "2. 7 + 7: (14, 9, 4)\n", WIN)
     page, screen = result._repr_html_(), in_terminal(result)
     assert all(f'class="{outcome}"' in page for outcome in ("solution", "dead_end", "refused"))
     assert '<details><summary><span class="dead_end">' in page and page.count(
@@ -48,14 +48,14 @@ def test_a_crossword_marks_its_warm_start():
         ("game24", GAME, f"1. 7 + 7: (1, 2) {HOSTILE}\n"),
     ],
 )
-def test_text_stays_text(task, problem, reply):
+def test_markup_and_control_characters_in_a_reply_are_escaped(task, problem, reply):
     result = solved(task, problem, reply)
     page, screen = result.to_html(), in_terminal(result)
     assert "&lt;script&gt;" in page and "<script" not in page
     assert "[/red] [blink]" in screen and "\x1b" not in screen
 
 
-def test_a_very_deep_tree_draws():
+def test_a_very_deep_tree_can_be_drawn():
     rows = "\n".join(f"best[{n}] = {n}" for n in range(2001))
     result = AoTOutputParser("coin_change", {"coins": [1], "amount": 2000}).parse(
         rows + "\nanswer: 2000"
