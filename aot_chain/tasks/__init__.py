@@ -1,3 +1,3 @@
-"""The contract between a task and the methods, and the reading of input."""
+"""Tasks: the interface that the methods solve problems through, and users' own kinds of task."""
 
 BUILT_IN = ("game24", "crossword", "creative_writing", "qa", "coin_change", "edit_distance")

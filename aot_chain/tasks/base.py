@@ -1,4 +1,16 @@
-"""What a task tells the methods. Built-in tasks and users' tasks answer the same questions."""
+"""The interface between a task and the methods that solve it.
+
+A task is a kind of problem, such as the Game of 24 or a user's `Task`. A method is a way to solve
+problems with a model, such as Algorithm of Thoughts or chain of thought. Methods use only the
+interface defined here, so built-in tasks and users' tasks work in the same way.
+
+For the input "4 9 10 13", Algorithm of Thoughts calls `problem` to parse the input, `prompt` to
+build the prompt, `checker` to get an object that judges each line of the reply, and `result` to
+turn what that checker has read into a `Result`.
+
+A function that returns a `Program` is a generator of effects, and is called with `yield from`.
+See `effects.py`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,16 +33,25 @@ ALL_METHODS = frozenset({"aot", "io", "cot", "cot-sc", "refine", "best-of-n", "t
 
 
 class Scored(ABC, Generic[P]):
-    """What a benchmark needs of a task."""
+    """The part of a task that benchmarks use: reading problems and scoring results."""
 
     name: str
     free_text: bool = False
+    """Whether any text is a valid problem."""
     judged: bool = False
-    """Whether its answers are passages, which the coherence judge can rate."""
+    """Whether the task's answers are passages of prose, which `CoherenceJudge` can rate."""
     data_layout = DataLayout()
 
     def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
-        """Why a row's columns, found by their names alone, may not all be its problem."""
+        """Return why a data file's columns may have been assigned wrongly, or None.
+
+        This is asked when the columns were assigned by their names alone. For example, a column
+        that would be sent to the model may really hold the answer.
+
+        Args:
+            fields: The cells of one row that were taken to be the problem, by name.
+            is_answered: Whether one of the file's columns was taken to be the answer.
+        """
         return None
 
     @abstractmethod
@@ -39,82 +60,110 @@ class Scored(ABC, Generic[P]):
 
     @abstractmethod
     def dump(self, problem: P) -> Any:
-        """The problem as JSON that `problem` reads back."""
+        """Return a problem as JSON data, in a form that the `problem` method can read back."""
 
     def typed(self, result: Result) -> Result:
-        """The result with its answer in the user's types."""
+        """Return a result with its answer converted from JSON data to the user's own types."""
         return result
 
     def gold(self, problem: P, given: Any) -> Any:
-        """The answer to score by, as JSON: the data's, or one that came with the problem."""
+        """Return the reference answer to score a problem against, as JSON data, or None.
+
+        `given` is the answer in the data file, if there is one. A task may instead use an answer
+        that came with the problem, such as the solution in a crossword file.
+        """
         return None
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
-        """A benchmark's measures, the main one first."""
+        """Return a result's benchmark scores by name, with the main score first."""
         return {"success": float(result.status == "solved")}
 
     def error_class(self, result: Result) -> str:
-        """The kind of failure, as the paper's error analysis sorts them."""
+        """Return the category of a failed result, following the paper's error analysis."""
         return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
 
     def functions(self) -> Sequence[object]:
-        """The user's code that decides its scores."""
+        """Return the user's functions and classes that decide the task's scores.
+
+        A benchmark run stores a digest of their source code, to detect that they have changed.
+        """
         return ()
 
     def held_out(self, split: str) -> Sequence[P]:
-        """Its `validation` or `test` problems, which no lesson uses."""
+        """Return the problems of the `validation` or `test` split, which training never uses."""
         return ()
 
 
 class BaseTask(ProblemReader[P], Scored[P]):
+    """A kind of problem, with the prompts and the checker that methods need to solve it."""
+
     result_type: ClassVar[type[Result]] = Result
     methods: frozenset[str] = ALL_METHODS
+    """The names of the methods that apply to this task."""
     has_styles: bool = False
-    """Whether its examples can be written with other searches and at other lengths."""
+    """Whether the task generates its examples, so that `search=` and `length=` can vary them."""
     has_weighted_search: bool = False
-    """Whether code can search it, guided by the model's token probabilities."""
+    """Whether the task can be searched in code, guided by the model's token probabilities."""
     lesson_shares: Mapping[str, float] = {}
-    """The methods that it can write training data for, with their shares of the tokens."""
+    """The methods that the task can write training data for, each with its share of the tokens."""
 
     # Problems
 
     @abstractmethod
     def input_schema(self) -> dict[str, Any]:
-        """The JSON Schema of a problem written as an object, for a tool's arguments."""
+        """Return the JSON Schema of a problem written as an object, for a tool's arguments."""
 
     # Methods
 
     def prepare(self, session: Session, problem: P) -> Program[tuple[P, Failure | None]]:
-        """A stage that comes before the search."""
+        """Run any stage that precedes the search, such as proposing a crossword's words.
+
+        Returns the problem to search, and the stage's failure if it had one.
+        """
         return at_once((problem, None))
 
     def search_by_weights(self, session: Session, problem: P, shots: int | None) -> Program[Result]:
-        """Run the weighted search, for a task that has one. It may raise `CannotPredict`."""
+        """Solve a problem in code from the model's token probabilities.
+
+        Only a task with `has_weighted_search` implements this. It raises `CannotPredict` if the
+        server turns out not to list token probabilities.
+        """
         raise NotImplementedError
 
     @abstractmethod
     def prompt(self, problem: P, style: Style) -> Prompt:
-        """Algorithm of Thoughts."""
+        """Return the Algorithm of Thoughts prompt, with examples written in the given style."""
 
     @abstractmethod
     def direct(self, problem: P, reasoning: bool, shots: int) -> Prompt:
-        """Input-output or, with reasoning, chain of thought."""
+        """Return a prompt that asks for an answer with no search, and shows `shots` examples.
+
+        With `reasoning` it is a chain-of-thought prompt. Otherwise it asks for the answer alone.
+        """
 
     @abstractmethod
-    def checker(self, problem: P, strict: bool) -> Checker: ...
+    def checker(self, problem: P, strict: bool) -> Checker:
+        """Return a new checker, which reads a model's reply to this problem line by line.
+
+        A strict checker steers a search by refusing bad lines. A lenient checker reads text that
+        is already written, and only records the mistakes.
+        """
 
     def thoughts(self, problem: P, shots: int) -> Thoughts:
-        """The problem as Tree of Thoughts searches it, where `methods` has that."""
+        """Return a problem's Tree of Thoughts search. It is needed only if `methods` has `tot`."""
         raise NotImplementedError
 
     def output_tokens(self, problem: P) -> int:
-        """What a large problem's search needs. It raises a default budget, never a user's."""
+        """Return how many output tokens a large problem needs, or 0 if the default is enough.
+
+        The number can raise a default budget, but never a limit that the user set.
+        """
         return 0
 
     # Results
 
     def assess(self, problem: P, reply: str) -> Program[Checker]:
-        """A lenient checker that has read a whole reply."""
+        """Feed a finished reply, without its thinking, to a new lenient checker, and return it."""
         checker = self.checker(problem, strict=False)
         for line in Visible().lines(reply.split("\n")):
             yield from checker.judge(line)
@@ -122,10 +171,15 @@ class BaseTask(ProblemReader[P], Scored[P]):
         return checker
 
     def result(self, problem: P, checker: Checker, cut: Failure | None = None) -> Result:
-        """`cut` says why the text ended early. It outranks what the text says of itself."""
+        """Build a `Result` from the lines that a checker has read.
+
+        `cut` says why the reply or the search ended early, such as a spent budget. If there is no
+        complete answer, `cut` is reported as the failure in place of the checker's own reason.
+        """
         verdict = checker.verdict()
-        may_be_cut = verdict.status == "unverified" or verdict.ends_with_reply  # "12" of "120".
-        if cut and may_be_cut and not checker.strict:
+        # An answer that nothing proves may be a truncated one, such as "12" from "120".
+        may_be_truncated = verdict.status == "unverified" or verdict.ends_with_reply
+        if cut and may_be_truncated and not checker.strict:
             verdict = replace(verdict, status="failed")
         if checker.claim and not cut and not checker.strict:
             cut = Failure("declined", checker.claim)
@@ -145,24 +199,35 @@ class BaseTask(ProblemReader[P], Scored[P]):
         )
 
     def with_checked_defaults(self, problem: P, result: Result) -> Program[Result]:
-        """Return a result whose answer has the generated defaults that its checks saw."""
+        """Return a result whose answer includes the generated default values that its checks saw.
+
+        A field with a `default_factory`, such as a new id, gets another value each time it is read.
+        """
         return at_once(result)
 
     def ballot(self, result: Result) -> str:
-        """The same text for answers that self-consistency should count together."""
+        """Return a result's key in a majority vote. Equivalent answers get the same key."""
         return "".join(repr(result.answer).split())
 
     def blind_search(self, problem: P, rng: Random | None) -> Iterator[str] | None:
-        """Legal moves, depth first, in random order or as listed, if they can be listed."""
+        """Return the lines of a depth-first search of the legal moves that uses no model.
+
+        Benchmarks use it as a control. Moves are tried in random order if `rng` is given, and
+        otherwise in the order listed. Returns None if the task cannot list its moves.
+        """
         return None
 
     # Training
 
     def lesson(self, method: str, rng: Random) -> Prompt:
-        """A prompt that ends in the reply to learn, for a method in `lesson_shares`."""
+        """Return one training example: a prompt whose last turn is the reply to learn.
+
+        `method` is one of the names in `lesson_shares`.
+        """
         raise NotImplementedError
 
 
 def object_schema(optional: Sequence[str] = (), **properties: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON Schema of an object. Properties not named in `optional` are required."""
     required = [name for name in properties if name not in optional]
     return {"type": "object", "properties": properties, "required": required}

@@ -1,4 +1,18 @@
-"""A user's worked examples, written out as searches with the rules' own reasons."""
+"""Turning a user's examples into the worked searches that a prompt shows.
+
+Algorithm of Thoughts teaches a model to search by showing it searches, including wrong turns. A
+user supplies only a request, a good plan and some bad steps. We run the task's rules over them, so
+that each bad step appears where the rules really refuse it, with the rules' own reason.
+
+For example, `Example("Two dinners", steps=["soup", "pie"], dead_ends=["soup"])` becomes:
+
+    1. "soup"
+    2. "soup"
+    No: that was served already
+    2. "pie"
+
+The module also saves examples to a file, and loads them again.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +23,7 @@ from typing import Any, NamedTuple
 from aot_chain import formats, reading, templates
 from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.rules import Refuse
-from aot_chain.checks.steps import Step
+from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written, written
 from aot_chain.result import Result
@@ -18,13 +32,18 @@ from aot_chain.search.plans import notes
 
 @dataclass(frozen=True)
 class Example:
-    """A request and a good plan, for `Task(examples=)`.
+    """A request with a good plan for it, which `Task(examples=)` shows to the model.
+
+    The task's rules are run on each example when the task is created. A `ValueError` is raised if
+    they refuse one of the steps, find the plan incomplete, or never refuse one of the dead ends.
 
     Args:
-        request: In any form that the task takes.
-        steps: A complete plan that the rules accept.
-        dead_ends: Bad steps. Each is shown where the rules first refuse it, with their reason.
-            To place them yourself, give a mapping from a step's number to those tried before it.
+        request: The example's request, in any form that the task accepts as input.
+        steps: A complete plan that the task's rules accept.
+        dead_ends: Bad steps, which show the model how to recover from a mistake. Each is shown
+            at the first place in the plan where the rules refuse it, followed by their reason. To
+            choose the places yourself, give a mapping from a step's number, counted from 1, to the
+            bad steps that are tried before that step.
     """
 
     request: Any
@@ -33,64 +52,105 @@ class Example:
 
 
 class Worked(NamedTuple):
+    """An example that has been written out as a search, ready to be shown in a prompt."""
+
     data: Any
-    """The request, as JSON."""
+    """The example's request, as JSON data."""
     search: str
+    """The text of the search, including its dead ends."""
     steps: Sequence[Step]
+    """The steps of the final plan."""
     states: Sequence[str | None]
-    """The state before each step, where the rules can show it."""
+    """The text of the state before each step. Each is None if the rules have no `show`."""
     observed: Sequence[tuple[int, str]] = ()
-    """Each observation's note, with the length of the search's text when it comes."""
+    """For each observation: its offset in `search`, and the note that shows it to the model."""
+
+
+class _DeadEnd(NamedTuple):
+    """A bad step that is waiting for its place in a worked example."""
+
+    number: int
+    """The number of the step that it must be tried before, or `_ANYWHERE`."""
+    text: str
+
+
+_ANYWHERE = 0
+
+
+def _pending_dead_ends(example: Example, form: Steps) -> dict[int, _DeadEnd]:
+    """Return an example's dead ends in the task's notation, keyed by their index in the example."""
+    given = example.dead_ends
+    if isinstance(given, Mapping):
+        placed = [(int(number), step) for number, tried in given.items() for step in tried]
+    else:
+        placed = [(_ANYWHERE, step) for step in given]
+    return {key: _DeadEnd(number, form.given(step)) for key, (number, step) in enumerate(placed)}
 
 
 def work_out(problem: PlanProblem, example: Example, where: str) -> Program[Worked]:
-    """`where` names the example in errors."""
+    """Run the rules over an example, and write the example out as a search.
+
+    Raises ValueError if the example disagrees with the rules. `where` names the example in that
+    error, as in `examples[0]`.
+    """
     rule_set = problem.rule_set
-    given_ends = example.dead_ends
-    if isinstance(given_ends, Mapping):
-        placed = [(int(number), step) for number, tried in given_ends.items() for step in tried]
-    else:
-        placed = [(0, step) for step in given_ends]
-    waiting = {n: rule_set.form.given(step) for n, (_, step) in enumerate(placed)}
-    prefix, search, states, observed = (yield from problem.root()), "", [], []
+    pending = _pending_dead_ends(example, rule_set.form)
+    prefix = yield from problem.root()
+    search = ""
+    states: list[str | None] = []
+    observed: list[tuple[int, str]] = []
     for index, given in enumerate(example.steps):
+        number = index + 1
         if prefix.complete and not rule_set.open_ended and not rule_set.objective:
-            raise ValueError(f"{where}.steps[{index}] follows a plan that is complete")
-        for n, text in list(waiting.items()):
-            if placed[n][0] not in (0, index + 1):
+            raise ValueError(
+                f"{where}.steps[{index}] follows a plan that is complete: end the example before it"
+            )
+        for key, dead_end in list(pending.items()):
+            if dead_end.number not in (_ANYWHERE, number):
                 continue
-            if isinstance(verdict := (yield from problem.advance(prefix, text)), Refuse):
-                reason = templates.fill(
-                    "plan_example_refusal", reason=" ".join(verdict.reason.split())
-                )
-                search += f"{written(index + 1, waiting.pop(n))}\n{reason}\n"
+            verdict = yield from problem.advance(prefix, dead_end.text)
+            if isinstance(verdict, Refuse):
+                reason = " ".join(verdict.reason.split())
+                refusal = templates.fill("plan_example_refusal", reason=reason)
+                search += f"{written(number, dead_end.text)}\n{refusal}\n"
+                del pending[key]
         states.append((yield from problem.show(prefix)))
         reached = yield from problem.advance(prefix, rule_set.form.given(given))
         if isinstance(reached, Refuse):
             raise ValueError(f"{where}.steps[{index}] is refused: {reached.reason}")
         prefix = reached
-        search += written(index + 1, prefix.steps[-1].text) + "\n"
-        if prefix.observation is not None and index + 1 < len(example.steps):
+        search += written(number, prefix.steps[-1].text) + "\n"
+        if prefix.observation is not None and number < len(example.steps):
             observed.append((len(search), notes.observation(prefix.length, prefix.observation)))
-    if waiting:
-        raise ValueError(f"{where}.dead_ends[{min(waiting)}] is never refused by the check")
+    if pending:
+        raise ValueError(
+            f"{where}.dead_ends[{min(pending)}] is never refused by the check: "
+            "remove it, or give a step that the check refuses"
+        )
     if not prefix.length or not prefix.complete:
         raise ValueError(f"{where}.steps is not a complete plan. {prefix.lacking}".strip())
     return Worked(problem.data, search.rstrip("\n"), prefix.steps, states, observed)
 
 
 def turns(request: str, worked: Worked) -> list[tuple[str, str]]:
-    """An example as the user's and the model's turns. Each observation opens a new pair."""
+    """Return a worked example as pairs of a user's turn and the model's reply.
+
+    The first pair opens with the request. Each observation opens another pair.
+    """
     starts = [(0, request), *worked.observed]
-    ends = [at for at, _ in worked.observed] + [len(worked.search)]
+    ends = [offset for offset, _ in worked.observed] + [len(worked.search)]
     return [
-        (told, worked.search[start:end].rstrip("\n"))
-        for (start, told), end in zip(starts, ends, strict=True)
+        (user_text, worked.search[start:end].rstrip("\n"))
+        for (start, user_text), end in zip(starts, ends, strict=True)
     ]
 
 
 def dead_ends(problem: PlanProblem, result: Result, most: int) -> Program[dict[int, list[Any]]]:
-    """Steps that the rules refused on the way of a result's plan, each for another reason."""
+    """Return steps that were refused in a result's search, in the form of `Example.dead_ends`.
+
+    A step qualifies if the rules still refuse it, for the same reason, at its place in the result's
+    final plan. At most `most` steps are returned. No two share a step number or a reason.
+    """
     path = [(yield from problem.root())]
     for step in result.answer:
         reached = yield from problem.advance(path[-1], problem.rule_set.form.given(step))
@@ -114,16 +174,19 @@ def dead_ends(problem: PlanProblem, result: Result, most: int) -> Program[dict[i
 
 
 def save(chosen: Sequence[Example], path: Path) -> None:
+    """Write examples to a versioned JSON file, which `load` reads."""
     stored = {"version": formats.VERSIONS["examples"], "examples": [vars(e) for e in chosen]}
     path.write_text(json.dumps(stored, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def load(path: Path) -> list[Example]:
-    stored = reading.fields(
-        reading.load_json(reading.read_text(path), str(path)), ("version", "examples")
-    )
+    """Read the examples from a file that `save` wrote."""
+    data = reading.load_json(reading.read_text(path), str(path))
+    stored = reading.fields(data, ("version", "examples"))
     formats.readable("examples", stored["version"], path)
     try:
         return [Example(**entry) for entry in stored["examples"]]
     except TypeError as error:
-        raise ValueError(f"{path}: an example has request, steps and dead_ends ({error})") from None
+        raise ValueError(
+            f"{path}: each example must have request and steps, and may have dead_ends ({error})"
+        ) from None

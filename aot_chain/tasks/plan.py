@@ -1,4 +1,4 @@
-"""What `Task` and `SearchTask` share: a request, and a plan written one numbered step a line."""
+"""The base class of `Task` and `SearchTask`, whose answers are plans of numbered steps."""
 
 import json
 import re
@@ -25,19 +25,32 @@ from aot_chain.text import one_line
 
 
 class PlanTask(BaseTask[PlanProblem]):
+    """A user's task that takes a request and is answered by a plan, one numbered step a line.
+
+    This class reads requests, builds every method's prompt, and scores results. A subclass supplies
+    the rules that judge the steps, and the worked examples.
+    """
+
     def __init__(
         self, instruction: str, input: type[Any] | None, name: str, rule_set: RuleSet
     ) -> None:
         if not isinstance(instruction, str) or not instruction.strip():
             raise ValueError("a task needs an instruction")
         if name in BUILT_IN or not re.fullmatch(r"[\w-]{1,64}", name):
-            raise ValueError(f"name {name!r} must be one word, and not that of a built-in task")
+            raise ValueError(
+                f"name {name!r} must be one word of at most 64 letters, digits, _ or -, "
+                "and must not be the name of a built-in task"
+            )
         self._requests = RequestReader(name, instruction.strip(), input)
         self.input = self._requests.input
-        self.description, self.name, self.rule_set = instruction.strip(), name, rule_set
+        self.description = instruction.strip()
+        self.name = name
+        self.rule_set = rule_set
         methods = ALL_METHODS | {"structured-retry"}
+        # Tree of Thoughts needs the rules to say when a plan is complete.
         self.methods = methods - {"tot"} if rule_set.open_ended else methods
-        self.free_text, self.data_layout = self._requests.free_text, self._requests.data_layout
+        self.free_text = self._requests.free_text
+        self.data_layout = self._requests.data_layout
 
     # Requests
 
@@ -56,13 +69,17 @@ class PlanTask(BaseTask[PlanProblem]):
             return self.input.model_json_schema()
         return object_schema(request={"type": "string"})
 
-    # The methods
+    # Methods
 
     @abstractmethod
-    def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]: ...
+    def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]:
+        """Return the worked examples to show with a problem, at most `style.shots` of them."""
 
     def common_instruction(self) -> str:
-        """What the prompt of every method that uses the notation opens with."""
+        """Return the user's instruction, followed by an explanation of how to write a step.
+
+        Every prompt that asks for numbered steps opens with this text.
+        """
         step_form = self.rule_set.form.wording()
         return templates.fill(
             "plan_task",
@@ -74,26 +91,31 @@ class PlanTask(BaseTask[PlanProblem]):
         return "\n\n".join([self.common_instruction(), *parts])
 
     def prompt(self, problem: PlanProblem, style: Style) -> Prompt:
-        worked = self.worked(problem, style)
-        shown = [t for e in worked for t in examples.turns(quoting.request(e.data, style.tuned), e)]
+        example_turns: list[tuple[str, str]] = []
+        for example in self.worked(problem, style):
+            example_turns += examples.turns(quoting.request(example.data, style.tuned), example)
         request = problem.request_text(style.tuned)
-        how = [] if style.led else [templates.text("plan_search")]
-        return Prompt(self._instruction(*how), request, tuple(shown))
+        # In step-by-step mode we drive the search, so the model is not told how to search.
+        how_to_search = [] if style.led else [templates.text("plan_search")]
+        return Prompt(self._instruction(*how_to_search), request, tuple(example_turns))
 
     def direct(self, problem: PlanProblem, reasoning: bool, shots: int) -> Prompt:
-        worked, request = self.worked(problem, Style(shots)), problem.request_text()
+        worked = self.worked(problem, Style(shots))
+        request = problem.request_text()
         plans = tuple((quoting.request(e.data), steps.numbered(e.steps)) for e in worked)
         if not reasoning:
             return Prompt(self._instruction(templates.text("plan_io")), request, plans)
-        # As turns, finished plans would teach the model to skip the reasoning.
+        # The examples go in the instruction. Shown as the model's own turns, finished plans would
+        # teach it to skip the reasoning.
         shown = [templates.fill("plan_finished_example", request=r, plan=p) for r, p in plans]
         return Prompt(self._instruction(templates.text("plan_cot"), *shown), request)
 
     def whole_schema(self) -> dict[str, Any]:
+        """Return the JSON Schema of an object that holds a whole plan in its `steps` field."""
         return steps.in_field(whole.FIELD, self.rule_set.form.schema, many=True)
 
     def structured(self, problem: PlanProblem, shots: int) -> Prompt:
-        """Asks for the whole plan as one JSON object."""
+        """Return a prompt that asks for the whole plan as one JSON object."""
         schema = one_line(self.whole_schema())
         instruction = templates.fill(
             "plan_whole", instruction=self._requests.with_fields(self.description), schema=schema
@@ -113,7 +135,11 @@ class PlanTask(BaseTask[PlanProblem]):
     # Results
 
     def with_checked_defaults(self, problem: PlanProblem, result: Result) -> Program[Result]:
-        """A parser reads the steps again, which would call each `default_factory` again."""
+        """Return a result whose steps include the generated default values that the rules saw.
+
+        Otherwise a parser would call each `default_factory` again when it reads the steps, and the
+        user would get values, such as ids, that were never checked.
+        """
         form = self.rule_set.form
         if not (result.answer and form.generates_defaults):
             return result
@@ -129,7 +155,11 @@ class PlanTask(BaseTask[PlanProblem]):
         return to_jsonable_python(given)
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
-        """Where the data's answer is `impossible`, to decline is the success."""
+        """Score a result 1 if it has not failed, and 0 if it has.
+
+        If the reference answer is `impossible`, the result scores 1 only if the model declined. The
+        score is named `success` if the rules can prove a plan, and otherwise `answered`.
+        """
         if isinstance(gold, str) and gold.strip(" .").casefold() == "impossible":
             is_right = result.failure is not None and result.failure.code == "declined"
         else:

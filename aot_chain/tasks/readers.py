@@ -1,4 +1,4 @@
-"""Reading a problem in the forms that a task accepts. Checked outputs need only this of a task."""
+"""Reading a task's input into a problem. A checked output with no plan needs only this part."""
 
 import json
 from abc import ABC, abstractmethod
@@ -21,26 +21,29 @@ P = TypeVar("P")
 
 @dataclass(frozen=True)
 class DataLayout:
-    """How a data file holds a task's problems."""
+    """A description of how a task's problems are stored in a benchmark's data file."""
 
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The fields of a problem, each with the headers under which a file may hold it."""
+    """For each field of a problem, the column headers that a file may use for that field."""
     any_fields: bool = False
-    """Whether a problem may be an object with whatever fields."""
+    """Whether a problem may be an object with arbitrary fields, not only those in `columns`."""
     multiline: bool = False
-    """Whether a problem takes many lines, so that a text file holds only one."""
+    """Whether a problem spans several lines, so that a text file holds only one problem."""
     needs_answers: bool = True
-    """Whether scores come from the answers, so that every row must have one if any has."""
+    """Whether scoring uses the file's answers, so that either all rows have one or none does."""
 
 
 class ProblemReader(ABC, Generic[P]):
+    """The part of a task that turns a user's input into a problem of type `P`."""
+
     name: str
     description: str
     free_text: bool = False
-    """Whether a problem is any text, so that JSON or a whole conversation is just more text."""
+    """Whether any text is a valid problem. If so, JSON text and conversations are read as text."""
     data_layout = DataLayout()
 
     def problem(self, raw: Any) -> P:
+        """Read a problem from text, data or the `Path` of a file, or raise `InvalidProblem`."""
         if isinstance(raw, Path):
             return self.load(raw)
         reading.check_size(raw, "the problem")
@@ -56,10 +59,11 @@ class ProblemReader(ABC, Generic[P]):
         return self.problem(reading.read_text(path))
 
     @abstractmethod
-    def parse(self, raw: Any) -> P: ...
+    def parse(self, raw: Any) -> P:
+        """Build a problem from input that `problem` has already loaded, tidied and decoded."""
 
     def earlier_steps(self, earlier: Any, problem: P) -> list[Any]:
-        """Return the steps of a `start_from` as JSON data."""
+        """Return the steps in `earlier`, the value of `Request.start_from`, as JSON data."""
         raise InvalidProblem(f"start_from is for your own tasks, and {self.name} is built in")
 
 
@@ -101,7 +105,10 @@ class RequestReader(ProblemReader[UserProblem]):
 
 
 def _typed_request(model: type[BaseModel], raw: Any) -> BaseModel:
-    """JSON data is read by JSON's rules too, under which a strict model takes an enum's value."""
+    """Validate a request in pydantic's Python mode, and in its JSON mode if that fails.
+
+    A strict model accepts an enum's plain value only in JSON mode.
+    """
     try:
         return model.model_validate(raw)
     except ValidationError as error:

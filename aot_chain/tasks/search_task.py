@@ -1,8 +1,14 @@
-"""`SearchTask`: a task whose moves can be listed, so that its examples can be generated."""
+"""`SearchTask`: a task whose legal moves can be listed.
+
+Listing the moves has two uses. `Moves` turns the list into rules, which refuse any step that is not
+in it. And code can solve small requests without a model, so the task can generate its own worked
+examples, training data and test problems: it draws a random request, finds a shortest plan, and has
+`tracer.py` write that plan out as a search.
+"""
 
 import re
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
@@ -22,24 +28,52 @@ from aot_chain.tasks.plan import PlanTask
 from aot_chain.tasks.tracer import Path, Space
 from aot_chain.text import plain
 
-_SPLITS = {0: "test", 1: "validation"}
-_HELD_OUT = 100
-_MAX_MISSES = 500
+_SPLIT_BY_REMAINDER = {0: "test", 1: "validation"}
+"""A request's split, from its hash modulo 10. The other eight remainders mean `train`."""
+_HELD_OUT_SIZE = 100
+"""The maximum number of problems in the validation split, and in the test split."""
+_MAX_FAILED_DRAWS = 499
+"""Drawing stops after this many draws in a row have given no usable request."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Route(Unchanging):
+    """A request, and every state that its plan has visited, from the first to the current."""
+
     request: Snapshot[Any]
     states: tuple[Hashable, ...]
 
 
-def _loosely(move: str) -> str:
+def _normalized(move: str) -> str:
+    """Return a move's name without differences of markup, case, spacing or a final full stop."""
     return " ".join(plain(move).casefold().split()).rstrip(".")
+
+
+def _match_move(text: str, legal: Collection[str]) -> str | None:
+    """Return the name of the legal move that a model's text means, or None if there is none.
+
+    The text may be spelt loosely, or end in a remark, as in "Put 1 on 2 (done)".
+    """
+    by_spelling = {_normalized(move): move for move in legal}
+    if text in legal:
+        return text
+    without_remark = re.split(r" \(| - | #", text)[0]
+    for spelling in (text, without_remark):
+        if move := by_spelling.get(_normalized(spelling)):
+            return move
+    return None
+
+
+def _split_of(request_text: str) -> str:
+    return _SPLIT_BY_REMAINDER.get(zlib.crc32(request_text.encode()) % 10, "train")
 
 
 @dataclass(frozen=True)
 class Moves:
-    """The state is the route so far, so that a loop can be seen."""
+    """The `Rules` of a `SearchTask`, which accept a step only if it names a legal move.
+
+    Their state is the whole route so far, so that a move back to an earlier state can be detected.
+    """
 
     first: Callable[[Any], Hashable]
     moves: Callable[[Any], Any]
@@ -51,10 +85,8 @@ class Moves:
 
     def apply(self, route: _Route, text: str) -> Accept[_Route] | Refuse:
         legal = dict(self.moves(route.states[-1]))
-        spellings = {_loosely(move): move for move in legal}
-        without_remark = re.split(r" \(| - | #", text)[0]
-        guesses = (spellings.get(_loosely(words)) for words in (text, without_remark))
-        if not (move := text if text in legal else next(filter(None, guesses), None)):
+        move = _match_move(text, legal)
+        if not move:
             return Refuse(templates.text("plan_illegal_move"))
         longer = _Route(route.request, (*route.states, legal[move]))
         return AcceptMove(longer, name=move, loops=legal[move] in route.states)
@@ -67,17 +99,23 @@ class Moves:
 
 
 class SearchTask(PlanTask):
-    """A state space whose moves can be listed. The answer is the list of moves.
+    """A task in which your code lists the legal moves, and a model searches for the goal.
+
+    Use it for puzzles and other state spaces. The model writes one move a line, and illegal moves
+    are refused. The answer is the list of the moves' names. To solve a request, pass the task to
+    `AoTRunnable` or another method.
 
     Args:
-        instruction: What to reach, and how a move is written.
-        start: `start(request)` gives the first state, which must be hashable.
-        moves: `moves(state)` gives each legal move's name with the state that it leads to.
-        goal: `goal(state, request)` says whether the search is over.
-        draw: `draw(rng)` makes up a request. With it we write examples and training data.
-        show: `show(state)` writes a state.
-        input: A pydantic model for the request.
-        name: For results, tools and recordings.
+        instruction: Text that tells the model what goal to reach, and how to write a move.
+        start: A function `start(request)` that returns the first state. States must be hashable.
+        moves: A function `moves(state)` that returns the name of each legal move with the state
+            that it leads to, as a mapping or as pairs.
+        goal: A function `goal(state, request)` that returns whether a state solves the request.
+        draw: A function `draw(rng)` that returns a random request, given a `random.Random`. With
+            it, the task generates its own worked examples, training data and benchmark problems.
+        show: A function `show(state)` that returns a state as text for the model.
+        input: A pydantic model class for the request. Without it, a request is text or JSON data.
+        name: The name that identifies the task in results and recordings, and when it is a tool.
     """
 
     lesson_shares = {"aot": 1.0}
@@ -98,7 +136,11 @@ class SearchTask(PlanTask):
         rule_set = RuleSet(MoveSteps(str), rules, proves=True, open_ended=False, restates=True)
         super().__init__(instruction, input, name, rule_set)
         self.has_styles = draw is not None
-        self.start, self.moves, self.goal, self.draw, self.show = start, moves, goal, draw, show
+        self.start = start
+        self.moves = moves
+        self.goal = goal
+        self.draw = draw
+        self.show = show
         self._examples: dict[tuple[Style, templates.Wording], list[Worked]] = {}
 
     def _space(self, problem: PlanProblem) -> Space:
@@ -112,52 +154,74 @@ class SearchTask(PlanTask):
     def functions(self) -> Sequence[object]:
         return self.start, self.moves, self.goal
 
-    def _solvable(self, split: str, rng: Random) -> Iterator[tuple[PlanProblem, Path]]:
-        """Distinct requests of one split. A request's text decides its split: 8 to 1 to 1."""
+    def _draw_solved(self, split: str, rng: Random) -> Iterator[tuple[PlanProblem, Path]]:
+        """Yield distinct random requests of one split, each with a shortest solution.
+
+        A hash of a request's text assigns it to `train`, `validation` or `test`, in the ratio
+        8:1:1. Requests that need no move, or that a bounded search cannot solve, are skipped.
+        """
         if self.draw is None:
-            raise ValueError(f"{self.name} has no draw=, so it cannot make up requests")
-        seen, misses = set(), 0
-        while (misses := misses + 1) < _MAX_MISSES:
+            raise ValueError(
+                f"{self.name} has no draw=, so it cannot generate requests: "
+                "give SearchTask a function that returns a random request"
+            )
+        seen: set[str] = set()
+        failed_draws = 0
+        while failed_draws < _MAX_FAILED_DRAWS:
+            failed_draws += 1  # Reset below if the request is usable.
             problem = self.problem(self.draw(rng))
             text = quoting.request(problem.data, compact=True)
-            if text in seen or _SPLITS.get(zlib.crc32(text.encode()) % 10, "train") != split:
+            if text in seen or _split_of(text) != split:
                 continue
             seen.add(text)
             space = self._space(problem)
             if solution := space.shortest(space.start):
-                misses = 0
+                failed_draws = 0
                 yield problem, solution
         if not seen or split == "train":
-            raise ValueError(f"draw gave too few {split} requests that a small search can solve")
+            raise ValueError(
+                f"draw gave too few {split} requests that a small search can solve: "
+                "make it return more varied requests, or easier ones"
+            )
 
-    def _write(
+    def _write_example(
         self, problem: PlanProblem, solution: Path, style: Style, dead_ends: int, rng: Random
     ) -> Worked:
+        """Write a known solution out as a search that includes some dead ends."""
         space = self._space(problem)
         lines = space.trace(solution, style.search, dead_ends, rng)
         steps = [Step(move, move, move) for move, _ in solution]
-        states = [space.show(state) for state in (space.start, *(state for _, state in solution))]
+        visited = [space.start, *(state for _, state in solution)]
+        states = [space.show(state) for state in visited]
         return Worked(problem.data, "\n".join(lines), steps, states)
 
     def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]:
+        """Return generated examples, which are cached for each style and wording.
+
+        One spare example is generated. It replaces an example that is the problem itself.
+        """
         if not style.shots or self.draw is None:
             return ()
-        if (key := (style, templates.current())) not in self._examples:
+        key = (style, templates.current())
+        if key not in self._examples:
             rng = Random(0)
-            drawn = enumerate(list(islice(self._solvable("train", rng), style.shots + 1)))
+            drawn = list(islice(self._draw_solved("train", rng), style.shots + 1))
             self._examples[key] = [
-                self._write(*d, style, style.dead_ends(n), rng) for n, d in drawn
+                self._write_example(example, solution, style, style.dead_ends(index), rng)
+                for index, (example, solution) in enumerate(drawn)
             ]
         *examples, spare = self._examples[key]
         return [spare if example.data == problem.data else example for example in examples]
 
     def lesson(self, method: str, rng: Random) -> Prompt:
-        problem, solution = next(self._solvable("train", rng))
-        worked = self._write(problem, solution, Style(), rng.choice((0, 0, 0, 1)), rng)
+        problem, solution = next(self._draw_solved("train", rng))
+        dead_ends = rng.choice((0, 0, 0, 1))
+        worked = self._write_example(problem, solution, Style(), dead_ends, rng)
         return self.prompt(problem, Style(shots=0, tuned=True)).then(("assistant", worked.search))
 
     def held_out(self, split: str) -> Sequence[Any]:
-        return [problem for problem, _ in islice(self._solvable(split, Random(split)), _HELD_OUT)]
+        drawn = self._draw_solved(split, Random(split))
+        return [problem for problem, _ in islice(drawn, _HELD_OUT_SIZE)]
 
     def blind_search(self, problem: Any, rng: Random | None) -> Iterator[str]:
         return self._space(problem).blind(rng)

@@ -1,4 +1,4 @@
-"""`Task`: an instruction, the form of a step, and rules."""
+"""`Task`: a user's planning task, made of an instruction, a type of step, and rules."""
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
@@ -27,24 +27,34 @@ Examples = Sequence[Example | Result | Mapping[str, Any]] | str | Path
 
 
 class Task(PlanTask, Generic[Step]):
-    """A plan of steps that the model thinks up and your code checks.
+    """A planning task: a model proposes a list of steps, and your code checks each step.
 
-    Give `rules`, or `check` and `done`. Every function may be async. A result is `solved` only if
-    your code judges both the steps and the end of the plan.
+    To solve a request, pass the task to a method and a parser, as in
+    `(AoTRunnable(task, llm) | AoTOutputParser(task)).invoke(request)`. When your code refuses a
+    step, the model is given the reason and continues from the valid steps.
+
+    Give either `rules`, or `check` and `done`. Every function may be async. A result's status is
+    `solved` only if your code judges both the steps and whether the plan is complete. Otherwise a
+    finished plan is `unverified`.
 
     Args:
-        instruction: What to plan.
-        step: `str` for plain text, any type that pydantic's `TypeAdapter` takes, or a JSON Schema.
-        input: A pydantic model for the request. Its fields' descriptions reach the prompt.
-            Without it, a request is text or JSON data.
-        rules: The plan's state machine. See `Rules`.
-        check: `check(steps, request)` gives the reason why the last step is bad, or None.
-        done: `done(steps, request)` gives True for a complete plan, and otherwise False or a
-            string that says what is lacking. Without it, the model says when the plan ends.
-        objective: `objective(steps, request)` gives a complete plan's cost. The search then asks
-            for a lower one, until two rounds bring none.
-        examples: Each an `Example`, or an earlier `Result`; or a file from `learn_examples`.
-        name: For results, tools and recordings.
+        instruction: Text that tells the model what to plan.
+        step: The type of one step. It is `str` for plain text, any type that pydantic's
+            `TypeAdapter` accepts, or a JSON Schema.
+        input: A pydantic model class for the request. The descriptions of its fields are added to
+            the prompt. Without it, a request is text or JSON data.
+        rules: An object that judges each step from the state that the earlier steps led to. See
+            `Rules`.
+        check: A function `check(steps, request)` that returns the reason why the last step is
+            bad, or None to accept it. The earlier steps have already passed.
+        done: A function `done(steps, request)` that returns True if the plan is complete, and
+            otherwise False or a string that says what is missing. Without it, the model decides
+            when the plan ends.
+        objective: A function `objective(steps, request)` that returns the cost of a complete plan.
+            The search then asks the model for a cheaper plan, until two rounds in a row find none.
+        examples: Worked examples for the prompt. Give a list in which each item is an `Example`
+            or an earlier `Result`, or give the path of a file that `learn_examples` wrote.
+        name: The name that identifies the task in results and recordings, and when it is a tool.
     """
 
     @overload
@@ -93,9 +103,12 @@ class Task(PlanTask, Generic[Step]):
         for label, function in (("check", check), ("done", done), ("objective", objective)):
             if function is not None and not callable(function):
                 raise TypeError(f"{label} must be a function of (steps, request), not {function!r}")
-        self.rules, self.check, self.done, self.objective = rules, check, done, objective
+        self.rules = rules
+        self.check = check
+        self.done = done
+        self.objective = objective
         super().__init__(instruction, input, name, self._rule_set(step))
-        self._take_examples(examples)
+        self._set_examples(examples)
 
     @staticmethod
     def from_tools(
@@ -112,18 +125,21 @@ class Task(PlanTask, Generic[Step]):
         examples: Examples = (),
         name: str = "tools",
     ) -> "Task[Any]":
-        """A plan of tool calls. Its answer is a list of `ToolCall`s, for a `ToolNode` to run.
+        """Create a task whose plan is a list of tool calls.
 
-        A step is `{"name": ..., "args": {...}}`, held to that tool's schema.
+        Each step is `{"name": ..., "args": {...}}`, and its arguments must match that tool's
+        schema. The answer is a list of LangChain `ToolCall`s, which a `ToolNode` can run.
 
         Args:
-            instruction: What to plan.
-            tools: LangChain tools, functions, or schemas as OpenAI and MCP write them.
-            read_only: The tools, or their names, that may run during the search. No other ever
-                does. One runs after your rules accept its step. Its output is an observation, and
-                its error a refusal.
-            most_output: The most characters of a tool's output that the model sees.
-            input, rules, check, done, objective, examples, name: As for `Task`.
+            instruction: Text that tells the model what to plan.
+            tools: The tools that a plan may call. Each is a LangChain tool, a function, or a tool
+                schema in the OpenAI or MCP format.
+            read_only: The tools that are safe to run during the search, or their names. No other
+                tool is ever run. A read-only tool runs after your rules have accepted its step,
+                and the model sees the output before it continues. If the tool reports an error,
+                the step is refused.
+            most_output: The maximum number of characters of a tool's output that the model sees.
+            input, rules, check, done, objective, examples, name: The same as for `Task`.
         """
         step: Any = Tools(tools, read_only, most_output)
         return Task(
@@ -139,26 +155,34 @@ class Task(PlanTask, Generic[Step]):
         )
 
     def with_examples(self, examples: Examples) -> Self:
-        """A copy with these examples in place of its own."""
+        """Return a copy of this task that has the given examples in place of its current ones."""
         twin = copy(self)
-        twin._take_examples(examples)
+        twin._set_examples(examples)
         return twin
 
-    def _take_examples(self, examples: Examples) -> None:
-        self._examples = (
-            load(Path(examples)) if isinstance(examples, str | Path) else list(examples)
-        )
+    def _set_examples(self, examples: Examples) -> None:
+        self._examples: Sequence[Example | Result | Mapping[str, Any]]
+        if isinstance(examples, str | Path):
+            self._examples = load(Path(examples))
+        else:
+            self._examples = list(examples)
         self.has_examples = bool(self._examples)
-        self._worked: dict[templates.Wording, list[Worked]] = {}
-        self._all_worked()  # A bad example is an error now, and not at the first call.
+        self._worked_by_wording: dict[templates.Wording, list[Worked]] = {}
+        self._worked_examples()  # Report a bad example now, and not at the first call.
 
-    def _all_worked(self) -> list[Worked]:
-        if (wording := templates.current()) not in self._worked:
-            self._worked[wording] = [self._work_out(*entry) for entry in enumerate(self._examples)]
-        return self._worked[wording]
+    def _worked_examples(self) -> list[Worked]:
+        """Return all the examples, written out as searches with the current prompt templates."""
+        wording = templates.current()
+        if wording not in self._worked_by_wording:
+            self._worked_by_wording[wording] = [
+                self._work_out(index, example) for index, example in enumerate(self._examples)
+            ]
+        return self._worked_by_wording[wording]
 
     def _rule_set(self, step: Any) -> RuleSet:
-        form, rules = step if isinstance(step, Steps) else Steps(step), self.rules
+        """Validate the user's `rules`, or `check` and `done`, and combine them with `step`."""
+        form = step if isinstance(step, Steps) else Steps(step)
+        rules = self.rules
         tools = form if isinstance(form, Tools) else None
         if rules is None:
             return RuleSet(
@@ -172,43 +196,56 @@ class Task(PlanTask, Generic[Step]):
             )
         if self.check is not None or self.done is not None:
             raise TypeError(
-                "give rules, or check and done, not both: rules have a done of their own"
+                "give rules, or check and done, not both: "
+                "with rules, check steps in their apply method and add a done method"
             )
         if isinstance(rules, type):
             raise TypeError(f"rules must be an object, not a class: write {rules.__name__}()")
         for method in ("start", "apply"):
             if not callable(getattr(rules, method, None)):
                 raise TypeError(f"rules must have a method {method}, and {rules!r} has none")
-        ends = getattr(rules, "done", None) is not None
+        has_done = getattr(rules, "done", None) is not None
         return RuleSet(
-            form, rules, proves=ends, open_ended=not ends, objective=self.objective, tools=tools
+            form,
+            rules,
+            proves=has_done,
+            open_ended=not has_done,
+            objective=self.objective,
+            tools=tools,
         )
 
     def _work_out(self, index: int, example: Example | Result | Mapping[str, Any]) -> Worked:
         where = f"examples[{index}]"
         if isinstance(example, Result):
             if example.status not in ("solved", "unverified"):
-                raise ValueError(f"{where} is a {example.status} result")
+                raise ValueError(
+                    f"{where} is a {example.status} result: an example must be solved or unverified"
+                )
             example = Example(example.problem, example.model_dump(mode="json")["answer"])
         elif isinstance(example, Mapping):
             example = Example(**example)
         return complete(work_out(self.problem(example.request), example, where))
 
     def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]:
-        return self._all_worked()[: style.shots]
+        return self._worked_examples()[: style.shots]
 
     def functions(self) -> Sequence[object]:
-        others = [None if self.rules is None else type(self.rules), self.objective]
-        return [self.check, self.done, *filter(None, others)]
+        functions: list[object] = [self.check, self.done]
+        if self.rules is not None:
+            functions.append(type(self.rules))
+        if self.objective:
+            functions.append(self.objective)
+        return functions
 
     def result(self, problem: PlanProblem, checker: Checker, cut: Failure | None = None) -> Result:
-        result, form = super().result(problem, checker, cut), self.rule_set.form
+        result = super().result(problem, checker, cut)
+        form = self.rule_set.form
         if isinstance(form, Tools) and result.answer:
             result.answer = list(map(form.as_call, result.answer))
         return result
 
     def ballot(self, result: Result) -> str:
-        """Tool calls that differ only in their ids are the same."""
+        """Return a result's key in a majority vote, ignoring the ids of any tool calls."""
         if isinstance(self.rule_set.form, Tools):
             calls = [step | {"id": None} for step in result.answer]
             result = result.model_copy(update={"answer": calls})
@@ -219,5 +256,6 @@ class Task(PlanTask, Generic[Step]):
         if not form.kind:
             return result
         typed = result.as_type(list[form.kind])  # type: ignore[name-defined]
+        # Keep each step's original JSON, in case the typed steps come back as `start_from`.
         remember(None, typed.answer, result.answer, result.problem)
         return typed

@@ -1,4 +1,4 @@
-"""A task with no code: a TOML, YAML or JSON file."""
+"""Loading a task that is defined without code, in a TOML, YAML or JSON file."""
 
 import json
 import re
@@ -21,6 +21,8 @@ from aot_chain.tasks.task import Task
 
 
 class FileTask(Task):
+    """A task built from a file's data. Its only rules are the JSON Schemas `step` and `plan`."""
+
     def __init__(self, data: dict[str, Any], name: str) -> None:
         plan = PlanSchema(data["plan"]) if "plan" in data else None
         instruction = data["instruction"].strip()
@@ -38,7 +40,10 @@ class FileTask(Task):
                 raise ValueError(f"{field}: {fault}")
 
     def _rule_set(self, step: Any) -> RuleSet:
-        """Where even no steps would meet the schema, the model says when the plan ends."""
+        """Return the rule set, and let the model end the plan if an empty plan meets the schema.
+
+        Such a schema cannot tell when the plan is finished.
+        """
         rule_set = super()._rule_set(step)
         if isinstance(self.rules, PlanSchema) and not self.rules.schema.fault([]):
             return replace(rule_set, open_ended=True)
@@ -54,7 +59,7 @@ def _parse(text: str, path: Path) -> Any:
             case ".toml":
                 return tomllib.loads(text)
             case ".yaml" | ".yml":
-                # YAML 1.2: `no` and `10:30` are text.
+                # This loader follows YAML 1.2, in which `no` and `10:30` are strings.
                 return YAML(typ="safe", pure=True).load(text)
             case ".json":
                 return json.loads(text)
@@ -62,11 +67,14 @@ def _parse(text: str, path: Path) -> Any:
         raise ValueError(f"it is nested deeper than the limit of {reading.MAX_NESTING}") from None
     except YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
-    raise ValueError("a task file ends in .toml, .yaml, .yml or .json")
+    raise ValueError("the name of a task file must end in .toml, .yaml, .yml or .json")
 
 
 def load_task(file: str | Path) -> Task:
-    """Runs no code and fetches nothing. A ValueError names the field at fault."""
+    """Load a task from a TOML, YAML or JSON file, without running code or fetching anything.
+
+    An invalid file raises a ValueError that names the file and the field at fault.
+    """
     path = Path(file)
     text = reading.read_text(path)
     try:
@@ -75,8 +83,8 @@ def load_task(file: str | Path) -> Task:
         data = json.loads(json.dumps(data, default=str))  # Dates become text.
         stated = data.get("version", 1) if isinstance(data, dict) else 1
         version = formats.readable("task file", stated)
-        shipped = files(__package__).joinpath(f"task-file-{version}.schema.json").read_text()
-        if fault := Schema(json.loads(shipped), "schema").fault(data):
+        schema_text = files(__package__).joinpath(f"task-file-{version}.schema.json").read_text()
+        if fault := Schema(json.loads(schema_text), "schema").fault(data):
             raise ValueError(fault)
         name = re.sub(r"[^\w-]", "_", path.stem)[:50]
         return FileTask(data, f"my_{name}" if name in BUILT_IN else name)

@@ -1,4 +1,4 @@
-"""A user's task as Tree of Thoughts searches it."""
+"""The Tree of Thoughts baseline for a user's task, in which each thought is one step of a plan."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,30 +16,41 @@ from aot_chain.tree import ROOT
 
 
 class Partial(NamedTuple):
+    """A valid plan that may be unfinished: one node of the search."""
+
     prefix: Prefix
     state: str | None
+    """The text of the state after the last step, or None if the rules have no `show`."""
 
 
-def _request(request: str, steps: Sequence[Step], state: str | None) -> str:
+def _describe_progress(request: str, steps: Sequence[Step], state: str | None) -> str:
+    """Return the text that shows a model the request, the plan so far and the current state."""
     plan = numbered(steps) or templates.text("plan_none_so_far")
     so_far = templates.fill("plan_so_far", request=request, plan=plan)
-    return so_far if state is None else f"{so_far}\n{templates.fill('plan_state', state=state)}"
+    if state is None:
+        return so_far
+    return so_far + "\n" + templates.fill("plan_state", state=state)
 
 
 class PlanThoughts(BreadthThoughts[Partial]):
+    """A beam search for a plan, in which the model proposes next steps and rates each result."""
+
     depth = 100
 
     def __init__(self, problem: PlanProblem, instruction: str, examples: Sequence[Worked]) -> None:
-        self.problem, self.instruction = problem, instruction
-        # The examples hold one choice each, so as turns they would teach it to offer only one.
-        self._shown = []
-        for n, example in enumerate(examples):
-            at = n % len(example.steps)
-            request = _request(
-                quoting.request(example.data), example.steps[:at], example.states[at]
+        self.problem = problem
+        self.instruction = instruction
+        # Each example shows one next step, and goes in the instruction. Shown as the model's own
+        # turns, the examples would teach it to propose only one step.
+        self._example_texts: list[str] = []
+        for index, example in enumerate(examples):
+            position = index % len(example.steps)
+            request = _describe_progress(
+                quoting.request(example.data), example.steps[:position], example.states[position]
             )
-            step = written(at + 1, example.steps[at].text)
-            self._shown.append(templates.fill("plan_choice_example", request=request, step=step))
+            step = written(position + 1, example.steps[position].text)
+            text = templates.fill("plan_choice_example", request=request, step=step)
+            self._example_texts.append(text)
 
     def search(self, run: ThoughtSearch) -> Program[Found]:
         root = yield from self.problem.root()
@@ -49,17 +60,19 @@ class PlanThoughts(BreadthThoughts[Partial]):
         return (yield from super().search(run))
 
     def _prompt(self, partial: Partial, *parts: str) -> Prompt:
+        """Return a prompt that shows a partial plan, with `parts` added to the instruction."""
         prefix = partial.prefix
-        seen = [
+        observations = [
             quoting.labelled(templates.fill("plan_observed", number=at.length), at.observation)
             for at in prefix.upward()
             if at.observation is not None
         ]
-        request = _request(self.problem.request_text(), prefix.steps, partial.state)
-        return Prompt("\n\n".join([self.instruction, *parts]), "\n".join([request, *seen[::-1]]))
+        observations.reverse()  # Oldest first.
+        request = _describe_progress(self.problem.request_text(), prefix.steps, partial.state)
+        return Prompt("\n\n".join([self.instruction, *parts]), "\n".join([request, *observations]))
 
     def propose(self, state: Partial) -> Prompt:
-        return self._prompt(state, templates.text("plan_propose"), *self._shown)
+        return self._prompt(state, templates.text("plan_propose"), *self._example_texts)
 
     def value(self, state: Partial) -> Prompt:
         return self._prompt(state, templates.text("plan_value"))
@@ -67,8 +80,13 @@ class PlanThoughts(BreadthThoughts[Partial]):
     def children(
         self, state: Partial, replies: Sequence[str]
     ) -> Program[list[tuple[str, Partial]]]:
-        """Proposals that the rules refuse are dropped."""
-        reader, found = self.problem.rule_set.form.reader(), {}
+        """Return the plans that the steps proposed in `replies` lead to, each with a label.
+
+        A proposal is dropped if it is malformed, is refused by the rules, or leads back to an
+        earlier state.
+        """
+        reader = self.problem.rule_set.form.reader()
+        found: dict[str, Partial] = {}
         items = [item for line in "\n".join(replies).split("\n") for item in reader.feed(line)]
         for item in items + reader.flush():
             if not isinstance(item, Written) or item.fault:
