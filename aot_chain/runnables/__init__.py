@@ -1,1 +1,1 @@
-"""AoT, its stages and the baselines, as Runnables. No task's name is in a branch."""
+"""LangChain Runnables for the methods and checked outputs. None branches on a task's name."""

@@ -1,4 +1,4 @@
-"""Algorithm of Thoughts."""
+"""`AoTRunnable`: the Algorithm of Thoughts method, as a LangChain Runnable."""
 
 import warnings
 from functools import partial
@@ -22,6 +22,8 @@ from aot_chain.tasks.plan import PlanTask
 
 
 class SearchSettings(MethodSettings, total=False):
+    """The keyword arguments that `AoTRunnable` takes beyond those of every method."""
+
     search: SearchKind | SearchOrder
     length: Length
     prefill: bool | None
@@ -29,34 +31,45 @@ class SearchSettings(MethodSettings, total=False):
 
 
 class AoTRunnable(Method):
-    """Shows a model worked searches, so that it searches by itself in one generation.
+    """A Runnable that solves a task's problems with Algorithm of Thoughts.
 
-    On a local model, a crossword is searched by code instead: see `search`.
+    The prompt shows the model worked searches, including dead ends and backtracking, so that the
+    model carries out a search of its own within one reply. By default, each line of the reply is
+    checked as it streams. On a local model, a crossword is searched by code instead: see `search`.
 
-    Every method takes `task`, `llm`, `budget`, `shots`, `temperature`, `wording` and `name`.
-    Its input is a problem, messages or a `Request`, and its output an `AIMessage` for a parser.
+    The input is a problem, a list of chat messages or a `Request`. The output is an `AIMessage`,
+    which `AoTOutputParser` turns into a `Result`. The baseline methods, such as `CoTRunnable`, have
+    the same input and output, and also take `task`, `llm`, `budget`, `shots`, `temperature`,
+    `wording` and `name`.
 
     Args:
-        task: A built-in task's name, a `Task`, a `SearchTask`, or the path of a task file.
-        llm: A chat model or a model string. None takes the default model.
-        checked: Check each line as it streams, and resume a broken search from the lines that
-            were kept. False is the paper's protocol: one reply, taken as written.
-        budget: The limits for one problem.
-        shots: Worked examples in the prompt: five by default, none for a model tuned on our traces.
-            The weighted search shows all of its sixteen one-line examples by default.
-        temperature: None is greedy. A model that was built with a temperature above 0 keeps it.
-        search: Who searches. With `in_context`, the paper's method, the model searches in its own
-            text. With `weighted`, code fills a crossword from the model's token probabilities.
-            `auto` is `weighted` for a checked crossword on a `gguf:` or `hf:` model or on your own
-            server, and otherwise `in_context`. `dfs`, `bfs` and `random` are `in_context`, and set
-            the order of search that generated examples show. The default order is `dfs`.
-        length: How many dead ends those examples show: `short`, `standard` or `long`.
-        prefill: Whether the server continues a trailing assistant message. None finds out.
-        resume: How to go on with a plan. `notes` tells the model what was wrong, and lets it write
-            freely. `steps` asks for one step a call. `auto` moves from one to the other when
-            the model stumbles.
-        wording: Your own text for any of our templates and notes, by name, or a TOML file of them.
-        name: The name in traces.
+        task: The kind of problem to solve. Give the name of a built-in task such as `game24`, a
+            `Task`, a `SearchTask`, or the path of a task file.
+        llm: A LangChain chat model, or a model string such as `openai:gpt-4o`. None selects the
+            default model, which the environment variable `AOT_MODEL` can set.
+        checked: Whether to check each line as it streams. If the search goes wrong, it is resumed
+            from the valid lines. False follows the paper: one reply, taken as it is written.
+        budget: The limits on calls, tokens and time for one problem.
+        shots: The number of worked examples in the prompt. The default is five, or none for a
+            model that `aot-chain train` has tuned. The weighted search shows all of its sixteen
+            one-line examples by default.
+        temperature: The sampling temperature. None means greedy decoding. A chat model that was
+            created with a temperature above 0 keeps its own.
+        search: How the search is done. With `in_context`, the paper's method, the model searches
+            in its own reply. With `weighted`, code fills a crossword from the model's token
+            probabilities. `auto` chooses `weighted` for a checked crossword on a `gguf:` or `hf:`
+            model or on your own server, and otherwise `in_context`. `dfs`, `bfs` and `random` mean
+            `in_context`, and also set the search order that generated examples show. The default
+            order is `dfs`.
+        length: How many dead ends the generated examples show: `short`, `standard` or `long`.
+        prefill: Whether the server can continue a partly written assistant message at the end of
+            the prompt. None detects this automatically.
+        resume: How the search for a plan continues after a mistake. `notes` tells the model what
+            was wrong, and lets it write freely. `steps` asks for one step in each call. `auto`
+            switches from `notes` to `steps` if the model fails to follow the format.
+        wording: Replacements for any of the library's prompt templates and feedback notes. Give a
+            mapping from a template's name to your text, or the path of a TOML file of them.
+        name: The name of this Runnable in LangChain traces.
     """
 
     method: ClassVar[str] = "aot"
@@ -79,12 +92,17 @@ class AoTRunnable(Method):
         super().__init__(task, llm, checked=checked, budget=budget, **settings)
         if self.search == "weighted" and not (checked and self.definition.has_weighted_search):
             raise ValueError('search="weighted" is for crosswords, and needs checked=True')
-        if (self._order, self.length) != ("dfs", "standard") and not self.definition.has_styles:
+        has_default_style = self._order == "dfs" and self.length == "standard"
+        if not has_default_style and not self.definition.has_styles:
             raise ValueError(
-                f"the examples of {self.definition.name} have no other search= or length="
+                f"the examples of {self.definition.name} have no other search= or length=, "
+                "because they are not generated: leave both arguments out"
             )
         if self.resume == "steps" and not (checked and isinstance(self.definition, PlanTask)):
-            raise ValueError('resume="steps" is for a checked search of your own task')
+            raise ValueError(
+                'resume="steps" needs checked=True, and your own task: '
+                "a Task, a SearchTask or a task file"
+            )
 
     @property
     def _order(self) -> SearchOrder:
@@ -94,13 +112,18 @@ class AoTRunnable(Method):
         return "dfs"
 
     def _recorded_settings(self) -> dict[str, Any]:
-        """Leave the kind of search out, so that older recordings replay with `in_context` set."""
+        """Return the settings that identify a recording, omitting `search` unless it sets an order.
+
+        A recording that was made before the weighted search existed then still replays with
+        `search="in_context"`.
+        """
         settings = super()._recorded_settings()
         if self._order == "dfs":
             settings.pop("search", None)
         return settings
 
     def _search(self, session: Session, prompt: Prompt, checker: Checker) -> LineSearch:
+        """Return the in-context search that suits this checker and the `checked` setting."""
         if self.checked and isinstance(checker, PlanChecker):
             return PlanSearch(session, prompt, checker, self.temperature, self.resume)
         kind = LineSearch if self.checked else UncheckedSearch
@@ -139,11 +162,14 @@ class AoTRunnable(Method):
         task = self.definition
         problem, failure = yield from task.prepare(session, problem)
         checker = task.checker(problem, strict=self.checked)
-        if not failure or failure.code == "out_of_tokens":  # Fewer proposals are no obstacle.
-            shots, tuned = self._shots(session), session.traits.tuned
-            led = self.checked and self.resume != "notes" and leads_at_once(session)
-            style = Style(shots, self._order, self.length, tuned, self.checked, led)
-            prompt = yield Run(partial(task.prompt, problem, style))  # It may run a user's code.
+        # If preparation ran out of tokens, the search can still use what was proposed so far.
+        if not failure or failure.code == "out_of_tokens":
+            shots = self._shots(session)
+            tuned = session.traits.tuned
+            is_step_by_step = self.checked and self.resume != "notes" and leads_at_once(session)
+            style = Style(shots, self._order, self.length, tuned, self.checked, is_step_by_step)
+            # Building the prompt is an effect, because writing examples may run the user's code.
+            prompt = yield Run(partial(task.prompt, problem, style))
             failure = yield from self._search(session, prompt, checker).run()
         yield from emit(session, checker.tree)
         return task.result(problem, checker, failure)

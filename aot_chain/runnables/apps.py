@@ -1,4 +1,4 @@
-"""A method as an agent's tool and as a LangGraph node."""
+"""Wrapping a method as a tool for an agent, or as a LangGraph node."""
 
 import json
 from typing import Any
@@ -13,6 +13,7 @@ from aot_chain.tasks.base import BaseTask
 
 
 def _content_and_artifact(message: AIMessage) -> tuple[str, dict[str, Any]]:
+    """Return the text that the agent's model sees, and the whole result as JSON data."""
     result = stored_result(message)
     assert result
     answer = result["answer"]
@@ -27,7 +28,10 @@ def _content_and_artifact(message: AIMessage) -> tuple[str, dict[str, Any]]:
 def tool(
     method: Runnable[Any, AIMessage], task: BaseTask[Any], name: str | None, description: str | None
 ) -> BaseTool:
-    """Bad arguments go back to the agent as an error message, for it to mend."""
+    """Return a tool that runs `method` on the tool's arguments.
+
+    Invalid arguments do not raise. The agent gets an error message, so that it can correct them.
+    """
 
     def run(tool_config_: RunnableConfig, **arguments: Any) -> tuple[str, dict[str, Any]]:
         try:
@@ -55,10 +59,14 @@ def tool(
 def node(
     method: Runnable[Any, AIMessage], source: str, target: str
 ) -> Runnable[Any, dict[str, Any]]:
+    """Return a LangGraph node that runs `method` on the state's `source` and updates `target`."""
+
     def read_state(state: Any) -> Any:
         return state[source] if isinstance(state, dict) else getattr(state, source)
 
     def update_state(message: AIMessage) -> dict[str, Any]:
-        return {target: [message] if target == "messages" else stored_result(message)}
+        if target == "messages":
+            return {target: [message]}
+        return {target: stored_result(message)}
 
     return RunnableLambda(read_state) | method | RunnableLambda(update_state)

@@ -1,4 +1,10 @@
-"""A program as a Runnable: every calling form, with callbacks and config passed on."""
+"""The base class that turns a program, which is a generator of effects, into a Runnable.
+
+LangChain has many calling forms: sync or async, whole or streamed, single or batched. So that they
+agree, a subclass writes its logic once, in `_program`, with no I/O. For example, `invoke(x)` parses
+`x` with `_read`, resolves the model, builds a `Job` that holds the budget, and has a `SyncShell`
+run the program. `stream(x)` does the same, and also yields what the program emits along the way.
+"""
 
 import tomllib
 from abc import abstractmethod
@@ -31,20 +37,22 @@ Output = TypeVar("Output")
 
 
 def read_wording(given: Mapping[str, str] | str | Path | None) -> templates.Wording:
-    """Templates by name, or a TOML file of them."""
+    """Validate a `wording` argument: a mapping of template names to text, or a TOML file of one."""
     if isinstance(given, str | Path):
         try:
             given = tomllib.loads(reading.tidy(reading.read_text(Path(given))))
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"{given}: {error}") from None
-    if odd := [name for name, words in (given or {}).items() if not isinstance(words, str)]:
-        raise ValueError(f"the wording of {odd[0]} must be text")
-    templates.check(given or {})
-    return tuple((given or {}).items())
+    wording = given or {}
+    for name, text in wording.items():
+        if not isinstance(text, str):
+            raise ValueError(f"the wording of {name} must be text")
+    templates.check(wording)
+    return tuple(wording.items())
 
 
 class ProgramRunnable(RunnableSerializable[Any, Output]):
-    """Holds settings only. Everything that changes during a call lives in its Job."""
+    """A Runnable that runs a program. It holds only settings: a call's state is in its `Job`."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
     default_budget: ClassVar[Budget] = Budget(queries=4, output_tokens=16_000, seconds=600)
@@ -77,7 +85,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
     @property
     def limits(self) -> Budget:
-        """The budget in force: yours, with the method's defaults where you set none."""
+        """The budget in effect: the limits that you set, and the method's defaults for the rest."""
         default = self._default_limits()
         if spare := self._spare_queries():
             queries = (default.queries or 0) + spare
@@ -88,23 +96,24 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         return self.default_budget
 
     def _spare_queries(self) -> int:
+        """Return how many calls that make progress in a plan are free under a default budget."""
         has_spare = self._searches_a_plan() and self.budget.queries is None
         return POLICY.spare_queries if has_spare else 0
 
     def _searches_a_plan(self) -> bool:
-        """If so, a call that gets somewhere does not count against the default queries."""
+        """Return whether this searches for a plan, and so may be granted spare queries."""
         return False
 
     def typical_queries(self) -> int:
-        """For default budgets, and a dry run's estimate."""
+        """Return the usual number of calls for a problem. Default budgets and dry runs use it."""
         return 1
 
     def _tokens_needed(self, problem: Any) -> int:
-        """What a problem that is large of its kind needs."""
+        """Return how many output tokens a large problem needs, or 0 if the default is enough."""
         return 0
 
     def _limits_for(self, problem: Any, traits: Traits) -> Budget:
-        """The method's defaults grow to fit the problem and the model."""
+        """Return one problem's budget, with the defaults raised to fit the problem and model."""
         default = replace(self.limits, queries=self._default_limits().queries)
         assert default.output_tokens and default.seconds
         tokens = max(default.output_tokens, self._tokens_needed(problem), traits.own_limit or 0)
@@ -114,60 +123,71 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
     @abstractmethod
     def _read(self, given: Any) -> Asked:
-        """The input, checked before any model is built or called."""
+        """Parse and validate the input. This runs before any model is built or called."""
 
     @abstractmethod
     def _wants(self) -> tuple[str, bool | None]:
-        """The task that a default model must know, and whether prefill is forced on or off."""
+        """Return the task's name, for choosing a default model, and the `prefill` setting."""
 
     @abstractmethod
     def _subject(self, problem: Any) -> Any:
-        """What a recording files its calls under: JSON data, with none of our wording."""
+        """Return the JSON data that identifies a problem in a recording, free of prompt wording."""
 
     @abstractmethod
-    def _program(self, job: Job, problem: Any) -> Program[Any]: ...
+    def _program(self, job: Job, problem: Any) -> Program[Any]:
+        """Return the program that solves one problem."""
 
     def _piece(self, emit: Emit) -> Output | None:
-        """A streamed piece of the output, if it comes in pieces."""
+        """Return the chunk to stream for something that the program emitted, or None to skip it."""
         piece: Output | None = emit.piece
         return piece
 
     def _output(self, text: str | None, value: Any) -> Output:
-        """The whole output or, where the text has been streamed and is None, its last piece."""
+        """Return the final output, given the program's emitted `text` and its returned `value`.
+
+        `text` is None if it has already been streamed. The output is then the stream's last chunk.
+        """
         output: Output = value
         return output
 
-    def _with(self, kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """Arguments of one call, as from `bind`: our own settings, and the rest for the model."""
+    def _apply_arguments(self, kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Split one call's keyword arguments, as from `bind`, between our settings and the model.
+
+        Returns a Runnable that has those settings, and the remaining arguments for the model.
+        """
         own = {name: value for name, value in kwargs.items() if name in type(self).model_fields}
         bound = {name: value for name, value in kwargs.items() if name not in own}
+        if not own:
+            return self, bound
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        return (type(self)(**given | own) if own else self), bound
+        return type(self)(**given | own), bound
 
     @property
     def _repair_model(self) -> Any:
-        """The model that takes over at the first refusal, if there is one."""
+        """The stronger model that takes over once a check has refused something, or None."""
         return None
 
     def _job(self, models: list[Model], asked: Asked, invocation: Invocation, streams: bool) -> Job:
+        """Set up one call. `models` holds the main model, and then any model for repairs."""
         model, *stronger = models
         problem, context = asked
+        # The model's token limit may be only its client's default. If the user's budget is at least
+        # as large, we take the limit to be intended.
         limit = model.traits.doubtful_limit
-        if limit and (self.budget.output_tokens or 0) >= limit:  # So it is meant.
+        if limit and (self.budget.output_tokens or 0) >= limit:
             model.traits = model.traits._replace(own_limit=limit)
         budget = self._limits_for(problem, model.traits)
         job = Job(model, budget, self._spare_queries(), invocation.config)
         job.invocation = invocation
-        roomy = self._limits_for(problem, model.traits._replace(reasons=True))
-        job.session.tokens_to_think = (roomy.output_tokens or 0) - (budget.output_tokens or 0)
-        own_share = (self.budget.output_tokens or 0) // self.typical_queries()
-        wanted = max(POLICY.reply_tokens, self._tokens_needed(problem), own_share)
+        if_reasoning = self._limits_for(problem, model.traits._replace(reasons=True))
+        extra_tokens = (if_reasoning.output_tokens or 0) - (budget.output_tokens or 0)
+        job.session.tokens_to_think = extra_tokens
+        budget_per_query = (self.budget.output_tokens or 0) // self.typical_queries()
+        wanted = max(POLICY.reply_tokens, self._tokens_needed(problem), budget_per_query)
         job.session.reply_size = min(wanted, POLICY.long_reply_tokens)
-        job.streams, job.context, job.wording = (
-            streams,
-            context,
-            tuple((self.wording or {}).items()),
-        )
+        job.streams = streams
+        job.context = context
+        job.wording = tuple((self.wording or {}).items())
         job.session.given = self.budget
         job.session.has_attachments = context.has_attachments
         job.session.context_tokens = context.estimated_tokens()
@@ -180,26 +200,30 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         return job
 
     def _playbacks(self, model: Model, asked: Asked, *role: str) -> list["Playback"]:
+        """Return this problem's `Playback` for each recording that a model writes or replays."""
         if not model.journals:
             return []
         from aot_chain.models.journal import Playback
 
         problem, context = asked
-        subject, said = self._subject(problem), [*context.summary(), *role]
-        subject = [subject, *said] if said else subject
+        subject = self._subject(problem)
+        if extras := [*context.summary(), *role]:
+            subject = [subject, *extras]
         told = getattr(problem, "told", ())
         return [Playback(journal, subject, told, context.speakers()) for journal in model.journals]
 
     def _run(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> Iterator[Output]:
+        """Run one call and yield its output. Unless `whole` is set, yield its chunks first."""
         asked = self._read(given)
         task, prefill = self._wants()
         models = [resolve(self.llm, task, prefill, bound=bound, config=config)]
         if self._repair_model is not None:
             models.append(resolve(self._repair_model, task, config=config))
         job = self._job(models, asked, Invocation(given, config, bound), not whole)
-        shell, texts = SyncShell(job), []
+        shell = SyncShell(job)
+        texts = []
         with closing(shell.run()) as emitted:
             for emit in emitted:
                 for event in emit.events:
@@ -216,6 +240,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     async def _arun(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> AsyncIterator[Output]:
+        """Run one call asynchronously, and yield the same outputs as `_run`."""
         from aot_chain.models.async_shell import AsyncShell
 
         asked = self._read(given)
@@ -224,7 +249,8 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         if self._repair_model is not None:
             models.append(await aresolve(self._repair_model, task, None, {}, config))
         job = self._job(models, asked, Invocation(given, config, bound), not whole)
-        shell, texts = AsyncShell(job), []
+        shell = AsyncShell(job)
+        texts = []
         async with aclosing(shell.run()) as emitted:
             async for emit in emitted:
                 for event in emit.events:
@@ -239,7 +265,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         yield self._output("".join(texts) if whole else None, shell.value)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
-        method, bound = self._with(kwargs)
+        method, bound = self._apply_arguments(kwargs)
 
         def call(given: Any, run_manager: object, config: RunnableConfig) -> Output:
             (output,) = method._run(given, config, True, bound)
@@ -250,7 +276,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Output:
-        method, bound = self._with(kwargs)
+        method, bound = self._apply_arguments(kwargs)
 
         async def call(given: Any, run_manager: object, config: RunnableConfig) -> Output:
             (output,) = [output async for output in method._arun(given, config, True, bound)]
@@ -258,21 +284,24 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
         return await self._acall_with_config(call, input, config)
 
-    def _in_turn(self, config: Any, count: int) -> list[RunnableConfig]:
-        """Requests that were all begun would spend their time limit waiting for such a model."""
-        one: RunnableConfig = {"max_concurrency": 1} if takes_turns(self.llm) else {}
-        return [each | one for each in get_config_list(config, count)]
+    def _batch_configs(self, config: Any, count: int) -> list[RunnableConfig]:
+        """Return a config for each input of a batch, with no concurrency for an in-process model.
+
+        Such a model serves one request at a time, so the others would use up their time waiting.
+        """
+        override: RunnableConfig = {"max_concurrency": 1} if takes_turns(self.llm) else {}
+        return [each | override for each in get_config_list(config, count)]
 
     def batch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Output]:
-        return super().batch(inputs, self._in_turn(config, len(inputs)), **kwargs)
+        return super().batch(inputs, self._batch_configs(config, len(inputs)), **kwargs)
 
     async def abatch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Output]:
-        return await super().abatch(inputs, self._in_turn(config, len(inputs)), **kwargs)
+        return await super().abatch(inputs, self._batch_configs(config, len(inputs)), **kwargs)
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Output]:
-        method, bound = self._with(kwargs)
+        method, bound = self._apply_arguments(kwargs)
 
         def pieces(
             inputs: Iterator[Any], run_manager: object, config: RunnableConfig
@@ -285,7 +314,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Output]:
-        method, bound = self._with(kwargs)
+        method, bound = self._apply_arguments(kwargs)
 
         async def once() -> AsyncIterator[Any]:
             yield input

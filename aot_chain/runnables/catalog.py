@@ -1,4 +1,4 @@
-"""The methods by name, and what each would ask."""
+"""Building a method from its name, and previewing the prompts that it would send."""
 
 from copy import copy
 from typing import Any
@@ -29,21 +29,27 @@ METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "aot-bfs": (AoTRunnable, {"checked": False, "search": "bfs"}),
     "aot-random": (AoTRunnable, {"checked": False, "search": "random"}),
 }
-_ENDS_AT_ONCE = Choice("", 0.0, [("", 0.0)])
-"""The prediction that stands for an empty reply."""
+"""Each method's name, with its class and the settings that the name implies."""
+_EMPTY_PREDICTION = Choice("", 0.0, [("", 0.0)])
+"""A token prediction that says the text ends here. It plays the part of an empty reply."""
 
 
 def build(name: str, task: Any, llm: Any, **settings: Any) -> Method:
+    """Return the method with this name in `METHODS`, or raise ValueError."""
     if name not in METHODS:
         raise ValueError(f"unknown method {name!r}: choose from {', '.join(METHODS)}")
     kind, fixed = METHODS[name]
     if unknown := [key for key in settings if key not in kind.model_fields]:
-        raise ValueError(f"{unknown[0]} is no setting of the method {name}")
+        raise ValueError(f"{unknown[0]} is not a setting of the method {name}")
     return kind(task, llm, **(fixed | settings))
 
 
 def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt]:
-    """The first prompt of each stage, found by running the method on empty replies."""
+    """Return the first prompt of each stage of a method, without calling a model.
+
+    The method is run with an empty reply to every call. Prompts that share an instruction are taken
+    to belong to one stage.
+    """
     prompts: dict[str, Prompt] = {}
     if isinstance(method, AoTRunnable) and method.search == "weighted":
         traits = traits._replace(predicts=True)
@@ -60,7 +66,7 @@ def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt
                 prompt = step.call.checkpoint.prompt
                 prompts.setdefault(prompt.instruction, prompt)
                 if asked := step.call.checkpoint.prediction:
-                    step.call.choices = [_ENDS_AT_ONCE] * len(asked.prefixes)
+                    step.call.choices = [_EMPTY_PREDICTION] * len(asked.prefixes)
                 step.call.end("stop")
         return step.value
 

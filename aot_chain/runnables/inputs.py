@@ -1,4 +1,4 @@
-"""A method's input: the problem, and the conversation that came with it."""
+"""Splitting a Runnable's input into the problem and the conversation that came with it."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -28,15 +28,16 @@ _ROLES = ("human", "user", "system", "developer", "ai", "assistant")
 
 @dataclass(frozen=True)
 class Request:
-    """An input for any method: a problem with its context.
+    """A problem with its chat history or earlier work, as input to a method or a checked output.
 
     Args:
-        value: The problem, in any form that the task takes.
+        value: The problem, in any form that the task accepts.
         messages: A system prompt, history and so on. The model sees them before the problem.
-        start_from: An earlier `Result` or its JSON data, an earlier checked output, or a plan's
-            steps. They are checked again under this request. A document is then repaired. Steps
-            are kept up to the first refusal, and the rest is shown as a draft. A method other than
-            checked AoT is shown them all as a draft.
+        start_from: Earlier work to revise: a `Result` or its JSON data, an output of
+            `with_checked_output`, or a list of a plan's steps. It is checked again against this
+            request. An output that is not a plan is then repaired. A plan's steps are kept up to
+            the first that is refused, and the model sees the rest as a draft. Methods other than a
+            checked `AoTRunnable` keep no steps, and show the model the whole plan as a draft.
     """
 
     value: Any
@@ -45,12 +46,14 @@ class Request:
 
 
 class Parsed(NamedTuple):
-    """A problem that its task has read already."""
+    """A wrapper for an input that its task has already parsed, so that it is not parsed again."""
 
     problem: Any
 
 
 class Asked(NamedTuple):
+    """A parsed input: the problem, and the chat messages that came with it."""
+
     problem: Any
     context: Context = Context()
 
@@ -62,40 +65,45 @@ def _is_message(item: Any) -> bool:
     return isinstance(item, BaseMessage) or (is_pair and item[0] in _ROLES)
 
 
-def _converted(given: Any) -> list[BaseMessage]:
-    messages = convert_to_messages([given] if isinstance(given, str | BaseMessage) else given)
-    return [
-        convert_to_messages([(m.role, m.content)])[0]
-        if isinstance(m, ChatMessage) and m.role in _ROLES
-        else m
-        for m in messages
-    ]
+def _to_messages(given: Any) -> list[BaseMessage]:
+    """Convert input to messages. A `ChatMessage` with a standard role becomes that role's class."""
+    messages: list[BaseMessage] = []
+    for message in convert_to_messages([given] if isinstance(given, str | BaseMessage) else given):
+        if isinstance(message, ChatMessage) and message.role in _ROLES:
+            messages += convert_to_messages([(message.role, message.content)])
+        else:
+            messages.append(message)
+    return messages
 
 
 def _messages_in(task: ProblemReader[Any], given: Any) -> list[BaseMessage] | None:
-    """Among messages, a bare string is the user's, as it is for a chat model."""
+    """Return the input as chat messages, or None if it is not made of messages.
+
+    In a list that holds other messages, a bare string is a user's message, as for a chat model.
+    """
     if isinstance(given, PromptValue | BaseMessage):
-        return _converted(given)
-    is_state = isinstance(given, dict) and given.keys() == {"messages"}
-    if is_state and "messages" not in task.data_layout.columns:
+        return _to_messages(given)
+    is_graph_state = isinstance(given, dict) and given.keys() == {"messages"}
+    if is_graph_state and "messages" not in task.data_layout.columns:
         given = given["messages"]
     if not isinstance(given, list | tuple):
         return None
     others = [item for item in given if not isinstance(item, str)]
-    return _converted(given) if others and all(map(_is_message, others)) else None
+    return _to_messages(given) if others and all(map(_is_message, others)) else None
 
 
 class Conversation(NamedTuple):
     text: str
-    """The messages as one text."""
+    """The text of all the messages, joined into one string."""
     text_with_documents: str
-    """The same with the text documents that they hold. This is what checks get."""
+    """The joined text of the messages and their attached text documents. Checks receive this."""
     context: Context
 
 
 def conversation(task: ProblemReader[Any], given: Any) -> Conversation | None:
-    """Read what a chat model would take. Returns None for any other input."""
-    if not (messages := _converted(given) if isinstance(given, str) else _messages_in(task, given)):
+    """Read a chat model's input, such as a string or messages. Return None for other input."""
+    messages = _to_messages(given) if isinstance(given, str) else _messages_in(task, given)
+    if not messages:
         return None
     *earlier, last = messages
     context = Context(earlier, last) if last.type == "human" else Context(messages)
@@ -104,14 +112,16 @@ def conversation(task: ProblemReader[Any], given: Any) -> Conversation | None:
 
 
 def _joined(messages: list[BaseMessage], texts: list[str]) -> str:
+    """Join the messages' texts, each labelled with its role. A lone message gets no label."""
     if len(texts) == 1 and texts[0].strip():
         return texts[0]
     return "\n\n".join(f"{m.type}: {text}" for m, text in zip(messages, texts, strict=True))
 
 
 def read(task: ProblemReader[Any], given: Any) -> Asked:
+    """Parse any input of a method: a problem, chat messages, a `Request` or a `Parsed`."""
     if isinstance(given, Parsed):
-        return Asked(copy(given.problem))  # Runs of one problem share nothing.
+        return Asked(copy(given.problem))  # Separate runs of a problem must not share state.
     if isinstance(given, Request):
         asked = read(task, given.value)
         if given.start_from is not None:
@@ -124,49 +134,66 @@ def read(task: ProblemReader[Any], given: Any) -> Asked:
         return Asked(task.problem(given))
     except InvalidProblem:
         reading.check_size(given, "the problem")
-        if (data := _as_data(given)) is given:
+        data = _as_data(given)  # Try again if the input holds Documents or messages.
+        if data is given:
             raise
     return Asked(task.problem(data))
 
 
 def _phrases(data: Any) -> set[str]:
+    """Return the strings anywhere in some JSON data that contain a space, and so may be prose."""
     if isinstance(data, dict | list):
-        return set().union(*map(_phrases, data.values() if isinstance(data, dict) else data))
+        children = data.values() if isinstance(data, dict) else data
+        return set().union(*map(_phrases, children))
     return {data} if isinstance(data, str) and " " in data else set()
 
 
+def _has_new_text(data: Any, earlier: Any) -> bool:
+    """Return whether a request has prose that the `earlier` one (None if unknown) did not have."""
+    if data == earlier:
+        return False
+    if isinstance(data, str):
+        return True
+    return earlier is not None and bool(_phrases(data) - _phrases(earlier))
+
+
 def with_request(asked: Asked, request: Request) -> Asked:
-    """Add the messages that came beside a problem, and note whether they concern earlier work."""
+    """Add a `Request`'s messages to its parsed problem, and set the problem's `must_be_shown`.
+
+    Messages or new text may ask for a change to `start_from` that no check can detect.
+    """
     problem, context = asked
     if request.start_from is not None:
-        answered = problem_of(request.start_from)
-        is_new_text = problem.data != answered and (
-            isinstance(problem.data, str)
-            or (answered is not None and bool(_phrases(problem.data) - _phrases(answered)))
-        )
+        is_new_text = _has_new_text(problem.data, problem_of(request.start_from))
         problem.must_be_shown = bool(request.messages or context.earlier or is_new_text)
-    earlier = [*_converted(request.messages), *context.earlier]
+    earlier = [*_to_messages(request.messages), *context.earlier]
     return Asked(problem, context._replace(earlier=earlier))
 
 
 def _read_messages(task: ProblemReader[Any], messages: list[BaseMessage]) -> Asked:
-    """The user's last message is the problem. For checks of free text, the conversation is."""
-    if not messages[1:] and messages[0].type != "human":
+    """Parse the user's last message as the problem, and keep the other messages as context.
+
+    If a user's task takes free text, its checks receive the whole conversation as the request.
+    """
+    if len(messages) == 1 and messages[0].type != "human":
         return Asked(task.problem(str(messages[0].text)))
-    spoken = [str(message.text) for message in messages if message.type == "human"]
-    if not spoken or not (said := conversation(task, messages)):
+    user_texts = [str(message.text) for message in messages if message.type == "human"]
+    chat = conversation(task, messages) if user_texts else None
+    if chat is None:
         raise InvalidProblem("none of the messages is the user's")
-    is_more = messages[1:] or attachments(messages[0])
-    if task.free_text and is_more and isinstance(problem := task.problem(said.text), UserProblem):
-        problem.verbatim = spoken[-1]
-        if said.text_with_documents != said.text:
-            problem.request = said.text_with_documents
-        return Asked(problem, said.context)
-    return Asked(task.problem(spoken[-1]), said.context)
+    has_context = len(messages) > 1 or attachments(messages[0])
+    if task.free_text and has_context:
+        problem = task.problem(chat.text)
+        if isinstance(problem, UserProblem):
+            problem.verbatim = user_texts[-1]
+            if chat.text_with_documents != chat.text:
+                problem.request = chat.text_with_documents
+            return Asked(problem, chat.context)
+    return Asked(task.problem(user_texts[-1]), chat.context)
 
 
 def _as_data(value: Any) -> Any:
-    """With each Document and message as JSON data. The same object, if it holds none."""
+    """Convert a value's Documents and messages to JSON data. With none, return the same object."""
     if isinstance(value, Document):
         return {
             "page_content": value.page_content,

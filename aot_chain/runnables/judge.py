@@ -1,4 +1,4 @@
-"""The coherence judge for creative writing."""
+"""`CoherenceJudge`, which has a model rate the passages of the creative writing task."""
 
 import re
 from collections.abc import Mapping
@@ -18,9 +18,7 @@ from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import Asked
 from aot_chain.runnables.message import stored_result
-from aot_chain.runnables.settings import (
-    ModelLike,
-)
+from aot_chain.runnables.settings import ModelLike
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Budget
 
@@ -40,12 +38,15 @@ class Coherence(BaseModel):
 
 
 class CoherenceJudge(ProgramRunnable[Coherence]):
-    """Rates a passage, or a result's, five times from 1 to 10, with a model of its own.
+    """A Runnable that asks a model to rate how coherent a passage is, from 1 to 10.
 
-    It returns the mean as `score`, with the `ratings`, `queries` and `usage`.
+    The input is the passage as text, or a `Result` or message whose answer is the passage. The
+    model is asked five times. The output has the `ratings` that could be read, their mean as
+    `score`, and the `queries` and `usage` that they cost.
 
     Args:
-        llm, budget, wording, name: As for `AoTRunnable`.
+        llm: The model that rates, which need not be the model that wrote the passage.
+        budget, wording, name: The same as for `AoTRunnable`.
     """
 
     default_budget: ClassVar[Budget] = Budget(
@@ -64,10 +65,13 @@ class CoherenceJudge(ProgramRunnable[Coherence]):
 
     def _read(self, given: Any) -> Asked:
         if isinstance(given, BaseMessage):
-            given = (stored_result(given) or {"answer": str(given.text)})["answer"]
+            stored = stored_result(given)
+            given = stored["answer"] if stored else str(given.text)
         passage = given.answer if isinstance(given, Result) else given
         if not isinstance(passage, str) or not passage.strip():
-            raise InvalidProblem("there is no passage to judge")
+            raise InvalidProblem(
+                "there is no passage to judge: give text, or a result whose answer is text"
+            )
         return Asked(passage)
 
     def typical_queries(self) -> int:
@@ -84,7 +88,10 @@ class CoherenceJudge(ProgramRunnable[Coherence]):
         replies = yield from job.session.ask_all(
             [prompt] * _RATINGS, temperature=0.7, size=POLICY.thought_tokens
         )
-        ratings = [int(found[-1]) for reply in replies if (found := _RATING.findall(reply.text))]
+        ratings = []
+        for reply in replies:
+            if found := _RATING.findall(reply.text):
+                ratings.append(int(found[-1]))
         failure = next((reply.failure for reply in replies if reply.failure), None)
         return Coherence(
             score=fmean(ratings) if ratings else None,

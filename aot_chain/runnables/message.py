@@ -1,4 +1,4 @@
-"""How a result travels in a message: as plain, versioned JSON under one metadata key."""
+"""Storing a `Result` in a message's metadata as versioned JSON data, and reading it back."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ KEY = "aot_chain"
 
 
 def message_fields(result: Result) -> dict[str, Any]:
-    """A message has no `usage_metadata` where the usage is unknown."""
+    """Return the `AIMessage` arguments that carry a result. Unknown usage is left out."""
     fields: dict[str, Any] = {
         "response_metadata": {KEY: result.model_dump(mode="json", exclude={"text"})}
     }
-    read, written = result.usage.input_tokens, result.usage.output_tokens
+    read = result.usage.input_tokens
+    written = result.usage.output_tokens
     if read is not None and written is not None:
         total = read + written
         fields["usage_metadata"] = UsageMetadata(
@@ -24,13 +25,13 @@ def message_fields(result: Result) -> dict[str, Any]:
 
 
 def stored_result(message: BaseMessage) -> dict[str, Any] | None:
-    """The whole Result as JSON, if the message is one of ours."""
+    """Return the `Result` that a message carries, as JSON data, or None if it carries none."""
     stored = message.response_metadata.get(KEY)
     return {**stored, "text": str(message.text)} if stored else None
 
 
 def as_message(given: Any) -> Any:
-    """A result's JSON data as the message that carried it. Anything else is left as it is."""
+    """Wrap a result's JSON data in a message. Return any other input unchanged."""
     if isinstance(given, dict) and {"task", "status"} <= given.keys():
         return AIMessage(given.get("text", ""), response_metadata={KEY: given})
     return given

@@ -1,4 +1,4 @@
-"""What AoT and the baselines share: a problem in, an `AIMessage` out."""
+"""The base class of Algorithm of Thoughts and the baseline methods."""
 
 import warnings
 from abc import abstractmethod
@@ -29,7 +29,14 @@ TaskLike = str | Path | BaseTask[Any]
 
 
 class Method(ProgramRunnable[AIMessage]):
+    """A way to solve a task's problems with a model, as a Runnable that returns an `AIMessage`.
+
+    The message's content is the text that the method kept, and its metadata holds the `Result`. A
+    subclass sets `method` and implements `solve`.
+    """
+
     method: ClassVar[str]
+    """The name of the method in results and recordings, such as `aot` or `cot`."""
 
     task: Any
     shots: int | None = Field(default=None, ge=0, le=50)
@@ -42,26 +49,28 @@ class Method(ProgramRunnable[AIMessage]):
             raise ValueError(
                 f"{self.method} does not apply to {definition.name}: use one of {usable}"
             )
-        super().__init__(
-            llm, task=definition.name if definition.name in BUILT_IN else definition, **settings
-        )
+        # A built-in task is stored by its name, so that the Runnable can be serialized.
+        stored_task = definition.name if definition.name in BUILT_IN else definition
+        super().__init__(llm, task=stored_task, **settings)
 
     @property
     def definition(self) -> BaseTask[Any]:
+        """The task object. The `task` field may hold only its name."""
         return get_task(self.task)
 
     @abstractmethod
     def solve(self, session: Session, problem: Any) -> Program[Result]:
-        """The method itself. It emits the text that it keeps."""
+        """Solve one problem and return its result. Emitted text becomes the message's content."""
 
     def _shots(self, session: Session) -> int:
+        """Return how many examples to show. By default, a model tuned on our traces gets none."""
         if self.shots is not None:
             return self.shots
         return 0 if session.traits.tuned else Style.shots
 
     @property
     def InputType(self) -> Any:
-        """The task's own model, or else the JSON Schema of its fields beside plain text."""
+        """The task's `input` model or, without one, a type that allows its JSON object or text."""
         task = self.definition
         schema = {"anyOf": [task.input_schema(), {"type": "string"}]}
         return getattr(task, "input", None) or Annotated[Any, WithJsonSchema(schema)]
@@ -80,7 +89,7 @@ class Method(ProgramRunnable[AIMessage]):
         return self.definition.output_tokens(problem)
 
     def _recorded_settings(self) -> dict[str, Any]:
-        """The settings that a recording must share with this method."""
+        """Return the settings that must match for a recording to be replayed by this method."""
         return self.model_dump(exclude={"task", "llm", "budget", "name"}, exclude_defaults=True)
 
     def _subject(self, problem: Any) -> Any:
@@ -92,9 +101,13 @@ class Method(ProgramRunnable[AIMessage]):
         return [*subject, earlier] if earlier else subject
 
     def _program(self, job: Job, problem: Any) -> Program[Result]:
-        session, task = job.session, self.definition
+        session = job.session
+        task = self.definition
         if self.temperature and not job.model.provider.takes_temperature:
-            warnings.warn(f"{job.model.name} keeps its own temperature", stacklevel=2)
+            warnings.warn(
+                f"{job.model.name} keeps its own temperature, so temperature= is ignored",
+                stacklevel=2,
+            )
         if session.traits.tuned:
             job.model.admit(task.prompt(problem, Style(shots=0, tuned=True)).request)
         try:
@@ -117,7 +130,11 @@ class Method(ProgramRunnable[AIMessage]):
     def as_tool(  # type: ignore[override]
         self, *, name: str | None = None, description: str | None = None
     ) -> "BaseTool":
-        """An agent's tool. Its content is the answer, and its artifact the Result as JSON."""
+        """Return this method as a LangChain tool that an agent can call with a problem.
+
+        The content of the tool's message is the answer, and its artifact is the whole `Result` as
+        JSON data. `name` and `description` default to those of the task.
+        """
         from aot_chain.runnables.apps import tool
 
         return tool(self, self.definition, name, description)
@@ -125,10 +142,12 @@ class Method(ProgramRunnable[AIMessage]):
     def as_node(
         self, input: str = "messages", output: str = "messages"
     ) -> Runnable[Any, dict[str, Any]]:
-        """A LangGraph node between two keys of the state.
+        """Return this method as a LangGraph node.
 
-        To `messages` it adds the message. Any other key gets the Result as plain JSON, which
-        every checkpointer can store; `AoTOutputParser(task).invoke` turns it back, in your types.
+        The node reads the problem from the state's key `input`, and writes to the key `output`. If
+        `output` is `messages`, the node appends the method's message. Any other key receives the
+        `Result` as plain JSON data, which every checkpointer can store.
+        `AoTOutputParser(task).invoke` turns that data back into a `Result` in your own types.
         """
         from aot_chain.runnables.apps import node
 

@@ -1,4 +1,4 @@
-"""`with_checked_output`: what replaces `llm.with_structured_output(Schema)`."""
+"""`with_checked_output`, the replacement for `llm.with_structured_output(Schema)`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
@@ -75,34 +75,43 @@ def with_checked_output(
     include_raw: bool = False,
     **settings: Unpack[CheckedSettings],
 ) -> Runnable[Any, Any]:
-    """Replaces `llm.with_structured_output(schema)`, and has the model repair what is refused.
+    """Return a Runnable that gets structured output from a model, checks it, and has it repaired.
 
-    It takes the same inputs and sends the same request, so a clean reply costs one call. It
-    returns a `schema`, or raises `Unsolved`. A pydantic model's validators are checks too, and get
-    the request as `info.context`. `stream` yields growing outputs that hold accepted values only.
+    Use it in place of `llm.with_structured_output(schema)`. It takes the same inputs and sends the
+    same request, so a reply that passes your checks costs one call. If a check refuses a value, the
+    model is asked to repair it. The Runnable returns an instance of `schema`, or raises `Unsolved`.
+
+    A pydantic model's validators count as checks too, and receive the request as `info.context`.
+    `stream` yields increasingly complete outputs, which hold only values that have passed.
 
     Args:
-        llm: A chat model or a model string.
-        schema: Whatever `with_structured_output` takes, or a dataclass.
-        checks: A check for each path, such as `total`, `items[*]`, `days[*].city` or `$` for the
-            whole. `check(value, request)` returns None, a reason, a `Drop` or a `Replace`. It may
-            be async.
+        llm: A LangChain chat model, or a model string such as `openai:gpt-4o`.
+        schema: Any schema that `with_structured_output` accepts, or a dataclass.
+        checks: A mapping from a path in the output to a check. Examples of paths are `total`,
+            `items[*]`, `days[*].city`, and `$` for the whole output. A check is a function
+            `check(value, request)`, which may be async. It returns None to accept the value, the
+            reason to refuse it, a `Drop` to remove it, or a `Replace` to correct it.
         on_failure: What happens to values that are still refused when repair ends: `"raise"`
             raises `Unsolved`, and `"drop"` removes the list item or optional field that holds each.
         samples: Draw up to this many answers, and return a valid one that most of them agree on.
-            The default budget applies to each sample, and a budget that you set to all of them.
-        agree_on: `agree_on(output, request)` gives the key that samples are compared by, such as a
-            query's rows. It may be async. The default is the output itself, and None abstains.
-        repair_with: A stronger model, which makes all the calls from the first refusal on.
-        prompt: A LangChain prompt. The input is then its variables, and that dict is the request.
-        method, strict, tools: As for `with_structured_output`, which also gets any other argument
-            that is not ours.
-        include_raw: Return a dict of `raw`, `parsed` and `parsing_error`, in place of raising.
-        steps: The path of the list that is a plan, unless the schema's top has just one list.
-        check, done, rules, objective, examples: Judge that list as a plan, as for `Task`.
-        input: As for `Task`.
-        instruction: A system message. It also tells the search of a plan what to plan.
-        budget, shots, temperature, prefill, resume, wording, name: As for `AoTRunnable`.
+            The default budget applies to each sample. A budget that you set covers all of them.
+        agree_on: A function `agree_on(output, request)`, which may be async, that returns the key
+            by which samples are compared, such as the rows of an SQL query. A sample whose key is
+            None does not vote. By default, the outputs themselves are compared.
+        repair_with: A stronger model, which makes all further calls once a value has been refused.
+        prompt: A LangChain prompt template. The input is then a dict of its variables, and checks
+            receive that dict as the request.
+        method, strict, tools: Passed on to the model's `with_structured_output`, as is any keyword
+            argument that is not listed here.
+        include_raw: Return a dict of `raw`, `parsed` and `parsing_error`. A failure is then
+            reported in `parsing_error`, and is not raised.
+        steps: The path of the list in the output that is a plan of ordered steps. It can be left
+            out if the schema has only one list at its top level.
+        check, done, rules, objective, examples: These treat that list as a plan, which is checked
+            step by step. They are the same as for `Task`.
+        input: A pydantic model class for the request, as for `Task`.
+        instruction: A system message. If the output is a plan, it also says what to plan.
+        budget, shots, temperature, prefill, resume, wording, name: The same as for `AoTRunnable`.
     """
     own: dict[str, Any] = dict(settings)
     own["options"] = _take_options(own)
@@ -135,7 +144,7 @@ def _take_options(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _description(output: Output, instruction: str | None) -> str:
-    """Return what the search of a plan is told to plan. It also identifies a recording."""
+    """Return the instruction for the search of an output's plan. It also identifies recordings."""
     about = output.description if output.plan else ""
     if instruction:
         return f"{instruction} {about}".strip()

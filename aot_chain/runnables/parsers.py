@@ -1,4 +1,4 @@
-"""The output parsers."""
+"""Output parsers, which turn a method's message, or any model's reply, into a `Result`."""
 
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, cast, overload
@@ -33,8 +33,15 @@ _TaskLike = str | Path | BaseTask[Any] | None
 
 
 class _Parser(BaseOutputParser[R], Generic[R]):
+    """The base class of the parsers.
+
+    A message from one of our methods already carries its result, which only needs to be loaded. Any
+    other text is run through the task's checker, which needs the task and the problem.
+    """
+
     model_config = ConfigDict(extra="forbid")
     _own_task: ClassVar[str | None] = None
+    """The name of the only task that this class parses, or None if it parses any task."""
 
     task: Any = None
     problem: Any = None
@@ -48,7 +55,7 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         if definition and self._own_task not in (None, definition.name):
             raise ValueError(f"{type(self).__name__} reads {self._own_task}, not {definition.name}")
         if definition and problem is not None:
-            definition.problem(problem)
+            definition.problem(problem)  # Report an invalid problem now.
         super().__init__(**{"task": definition, "problem": problem, "strict": strict}, **settings)
 
     @property
@@ -78,25 +85,38 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         return await super().ainvoke(as_message(input), config, **kwargs)
 
     def parse(self, text: str, task: Any = None, problem: Any = None) -> R:
-        """Read plain text from any chain. It needs the task and the problem, here or above."""
+        """Check a plain-text reply from any model or chain, and return it as a `Result`.
+
+        This needs the task and the problem. Give them here, or when you create the parser.
+        """
         return self._deliver(self._read(text, task, problem))
 
     def parse_result(self, result: list[Generation], *, partial: bool = False) -> R:
-        if not isinstance(generation := result[0], ChatGeneration):
+        generation = result[0]
+        if not isinstance(generation, ChatGeneration):
             return self.parse(generation.text)
         message = generation.message
         stored = stored_result(message)
         return self._deliver(self._load(stored) if stored else self._read_message(message))
 
     def _load(self, stored: dict[str, Any]) -> Result:
+        """Rebuild a result from the JSON data that one of our methods stored in its message."""
         name = stored.get("task")
         if self.task and self.task.name != name:
-            raise ValueError(f"this parser reads {self.task.name}, but the message is of {name}")
-        task = self.task or (get_task(name) if name in BUILT_IN else None)
-        result: Result = (task.result_type if task else Result).model_validate(stored)
-        return task.typed(result) if task else result
+            raise ValueError(
+                f"this parser reads {self.task.name}, but the message holds a result of {name}: "
+                "give the parser the same task as the method"
+            )
+        task = self.task
+        if not task and name in BUILT_IN:
+            task = get_task(name)
+        if not task:
+            return Result.model_validate(stored)
+        result: Result = task.typed(task.result_type.model_validate(stored))
+        return result
 
     def _read_message(self, message: BaseMessage) -> Result:
+        """Check a message from another chain, and note its usage and whether it was cut off."""
         cut = CUT_SHORT.get(ending_of(message) or "")
         result = self._read(str(message.text), None, None, cut)
         if usage := getattr(message, "usage_metadata", None):
@@ -106,33 +126,44 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         return result
 
     def _read(self, text: str, task: Any, problem: Any, cut: Failure | None = None) -> Result:
+        """Run a task's checker over plain text. `cut` says why the text ended early, if it did."""
         task = self.task if task is None else task
         problem = self.problem if problem is None else problem
         if task is None or problem is None:
-            raise ValueError("text that no aot-chain Runnable wrote needs task= and problem=")
+            raise ValueError(
+                "this text did not come from an aot-chain Runnable, so the parser needs "
+                "task= and problem= to check it"
+            )
         definition = get_task(task)
-        problem, text = definition.problem(problem), scrub(text)
-        result = definition.result(problem, complete(definition.assess(problem, text)), cut)
+        problem = definition.problem(problem)
+        text = scrub(text)
+        checker = complete(definition.assess(problem, text))
+        result = definition.result(problem, checker, cut)
         result = complete(definition.with_checked_defaults(problem, result))
         result.text = text
         return definition.typed(result)
 
     def _deliver(self, result: Result) -> R:
+        """Return a result, or raise `Unsolved` if it has failed and the parser is strict."""
         if self.strict and result.status == "failed":
             raise Unsolved(result)
         return cast("R", result)
 
 
 class AoTOutputParser(_Parser[Result[Answer]], Generic[Answer]):
-    """Message in, `Result` out. Given a user's task, it returns the steps in the user's types.
+    """An output parser that turns the message from `AoTRunnable` or a baseline into a `Result`.
 
-    It also takes a result's JSON data, as a graph's state holds it.
+    If you give it your own `Task`, the answer's steps come back in that task's step type. Otherwise
+    they are JSON data. The input may also be a result's JSON data, as `as_node` stores it in a
+    graph's state.
 
     Args:
-        task: The task, in any form that `AoTRunnable` takes. A message of ours does not need it.
-        problem: With `task`, it lets the parser read text from any other chain.
-        strict: Raise `Unsolved` for a failed result.
-        name: The name in traces.
+        task: The task, in any form that `AoTRunnable` accepts. It is optional for a message from
+            one of this library's methods.
+        problem: The problem that was asked. With both `task` and `problem`, the parser can also
+            check plain text from any other model or chain.
+        strict: Whether to raise `Unsolved` for a failed result. If False, the result is returned.
+        name: The name of this parser in LangChain traces.
     """
 
     @overload
@@ -187,7 +218,10 @@ class AoTOutputParser(_Parser[Result[Answer]], Generic[Answer]):
 
 
 class Game24Parser(_Parser[Game24Result]):
-    """`AoTOutputParser` for `game24`, with the same arguments. The answer is an expression."""
+    """An output parser for the `game24` task. Its result's answer is an arithmetic expression.
+
+    It takes the same arguments as `AoTOutputParser`.
+    """
 
     _own_task: ClassVar[str | None] = "game24"
 
@@ -203,10 +237,12 @@ class Game24Parser(_Parser[Game24Result]):
 
 
 class CrosswordParser(_Parser[CrosswordResult]):
-    """`AoTOutputParser` for `crossword`, with the same arguments. The answer is a list of rows.
+    """An output parser for the `crossword` task. Its result's answer is a list of the grid's rows.
 
-    The result adds `words`, `warm_start`, `doubtful` and, where the solution is known, `score`.
-    After a weighted search it also has `confidence` and `runners_up`.
+    It takes the same arguments as `AoTOutputParser`. The result also has `words` (the word in each
+    slot), `warm_start` (the words that the search started from), `doubtful` (the uncertain words)
+    and, if the puzzle came with its solution, `score`. After a weighted search, it has each word's
+    probability in `confidence`, and each slot's next best words in `runners_up`.
     """
 
     _own_task: ClassVar[str | None] = "crossword"
@@ -223,9 +259,11 @@ class CrosswordParser(_Parser[CrosswordResult]):
 
 
 class WritingParser(_Parser[WritingResult]):
-    """`AoTOutputParser` for `creative_writing`, with the same arguments. The answer is text.
+    """An output parser for the `creative_writing` task. Its result's answer is the passage.
 
-    The result adds `plans`, `choice` and `draft`.
+    It takes the same arguments as `AoTOutputParser`. The result also has `plans` (the outlines that
+    the model proposed), `choice` (the number of the outline that it chose) and `draft` (its first
+    version of the passage).
     """
 
     _own_task: ClassVar[str | None] = "creative_writing"

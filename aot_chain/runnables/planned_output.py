@@ -1,4 +1,7 @@
-"""A checked output whose list is a plan. It is imported only for such an output."""
+"""Checked outputs that contain a plan: a list whose steps are checked in order.
+
+This module is imported only for such an output, so that other outputs do not load the plan search.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -26,16 +29,21 @@ from aot_chain.tree import Tree
 
 
 def plan_task(output: Output, reader: RequestReader, rules: dict[str, Any]) -> Task:
+    """Return the `Task` that searches for an output's plan. `rules` holds `Task` arguments."""
     step: Any = OutputSteps(output)
     return Task[Any](reader.description, step=step, input=reader.input, name=NAME, **rules)
 
 
 class PlannedOutput(CheckedOutput):
+    """A checked output in which one list is a plan, which a search can build or repair."""
+
     task: InstanceOf[Task]
     has_rules: bool
+    """Whether the user gave any of `check`, `done`, `rules`, `objective` and `examples`."""
 
     @property
     def _part(self) -> Part:
+        """The part of the output's schema that is the plan's list."""
         assert self.output.plan
         return self.output.plan
 
@@ -50,19 +58,28 @@ class PlannedOutput(CheckedOutput):
         return self.task.rule_set.proves if self.has_rules else super()._is_proved()
 
     def _as_own(self, problem: UserProblem) -> PlanProblem:
+        """Return a request as a `PlanProblem`, so that the plan's rules can run on it."""
         planned = PlanProblem(self.task.rule_set, problem.request, problem.data)
         planned.verbatim = problem.verbatim
         planned.goes_on = True
         return planned
 
     def _start_from(self, earlier: Any, problem: UserProblem) -> None:
-        """Take the steps of an earlier output, of its JSON data, of its result, or of a list."""
+        """Set `problem.start_from` to the steps of an earlier plan.
+
+        `earlier` is an output, its JSON data, its `Result`, or a list of steps.
+        """
         assert isinstance(problem, PlanProblem)
         if isinstance(earlier, Result) and earlier.task == NAME:
             earlier = earlier.answer or []
         found = self._part.find_values(earlier, earlier)
-        steps = found[0].value if found and found[0].value is not MISSING else earlier
-        steps = steps.root if isinstance(steps, RootModel) else steps or []
+        steps: Any = earlier
+        if found and found[0].value is not MISSING:
+            steps = found[0].value
+        if isinstance(steps, RootModel):
+            steps = steps.root
+        elif not steps:
+            steps = []
         is_typed = not isinstance(earlier, Result | Mapping | list | str)
         if is_typed and isinstance(steps, Collection):
             steps = as_written(problem.rule_set.form, list(steps), problem.request, earlier)
@@ -77,7 +94,8 @@ class PlannedOutput(CheckedOutput):
         tree: Tree,
     ) -> PlanRepair:
         assert isinstance(problem, PlanProblem)
-        rules = document.step_rules = PlanRules(self._part, problem, self.has_rules)
+        rules = PlanRules(self._part, problem, self.has_rules)
+        document.step_rules = rules
         comes_first = bool(problem.start_from) or self.opens_with_a_search
         settings = PlanSettings(self.task, self.shots, self.temperature, self.resume, comes_first)
         return PlanRepair(session, document, rules, output, tree, settings)

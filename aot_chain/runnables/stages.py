@@ -1,4 +1,4 @@
-"""The paper's stages under their own names."""
+"""Runnables for the paper's crossword and creative writing stages, named as in the paper."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -21,15 +21,17 @@ from aot_chain.search.session import Budget
 
 
 class ProposeWords(ProgramRunnable[Proposal]):
-    """A crossword's first stage: five candidates a clue, and a warm start picked in code.
+    """A Runnable for the first stage of a crossword, which proposes five words for each clue.
 
-    It returns a proposal, with `puzzle`, `candidates`, `words`, `queries` and `usage`. Where the
-    model lists token probabilities, each clue is asked alone, and `weights` has the probability of
-    each candidate.
+    Code then picks a warm start: candidates that agree where they cross. The input is a crossword,
+    and the output is a proposal that you can edit and pass to `AlgorithmicSearch`. The proposal has
+    the `puzzle`, each slot's `candidates`, the warm start as `words`, and the `queries` and `usage`
+    of this stage. If the model gives token probabilities, each clue is asked separately, and
+    `weights` holds the probability of each candidate.
 
     Args:
-        llm, budget, wording, name: As for `AoTRunnable`.
-        search: `auto`, `weighted` or `in_context`, as for `AoTRunnable`.
+        llm, budget, wording, name: The same as for `AoTRunnable`.
+        search: One of `auto`, `weighted` and `in_context`, as for `AoTRunnable`.
     """
 
     search: SearchKind = "auto"
@@ -63,10 +65,15 @@ class ProposeWords(ProgramRunnable[Proposal]):
 
 
 class AlgorithmicSearch(AoTRunnable):
-    """A crossword's second stage. It takes clues, or a Proposal, whose spending it counts.
+    """A Runnable for the second stage of a crossword, which searches for words that fill the grid.
+
+    The input is a proposal from `ProposeWords`, whose queries and usage are added to the result's.
+    It may also be a crossword alone, and the first stage is then skipped. The output is a
+    message for `CrosswordParser`.
 
     Args:
-        llm, checked, budget, search, shots, temperature, prefill, name: As for `AoTRunnable`.
+        llm, checked, budget, search, shots, temperature, prefill, name: The same as for
+            `AoTRunnable`.
     """
 
     def __init__(
@@ -83,7 +90,9 @@ class AlgorithmicSearch(AoTRunnable):
     def _read(self, given: Any) -> Asked:
         proposal = proposal_in(given.value if isinstance(given, Request) else given)
         puzzle, context = super()._read(given)
-        return Asked((puzzle.model_copy(update={"words": puzzle.words or {}}), proposal), context)
+        # If `words` were None, the task would run the first stage itself.
+        puzzle = puzzle.model_copy(update={"words": puzzle.words or {}})
+        return Asked((puzzle, proposal), context)
 
     def _tokens_needed(self, problem: tuple[Puzzle, Proposal | None]) -> int:
         return super()._tokens_needed(problem[0])
@@ -101,10 +110,14 @@ class AlgorithmicSearch(AoTRunnable):
 
 
 class PlanSelectWrite(AoTRunnable):
-    """Creative writing: five plans, a choice and the passage. With `checked=False`, it is refined.
+    """A Runnable that writes a passage whose paragraphs end in the given sentences.
+
+    This is `AoTRunnable` for the `creative_writing` task. The model writes five plans, chooses one,
+    and writes the passage. With `checked=False`, the model is also asked to refine its passage.
+    The output is a message for `WritingParser`.
 
     Args:
-        llm, checked, budget, shots, temperature, prefill, name: As for `AoTRunnable`.
+        llm, checked, budget, shots, temperature, prefill, name: The same as for `AoTRunnable`.
     """
 
     def __init__(

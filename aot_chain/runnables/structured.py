@@ -1,4 +1,4 @@
-"""The plain rival for a user's plan: structured output in a retry loop."""
+"""The simplest alternative to searching for a plan: structured output in a retry loop."""
 
 from functools import partial
 from typing import Any, ClassVar, Unpack
@@ -20,14 +20,16 @@ from aot_chain.tasks.plan import PlanTask
 
 
 class StructuredRetryRunnable(UntilItPasses):
-    """The whole plan as the provider's structured output, with every fault fed back, then again.
+    """A baseline that asks for a whole plan as structured output, and retries until it passes.
 
-    It is for your own tasks. Where the provider holds no reply to a schema, the prompt asks for it.
+    After each failed round, the model is shown every error in its plan, and writes the whole plan
+    again. This method applies only to your own tasks. If the provider cannot enforce a schema, the
+    prompt alone asks for the JSON.
 
     Args:
-        task, llm, budget, shots, temperature, wording, name: As for `AoTRunnable`.
-            The first round is greedy, and the others have a temperature of 0.7.
-        rounds: The most plans.
+        task, llm, budget, shots, temperature, wording, name: The same as for `AoTRunnable`.
+            By default, the first round is greedy, and later rounds have a temperature of 0.7.
+        rounds: The maximum number of plans to ask for.
     """
 
     method: ClassVar[str] = "structured-retry"
@@ -52,27 +54,30 @@ class StructuredRetryRunnable(UntilItPasses):
     def typical_queries(self) -> int:
         return self.rounds
 
-    def _opening(self, session: Session, problem: Any) -> Program[Prompt]:
+    def _first_prompt(self, session: Session, problem: Any) -> Program[Prompt]:
         prompt: Prompt = yield Run(partial(self._task.structured, problem, self._shots(session)))
         return prompt
 
-    def _try(self, session: Session, problem: Any, prompt: Prompt) -> Program[Attempt]:
+    def _attempt(self, session: Session, problem: Any, prompt: Prompt) -> Program[Attempt]:
+        """Ask for a plan as JSON, and check it after rewriting it as numbered steps."""
         is_greedy = not prompt.follow_up and "temperature" not in self.model_fields_set
         temperature = None if is_greedy else self.temperature
-        held = Structured(self._task.whole_schema())
+        structured = Structured(self._task.whole_schema())
         reply = yield from session.ask(
-            Checkpoint(prompt, temperature, structured=held, is_whole=is_whole_object)
+            Checkpoint(prompt, temperature, structured=structured, is_whole=is_whole_object)
         )
         steps, is_whole = whole.read(reply.text) or ([], False)
-        cut = reply.failure or (
-            None if is_whole else Failure("no_answer", "the reply is no whole plan")
-        )
-        may_be_empty = is_whole and not problem.rule_set.open_ended
-        text = problem.in_notation(steps) or ("Done" if may_be_empty else "")
-        attempt = yield from self._assess(problem, Completion(text, cut))
+        failure = reply.failure
+        if not failure and not is_whole:
+            failure = Failure("no_answer", "the reply is no whole plan")
+        text = problem.in_notation(steps)
+        if not text and is_whole and not problem.rule_set.open_ended:
+            text = "Done"  # This has the rules judge whether the empty plan is complete.
+        attempt = yield from self._assess(problem, Completion(text, failure))
         faults = yield from whole.faults(problem, steps)
         if not is_whole:
-            faults = [templates.text("plan_whole_unreadable"), *(faults if steps else ())]
+            unreadable = templates.text("plan_whole_unreadable")
+            faults = [unreadable, *faults] if steps else [unreadable]
         result = attempt.result
         if is_whole and not steps and result.status == "failed":
             result = result.model_copy(
@@ -81,7 +86,7 @@ class StructuredRetryRunnable(UntilItPasses):
         feedback = templates.fill("plan_whole_faults", faults="\n".join(faults))
         return Attempt(reply, attempt.checker, result, feedback, attempt.reply.text)
 
-    def _next(self, prompt: Prompt, attempt: Attempt) -> Prompt:
+    def _next_prompt(self, prompt: Prompt, attempt: Attempt) -> Prompt:
         if not attempt.reply.text.strip():
             return prompt.told(templates.text("empty_reply"))
         return prompt.then(("assistant", attempt.reply.text), ("user", attempt.feedback))

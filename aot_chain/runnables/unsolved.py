@@ -8,10 +8,13 @@ from aot_chain.result import Result
 
 
 class Unsolved(OutputParserException):
-    """A failed result under `strict=True`. It is an `OutputParserException`.
+    """The error that is raised when no valid answer was found. It is an `OutputParserException`.
+
+    It is raised by `with_checked_output`, by `CheckedMiddleware`, and by parsers unless they have
+    `strict=False`.
 
     Attributes:
-        result: All the work.
+        result: The failed `Result`, with the reason, the search, and any partial answer.
     """
 
     def __init__(self, result: Result) -> None:
