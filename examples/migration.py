@@ -1,4 +1,7 @@
-"""A schema migration, tried statement by statement in SQLite. Set AOT_MODEL or OPENAI_API_KEY."""
+"""Planning a schema migration, in which each SQL statement is checked by running it in SQLite.
+
+To run this example, set AOT_MODEL or OPENAI_API_KEY.
+"""
 
 import re
 import sqlite3
@@ -13,7 +16,7 @@ from aot_chain import Accept, AoTOutputParser, AoTRunnable, Refuse, Task
 class Change(BaseModel):
     current: str = Field(description="the schema as it is")
     wanted: str = Field(description="the schema as it must become")
-    # The model never sees these, so it must carry the rows over and cannot just write them out.
+    # The model never sees the test rows, so its SQL must migrate them and cannot just insert them.
     rows_before: str = Field(default="", exclude=True)
     rows_after: str = Field(default="", exclude=True)
 
@@ -24,7 +27,10 @@ class Statement(BaseModel):
 
 @dataclass(frozen=True)
 class Db:
-    """A database as bytes, so that going back a step runs nothing again."""
+    """The state of a migration: the current database, and the database that it must become.
+
+    Both are stored as bytes, so that going back a step does not run any statement again.
+    """
 
     image: bytes
     wanted: bytes
@@ -47,24 +53,27 @@ FORBIDDEN = (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_PRAGMA, sqlite3.SQLITE_TRANSA
 
 
 def connect(image: bytes) -> closing[sqlite3.Connection]:
+    """Open a serialized database in memory."""
     db = sqlite3.connect(":memory:", isolation_level=None)
     db.deserialize(image)
     return closing(db)
 
 
 def build(*scripts: str) -> bytes:
+    """Run SQL scripts on an empty database, and return the database as bytes."""
     with closing(sqlite3.connect(":memory:")) as db:
         db.executescript(";".join(["PRAGMA user_version = 1", *scripts]))
         return db.serialize()
 
 
 def tables(db: sqlite3.Connection) -> dict[str, str]:
+    """Return the CREATE statement of each table, by the table's name."""
     query = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
     return dict(db.execute(query))
 
 
 def facts(image: bytes) -> set[str]:
-    """The columns, indexes and constraints, each in a few words."""
+    """Return a short description of each column, index and constraint in a database."""
     with connect(image) as db:
         found = {
             " ".join(str(word) for word in (kind, *row) if word)
@@ -79,6 +88,7 @@ def facts(image: bytes) -> set[str]:
 
 
 def rows(image: bytes) -> dict[str, list[dict[str, object]]]:
+    """Return each table's rows, in a fixed order so that two databases can be compared."""
     with connect(image) as db:
         names = [name.replace('"', '""') for name in tables(db)]
         db.row_factory = lambda cursor, row: dict(sorted(dict(sqlite3.Row(cursor, row)).items()))
@@ -86,10 +96,13 @@ def rows(image: bytes) -> dict[str, list[dict[str, object]]]:
 
 
 def values(image: bytes) -> set[object]:
+    """Return every value that is stored anywhere in a database."""
     return {value for table in rows(image).values() for row in table for value in row.values()}
 
 
 class Migration:
+    """Rules that accept a statement if it runs, and loses no data that is still needed."""
+
     def start(self, change: Change) -> Db:
         return Db(
             build(change.current, change.rows_before), build(change.wanted, change.rows_after)
@@ -105,15 +118,19 @@ class Migration:
                 return Refuse(f"SQLite says: {error}")
             db.set_authorizer(None)
             after = db.serialize()
-        if (values(state.image) & values(state.wanted)) - values(after) - {None}:
+        needed = values(state.image) & values(state.wanted)
+        lost = needed - values(after) - {None}
+        if lost:
             return Refuse("it would lose data that the new schema needs")
         return Accept(Db(after, state.wanted))
 
     def done(self, state: Db) -> bool | str:
-        now, wanted = facts(state.image), facts(state.wanted)
+        now = facts(state.image)
+        wanted = facts(state.wanted)
         if now != wanted:
             return f"Missing: {sorted(wanted - now)}. Not wanted: {sorted(now - wanted)}."
-        now_rows, wanted_rows = rows(state.image), rows(state.wanted)
+        now_rows = rows(state.image)
+        wanted_rows = rows(state.wanted)
         wrong = [table for table in wanted_rows if now_rows[table] != wanted_rows[table]]
         return f"The rows of {wrong[0]} are not carried over right." if wrong else True
 

@@ -1,4 +1,4 @@
-"""Many problems over many machines, with Ray Data. Each worker needs the model's key."""
+"""Solving many problems on many machines with Ray Data. Each worker needs the model's API key."""
 
 import ray
 
@@ -6,6 +6,8 @@ from aot_chain import AoTOutputParser, AoTRunnable
 
 
 class Solver:
+    """A Ray actor that runs a chain on each batch of problems."""
+
     def __init__(self, chain):
         self.chain = chain
 

@@ -1,6 +1,8 @@
-"""Any STRIPS problem in PDDL, with types, equality and negative preconditions. It needs `pddl`.
+"""Solving any STRIPS planning problem that is written in PDDL.
 
-python examples/pddl.py DOMAIN.pddl PROBLEM.pddl
+Types, equality and negative preconditions are supported. Install the `pddl` package, and run:
+
+    python examples/pddl.py DOMAIN.pddl PROBLEM.pddl
 """
 
 import re
@@ -12,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 if __name__ == "__main__":
-    sys.path.append(sys.path.pop(0))  # Run as a script, this file would hide its namesake.
+    # Search this script's directory last, or `import pddl` would find this file, not the package.
+    sys.path.append(sys.path.pop(0))
 
 from pddl.logic.base import And, Not
 from pddl.logic.predicates import EqualTo, Predicate
@@ -32,15 +35,20 @@ class Problem(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class World:
+    """The state of a plan: the facts that are true now, and the parts that never change."""
+
     actions: dict[str, Any]
     types: dict[str, set[str]]
-    """Each object's type, with those above it."""
+    """For each object, its type and all of that type's supertypes."""
     goal: Any
     facts: frozenset[Fact]
 
 
 def literals(formula: Any, bound: dict[str, str]) -> Iterator[tuple[Fact, bool]]:
-    """Each fact of a conjunction, and whether it is to be true."""
+    """Yield each fact in a conjunction, with whether the formula requires it to be true.
+
+    `bound` maps the formula's variables to objects.
+    """
     if isinstance(formula, And):
         for part in formula.operands:
             yield from literals(part, bound)
@@ -55,10 +63,13 @@ def literals(formula: Any, bound: dict[str, str]) -> Iterator[tuple[Fact, bool]]
 
 
 def written(fact: Fact, true: bool = True) -> str:
+    """Return a fact in PDDL syntax, negated if `true` is False."""
     return f"({' '.join(fact)})" if true else f"(not ({' '.join(fact)}))"
 
 
 def unmet(formula: Any, bound: dict[str, str], facts: frozenset[Fact]) -> str:
+    """Return the conditions in a formula that `facts` do not meet, or "" if all are met."""
+
     def holds(fact: Fact) -> bool:
         return fact[1] == fact[2] if fact[0] == "=" else fact in facts
 
@@ -72,6 +83,7 @@ def parse_domain(text: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def parse(domain_text: str, problem_text: str) -> World:
+    """Return the initial state of a PDDL problem."""
     domain = parse_domain(domain_text)
     problem = ProblemParser()(problem_text.lower())
 
@@ -84,6 +96,8 @@ def parse(domain_text: str, problem_text: str) -> World:
 
 
 class Strips:
+    """Rules that accept an action if its arguments are valid and its precondition holds."""
+
     def start(self, request: Problem) -> World:
         return parse(request.domain, request.problem)
 

@@ -1,9 +1,12 @@
-"""An agent whose refunds are checked, then approved. Set AOT_MODEL or OPENAI_API_KEY.
+"""An agent whose refunds are checked by code, and then approved by a person.
+
+Set AOT_MODEL or OPENAI_API_KEY, and run:
 
     python examples/refund_agent.py "Refund the last order of ann@example.com"
     python examples/refund_agent.py --approve
 
-It needs `langchain` and `langgraph-checkpoint-sqlite`, and writes agent.db and refunds.txt here.
+It needs `langchain` and `langgraph-checkpoint-sqlite`. It writes agent.db and refunds.txt in the
+current directory.
 """
 
 import os
@@ -37,13 +40,12 @@ def refund(order: str, amount: int) -> str:
 
 
 def is_in_full(arguments: dict[str, Any], state: Any) -> str | None:
+    """Return why a refund is refused, or None if it pays back the total of a known order."""
     if arguments["order"] not in ORDERS:
         return "there is no such order"
-    return (
-        None
-        if arguments["amount"] == ORDERS[arguments["order"]]["total"]
-        else "that is not its total"
-    )
+    if arguments["amount"] != ORDERS[arguments["order"]]["total"]:
+        return "that is not its total"
+    return None
 
 
 middleware: list[Any] = [
@@ -53,13 +55,19 @@ middleware: list[Any] = [
 
 if __name__ == "__main__":
     model = os.environ.get("AOT_MODEL", "openai:gpt-5.4-mini")
-    given: Any = {"messages": [("user", words := sys.argv[1])]}
-    if words in ("--approve", "--reject"):
-        given = Command(resume={"decisions": [{"type": words[2:]}]})
+    argument = sys.argv[1]
+    given: Any
+    if argument in ("--approve", "--reject"):
+        given = Command(resume={"decisions": [{"type": argument.removeprefix("--")}]})
+    else:
+        given = {"messages": [("user", argument)]}
     with SqliteSaver.from_conn_string("agent.db") as saver:
         agent = create_agent(
             model, [find_orders, refund], middleware=middleware, checkpointer=saver
         )
         state = agent.invoke(given, {"configurable": {"thread_id": "customer"}})
     reply = state["messages"][-1]
-    print(f"Approve {reply.tool_calls[0]['args']}?" if "__interrupt__" in state else reply.text)
+    if "__interrupt__" in state:
+        print(f"Approve {reply.tool_calls[0]['args']}?")
+    else:
+        print(reply.text)

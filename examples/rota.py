@@ -1,4 +1,7 @@
-"""A rota with a rule on the whole plan, and a cost. Set AOT_MODEL or OPENAI_API_KEY."""
+"""Planning a work rota, with rules for each shift, a rule for the whole week, and a cost to lower.
+
+To run this example, set AOT_MODEL or OPENAI_API_KEY.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -20,25 +23,31 @@ class Shift(BaseModel):
 
 @dataclass(frozen=True)
 class Filled:
+    """The state of a rota: the request, and the person chosen for each day so far."""
+
     week: Week
     people: tuple[str, ...] = ()
 
 
 class Rota:
+    """Rules that fill the days in order. The rota is done when everybody also has a shift."""
+
     def start(self, week: Week) -> Filled:
         return Filled(week)
 
     def apply(self, state: Filled, shift: Shift) -> Accept[Filled] | Refuse:
-        week, people = state.week, state.people
+        week = state.week
+        people = state.people
         if len(people) == len(week.days):
             return Refuse("every day has someone already")
-        if shift.day != (day := week.days[len(people)]):
+        day = week.days[len(people)]
+        if shift.day != day:
             return Refuse(f"this step is for {day}")
         if shift.person not in week.days_off:
             return Refuse(f"{shift.person} is not on the team")
         if day in week.days_off[shift.person]:
             return Refuse(f"{shift.person} is off on {day}")
-        if people[-1:] == (shift.person,):
+        if people and people[-1] == shift.person:
             return Refuse(f"{shift.person} worked the day before")
         return Accept(Filled(week, (*people, shift.person)))
 
@@ -50,6 +59,7 @@ class Rota:
 
 
 def busiest(shifts: list[Shift], week: Week) -> int:
+    """Return the cost of a rota: the number of shifts that its busiest person has."""
     return max(Counter(shift.person for shift in shifts).values(), default=0)
 
 
