@@ -1,4 +1,4 @@
-"""`Task`, task files and `SearchTask`."""
+"""Users' own tasks: `Task`, task files and `SearchTask`."""
 
 import asyncio
 import json
@@ -38,7 +38,7 @@ def test_steps_come_back_typed_or_plain(run):
     assert run(scripted(task, MENU), json.dumps(FAMILY)).answer[0] == {"dish": "soup"}
 
 
-def test_it_stops_at_the_first_complete_plan(server, run):
+def test_the_search_stops_at_the_first_complete_plan(server, run):
     server.script(Reply(MENU + menu("cake", start=4), then="stall"))
     result = run(AoTRunnable(dinners(), "openai:m"), FAMILY)
     assert (result.status, len(result.answer), result.queries) == ("solved", 3, 1)
@@ -158,7 +158,7 @@ def test_a_bad_request_names_its_field():
         scripted(dinners(), MENU).invoke({"name": "Ash", "days": "many"})
 
 
-def test_mending_one_step_generates_far_less_than_redoing_the_plan():
+def test_repairing_one_step_generates_far_less_than_redoing_the_plan():
     dishes = [f"dish number {n} with rice" for n in range(12)]
     flawed, family = menu(*dishes[:9], "liver", *dishes[10:]), {"name": "Ash", "days": 12}
     ours = scripted(dinners(), flawed, menu(*dishes[9:], start=10))
@@ -193,7 +193,7 @@ def test_concurrent_requests_leak_nothing(server, asynchronous):
     )
 
 
-def test_a_request_stays_text(run):
+def test_a_request_is_quoted_so_that_it_cannot_pass_for_steps_or_a_template(run):
     request = 'Use {braces}, $instruction and "quotes".\n' + MENU
     method = scripted(
         dinners(input=None, done=lambda steps, _: len(steps) == 3), "", budget=Budget(queries=1)
@@ -226,7 +226,7 @@ TOML = 'instruction = "Pick."\nstep.type = "string"\nplan = {minItems = 2, uniqu
 @pytest.mark.parametrize(
     ("name", "text"), [("t.json", json.dumps(FILE)), ("t.yaml", YAML), ("t.toml", TOML)]
 )
-def test_a_task_file(run, tmp_path, name, text):
+def test_a_task_file_may_be_json_yaml_or_toml(run, tmp_path, name, text):
     (tmp_path / name).write_text(text, encoding="utf-16", newline="\r\n")
     result = run(scripted(tmp_path / name, '1. "a"\n2. "a"\n2. "b"\n'), "two")
     assert (result.task, result.status, result.answer) == ("t", "solved", ["a", "b"])
@@ -292,12 +292,12 @@ def test_validators_run_once_on_what_the_model_wrote(run):
     assert run(scripted(task, '1. {"min": 5}'), "now", task=task).answer[0].seconds == 300
 
 
-def test_a_number_that_runs_on_is_no_step(run):
+def test_a_number_with_trailing_text_is_not_a_step(run):
     task = Task("Count.", step={"type": "integer"})
     assert run(scripted(task, "1. 1,500", checked=False), "up").status == "failed"
 
 
-def test_the_model_ends_a_plan_whose_schema_sets_no_least_length(run, tmp_path):
+def test_the_model_ends_a_plan_whose_schema_sets_no_minimum_length(run, tmp_path):
     file = {"instruction": "Pick.", "step": {"format": "date"}, "plan": {"uniqueItems": True}}
     (tmp_path / "t.json").write_text(json.dumps(file))
     result = run(scripted(tmp_path / "t.json", '1. "2030-01-01"\n2. "soon"\n2. "2030-01-02"'), "x")

@@ -1,4 +1,4 @@
-"""`Request(start_from=)`."""
+"""Revising or continuing an earlier plan with `Request(start_from=)`."""
 
 import json
 
@@ -36,7 +36,7 @@ def test_revising_one_step_writes_a_fraction_of_the_plan(run):
     assert "that is off" in told(method, 0) and menu(DISHES[9], start=10) in told(method, 0)
 
 
-def test_it_goes_on_from_a_stored_result_whose_budget_ran_out(run):
+def test_a_search_continues_from_a_stored_result_whose_budget_ran_out(run):
     cut = run(scripted(dinners(), menu("soup", "pie"), budget=Budget(queries=1)), FAMILY)
     stored = json.loads(cut.model_dump_json())
     assert (
@@ -62,13 +62,13 @@ def test_a_draft_is_not_lost_where_the_model_ends_the_plan(run):
 
 
 @pytest.mark.parametrize("build", [CoTRunnable, lambda *given: AoTRunnable(*given, checked=False)])
-def test_another_method_is_shown_a_draft(run, build):
+def test_other_methods_show_the_earlier_plan_as_a_draft(run, build):
     method = build(dinners(), ScriptedChatModel(MENU))
     run(method, Request(FAMILY, start_from=[{"dish": "stew"}]))
     assert menu("stew").strip() in told(method, 0)
 
 
-def test_what_cannot_be_gone_on_from_is_named(run):
+def test_an_invalid_start_from_names_the_cause(run):
     with pytest.raises(InvalidProblem, match="game24 is built in"):
         run(scripted("game24", "x"), Request(GAME, start_from=["a"]))
     with pytest.raises(InvalidProblem, match="list of steps"):
@@ -125,7 +125,7 @@ def test_typed_steps_that_would_change_are_refused():
         chain.invoke(Request("go", start_from=Order(lines=[LINE])))
 
 
-def test_steps_that_a_revision_leaves_out_are_asked_for_and_then_named(run):
+def test_steps_that_a_revision_omits_are_asked_for_and_then_listed_as_repairs(run):
     method = scripted(Task("Plan.", step=str), "2. dal", "Done")
     result = run(method, Request("Swap pie for dal", start_from=["soup", "pie", "rice"]))
     assert (result.answer, result.queries) == (["soup", "dal"], 2) and "rice" in result.repairs[

@@ -39,7 +39,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("step", "text"), CASES)
-def test_it_round_trips(run, step, text):
+def test_a_typed_result_round_trips_through_json_pickle_and_examples(run, step, text):
     task = Task("Go.", step=step)
     result = run(scripted(task, listed(text)), "go", task=task)
     assert Result[list[step]].model_validate_json(result.model_dump_json()) == result

@@ -1,4 +1,4 @@
-"""Inside LangChain and LangGraph apps."""
+"""Methods used inside LangChain and LangGraph apps: as nodes, as tools and in chains."""
 
 import asyncio
 import pickle
@@ -32,7 +32,7 @@ KINDS = [
 ]
 
 
-def stumbling():
+def method_with_one_bad_line():
     return AoTRunnable("game24", ScriptedChatModel([DEAD + BAD, WIN]))
 
 
@@ -44,7 +44,7 @@ def test_events_come_through_astream_events():
     async def events():
         return [
             e["data"]
-            async for e in stumbling().astream_events(GAME)
+            async for e in method_with_one_bad_line().astream_events(GAME)
             if e["name"] == "aot_chain.search"
         ]
 
@@ -63,7 +63,7 @@ def test_events_come_through_astream_events():
 
 @pytest.mark.parametrize("asynchronous", [False, True])
 def test_a_graph_streams_events_and_only_kept_text(asynchronous):
-    app, modes = graph(stumbling().as_node()), ["custom", "messages"]
+    app, modes = graph(method_with_one_bad_line().as_node()), ["custom", "messages"]
     state = {"messages": [("user", GAME)]}
 
     async def parts():
@@ -87,13 +87,13 @@ def test_a_result_survives_a_checkpoint():
     assert Result.model_validate(stored) == Result.model_validate(fresh)
     assert stored["answer"][1] == {"dish": "pie"}
 
-    app = graph(stumbling().as_node(), checkpointer=InMemorySaver())
+    app = graph(method_with_one_bad_line().as_node(), checkpointer=InMemorySaver())
     app.invoke({"messages": [("user", GAME)]}, thread)
     assert AoTOutputParser().invoke(app.get_state(thread).values["messages"][-1]).status == "solved"
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
-def test_an_agent_gets_the_answer_and_keeps_the_search(asynchronous):
+def test_a_tool_gives_an_agent_the_answer_and_the_result_as_an_artifact(asynchronous):
     class Agent(GenericFakeChatModel):
         def bind_tools(self, tools, **_):
             return self
@@ -130,8 +130,11 @@ def test_fields_can_be_configured_for_a_call():
     assert [len(messages) for messages in llm.requests] == [12, 4] and len(chunks) > 2
 
 
-def test_it_composes_with_prompts_and_in_parallel():
-    methods = {"aot": stumbling(), "cot": CoTRunnable("game24", ScriptedChatModel(ANSWER))}
+def test_a_method_composes_with_prompts_and_in_parallel():
+    methods = {
+        "aot": method_with_one_bad_line(),
+        "cot": CoTRunnable("game24", ScriptedChatModel(ANSWER)),
+    }
     prompt = ChatPromptTemplate([("system", "Play."), ("user", "Numbers: {numbers}")])
     chain = prompt | RunnableParallel({name: m | AoTOutputParser() for name, m in methods.items()})
     assert {result.status for result in chain.invoke({"numbers": GAME}).values()} == {"solved"}

@@ -1,3 +1,5 @@
+"""The baseline methods, and the coherence judge."""
+
 import re
 from collections import Counter
 

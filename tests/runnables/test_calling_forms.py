@@ -1,4 +1,4 @@
-"""The Runnable contract."""
+"""The methods follow LangChain's Runnable contract, and reject bad input before any call."""
 
 import asyncio
 import json
@@ -42,7 +42,7 @@ async def collected(stream):
 
 
 @pytest.mark.parametrize("checked", [True, False])
-def test_every_form_gives_the_same_message(server, checked):
+def test_every_calling_form_gives_the_same_message(server, checked):
     server.script(DEAD + WIN + ANSWER)
     method = AoTRunnable("game24", "openai:m", checked=checked)
     streams = [list(method.stream(GAME)), asyncio.run(collected(method.astream(GAME)))]
@@ -106,7 +106,7 @@ def test_callbacks_and_config_reach_the_model(run):
         [{"role": "user", "content": GAME}],
     ],
 )
-def test_messages_are_problems(run, given):
+def test_a_problem_may_be_given_as_messages(run, given):
     assert run(AoTRunnable("game24", ScriptedChatModel(WIN)), given).status == "solved"
 
 
@@ -187,7 +187,7 @@ def test_bad_settings_name_the_cause(settings, cause):
         "h1: roots, bough</think>h1: stump, trunk - both common",
     ],
 )
-def test_proposals_in_any_layout(reply):
+def test_proposed_words_are_read_in_any_layout(reply):
     assert ProposeWords(ScriptedChatModel(reply)).invoke(CLUES).candidates["h1"] == [
         "stump",
         "trunk",

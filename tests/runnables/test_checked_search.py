@@ -1,4 +1,4 @@
-"""What the checked engine does about each thing that a model can do, sync and async, over HTTP."""
+"""How a checked search responds to each kind of model reply. Tests run sync and async over HTTP."""
 
 import pytest
 
@@ -36,7 +36,7 @@ def game(**settings):
     return AoTRunnable("game24", "openai:m", **settings)
 
 
-def test_a_verified_find_closes_the_stream_and_is_written_up(server, run):
+def test_a_verified_solution_cancels_the_stream_and_gets_an_answer_line(server, run):
     server.script(Reply(DEAD + WIN + "answer: 1 + 1\n", then="stall"))
     result = run(game(), GAME)
     assert (result.status, result.answer, result.queries) == ("solved", "(10 - 4) * (13 - 9)", 1)
@@ -57,7 +57,7 @@ def test_a_24_that_is_worked_out_but_not_noticed_counts(server, run):
 @pytest.mark.parametrize(
     "slip", ["(32, 4) 36, 28, 127, 8", "(31, 4) 35, 27, 124, fractional", "fractional"]
 )
-def test_a_harmless_slip_is_corrected_in_place(server, run, slip):
+def test_a_harmless_arithmetic_error_is_corrected_in_place(server, run, slip):
     server.script(f"1. 13 + 10: (23, 9, 4)\n- 23 + 9: {slip}\n" + WIN)
     result = run(game(), GAME)
     assert (result.status, result.queries) == ("solved", 1)
@@ -115,7 +115,7 @@ def test_a_model_that_keeps_failing_is_sampled_then_moved_back_then_restarted(se
     assert result.status == "solved" and result.text.startswith(DEAD)
 
 
-def test_the_last_query_is_never_broken_off(server, run):
+def test_the_last_query_is_never_cancelled_for_a_bad_line(server, run):
     server.script(DEAD + "2. 7 + 7: (14, 9, 4)\n" + WIN)
     result = run(game(budget=Budget(queries=1)), GAME)
     assert result.status == "solved" and "7 + 7" not in result.text
@@ -148,7 +148,7 @@ def test_a_model_that_never_works_out_a_24_scores_nothing(server, run, reply):
     assert "= 24" not in result.text and "6 * 4 = 24" not in server.said(-1)
 
 
-def test_fractions_are_not_locked_out(server, run):
+def test_a_solution_may_use_fractions(server, run):
     server.script("1. 8 / 3: (8, 3, 2.67)\n- 3 - 8/3: (8, 1/3) 24 = 8 / (1/3) -> found it!\n")
     assert run(game(), "3 3 8 8").answer == "8 / (3 - (8 / 3))"
 
@@ -156,7 +156,7 @@ def test_fractions_are_not_locked_out(server, run):
 @pytest.mark.parametrize(
     "bad", ["Slot h3, pattern o o _ _ _", "Place h3: outer space", "Place h3: excel"]
 )
-def test_a_crossword_slip_resumes_with_the_true_pattern_and_the_board(server, run, bad):
+def test_a_crossword_error_resumes_with_the_true_pattern_and_the_board(server, run, bad):
     server.script(Reply(bad + "\n", then="stall"), REST)
     result = run(AlgorithmicSearch("openai:m"), WARM)
     assert (result.status, result.answer, result.queries) == ("unverified", ROWS, 2)
@@ -166,7 +166,7 @@ def test_a_crossword_slip_resumes_with_the_true_pattern_and_the_board(server, ru
     assert bad not in result.text
 
 
-def test_a_word_of_the_wrong_length_is_told_so(server, run):
+def test_the_model_is_told_that_a_word_has_the_wrong_length(server, run):
     server.script("Place h3: outrun\n", REST)
     run(AlgorithmicSearch("openai:m"), WARM)
     assert "outrun has 6 letters, and h3 takes 5" in server.said(1)
@@ -216,7 +216,7 @@ def test_a_wrong_ending_is_repaired_alone(server, run):
     ["Rain fell. The kettle sang.", "Rain fell. The kettle sang.\n\nShe left.\n\nIt was late."],
     ids=["too few", "too many"],
 )
-def test_a_good_paragraph_is_kept_when_their_number_is_wrong(server, run, passage):
+def test_a_good_paragraph_is_kept_when_the_paragraph_count_is_wrong(server, run, passage):
     server.script(f"Passage:\n{passage}", "She sat. Nobody came.")
     result = run(PlanSelectWrite("openai:m"), SENTENCES)
     assert result.answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
@@ -224,7 +224,7 @@ def test_a_good_paragraph_is_kept_when_their_number_is_wrong(server, run, passag
 
 
 @pytest.mark.parametrize("passage", ["It rained.", "It rained.\n\nShe left.\n\nIt was late."])
-def test_a_passage_with_no_good_paragraph_is_asked_for_one_at_a_time(server, run, passage):
+def test_a_passage_with_no_good_paragraph_is_rewritten_paragraph_by_paragraph(server, run, passage):
     server.script(f"Passage:\n{passage}", "Rain fell. The kettle sang.", "She sat. Nobody came.")
     result = run(PlanSelectWrite("openai:m"), SENTENCES)
     assert result.answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
@@ -248,7 +248,7 @@ def test_a_passage_with_no_good_paragraph_is_asked_for_one_at_a_time(server, run
     ],
     ids=["passage", "repair", "repair with remarks", "repair with an echo", "echo"],
 )
-def test_a_sentence_that_is_set_apart_keeps_what_leads_up_to_it(server, run, replies):
+def test_an_ending_on_its_own_line_is_joined_to_the_text_before_it(server, run, replies):
     server.script(*replies)
     answer = run(PlanSelectWrite("openai:m"), SENTENCES).answer.replace("*", "")
     assert answer == "Rain fell. The kettle sang.\n\nShe sat. Nobody came."
@@ -257,7 +257,7 @@ def test_a_sentence_that_is_set_apart_keeps_what_leads_up_to_it(server, run, rep
 @pytest.mark.parametrize(
     ("reply", "queries"), [("She sat. Nobody came.\n", 2), ("She sat on and on.\n" * 200, 3)]
 )
-def test_a_repair_is_not_waited_for_past_its_sentence_or_a_paragraphs_length(
+def test_a_repair_stream_is_cancelled_at_its_ending_or_when_it_is_too_long(
     server, run, reply, queries
 ):
     draft = "Passage:\nRain fell. The kettle sang.\n\nShe left."
@@ -267,7 +267,7 @@ def test_a_repair_is_not_waited_for_past_its_sentence_or_a_paragraphs_length(
     assert result.answer.endswith("sang.\n\nShe sat. Nobody came.")
 
 
-def test_a_preface_does_not_lead_up_to_a_sentence(server, run):
+def test_a_preface_is_not_taken_for_the_body_of_a_paragraph(server, run):
     draft = "Passage:\nRain fell. The kettle sang.\n\nShe left."
     server.script(draft, "Here you are:\n\nNobody came.", "She sat. Nobody came.")
     result = run(PlanSelectWrite("openai:m"), SENTENCES)
@@ -338,13 +338,13 @@ def test_true_crossword_lines_in_other_words_are_kept(server, run):
 
 
 @pytest.mark.parametrize(("repeats", "queries"), [(8, 1), (9, 2)])
-def test_a_reply_that_only_repeats_itself_is_broken_off(server, run, repeats, queries):
+def test_a_reply_that_only_repeats_itself_is_cancelled(server, run, repeats, queries):
     server.script(DEAD + DEAD.splitlines(True)[1] * repeats + WIN, WIN)
     result = run(game(), GAME)
     assert (result.status, result.queries) == ("solved", queries)
 
 
-def test_the_echo_of_a_corrected_line_is_an_echo(server, run):
+def test_repeating_the_uncorrected_form_of_a_line_is_not_a_new_error(server, run):
     slipped = DEAD.replace("128", "127")
     server.script(slipped, slipped + WIN)
     result = run(game(), GAME)
@@ -356,7 +356,7 @@ def test_a_note_that_the_model_imitates_is_not_kept(server, run):
     assert run(game(), GAME).text.startswith(DEAD + WIN)
 
 
-def test_a_resumed_search_goes_on_in_the_branch_that_it_was_in(server, run):
+def test_a_resumed_search_continues_in_the_same_branch(server, run):
     repeat = DEAD.splitlines(True)[0].replace("1.", "3.")
     server.script(Reply(DEAD + FIRST + repeat, then="stall"), FIND)
     result = run(game(), GAME)

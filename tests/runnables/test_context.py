@@ -74,7 +74,7 @@ def retrieval_chain(last_step):
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "ollama"])
-def test_a_retrieval_chain_moves_over_in_one_line(server, provider):
+def test_a_retrieval_chain_switches_to_checked_output_in_one_line(server, provider):
     llm = {
         "openai": lambda: ChatOpenAI(model="m", api_key="x", base_url=f"{server.url}/v1"),
         "anthropic": lambda: ChatAnthropic(
@@ -204,7 +204,7 @@ def test_recordings_keep_contexts_apart(run, tmp_path):
     )
 
 
-def test_it_has_json_schemas():
+def test_runnables_have_input_and_output_json_schemas():
     method = AoTRunnable(dinners(), "openai:m")
     assert set(method.get_input_jsonschema()["properties"]) == {"name", "days"}
     assert "numbers" in json.dumps(AoTRunnable("game24").get_input_jsonschema())
@@ -220,7 +220,7 @@ def test_bound_arguments_reach_the_model_or_the_method(server, run):
     assert [(r["stop"], len(r["messages"])) for r in server.requests] == [(["END"], 2)] * 2
 
 
-def test_it_is_serializable(server):
+def test_a_method_and_its_parser_are_serializable(server):
     chain = AoTRunnable("game24", "openai:m", budget=Budget(3), shots=1) | AoTOutputParser("game24")
     assert "not_implemented" not in json.dumps(dumpd(chain))
     loaded = load(dumpd(chain.first), allowed_objects=[AoTRunnable], valid_namespaces=["aot_chain"])
@@ -235,7 +235,7 @@ def global_cache():
     set_llm_cache(None)
 
 
-def test_a_repeated_problem_is_free(server, run, global_cache):
+def test_a_repeated_problem_is_answered_from_the_global_cache(server, run, global_cache):
     server.script(Reply(DEAD + "2. 7 + 7: (14, 9, 4)\n", then="stall"), Reply(WIN, then="stall"))
     method = AoTRunnable("game24", "openai:gpt-4o")
     first, again = run(method, GAME), run(method, GAME)
@@ -294,7 +294,7 @@ def test_bad_wording_names_the_cause(wording, cause):
         Request(HumanMessage("Feed us."), SystemMessage("In French.")),
     ],
 )
-def test_every_form_of_messages_that_a_chat_model_takes(run, given):
+def test_a_method_accepts_every_form_of_messages_that_a_chat_model_takes(run, given):
     run(method := scripted(FREE, MENU), given)
     system, request = method.llm.requests[0]
     assert system.text.endswith("In French.") and "Feed us." in request.text

@@ -23,7 +23,7 @@ def game(**settings):
 @pytest.mark.parametrize(
     "fault", [error(429, "slow down", retry_after="0"), error(503, "busy"), Reply(then="drop")]
 )
-def test_passing_faults_are_retried(server, run, method, fault):
+def test_transient_errors_are_retried(server, run, method, fault):
     server.script(fault, WIN + ANSWER)
     result = run(method(), GAME)
     assert (result.status, result.queries) == ("solved", 1 if fault.status == 429 else 2)
@@ -50,7 +50,9 @@ def test_retries_stay_inside_the_budget(server, run):
         (error(429, "insufficient_quota"), lc.ModelRateLimitError, "quota"),
     ],
 )
-def test_lasting_faults_fail_at_once_without_the_key(server, run, monkeypatch, fault, kind, cause):
+def test_permanent_errors_are_raised_at_once_and_hide_the_api_key(
+    server, run, monkeypatch, fault, kind, cause
+):
     monkeypatch.setenv("OPENAI_API_KEY", "hunter2-secret")
     server.script(fault)
     with pytest.raises(kind, match=cause) as raised:
@@ -70,7 +72,7 @@ def test_a_resumed_prompt_that_is_too_long_is_trimmed(server, run):
 
 @pytest.mark.parametrize("finish", ["refusal", "content_filter"])
 @pytest.mark.parametrize("checked", [True, False])
-def test_a_refusal_is_reported_as_one(server, run, finish, checked):
+def test_a_provider_refusal_gets_its_own_failure_code(server, run, finish, checked):
     server.script(Reply(finish=finish))
     result = run(game(checked=checked), GAME)
     assert (result.failure.code, result.queries) == (finish, 1)
@@ -96,7 +98,7 @@ def test_an_endless_stream_ends_with_the_budget(server, run, filler, checked):
 
 
 @pytest.mark.parametrize("then", ["finish", "stall", "endless", "drop"])
-def test_a_long_burst_is_ruled_on_line_by_line(server, run, then):
+def test_a_long_burst_of_lines_is_checked_line_by_line(server, run, then):
     dishes = [f"dish {n}" for n in range(60)]
     first = menu(*dishes[:40], "liver", "never kept", "nor this")
     server.script(Reply(first, then=then), menu(*dishes[40:], start=41))
@@ -121,7 +123,7 @@ def test_usage_sums_over_calls_and_has_a_price_where_one_is_known(server, run):
 
 
 @pytest.mark.parametrize("how", ["cancel", "aclose"])
-def test_the_server_sees_an_async_caller_leave(server, how):
+def test_the_connection_closes_when_an_async_caller_stops(server, how):
     server.script(Reply(DEAD, then="stall"))
 
     async def leave():
@@ -140,7 +142,7 @@ def test_the_server_sees_an_async_caller_leave(server, how):
     assert asyncio.run(leave())
 
 
-def test_the_server_sees_a_sync_caller_leave(server):
+def test_the_connection_closes_when_a_sync_caller_stops(server):
     server.script(Reply(DEAD, then="stall"))
     stream = game().stream(GAME)
     next(stream)
@@ -161,7 +163,7 @@ def test_tracers_see_an_early_stop_as_a_cancellation(server, run):
 
     server.script(Reply(WIN, then="endless"))
     run(game(), GAME, {"callbacks": [Watcher()]})
-    assert run.wait(heard)  # A stream that is between chunks is left at the next.
+    assert run.wait(heard)  # The stream is cancelled only when its next chunk arrives.
     assert [stop.ls_run_status for stop in seen] == ["cancelled"]
 
 

@@ -1,4 +1,4 @@
-"""What a resumed model is told is true, and a model that declines is heard."""
+"""The feedback that a resumed model gets is accurate, and a model can decline a request."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def test_a_retry_shows_the_earlier_refusals_at_that_place(run):
     assert menu("liver") not in told(method, 2)
 
 
-def test_a_refused_first_step_is_not_said_to_have_had_no_form(run):
+def test_a_refused_first_step_is_not_reported_as_a_format_error(run):
     method = scripted(dinners(), menu("liver"), "Sorry.", MENU)
     run(method, FAMILY)
     assert "nobody likes liver" in told(method, 1) and "no numbered step" not in told(method, 2)
@@ -63,7 +63,7 @@ def test_a_failed_result_keeps_the_longest_valid_plan(run):
         f"Let me see.\n**Impossible:** {NO_MEAT[12:]}\nSorry.",
     ],
 )
-def test_a_model_that_holds_to_impossible_is_asked_twice(run, task, claim):
+def test_a_model_that_says_impossible_twice_has_declined(run, task, claim):
     problem = CASES[task][0] if task in CASES else FAMILY
     if task == "creative_writing":
         claim = NO_MEAT
@@ -86,12 +86,12 @@ def test_a_game_with_no_answer_may_be_given_up(run):
         ("game24", "4 9 10 13", [DEAD + "Impossible: this branch\n" + WIN], 1),
     ],
 )
-def test_a_model_may_think_again(run, task, problem, replies, queries):
+def test_a_model_may_withdraw_its_claim_of_impossible(run, task, problem, replies, queries):
     result = run(scripted(task, *replies), problem)
     assert (result.failure, result.queries) == (None, queries)
 
 
-def test_steps_before_a_claim_are_no_finished_plan(run):
+def test_steps_followed_by_impossible_are_not_a_finished_plan(run):
     method = scripted(dinners(done=None), menu("soup") + NO_MEAT, budget=Budget(queries=1))
     assert run(method, FAMILY).failure.code == "declined"
 
@@ -106,6 +106,6 @@ def test_steps_before_a_claim_are_no_finished_plan(run):
         (SelfConsistencyRunnable, {"samples": 3}, 3),
     ],
 )
-def test_every_method_hears_a_model_decline(run, kind, settings, queries):
+def test_every_method_reports_that_a_model_declined(run, kind, settings, queries):
     result = run(kind(dinners(), ScriptedChatModel(NO_MEAT), **settings), FAMILY)
     assert (result.failure.code, result.queries) == ("declined", queries)

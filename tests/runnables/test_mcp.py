@@ -44,7 +44,7 @@ def test_only_the_checked_call_reaches_the_server(server, tools):
     assert "leg.then[0]: 42" in server.said(1) and "it has sunk" in server.said(2)
 
 
-def test_a_plan_looks_up_on_the_server(tools):
+def test_a_plan_runs_a_read_only_tool_on_the_server(tools):
     task = Task.from_tools("Go.", tools, read_only=["bookings"])
     calls = [
         {"name": "bookings", "args": {}},

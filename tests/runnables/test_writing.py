@@ -74,7 +74,7 @@ def test_real_paragraphs_pass(sentences, passage):
     assert WritingParser(problem=sentences).parse(passage).status == "unverified"
 
 
-def test_bare_endings_are_written_again(server, run):
+def test_paragraphs_that_are_only_their_endings_are_rewritten(server, run):
     first, second = PASSAGE.split("\n\n")
     server.script("\n\n".join(SENTENCES), first, "Rain fell. Nobody came.", second)
     result = run(PlanSelectWrite("openai:m"), SENTENCES)
@@ -93,7 +93,7 @@ def test_a_local_model_writes_a_paragraph_in_a_conversation_of_its_own(server, r
     assert server.said(1) == "Paragraph 2:"
 
 
-def test_a_local_model_that_never_stops_planning_is_still_led_to_a_passage(server, run):
+def test_a_local_model_that_never_stops_planning_still_writes_a_passage(server, run):
     server.owner = "vllm"
     plans = Reply("Plan 1: Tea.\n", then="endless", filler={"content": "and so on " * 20})
     server.script(plans, plans, *PASSAGE.split("\n\n"))
@@ -102,7 +102,7 @@ def test_a_local_model_that_never_stops_planning_is_still_led_to_a_passage(serve
     assert result.usage.output_tokens < 4000
 
 
-def test_a_long_passage_from_a_local_model_is_not_broken_off(server, run):
+def test_a_long_passage_from_a_local_model_is_not_cancelled(server, run):
     server.owner = "vllm"
     rng = random.Random(0)
     first, second = (

@@ -1,4 +1,4 @@
-"""Generated examples hold no slips, and keep clear of the problem and of the test games."""
+"""Generated examples contain no errors, and never include the problem or a held-out game."""
 
 import csv
 import re
@@ -70,7 +70,7 @@ def test_length_sets_the_number_of_dead_ends():
     assert counts[0] < counts[1] < counts[2]
 
 
-def test_checked_examples_skip_come_back_and_use_a_fraction():
+def test_only_checked_examples_skip_a_move_revisit_one_and_use_a_fraction():
     checked, papers = ("\n".join(prompt("game24", GAME, checked=c)) for c in (True, False))
     for part in (") skip\n", "Taking a second look:", "24 = 5 * (24/5) -> found it!"):
         assert part in checked and part not in papers
@@ -78,14 +78,14 @@ def test_checked_examples_skip_come_back_and_use_a_fraction():
 
 
 @pytest.mark.parametrize("checked", [True, False])
-def test_an_example_first_searches_a_move_that_does_more_than_lose_numbers(checked):
+def test_an_example_does_not_open_with_a_trivial_move(checked):
     for _, reply in examples("game24", GAME, checked=checked):
         a, op, b = re.search(r"(?m)^\d+\. (\d+) (.) (\d+): \(.*\)$", reply).groups()
         assert not (a == b and op in "-/") and not (b == "1" and op in "*/")
 
 
 @pytest.mark.parametrize(("target", "big"), [(24, 300), (50, 600)])
-def test_the_prompt_says_what_big_is(target, big):
+def test_the_prompt_defines_big_and_its_examples_agree(target, big):
     instruction, *texts = prompt("game24", {"numbers": [4, 9, 10, 13], "target": target}, shots=20)
     assert f'"big" if it is above {big}.' in instruction
     products = re.findall(r"(\d+) \* (\d+): (big)?", "\n".join(texts))
@@ -131,7 +131,7 @@ def test_every_table_example_passes_the_checker(task):
         ("edit_distance", {"source": "", "target": "abc"}, 3),
     ],
 )
-def test_tables_know_the_right_answer(task, problem, answer):
+def test_table_tasks_accept_only_the_right_answer(task, problem, answer):
     parser = AoTOutputParser(task, problem, strict=False)
     assert [parser.parse(f"answer: {n}").status for n in (answer, answer + 1)] == [
         "solved",

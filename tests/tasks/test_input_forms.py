@@ -1,4 +1,4 @@
-"""Input as people type and save it."""
+"""Reading the built-in tasks' problems in the many forms that people type and save them in."""
 
 import json
 from random import Random
@@ -33,7 +33,7 @@ def read(task, problem):
         '["A", "10", "J", "K"]',
     ],
 )
-def test_numbers(typed):
+def test_game24_numbers_are_read_in_many_forms(typed):
     assert read("game24", typed) == {"numbers": [13, 11, 10, 1], "target": 24}
 
 
@@ -49,7 +49,7 @@ def test_numbers(typed):
     ],
     ids=lambda value: value[:12],
 )
-def test_numbers_that_cannot_be_read(typed, cause):
+def test_unreadable_game24_numbers_name_the_cause(typed, cause):
     with pytest.raises(InvalidProblem, match=cause):
         read("game24", typed)
 
@@ -86,14 +86,14 @@ PRINTED += [f"{n}. {clue.replace(' to ', ' to' + chr(10))}" for n, clue in enume
         dict(zip(NAMES, CLUES, strict=True)),
     ],
 )
-def test_clues(typed):
+def test_crossword_clues_are_read_in_many_layouts(typed):
     assert read("crossword", typed) == read("crossword", CLUES)
 
 
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 )
-def test_files(tmp_path, encoding):
+def test_a_file_is_read_in_any_common_encoding(tmp_path, encoding):
     clues = ["Café’s “special”", *CLUES[1:]]
     (tmp_path / "c.txt").write_text("\n".join(clues) + "\n\n", encoding=encoding, newline="\r\n")
     assert read("crossword", tmp_path / "c.txt") == read("crossword", clues)
@@ -105,7 +105,7 @@ def test_files(tmp_path, encoding):
     "text",
     ["# # _ _ _\n# _ _ _ _\nWhich squares of this grid are blocks", '{"question": "€15, or less"}'],
 )
-def test_a_file_of_many_symbols_and_of_any_length(tmp_path, text, end, encoding):
+def test_a_file_with_many_symbols_is_decoded_at_odd_and_even_lengths(tmp_path, text, end, encoding):
     (tmp_path / "q.txt").write_text(text + end, encoding=encoding)
     assert read("qa", tmp_path / "q.txt") == text + end
 
@@ -116,7 +116,7 @@ def test_a_short_utf_8_file_is_never_taken_for_another_encoding(tmp_path, text):
     assert read("qa", tmp_path / "q.txt") == text
 
 
-def test_a_file_that_is_no_text(tmp_path):
+def test_a_binary_file_is_refused(tmp_path):
     (tmp_path / "q.png").write_bytes(b"\x89PNG\r\n\x1a\n" + Random(0).randbytes(999))
     with pytest.raises(InvalidProblem, match="is not text"):
         read("qa", tmp_path / "q.png")
@@ -149,7 +149,7 @@ def test_a_grid_with_blocks_and_given_letters():
         ),
     ],
 )
-def test_crosswords_that_cannot_be_read(typed, cause):
+def test_unreadable_crosswords_name_the_cause(typed, cause):
     with pytest.raises(InvalidProblem, match=cause):
         read("crossword", typed)
 
@@ -181,7 +181,7 @@ def ipuz_file(**changes):
 @pytest.mark.parametrize(
     ("name", "data"), [("x.puz", puz_file()), ("x.IPUZ", ipuz_file())], ids=["puz", "ipuz"]
 )
-def test_a_files_solution_scores_and_never_reaches_a_prompt(tmp_path, name, data):
+def test_a_files_solution_is_used_for_scoring_and_never_reaches_a_prompt(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
     llm = ScriptedChatModel(["", "answer:\nt a p\no # i\no w n"])
     result = AoTOutputParser().invoke(
@@ -223,13 +223,13 @@ def test_a_locked_puzzle_opens_unscored(tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_other_files_are_refused_by_name(tmp_path, name, data, cause):
+def test_unsupported_crossword_files_name_the_cause(tmp_path, name, data, cause):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InvalidProblem, match=cause):
         read("crossword", tmp_path / name)
 
 
-def test_published_files(data_dir):
+def test_published_crossword_files_are_read(data_dir):
     first = read("crossword", data_dir / "crossword-files" / "first.ipuz")
     assert len(first["across"]) + len(first["down"]) == 31 and "fun" in first["grid"][1]
     assert read("crossword", first) == first
@@ -258,7 +258,7 @@ def test_a_large_grid_gets_a_consistent_warm_start():
         ['They say "orange" but I prefer "pink".', "So do I.", "It ends... here."],
     ],
 )
-def test_sentences(sentences):
+def test_sentences_are_split_from_prose_lines_or_a_numbered_list(sentences):
     numbered = "\n".join(f"{n}. {sentence}" for n, sentence in enumerate(sentences, 1))
     for typed in (" ".join(sentences), "\n".join(sentences), numbered):
         assert read("creative_writing", typed) == sentences

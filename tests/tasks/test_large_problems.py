@@ -21,7 +21,7 @@ from aot_chain.testing import ScriptedChatModel
     ids=lambda value: value[:16],
 )
 def test_a_long_run_of_one_character_is_refused(task, typed, cause):
-    """In quadratic time, each of these would take hours."""
+    """Each of these inputs would take hours to parse if parsing took quadratic time."""
     with pytest.raises(InvalidProblem, match=cause):
         AoTOutputParser(task, typed).parse("")
 
@@ -38,7 +38,7 @@ def coin_rows(coins, amount):
 
 
 def distance_rows(length):
-    """From a run of one letter to a run of another."""
+    """Yield the edit distance table for two strings like "aaa" and "bbb", of the given length."""
     for i in range(length + 1):
         yield f"row {i}: " + " ".join(str(max(i, j)) for j in range(length + 1))
 
