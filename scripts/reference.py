@@ -19,36 +19,53 @@ MEMBERS = {
     "Task": ("from_tools", "with_examples"),
     "Rules": ("start", "apply"),
 }
+"""The methods and properties that get an entry of their own, for each public class."""
 
 
 def definition(thing: Any) -> Any:
+    """Return the syntax tree of a function's or a class's definition."""
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
+def class_signature(name: str, node: ast.ClassDef) -> str | None:
+    """Return how a class is called, from its `__init__` or its dataclass fields, or else None."""
+    inits = [n for n in node.body if isinstance(n, ast.FunctionDef) and n.name == "__init__"]
+    if inits and name != "Unsolved":  # Users catch `Unsolved`, and never construct it.
+        # If `__init__` is overloaded, show a parser's implementation, or else the first overload.
+        init = inits[-1] if name.endswith("Parser") else inits[0]
+        return signature(name, init)
+    fields = [ast.unparse(n) for n in node.body if isinstance(n, ast.AnnAssign)]
+    if node.decorator_list and fields:
+        return layout(name, fields, "")
+    return None
+
+
 def signature(name: str, node: Any) -> str | None:
-    """A function's, a class's first `__init__`, or a dataclass's fields."""
+    """Return the signature to show for a function or a class, or None if there is none to show."""
     if isinstance(node, ast.ClassDef):
-        inits = [n for n in node.body if isinstance(n, ast.FunctionDef) and n.name == "__init__"]
-        if inits and name != "Unsolved":
-            return signature(name, inits[-1 if name.endswith("Parser") else 0])
-        fields = [ast.unparse(n) for n in node.body if isinstance(n, ast.AnnAssign)]
-        return layout(name, fields, "") if node.decorator_list and fields else None
+        return class_signature(name, node)
     given = node.args
     positional = [*given.posonlyargs, *given.args]
     defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
     parts = [argument(*pair) for pair in zip(positional, defaults, strict=True)]
-    parts += ["*"] if given.kwonlyargs else []
+    if given.kwonlyargs:
+        parts.append("*")
     parts += [argument(*pair) for pair in zip(given.kwonlyargs, given.kw_defaults, strict=True)]
-    parts += [f"**{given.kwarg.arg}"] if given.kwarg else []
+    if given.kwarg:
+        parts.append(f"**{given.kwarg.arg}")
     returns = "" if node.name == "__init__" else f" -> {ast.unparse(node.returns)}"
     return layout(name, [part for part in parts if not re.match(r"(self|cls)\b", part)], returns)
 
 
 def argument(name: ast.arg, default: ast.expr | None) -> str:
-    return ast.unparse(name) + (f" = {ast.unparse(default)}" if default else "")
+    """Return the source of one parameter, with its annotation and its default."""
+    if default:
+        return f"{ast.unparse(name)} = {ast.unparse(default)}"
+    return ast.unparse(name)
 
 
 def layout(name: str, parts: list[str], returns: str) -> str:
+    """Write a signature on one line if it fits, and otherwise with a line for each parameter."""
     line = f"{name}({', '.join(parts)}){returns}"
     if len(line) <= 100:
         return line
@@ -56,18 +73,23 @@ def layout(name: str, parts: list[str], returns: str) -> str:
 
 
 def prose(docstring: str) -> str:
-    """`Args` and `Attributes` become lists."""
+    """Return a docstring as Markdown, with its `Args:` and `Attributes:` as a bulleted list."""
     text, *sections = re.split(r"\n\n(?:Args|Attributes):\n", docstring)
-    entries = [entry for s in sections for entry in re.split(r"\n(?=    \S)", s)]
-    pairs = (" ".join(entry.split()).split(": ", 1) for entry in entries)
-    items = [f"- `{'`, `'.join(names.split(', '))}`: {meaning}" for names, meaning in pairs]
+    items = []
+    for section in sections:
+        for item in re.split(r"\n(?=    \S)", section):
+            names, meaning = " ".join(item.split()).split(": ", 1)
+            quoted_names = ", ".join(f"`{name}`" for name in names.split(", "))
+            items.append(f"- {quoted_names}: {meaning}")
     return "\n\n".join(filter(None, [text, "\n".join(items)]))
 
 
 def entry(name: str, thing: Any, level: str) -> Iterator[str]:
+    """Yield the Markdown blocks for a public name and its members. `level` is such as "###"."""
     is_property = isinstance(thing, property)
     node = definition(thing.fget if is_property else thing)
-    if not (docstring := ast.get_docstring(node)):
+    docstring = ast.get_docstring(node)
+    if not docstring:
         raise ValueError(f"{name} is public, and has no docstring")
     yield f"{level} {name}"
     if not is_property and (call := signature(name.rpartition(".")[2], node)):
@@ -78,6 +100,7 @@ def entry(name: str, thing: Any, level: str) -> Iterator[str]:
 
 
 def page() -> str:
+    """Return the text of the whole reference page."""
     parts = [
         "# Reference",
         "Every public name. `python scripts/reference.py` writes this page from the docstrings.",

@@ -1,4 +1,9 @@
-"""Searches with no model, under the same checker: how far would chance or plain DFS get?"""
+"""Control searches, which use no model: how far would random moves or plain DFS get?
+
+A checker refuses illegal moves and recognises a solution, so even random legal moves solve some
+problems. A method's score says something about its model only where it beats these searches, which
+run under the same checker.
+"""
 
 from collections.abc import Sequence
 from random import Random
@@ -11,10 +16,15 @@ from aot_chain.tasks.base import BaseTask, Scored
 MAX_PROBLEMS = 100
 MAX_NODES = 2000
 TRIES = 20
+"""The number of random searches of each problem."""
 
 
 def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int | None:
-    """How many nodes a blind search visits before it wins. None if it does not."""
+    """Return how many nodes a depth-first search with no model visits to solve a problem.
+
+    It tries the moves in random order or, if `rng` is None, in the order that the task lists them.
+    Returns None if it finds no solution within `MAX_NODES`.
+    """
     checker = task.checker(problem, strict=True)
     for line in task.blind_search(problem, rng) or ():
         if complete(checker.judge(line)).action == "finish":
@@ -25,10 +35,15 @@ def nodes_to_solve(task: BaseTask[Any], problem: Any, rng: Random | None) -> int
 
 
 def run(task: Scored[Any], problems: Sequence[Any]) -> dict[str, Any]:
-    """Empty for a task whose moves cannot be listed."""
+    """Run the control searches on the first `MAX_PROBLEMS` problems, and return their node counts.
+
+    `dfs` has a count for each problem, and `random` has a list of `TRIES` counts for each. A count
+    is None if that search failed. Both lists are empty if the task cannot list its moves.
+    """
     if not isinstance(task, BaseTask) or task.blind_search(problems[0], None) is None:
         return {"dfs": [], "random": []}
-    rng, problems = Random(0), problems[:MAX_PROBLEMS]
+    rng = Random(0)
+    problems = problems[:MAX_PROBLEMS]
     return {
         "dfs": [nodes_to_solve(task, problem, None) for problem in problems],
         "random": [
@@ -38,15 +53,24 @@ def run(task: Scored[Any], problems: Sequence[Any]) -> dict[str, Any]:
 
 
 def chance(tries: Sequence[Sequence[int | None]], visited: Sequence[float]) -> tuple[float, float]:
-    """The success of random moves that may visit as many nodes as a method did.
+    """Return two success rates of random moves that may visit as many nodes as a method did.
 
-    First problem by problem. That handicaps chance, because the method stops when it wins; so
-    second with one cap for all problems, the least at which chance visits as many on average.
+    For each problem, `tries` has the nodes that each random search needed (None if it failed), and
+    `visited` has the nodes that the method visited.
+
+    The first rate limits the random searches of each problem to the method's count on that problem.
+    That is unfair to them, because the method stops counting when it wins. So the second rate uses
+    one limit for all problems: the lowest at which they visit as many nodes on average.
     """
-    needs = [[n or MAX_NODES + 1 for n in row] for row in tries]
-    each = fmean(n <= limit for row, limit in zip(needs, visited, strict=True) for n in row)
-    flat, average = [n for row in needs for n in row], fmean(visited)
-    cap = next(
-        (c for c in range(MAX_NODES) if fmean(min(n, c) for n in flat) >= average), MAX_NODES
+    needed = [[nodes or MAX_NODES + 1 for nodes in row] for row in tries]
+    rate_by_problem = fmean(
+        nodes <= limit for row, limit in zip(needed, visited, strict=True) for nodes in row
     )
-    return each, fmean(n <= cap for n in flat)
+    all_needed = [nodes for row in needed for nodes in row]
+    average = fmean(visited)
+    shared_limit = MAX_NODES
+    for limit in range(MAX_NODES):
+        if fmean(min(nodes, limit) for nodes in all_needed) >= average:
+            shared_limit = limit
+            break
+    return rate_by_problem, fmean(nodes <= shared_limit for nodes in all_needed)

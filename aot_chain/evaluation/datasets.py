@@ -1,4 +1,8 @@
-"""The paper's data sets: from AOT_DATA_DIR, or else downloaded once and checksummed."""
+"""Loads the problems of a comparison: the paper's data sets, a task's own, or the user's.
+
+A published data set is read from `AOT_DATA_DIR` if it is there, and is otherwise downloaded once.
+Either way, its checksum is verified.
+"""
 
 import csv
 import hashlib
@@ -22,10 +26,12 @@ _TOT = "princeton-nlp/tree-of-thought-llm/ab400345c5ea39d28ea6d7d3be0e417b11113c
 
 
 def _games(text: str) -> list[Any]:
+    """Return the paper's 100 test games of 24, which are rows 901 to 1,000 of the file."""
     return list(csv.DictReader(text.splitlines()))[900:1000]
 
 
 def _crosswords(text: str) -> list[Any]:
+    """Return the paper's 20 test crosswords, which are every fifth of the first 100."""
     return [
         {"clues": clues, "solution": ["".join(letters[at : at + 5]) for at in range(0, 25, 5)]}
         for clues, letters in json.loads(text)[0:100:5]
@@ -33,19 +39,30 @@ def _crosswords(text: str) -> list[Any]:
 
 
 def _sentences(text: str) -> list[Any]:
-    """In five lines, one of the four sentences is a fragment with no full stop."""
-    fragment = re.compile(r"(?<=[a-z]) (?=(?:You|He|Just|The|There) [a-z])")
+    """Return the four sentences on each line of the creative writing file.
+
+    On five of the lines, one of the sentences is a fragment with no full stop. It is split from the
+    next sentence at that sentence's first word.
+    """
+    fragment_end = re.compile(r"(?<=[a-z]) (?=(?:You|He|Just|The|There) [a-z])")
     return [
-        [p for s in sentences.split(line) for p in fragment.split(s)] for line in text.splitlines()
+        [part for sentence in sentences.split(line) for part in fragment_end.split(sentence)]
+        for line in text.splitlines()
     ]
 
 
 class Published(NamedTuple):
+    """Where a published data set is found, and how its test problems are taken from the file."""
+
     file: str
+    """The file's name under `$AOT_DATA_DIR/benchmarks`, and in the download cache."""
     address: str
+    """The file's path on the download host."""
     sha256: str
     split: Callable[[str], list[Any]]
+    """Takes the file's text, and returns the rows of the test split."""
     columns: str | None = None
+    """The default for `--columns`."""
 
 
 PUBLISHED = {
@@ -78,7 +95,7 @@ PUBLISHED = {
         "eladsegal/strategyqa/1ba1e97452e189569357876f2854b01357ffbe37/data/strategyqa/dev.json",
         "0d94842ffb022db8fd5ecd2168b785d5cf67f6faf64f665476bad544a3eb9dde",
         lambda text: json.loads(text)[:100],
-        "question,answer",  # Its facts and its decomposition are the working.
+        "question,answer",  # The `facts` and `decomposition` columns give away the reasoning.
     ),
 }
 
@@ -91,11 +108,12 @@ def _strings(rng: Random) -> Any:
     return ["".join(rng.choices("aeinorst", k=rng.randint(5, 10))) for _ in range(2)]
 
 
-# The paper does not publish its problems for these, so they are drawn from a fixed seed.
+# The paper does not publish its problems for these tasks, so they are drawn from a fixed seed.
 GENERATED = {"coin_change": _coins, "edit_distance": _strings}
 
 
 def _fetch(source: Published) -> str:
+    """Return the text of a published file, from `AOT_DATA_DIR` or else from a cached download."""
     folder = os.environ.get("AOT_DATA_DIR")
     if folder and (local := Path(folder, "benchmarks", source.file)).exists():
         if hashlib.sha256(local.read_bytes()).hexdigest() != source.sha256:
@@ -118,34 +136,49 @@ def _fetch(source: Published) -> str:
 
 
 class Data(NamedTuple):
+    """A loaded data set."""
+
     name: str
     items: list[Item]
     columns: str = ""
-    """What became of each column."""
+    """A line that says how each column was used. It is empty if the data has no columns."""
 
 
 def load(
     task: Scored[Any], data: str | Path | Iterable[Any] | None, choice: Choice | None = None
 ) -> Data:
-    """The problems that `data` names or holds. None means the paper's split."""
-    name = {"qa": "gsm8k"}.get(task.name, task.name) if data is None else data
-    if choice is None and isinstance(name, str) and name in PUBLISHED:
-        choice = PUBLISHED[name].columns
+    """Load a task's problems, reading the columns that the user's `choice` names, if any.
+
+    `data` is the name of a data set, "validation" or "test" for the task's own held-out problems, a
+    path, or an object that holds rows. None means the paper's split, or the task's own test
+    problems if the paper has none.
+    """
+    source = data
+    if source is None:
+        source = "gsm8k" if task.name == "qa" else task.name
+    if choice is None and isinstance(source, str) and source in PUBLISHED:
+        choice = PUBLISHED[source].columns
     columns = Columns(task, choice)
-    if not isinstance(name, str | Path):
-        name, rows = "given problems", data_files.given(name)
-    elif name in PUBLISHED:
-        rows = data_files.given(PUBLISHED[str(name)].split(_fetch(PUBLISHED[str(name)])))
-    elif name in GENERATED:
+    if not isinstance(source, str | Path):
+        name = "given problems"
+        rows = data_files.rows_of(source)
+    elif source in PUBLISHED:
+        name = str(source)
+        published = PUBLISHED[name]
+        rows = data_files.rows_of(published.split(_fetch(published)))
+    elif source in GENERATED:
+        name = str(source)
         rng = Random(2023)
-        rows = data_files.given(GENERATED[str(name)](rng) for _ in range(100))
-    elif data is None or name in ("validation", "test"):
-        name = "test" if data is None else str(name)
-        if not (held_out := task.held_out(name)):
+        rows = data_files.rows_of(GENERATED[name](rng) for _ in range(100))
+    elif data is None or source in ("validation", "test"):
+        name = "test" if data is None else str(source)
+        held_out = task.held_out(name)
+        if not held_out:
             raise InvalidProblem(f"{task.name} has no {name} problems of its own: pass --data FILE")
         if choice is not None:
             raise InvalidProblem(f"the {name} problems have no columns: leave out --columns")
         return Data(name, [Item(problem) for problem in held_out])
     else:
-        name, rows = Path(name).name, data_files.read(task, Path(name), columns)
-    return Data(str(name), data_files.items(task, rows, columns), columns.summary())
+        name = Path(source).name
+        rows = data_files.read(task, Path(source), columns)
+    return Data(name, data_files.items(task, rows, columns), columns.summary())

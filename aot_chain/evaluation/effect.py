@@ -1,64 +1,117 @@
-"""Does a check help? What the checks and the repairs of a run did, by the data's answers."""
+"""The report's tables that say whether the checks of a checked output helped.
+
+The data's answers show what is right. The tables count the right values that a check refused and
+the wrong ones that it passed, and compare each method's answers with those of the plain call.
+"""
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.evaluation.tables import Table
 from aot_chain.text import clip, one_line
 
-_MOST_SHOWN = 20
+_MAX_WORSE_SHOWN = 20
 
 
-def _share(part: int, whole: int) -> str:
-    return f"{part} of {whole}" + (f" ({part / whole:.0%})" if whole else "")
+class _RunSummary(NamedTuple):
+    """The parts of one run's record that the tables need."""
+
+    score: Any
+    """The run's score by the main measure, or None if it has no such score."""
+    answer: str
+    reasons: str
+    """Why values were repaired or, if none were, why they were refused."""
+    checks: dict[str, list[int]] | None
+    """The counts from `OutputTask.verdicts`. Only a plain call with a known answer has them."""
 
 
-def _brief(record: dict[str, Any], measure: str) -> dict[str, Any]:
+def _share(part: int, total: int) -> str:
+    if not total:
+        return f"{part} of {total}"
+    return f"{part} of {total} ({part / total:.0%})"
+
+
+def _summarise(record: dict[str, Any], measure: str) -> _RunSummary:
     result = record["result"]
     reasons = [repair["reason"] for repair in result["repairs"]]
-    return {
-        "score": (record["scores"] | record.get("metrics", {})).get(measure),
-        "answer": clip(one_line(result["answer"]), 300),
-        "why": clip("; ".join(dict.fromkeys(reasons or result["faults"].values())), 200),
-        "checks": record.get("checks"),
-    }
+    return _RunSummary(
+        score=(record["scores"] | record.get("metrics", {})).get(measure),
+        answer=clip(one_line(result["answer"]), 300),
+        reasons=clip("; ".join(dict.fromkeys(reasons or result["faults"].values())), 200),
+        checks=record.get("checks"),
+    )
 
 
 def tables(log: Log, measure: str) -> list[Table]:
-    """Each is empty unless the run is of a checked output, with answers and the plain call."""
-    runs = {Key.of(r): _brief(r, measure) for r in log.records() if not r.get("error")}
-    plain = {key[1:]: run for key, run in runs.items() if run["checks"] is not None}
-    counts, changes, worse = defaultdict(list), defaultdict[str, Counter[int]](Counter), []
+    """Return the tables on the checks' mistakes, and on how the answers changed by `measure`.
+
+    The tables have no rows unless the log is of a checked output, the data has answers, and `plain`
+    is among the methods.
+    """
+    runs = {
+        Key.of(record): _summarise(record, measure)
+        for record in log.records()
+        if not record.get("error")
+    }
+    return [_checks_table(runs), *_comparison_tables(runs, measure)]
+
+
+def _checks_table(runs: dict[Key, _RunSummary]) -> Table:
+    counts_by_path: dict[str, list[list[int]]] = defaultdict(list)
+    for _, run in sorted(runs.items()):
+        for path, counts in (run.checks or {}).items():
+            counts_by_path[path].append(counts)
+    rows = []
+    for path, all_counts in counts_by_path.items():
+        totals = [sum(column) for column in zip(*all_counts, strict=True)]
+        right, right_refused, wrong, wrong_passed = totals
+        rows.append([path, _share(right_refused, right), _share(wrong_passed, wrong)])
+    return Table(
+        "Checks",
+        ["path", "right values refused", "wrong values passed"],
+        rows,
+        "Of the values in the data's answers and in the first replies.",
+    )
+
+
+def _comparison_tables(runs: dict[Key, _RunSummary], measure: str) -> list[Table]:
+    """Return a table of how many answers each method changed, and one of those made worse."""
+    plain_runs = {
+        (key.problem, key.sample): run for key, run in runs.items() if run.checks is not None
+    }
+    changes: dict[str, Counter[str]] = defaultdict(Counter)
+    worse_rows = []
     for key, run in sorted(runs.items()):
-        for path, cells in (run["checks"] or {}).items():
-            counts[path].append(cells)
-        before = plain.get(key[1:])
-        if not before or before is run or None in (before["score"], run["score"]):
+        plain = plain_runs.get((key.problem, key.sample))
+        if plain is None or plain is run or None in (plain.score, run.score):
             continue
-        change = (run["score"] > before["score"]) - (run["score"] < before["score"])
-        changes[key.method][change] += 1
-        if change < 0 and changes[key.method][-1] <= _MOST_SHOWN:
-            answers = [before["answer"], run["answer"], before["why"] or run["why"]]
-            worse.append([key.method, str(key.problem + 1), *answers])
-    sums = {path: [*map(sum, zip(*rows, strict=True))] for path, rows in counts.items()}
+        counts = changes[key.method]
+        if run.score > plain.score:
+            counts["better"] += 1
+        elif run.score < plain.score:
+            counts["worse"] += 1
+            if counts["worse"] <= _MAX_WORSE_SHOWN:
+                reasons = plain.reasons or run.reasons
+                problem = str(key.problem + 1)
+                worse_rows.append([key.method, problem, plain.answer, run.answer, reasons])
+        else:
+            counts["same"] += 1
+    change_rows = [
+        [method, str(counts["better"]), str(counts["worse"]), str(counts["same"])]
+        for method, counts in changes.items()
+    ]
     return [
-        Table(
-            "Checks",
-            ["path", "right values refused", "wrong values passed"],
-            [[path, _share(n[1], n[0]), _share(n[3], n[2])] for path, n in sums.items()],
-            "Of the values in the data's answers and in the first replies.",
-        ),
         Table(
             "Against the plain call",
             ["method", "answers made better", "made worse", "as good"],
-            [[name, *(str(found[n]) for n in (1, -1, 0))] for name, found in changes.items()],
+            change_rows,
             f"By {measure}.",
         ),
         Table(
             "Answers that got worse",
             ["method", "problem", "the plain call's", "this method's", "what was refused"],
-            worse,
-            f"Up to {_MOST_SHOWN} for each method.",
+            worse_rows,
+            f"Up to {_MAX_WORSE_SHOWN} for each method.",
         ),
     ]

@@ -1,4 +1,4 @@
-"""Examples for a user's task, from the model's own checked searches."""
+"""Makes few-shot examples for a user's task from the model's own checked searches."""
 
 import math
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from aot_chain.effects import complete
 from aot_chain.errors import InvalidProblem
@@ -26,7 +26,16 @@ from aot_chain.tasks.examples import Example
 from aot_chain.tasks.task import Task
 
 Step = TypeVar("Step")
-_DEAD_ENDS = 2
+_MAX_DEAD_ENDS = 2
+"""The most refused steps that one example shows."""
+
+
+class _Score(NamedTuple):
+    """How well a set of examples did. Scores compare as tuples, and the greater one is better."""
+
+    share_solved: float
+    negated_tokens: float
+    """The mean output tokens of a request, negated so that fewer tokens win a tie."""
 
 
 def learn_examples(
@@ -42,56 +51,77 @@ def learn_examples(
     concurrency: int = 4,
     progress: bool = True,
 ) -> Task[Step]:
-    """A copy of the task whose examples are the model's own checked searches.
+    """Return a copy of a task whose examples are the model's own checked searches.
 
     The model searches the first half of the requests. Sets of its solved searches are then tried
-    as examples on the other half, and the set that solves most, in the fewest tokens, is kept.
-    A warning says if the task did better as it was.
+    as examples on the other half. The set that solves the most requests is kept, and a tie goes to
+    the set that needs fewer tokens. A warning is issued if the original task solved more.
 
     Args:
         task: A `Task`, or the path of a task file.
-        llm: The model to learn from, and to score with.
-        data: Requests, as for `compare`. Keep your test requests out of them.
-        shots: The most examples.
-        candidates: How many sets to try.
+        llm: The model that writes the searches, and that each set of examples is scored with.
+        data: The requests, in any form that `compare` takes. Keep your test requests out of them.
+        shots: The maximum number of examples in a set.
+        candidates: The maximum number of sets to try.
         budget: The limits for one request.
         save: A JSON file to write the examples to. `Task(examples=)` takes its path.
-        out: A folder for the runs. With it, a second call resumes.
-        concurrency: Requests under way at once.
-        progress: Show progress on stderr.
+        out: A folder to store the runs in. A second call with the same folder resumes them.
+        concurrency: The number of requests that run at the same time.
+        progress: Whether to show progress on stderr.
     """
     original = get_task(task)
     if not isinstance(original, Task):
-        raise ValueError(f"{original.name} writes its own examples: learning is for a Task")
+        raise ValueError(f"{original.name} writes its own examples: only a Task can learn them")
     if shots < 1 or candidates < 1:
         raise ValueError("shots and candidates must be at least 1")
     if save and not Path(save).parent.is_dir():
         raise ValueError(f"there is no folder {Path(save).parent} for the examples")
     items = _distinct(datasets.load(original, data).items)
     if len(items) < 2:
-        raise InvalidProblem("learning needs two different requests or more: half are held back")
+        raise InvalidProblem(
+            "learning needs at least two different requests, "
+            "because half of them are held back to score the examples"
+        )
     half = (len(items) + 1) // 2
+    to_search = items[:half]
+    held_back = items[half:]
     with tempfile.TemporaryDirectory() as scratch:
 
         def run(name: str, variant: Task[Step], rows: list[Item]) -> list[dict[str, Any]]:
-            folder, given = Path(out or scratch, name), datasets.Data(name, rows)
-            experiment = Experiment(variant, ["aot"], llm, given, None, 1, budget, None)
+            folder = Path(out or scratch, name)
+            experiment = Experiment(
+                variant,
+                ["aot"],
+                llm,
+                datasets.Data(name, rows),
+                limit=None,
+                samples=1,
+                budget=budget,
+                judge=None,
+            )
             run_experiment(experiment, folder, concurrency, progress)
-            return _finished(folder)
+            return _final_records(folder)
 
-        searches = _solved(run("searches", original, items[:half]))
+        searches = _solved(run("searches", original, to_search))
         if not searches:
             raise ValueError(
                 f"the model solved none of {half} requests: give it more, or easier ones"
             )
-        sets = _sets([_example(original, result) for result in searches], shots, candidates)
+        pool = [_example(original, result) for result in searches]
+        sets = _candidate_sets(pool, shots, candidates)
         variants = [original.with_examples(chosen) for chosen in sets]
-        scores = [_score(run(f"set-{n}", v, items[half:])) for n, v in enumerate(variants, 1)]
-        before = _score(run("as-it-was", original, items[half:]))
-    best = scores.index(max(scores))
-    held_back = f"{len(items) - half} held-back requests"
-    summary = f"{scores[best][0]:.0%} of {held_back}, against {before[0]:.0%} before"
-    if before[0] > scores[best][0]:
+        scores = [
+            _score(run(f"set-{number}", variant, held_back))
+            for number, variant in enumerate(variants, 1)
+        ]
+        before = _score(run("as-it-was", original, held_back))
+    best_score = max(scores)
+    best = scores.index(best_score)
+    summary = (
+        f"{best_score.share_solved:.0%} of {len(held_back)} held-back requests, "
+        f"against {before.share_solved:.0%} before"
+    )
+    if before.share_solved > best_score.share_solved:
         warnings.warn(f"the learnt examples solved only {summary}", stacklevel=2)
     elif progress:
         print(f"The learnt examples solved {summary}.", file=sys.stderr)
@@ -101,43 +131,58 @@ def learn_examples(
 
 
 def _distinct(items: Sequence[Item]) -> list[Item]:
-    """A request that stood in both halves would be scored with its own answer as an example."""
+    """Return the items without repeated requests.
+
+    A request that appeared in both halves would be scored with its own answer as an example.
+    """
     return list({repr(item.problem.data): item for item in items}.values())
 
 
-def _finished(folder: Path) -> list[dict[str, Any]]:
+def _final_records(folder: Path) -> list[dict[str, Any]]:
+    """Return the latest record of each problem in a run's folder. Raise if any is an error."""
     latest = {record["problem"]: record for record in Log(folder).records()}
-    if errors := [record["error"] for record in latest.values() if record.get("error")]:
+    errors = [record["error"] for record in latest.values() if record.get("error")]
+    if errors:
         raise ValueError(f"{len(errors)} requests ended in an error. The first: {errors[0]}")
     return [latest[problem] for problem in sorted(latest)]
 
 
 def _solved(records: Sequence[dict[str, Any]]) -> list[Result]:
-    results = [Result.model_validate(r["result"]) for r in records if min(r["scores"].values())]
+    """Return the results that have a plan and did not score 0 by any measure."""
+    results = [
+        Result.model_validate(record["result"])
+        for record in records
+        if min(record["scores"].values())
+    ]
     return [result for result in results if result.status != "failed" and result.answer]
 
 
-def _score(records: Sequence[dict[str, Any]]) -> tuple[float, float]:
+def _score(records: Sequence[dict[str, Any]]) -> _Score:
     counts = [record["result"]["usage"]["output_tokens"] for record in records]
     tokens = fmean(math.inf if count is None else count for count in counts)
-    return fmean(min(record["scores"].values()) for record in records), -tokens
+    share_solved = fmean(min(record["scores"].values()) for record in records)
+    return _Score(share_solved, -tokens)
 
 
 def _example(task: Task[Any], result: Result) -> Example:
+    """Turn a solved search into an example: its request, its plan and a few refused steps."""
     problem = copy(task.problem(result.problem))
-    return Example(
-        result.problem, result.answer, complete(examples.dead_ends(problem, result, _DEAD_ENDS))
-    )
+    dead_ends = complete(examples.dead_ends(problem, result, _MAX_DEAD_ENDS))
+    return Example(result.problem, result.answer, dead_ends)
 
 
-def _sets(pool: list[Example], shots: int, count: int) -> list[list[Example]]:
-    """Runs of searches, those with dead ends first. Each is tried without them too, because a
-    small model may learn the mistakes and not the recovery."""
+def _candidate_sets(pool: list[Example], shots: int, count: int) -> list[list[Example]]:
+    """Return up to `count` sets to try, each of up to `shots` consecutive examples from `pool`.
+
+    Examples that show dead ends come first. Each set is followed by a copy without its dead ends,
+    because a small model may imitate the mistakes and not the recovery.
+    """
     pool = sorted(pool, key=lambda example: not example.dead_ends)
     sets: list[list[Example]] = []
     for start in range(0, len(pool), shots):
         chosen = (pool[start:] + pool[:start])[:shots]
-        for variant in (chosen, [Example(e.request, e.steps) for e in chosen]):
+        without_dead_ends = [Example(example.request, example.steps) for example in chosen]
+        for variant in (chosen, without_dead_ends):
             if variant not in sets:
                 sets.append(variant)
     return sets[:count]

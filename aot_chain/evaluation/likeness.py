@@ -1,4 +1,15 @@
-"""How like the data's answer an output is."""
+"""Measures how closely an output matches the data's answer.
+
+Comparing the JSON directly is too strict. The user gets the same object whether the model writes 5
+or "5" for an integer, or leaves out a field that has a default. So values are compared in a
+canonical form. A document is split into facts, each of which is a scalar field or an item of a
+list, and the score is the F1 of the two documents' facts.
+
+    output   {"year": "2001", "names": ["Bob", "Ann", "met"]}   4 facts
+    answer   {"year": 2001, "names": ["Ann", "Bob"]}            3 facts
+
+These documents share 3 facts, so their match is 2 * 3 / (4 + 3), or 0.86.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -13,76 +24,103 @@ from aot_chain.notations.scanner import MISSING, Location
 
 
 def values_in(data: Any, at: Location = ()) -> Iterator[tuple[Location, Any]]:
+    """Yield JSON data itself and every value nested in it, each with its location."""
     yield at, data
-    if isinstance(data, dict | list):
-        for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
+    if isinstance(data, dict):
+        for key, inner in data.items():
             yield from values_in(inner, (*at, key))
+    elif isinstance(data, list):
+        for index, inner in enumerate(data):
+            yield from values_in(inner, (*at, index))
 
 
 def with_defaults(part: Part | None, data: Any) -> Any:
-    """With the schema's defaults for what it leaves out."""
+    """Return JSON data with the schema's defaults filled in for missing fields, at any depth."""
     if part and isinstance(data, list):
         return [with_defaults(part.each, item) for item in data]
     if not (part and isinstance(data, dict)):
         return data
-    defaults = {
-        field.key_in(data): default
-        for field in part.fields.values()
-        if field.key_in(data) not in data and not field.is_of_one_member
-        if (default := field.keyword("default")) is not None
-    }
+    defaults = {}
+    for field in part.fields.values():
+        name = field.key_in(data)
+        if name in data or field.is_of_one_member:
+            continue
+        default = field.keyword("default")
+        if default is not None:
+            defaults[name] = default
     return {key: with_defaults(part.child(key), value) for key, value in (data | defaults).items()}
 
 
 class Likeness:
-    """Tells which values of one problem's documents are equal for their user."""
+    """Compares the documents of one problem by what their user would get, not by their spelling."""
 
     def __init__(self, root: Part, request: Any, plan: Part | None) -> None:
-        self.root, self._request, self._plan = root, request, plan
+        """The schema's validators get `request`. `plan` is the list of steps, if there is one."""
+        self.root = root
+        self._request = request
+        self._plan = plan
 
-    def essence(self, part: Part | None, data: Any) -> Hashable:
-        """Equal for "5" and 5 if the schema reads them alike, for null and an absent field, and
-        for lists that differ only in an order that does not count."""
+    def canonical(self, part: Part | None, data: Any) -> Hashable:
+        """Return a hashable form of a value that is equal for equivalent values.
+
+        "5" and 5 are equivalent if the schema reads them alike. So are a field that is null, an
+        empty list or absent, and lists that differ only in order, unless they are plans or tuples.
+        """
         if isinstance(data, dict):
             fields = self._fields(part, data)
-            return frozenset((key, self.essence(field, value)) for key, field, value in fields)
+            return frozenset((key, self.canonical(field, value)) for key, field, value in fields)
         if isinstance(data, list):
             return frozenset(Counter(self._items(part, data)).items())
         if part and not (part.parent and part.parent.keyword("prefixItems")):
-            with suppress(Exception):  # A validator may count on the fields around its own.
-                if (value := part.read(data, self._request).value) is not MISSING:
+            with suppress(Exception):  # A validator may raise when the sibling fields are absent.
+                value = part.read(data, self._request).value
+                if value is not MISSING:
                     return identity(to_jsonable_python(value))
         return identity(data)
 
-    def match(self, given: Any, wanted: Any) -> float:
-        """The F1 of their facts."""
-        ours, theirs = (
-            Counter(self._facts(self.root, with_defaults(self.root, d))) for d in (given, wanted)
-        )
-        total = ours.total() + theirs.total()
-        return 2 * (ours & theirs).total() / total if total else float(given is not None)
+    def match(self, output: Any, answer: Any) -> float:
+        """Return the F1 of an output's fields and list items against those of the right answer."""
+        output_facts = Counter(self._facts(self.root, with_defaults(self.root, output)))
+        answer_facts = Counter(self._facts(self.root, with_defaults(self.root, answer)))
+        total = output_facts.total() + answer_facts.total()
+        if not total:  # An empty output matches an empty answer, but a missing output does not.
+            return float(output is not None)
+        return 2 * (output_facts & answer_facts).total() / total
 
     def _facts(self, part: Part | None, data: Any, at: Location = ()) -> Iterator[Hashable]:
-        """A document's fields and its lists' items, each of which is right or wrong as a whole."""
+        """Yield a document's scalar fields and list items. Each is right or wrong as a whole."""
         if isinstance(data, dict):
             for key, field, value in self._fields(part, data):
                 yield from self._facts(field, value, (*at, key))
         elif isinstance(data, list):
             yield from ((at, item) for item in self._items(part, data))
         elif data is not None:
-            yield at, self.essence(part, data)
+            yield at, self.canonical(part, data)
 
-    def place(self, holder: Part | None, key: str | int) -> str | int | None:
-        """An item's index, where that counts: in a plan and in a tuple."""
-        return key if holder and (holder is self._plan or holder.keyword("prefixItems")) else None
+    def position(self, container: Part | None, key: str | int) -> str | int | None:
+        """Return an item's index if it is in a plan or a tuple, where order matters, else None."""
+        if container and (container is self._plan or container.keyword("prefixItems")):
+            return key
+        return None
 
     def _items(self, part: Part | None, items: list[Any]) -> Iterator[Hashable]:
+        """Yield the canonical form of each item of a list, with its index if the order matters."""
         for index, item in enumerate(items):
-            yield self.place(part, index), self.essence(part and part.each, item)
+            item_part = part.each if part else None
+            yield self.position(part, index), self.canonical(item_part, item)
 
     @staticmethod
     def _fields(part: Part | None, data: dict[str, Any]) -> Iterator[tuple[str, Part | None, Any]]:
+        """Yield the name, schema part and value of each field of an object that is compared.
+
+        Null values and empty lists are skipped. So are unknown keys, if the schema lists the
+        object's fields. A field that was written under an alias gets its usual name.
+        """
         for key, value in data.items():
-            field = part and part.child(key)
-            if value not in (None, []) and (field or not (part and part.fields)):
-                yield (field and field.key) or key, field, value
+            field = part.child(key) if part else None
+            if value in (None, []):
+                continue
+            if field:
+                yield field.key or key, field, value
+            elif not (part and part.fields):
+                yield key, None, value

@@ -1,4 +1,11 @@
-"""A run's folder: its settings, one record a finished problem, and the calls of those under way."""
+"""The folder in which a comparison is stored, so that it can be resumed and reported.
+
+run.json        the settings, which must be unchanged to resume
+data.json       how the data's columns were read
+controls.json   the results of the searches that use no model
+results.jsonl   a record for each finished run
+pending/        the recorded model calls of runs, which are replayed when one resumes
+"""
 
 import json
 import threading
@@ -11,6 +18,8 @@ from aot_chain.models.journal import Journal
 
 
 class Key(NamedTuple):
+    """Identifies one run: the label of a method, and the indexes of a problem and a sample."""
+
     method: str
     problem: int
     sample: int
@@ -21,18 +30,21 @@ class Key(NamedTuple):
 
 
 class Log:
+    """Reads and writes the files in the folder of one comparison."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = threading.Lock()
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """`run` for the settings, `data` for its columns, `controls` for searches with no model."""
+        """Return the JSON file `run`, `data` or `controls`, or None if it does not exist."""
         path = self.folder / f"{name}.json"
         if not path.exists():
             return None
         return formats.read_record(path.read_bytes(), "run", path)
 
     def write(self, name: str, data: dict[str, Any]) -> None:
+        """Write one of the JSON files atomically, with the version of its format."""
         partial = self.folder / f"{name}.part"
         partial.write_text(
             json.dumps({"version": formats.VERSIONS["run"], **data}), encoding="utf-8"
@@ -40,29 +52,41 @@ class Log:
         partial.replace(self.folder / f"{name}.json")
 
     def begin(self, settings: dict[str, Any]) -> None:
-        if (earlier := self.read("run")) is None:
-            return self.write("run", settings)
-        if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
+        """Store the settings in a new folder, or verify that they match those already stored."""
+        earlier = self.read("run")
+        if earlier is None:
+            self.write("run", settings)
+            return
+        changed = [key for key, value in settings.items() if earlier.get(key) != value]
+        if changed:
             raise ValueError(
                 f"{self.folder} holds a run with other settings ({', '.join(changed)}): "
                 "repeat its command to resume, or choose another folder"
             )
-        return None
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """In the order written. A later record of a key replaces an earlier one, an error."""
+        """Yield the runs' records in the order that they were written.
+
+        A run that ended in an error is retried, so a key may occur again. Its last record counts.
+        """
         return formats.read_lines(self.folder / "results.jsonl", "run")
 
     def _pending(self, key: Key, part: str) -> Path:
         return self.folder / "pending" / f"{key.method}-{key.problem}-{key.sample}-{part}.jsonl"
 
     def journal(self, key: Key, part: str) -> Journal:
-        """The finished calls of a problem under way: its `method` or its `judge` part."""
-        self._pending(key, part).parent.mkdir(exist_ok=True)
-        return Journal(self._pending(key, part))
+        """Open the journal that records and replays the model calls of one part of a run.
+
+        `part` is `method`, `judge`, or `first` for the call that a checked output's methods share.
+        """
+        path = self._pending(key, part)
+        path.parent.mkdir(exist_ok=True)
+        return Journal(path)
 
     def add(self, key: Key, record: dict[str, Any]) -> None:
+        """Append a run's record. Delete its journals too, unless an error means it is retried."""
         with self._lock:
             formats.append_line(self.folder / "results.jsonl", "run", {**key._asdict(), **record})
-        for part in ("method", "judge") if not record.get("error") else ():
-            self._pending(key, part).unlink(missing_ok=True)
+        if not record.get("error"):
+            for part in ("method", "judge"):
+                self._pending(key, part).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""From a log to figures. Nothing here calls a model."""
+"""Computes a report's figures from the records of a comparison, without calling a model."""
 
 import math
 from collections import Counter, defaultdict
@@ -14,34 +14,54 @@ from aot_chain.result import Result
 from aot_chain.tasks import BUILT_IN
 
 _Z = 1.96
+"""The normal quantile for a two-sided 95% interval."""
+_STUDENT_T = {2: 12.71, 3: 4.30, 4: 3.18}
+"""Student's quantile for a 95% interval, for the sample sizes that are too small to approximate."""
 
 
 class Interval(NamedTuple):
+    """A mean, and the ends of its 95% confidence interval."""
+
     mean: float
     low: float
     high: float
 
 
+def _student_t(n: int) -> float:
+    """Return Student's quantile for the 95% interval of a mean of `n` values."""
+    if n in _STUDENT_T:
+        return _STUDENT_T[n]
+    freedom = n - 1
+    return _Z + 2.372 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3
+
+
 def interval(values: Sequence[float], bounds: tuple[float, float], share: bool = False) -> Interval:
-    """A 95% interval: Wilson's for a share of successes, else Student's, within the bounds."""
-    n, mean = len(values), fmean(values)
+    """Return the mean of the values with its 95% confidence interval, clipped to `bounds`.
+
+    The interval is Wilson's if `share` says that the values are successes and failures, and
+    Student's otherwise.
+    """
+    n = len(values)
+    mean = fmean(values)
+    lowest, highest = bounds
+    centre = mean
     if share:
         centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-        half = _Z * math.sqrt(mean * (1 - mean) / n + _Z**2 / (4 * n * n)) / (1 + _Z**2 / n)
+        margin = _Z * math.sqrt(mean * (1 - mean) / n + _Z**2 / (4 * n * n)) / (1 + _Z**2 / n)
     elif n < 2:
-        centre, half = mean, math.inf
-    elif not (spread := stdev(values)):  # No spread seen: the rule of three.
-        centre, half = mean, 3 / n * bounds[1] if math.isfinite(bounds[1]) else 0
+        margin = math.inf
+    elif spread := stdev(values):
+        margin = _student_t(n) * spread / math.sqrt(n)
+    elif math.isfinite(highest):
+        # All the values are equal. By the rule of three, up to 3 in n may still differ.
+        margin = 3 / n * highest
     else:
-        t = {2: 12.71, 3: 4.30, 4: 3.18}.get(n) or _Z + 2.372 / (n - 1) + 2.82 / (
-            n - 1
-        ) ** 2 + 2.56 / (n - 1) ** 3
-        centre, half = mean, t * spread / math.sqrt(n)
-    return Interval(mean, max(centre - half, bounds[0]), min(centre + half, bounds[1]))
+        margin = 0
+    return Interval(mean, max(centre - margin, lowest), min(centre + margin, highest))
 
 
 class Outcome(NamedTuple):
-    """All that a report keeps of one record."""
+    """The figures that a report keeps from the record of one finished run."""
 
     problem: int
     scores: dict[str, float]
@@ -49,68 +69,85 @@ class Outcome(NamedTuple):
     input_tokens: int | None
     output_tokens: int | None
     estimated: bool
+    """Whether the token counts are estimates."""
     cost: float | None
     seconds: float
     nodes: int
     first_moves: int
+    """The number of valid moves that the search tried from its starting position."""
     error_class: str | None
+    """The kind of failure, or None if the run succeeded."""
     picked_by: str
+    """What chose the answer among the candidates, such as "model" or "search"."""
 
 
-def _rescored(result: Result, record: dict[str, Any]) -> dict[str, float]:
-    """A built-in task's text is read again by today's parser. A user's code is never run."""
+def _rescore(result: Result, record: dict[str, Any]) -> dict[str, float]:
+    """Return a run's scores, parsing its text again with the current code if its task is built in.
+
+    A user's task keeps its stored scores, because a report never runs the user's code.
+    """
     if result.task not in BUILT_IN:
         stored: dict[str, float] = record["scores"]
         return stored
     task = get_task(result.task)
     problem = task.problem(result.problem)
-    cut = result.failure if result.status == "failed" else None
-    return task.score(
-        task.result(problem, complete(task.assess(problem, result.text)), cut), record["gold"]
-    )
+    failure = result.failure if result.status == "failed" else None
+    checker = complete(task.assess(problem, result.text))
+    return task.score(task.result(problem, checker, failure), record["gold"])
 
 
-def is_lost(record: dict[str, Any]) -> bool:
-    """By the first measure, which for a checked output is the user's, if there is one."""
-    own = record.get("metrics") if record["result"]["task"] == NAME else None
-    return bool(next(iter((own or record["scores"]).values())) < 1)
+def is_failure(record: dict[str, Any]) -> bool:
+    """Return whether a run scored below 1 by its first measure.
+
+    For a checked output, the first measure is the user's first metric, if they gave any.
+    """
+    if record["result"]["task"] == NAME and record.get("metrics"):
+        scores = record["metrics"]
+    else:
+        scores = record["scores"]
+    return bool(next(iter(scores.values())) < 1)
 
 
 def _outcome(record: dict[str, Any]) -> Outcome:
     result = Result.model_validate(record["result"])
-    scores = _rescored(result, record)
-    lost = is_lost(record | {"scores": scores})
-    if (rating := (record.get("judge") or {}).get("score")) is not None:
+    scores = _rescore(result, record)
+    has_failed = is_failure(record | {"scores": scores})
+    rating = (record.get("judge") or {}).get("score")
+    if rating is not None:
         scores = {"coherence": rating, **scores}
-    scores = scores | record.get("metrics", {})
     return Outcome(
-        record["problem"],
-        scores,
-        result.queries,
-        result.usage.input_tokens,
-        result.usage.output_tokens,
-        result.usage.estimated,
-        result.usage.cost,
-        record["seconds"],
-        result.nodes_visited,
-        sum(node.parent == 0 and node.outcome != "refused" for node in result.tree),
-        record["error_class"] if lost else None,
-        result.picked_by,
+        problem=record["problem"],
+        scores=scores | record.get("metrics", {}),
+        queries=result.queries,
+        input_tokens=result.usage.input_tokens,
+        output_tokens=result.usage.output_tokens,
+        estimated=result.usage.estimated,
+        cost=result.usage.cost,
+        seconds=record["seconds"],
+        nodes=result.nodes_visited,
+        first_moves=sum(node.parent == 0 and node.outcome != "refused" for node in result.tree),
+        error_class=record["error_class"] if has_failed else None,
+        picked_by=result.picked_by,
     )
 
 
 class MethodFigures:
+    """The outcomes of one method's finished runs, and the messages of its runs' errors."""
+
     def __init__(self) -> None:
         self.outcomes: list[Outcome] = []
         self.errors: list[str] = []
 
     def mean(self, field: str) -> float | None:
-        """None if any is unknown."""
+        """Return the mean of a field of `Outcome` over the runs, or None if any run lacks it."""
         values = [getattr(outcome, field) for outcome in self.outcomes]
         return None if None in values else fmean(values)
 
     def by_problem(self, measure: str) -> dict[int, float]:
-        """Samples of one problem are not independent, so each problem counts once."""
+        """Return each problem's mean for a score's name, or for "nodes", by the problem's index.
+
+        Samples of one problem are not independent, so an interval must count each problem once.
+        """
         grouped = defaultdict(list)
         for outcome in self.outcomes:
             value = outcome.nodes if measure == "nodes" else outcome.scores.get(measure)
@@ -119,11 +156,18 @@ class MethodFigures:
         return {problem: fmean(values) for problem, values in sorted(grouped.items())}
 
     def error_classes(self) -> Counter[str]:
+        """Return the number of failed runs for each kind of failure."""
         return Counter(outcome.error_class for outcome in self.outcomes if outcome.error_class)
 
 
 def read_figures(log: Log, methods: Sequence[str]) -> dict[str, MethodFigures]:
-    latest = {Key.of(r): r.get("error") or _outcome(r) for r in log.records()}
+    """Return each method's figures, from the latest record of each of its runs."""
+    latest: dict[Key, Outcome | str] = {}
+    for record in log.records():
+        if record.get("error"):
+            latest[Key.of(record)] = record["error"]
+        else:
+            latest[Key.of(record)] = _outcome(record)
     figures = {method: MethodFigures() for method in methods}
     for key, outcome in sorted(latest.items()):
         if isinstance(outcome, Outcome):

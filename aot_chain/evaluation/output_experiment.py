@@ -1,5 +1,14 @@
-"""A checked output beside its rivals. They share each problem's first call, so that all which
-differs is what became of a refusal."""
+"""The experiment that compares a checked output with its baselines.
+
+    plain   the model's first reply, as it was written
+    drop    that reply without the values that the checks refuse
+    aot     that reply, repaired by the checked output
+
+If each method made its own first call, chance differences between those replies would hide the
+effect of the repairs. So the first call of each problem is made once, and recorded in a shared
+journal. Every method replays it and is charged for it. The methods then differ only in how they
+handle a refusal.
+"""
 
 import threading
 from collections import defaultdict
@@ -19,11 +28,17 @@ from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.runnables.parsers import AoTOutputParser
 
 _NOT_SETTINGS = {"llm", "output", "reader", "task", "checks", "prompt", "budget"}
+"""Fields of a checked output that are left out when its settings are dumped for a digest."""
 _ADDED_SETTINGS = {"samples", "sample", "repairs", "agree_on", "repair_with"}
-"""These identify a run only if they are set, so that an older run without them still resumes."""
+"""Fields that are left out of the settings' dump so that older runs, which lack them, still resume.
+
+`samples` and `repair_with` are added back if they are set, and `agree_on` is digested as a check.
+"""
 
 
 class OutputExperiment(Experiment):
+    """An experiment whose task is a checked output. `methods` holds names and users' chains."""
+
     task: OutputTask
     usual_methods = ("aot", "plain", "drop")
 
@@ -33,7 +48,7 @@ class OutputExperiment(Experiment):
         if self.samples > 1 and task.temperature is None:
             update["temperature"] = SAMPLING
         self.task = OutputTask(task.model_copy(update=update), bool(self.metrics))
-        self._locks = defaultdict[Key, threading.Lock](threading.Lock)
+        self._first_call_locks = defaultdict[Key, threading.Lock](threading.Lock)
 
     def _build(self, method: Any) -> Any:
         if isinstance(method, str) and method not in self.usual_methods:
@@ -45,62 +60,79 @@ class OutputExperiment(Experiment):
         return [self.llm]
 
     def _prompts(self) -> Any:
+        """Return the settings, first prompt, schema and checked paths, to detect any change."""
         chain = self.task.chain
-        about = chain.model_dump(exclude=_NOT_SETTINGS | _ADDED_SETTINGS)
+        settings = chain.model_dump(exclude=_NOT_SETTINGS | _ADDED_SETTINGS)
         if chain.samples > 1:
-            about["samples"] = chain.samples
+            settings["samples"] = chain.samples
         if chain.repair_with is not None:
-            about["repair_with"] = resolve(chain.repair_with, NAME).description
-        shown = chain.prompt.invoke(self.items[0].problem).to_string() if chain.prompt else ""
-        return [about, shown, chain.output.root.schema, list(chain.checks or ())]
+            settings["repair_with"] = resolve(chain.repair_with, NAME).description
+        prompt = chain.prompt.invoke(self.items[0].problem).to_string() if chain.prompt else ""
+        return [settings, prompt, chain.output.root.schema, list(chain.checks or ())]
 
-    def _describe(self, name: str) -> str:
-        return method if isinstance(method := self.methods[name], str) else method.get_name()
+    def _describe(self, label: str) -> str:
+        method = self.methods[label]
+        return method if isinstance(method, str) else method.get_name()
 
     def solve(self, key: Key, log: Log, journal: Journal) -> Result:
         method: Any = self.methods[key.method]
-        task, given = self.task, self.items[key.problem].problem
+        task = self.task
+        chain_input = self.items[key.problem].problem
         if not isinstance(method, str):
-            return task.of_a_chain(method, given).model_copy(update={"method": key.method})
-        shared = key._replace(method="plain")
+            result = task.run_user_chain(method, chain_input)
+            return result.model_copy(update={"method": key.method})
+        # An output that starts with a plan search has another first prompt, so it cannot share.
         if method != "aot" or not task.chain.opens_with_a_search:
-            with self._locks[shared]:
-                first = log.journal(shared, "first")
-                plain = task.plain(Journaled(self.llm, first))
-                result: Result = plain.invoke(given, None, **self.arguments(shared))
-            journal.begin_with(first.records)
-            if method != "aot" or (result.failure and result.failure.code == "server_error"):
-                result = task.ruled(result, given, drops=method == "drop")
+            first = self._shared_first_call(key, log, journal)
+            if method != "aot" or (first.failure and first.failure.code == "server_error"):
+                result = task.judge_baseline(first, chain_input, drops=method == "drop")
                 return result.model_copy(update={"method": method})
         chain = task.chain.model_copy(update={"llm": Journaled(self.llm, journal)})
-        output = chain.invoke(given, None, **self.arguments(key))
+        output = chain.invoke(chain_input, None, **self.seed_arguments(key))
         result = AoTOutputParser(strict=False).invoke(output["raw"])
         return result.model_copy(update={"answer": None}) if result.failure else result
 
+    def _shared_first_call(self, key: Key, log: Log, journal: Journal) -> Result:
+        """Make or replay the first call of a problem, and copy it into the run's own `journal`."""
+        chain_input = self.items[key.problem].problem
+        shared_key = key._replace(method="plain")
+        with self._first_call_locks[shared_key]:
+            shared_journal = log.journal(shared_key, "first")
+            plain = self.task.plain(Journaled(self.llm, shared_journal))
+            result: Result = plain.invoke(chain_input, None, **self.seed_arguments(shared_key))
+        journal.begin_with(shared_journal.records)
+        return result
+
     def scores(self, key: Key, result: Result) -> dict[str, float]:
-        """Validators get the request as the chain gives it. A result holds only its text."""
-        given, gold = self.items[key.problem]
-        request = self.task.chain.problem(given).request
+        """Score a run, giving the schema's validators the same request as the chain gives them.
+
+        A result holds only the text of its request, so the request is rebuilt from the input.
+        """
+        chain_input, gold = self.items[key.problem]
+        request = self.task.chain.problem(chain_input).request
         return self.task.score(result.model_copy(update={"problem": request}), gold)
 
-    def remarks(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
-        given, gold = self.items[key.problem]
+    def extra_fields(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
+        """Return counts of the checks' verdicts, for a `plain` run whose problem has an answer."""
+        chain_input, gold = self.items[key.problem]
         method: Any = self.methods[key.method]
         if method != "plain" or gold is None:
             return {}
-        is_right = next(iter(record.get("metrics", {}).values()), 0) == 1
-        return {"checks": self.task.verdicts(record["result"]["text"], given, gold, is_right)}
+        first_metric = next(iter(record.get("metrics", {}).values()), 0)
+        reply = record["result"]["text"]
+        return {"checks": self.task.verdicts(reply, chain_input, gold, is_right=first_metric == 1)}
 
     def estimate(self) -> Table:
-        runs, most = len(self.items) * self.samples, self.task.chain.limits
-        given, samples = self.task.chain.budget, self.task.chain.samples
-        limits = (
-            runs * (given.queries or samples * (most.queries or 0)),
-            runs * (given.output_tokens or samples * (most.output_tokens or 0)),
-        )
+        """Return a table of the fewest and most calls, and the most tokens, that the runs need."""
+        chain = self.task.chain
+        runs = len(self.items) * self.samples
+        limits = chain.limits
+        # A limit that the user set covers all the samples of a vote. A default applies to each.
+        queries = chain.budget.queries or chain.samples * (limits.queries or 0)
+        tokens = chain.budget.output_tokens or chain.samples * (limits.output_tokens or 0)
         return Table(
             f"Estimate for {len(self.items)} problems",
             ["least queries", "most queries", "most completion tokens"],
-            [[f"{n:,}" for n in (runs, *limits)]],
+            [[f"{n:,}" for n in (runs, runs * queries, runs * tokens)]],
             "aot, plain and drop share a first call. Your own chains cannot be estimated.",
         )

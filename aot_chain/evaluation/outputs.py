@@ -1,9 +1,22 @@
-"""A checked output as a task: its rivals, and the judging of any document by its checks."""
+"""Lets a checked output be the task of a comparison.
 
-from collections.abc import Iterator, Sequence
+A checked output normally judges only the documents that it is repairing. A comparison must apply
+the same schema, checks and plan rules to documents from elsewhere: the model's first reply, that
+reply without its refused values, the output of a user's chain, and the data's answer. `OutputTask`
+does that, and makes no model call for it.
+
+Suppose that a check wants each name to occur in the text "Ed and his wife", and that the data's
+answer and the first reply are both `{"names": ["Ed", "Flo"]}`. Then:
+
+    faults     refuses `names[1]`, so the plain call is not valid, although its match is 1
+    dropped    returns `{"names": ["Ed"]}`, which is valid, but matches less well
+    verdicts   reports that the check saw two right values, and refused one of them
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
 from pydantic_core import to_jsonable_python
@@ -16,7 +29,7 @@ from aot_chain.checks.problems import UserProblem
 from aot_chain.checks.schemas import explain
 from aot_chain.effects import Program, complete
 from aot_chain.errors import InvalidProblem
-from aot_chain.evaluation.chains import metered
+from aot_chain.evaluation.chains import invoke_metered
 from aot_chain.evaluation.dropping import drop_refused
 from aot_chain.evaluation.likeness import Likeness, values_in, with_defaults
 from aot_chain.models.job import Job
@@ -43,109 +56,153 @@ from aot_chain.tree import Tree
 
 
 def document_in(reply: str, root: Part) -> Any:
-    """Return the one JSON value that a rival's reply offers, even inside prose, or `MISSING`."""
-    if (alone := only_value(reply)) is not MISSING:
+    """Return the one JSON value in a baseline's reply, even amid prose, or else `MISSING`."""
+    alone = only_value(reply)
+    if alone is not MISSING:
         return alone
-    return offered(reply, list if root.takes("array") and not root.takes("object") else dict)
+    expects_list = root.takes("array") and not root.takes("object")
+    return offered(reply, list if expects_list else dict)
 
 
-def _unjudged(problem: UserProblem, data: Any, text: str, cut: Failure | None) -> Result:
+def _unjudged_result(problem: UserProblem, data: Any, text: str, failure: Failure | None) -> Result:
+    """Wrap a document that has not been checked in a `Result`, which fails if it is `MISSING`."""
+    has_document = data is not MISSING
+    reason_if_missing = failure or NO_ANSWER
     return Result(
         task=NAME,
         problem=problem.data,
-        answer=None if data is MISSING else data,
-        status="failed" if data is MISSING else "unverified",
-        failure=(cut or NO_ANSWER) if data is MISSING else None,
+        answer=data if has_document else None,
+        status="unverified" if has_document else "failed",
+        failure=None if has_document else reason_if_missing,
         tree=Tree(clip(one_line(problem.data))).nodes,
         text=text,
     )
 
 
 class Plain(CheckedOutput):
-    """The first call alone. Its output is a `Result` that nothing has judged."""
+    """The `plain` baseline: makes only a checked output's first call, and returns it unchecked.
+
+    Its output is a `Result`.
+    """
 
     def _program(self, job: Job, problem: UserProblem) -> Program[Result]:
-        # Streamed, so that a reply which loops ends at its limit on any server.
+        # The call is streamed, so that on any server a looping reply is stopped at its limit.
         reply = yield from job.session.ask(replace(self._first(job, problem), unstreamed=False))
         data = document_in(reply.text, self.output.root)
-        result = _unjudged(problem, data, reply.text, reply.failure)
+        result = _unjudged_result(problem, data, reply.text, reply.failure)
         return (yield from job.conclude(result, "plain"))
 
 
-def _in_cell(given: Any) -> Any:
-    """A cell of a table holds JSON as text."""
-    is_json = isinstance(given, str) and given.lstrip()[:1] in ("{", "[")
-    if is_json and (data := only_value(given)) is not MISSING:
-        return data
-    return to_jsonable_python(given, by_alias=True)
+def _cell_as_json(cell: Any) -> Any:
+    """Return a table cell as JSON data. Text that holds a JSON object or list is parsed."""
+    if isinstance(cell, str) and cell.lstrip()[:1] in ("{", "["):
+        data = only_value(cell)
+        if data is not MISSING:
+            return data
+    return to_jsonable_python(cell, by_alias=True)
 
 
 def _is_blank(request: Any) -> bool:
-    if isinstance(request, dict | list):
-        return all(map(_is_blank, request.values() if isinstance(request, dict) else request))
+    """Return whether a request holds nothing but None, white space and empty containers."""
+    if isinstance(request, dict):
+        return all(map(_is_blank, request.values()))
+    if isinstance(request, list):
+        return all(map(_is_blank, request))
     return request is None or (isinstance(request, str) and not request.strip())
 
 
+class _ValueIdentity(NamedTuple):
+    """Identifies a value across documents: equivalent values at the same path are the same one."""
+
+    part: Any
+    """The `Part` of the schema at the value's path."""
+    position: str | int | None
+    """The value's index, if it is in a list whose order matters."""
+    canonical: Hashable
+
+
+class _Verdict(NamedTuple):
+    """Whether a value is right by the data's answer, and whether a check refused it."""
+
+    is_right: bool
+    is_refused: bool
+
+
 class OutputTask(Scored[Any]):
-    """A problem is the chain's input, as JSON data."""
+    """A checked output as a benchmark task. Each problem is an input of the chain, as JSON data."""
 
     name = NAME
 
     def __init__(self, chain: CheckedOutput, has_metrics: bool = False) -> None:
-        """With metrics of the user's, the data's answers may have any form."""
-        self.chain, self.root, self._has_metrics = chain, chain.output.root, has_metrics
+        """`has_metrics` says that the user gave metrics, so answers need not follow the schema."""
+        self.chain = chain
+        self.root = chain.output.root
+        self._has_metrics = has_metrics
         has_rules = isinstance(chain, PlannedOutput) and chain.has_rules
         self._plan = chain.output.plan if has_rules else None
-        self.free_text, self.data_layout = chain.reader.free_text, chain.reader.data_layout
+        self.free_text = chain.reader.free_text
+        layout = chain.reader.data_layout
         if chain.prompt:
             names = [*chain.prompt.input_variables, *chain.prompt.optional_variables]
-            self.data_layout = DataLayout({name: (name,) for name in names}, any_fields=True)
-        self.data_layout = replace(self.data_layout, needs_answers=True)
+            layout = DataLayout({name: (name,) for name in names}, any_fields=True)
+        self.data_layout = replace(layout, needs_answers=True)
 
     def plain(self, llm: Any) -> Plain:
+        """Return the `plain` baseline, which has the chain's settings and calls `llm`."""
         settings = {name: getattr(self.chain, name) for name in Plain.model_fields}
         return Plain(**settings | {"llm": llm})
 
     def problem(self, raw: Any) -> Any:
-        raw = reading.read_text(raw) if isinstance(raw, Path) else raw
-        names = self.chain.prompt.input_variables if self.chain.prompt else []
-        if len(names) == 1 and not isinstance(raw, dict):
-            raw = {names[0]: raw}
-        if lacking := [name for name in names if not isinstance(raw, dict) or name not in raw]:
-            raise InvalidProblem(f"it lacks the prompt's variable {lacking[0]}")
+        """Return the chain's input for one row of the data, or raise `InvalidProblem`."""
+        if isinstance(raw, Path):
+            raw = reading.read_text(raw)
+        variables = self.chain.prompt.input_variables if self.chain.prompt else []
+        if len(variables) == 1 and not isinstance(raw, dict):
+            raw = {variables[0]: raw}
+        for variable in variables:
+            if not isinstance(raw, dict) or variable not in raw:
+                raise InvalidProblem(f"it lacks the prompt's variable {variable}")
         if self._takes_text and isinstance(raw, dict) and len(raw) == 1:
             ((name, value),) = raw.items()
-            raw = value if name == "request" or isinstance(value, str) else raw
+            if name == "request" or isinstance(value, str):
+                raw = value
         if self._needs_a_request and _is_blank(raw):
             raise InvalidProblem(
                 "its request is missing or empty. Give each row one, in a column named request"
             )
-        self.chain.problem(raw)
+        self.chain.problem(raw)  # This raises if the chain would refuse the input.
         return raw
 
     @property
     def _needs_a_request(self) -> bool:
+        """Whether a row must have content. Only a prompt with no variables needs none."""
         return self.chain.prompt is None or bool(self.chain.prompt.input_variables)
 
     @property
     def _takes_text(self) -> bool:
+        """Whether the chain takes a bare request, since it has no prompt and no `input` model."""
         return not (self.chain.prompt or self.chain.reader.input)
 
     def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
-        others = [name for name in fields if name not in self.data_layout.columns]
-        for name in others if len(fields) > 1 and not is_answered else ():
-            if name in self.root.fields or self._fits(_in_cell(fields[name])):
-                return f"the column {name!r} may be the answer, which the model must not see"
-        if self._takes_text and "request" in fields and others:
-            return f"the column {others[0]!r} may be part of the request"
+        """Return why a row's guessed `fields` may be wrong to send to the model, or None.
+
+        `is_answered` says whether an answer column was found. If none was, it may be among these.
+        """
+        undeclared = [name for name in fields if name not in self.data_layout.columns]
+        if len(fields) > 1 and not is_answered:
+            for name in undeclared:
+                if name in self.root.fields or self._looks_like_output(_cell_as_json(fields[name])):
+                    return f"the column {name!r} may be the answer, which the model must not see"
+        if self._takes_text and "request" in fields and undeclared:
+            return f"the column {undeclared[0]!r} may be part of the request"
         return None
 
     def dump(self, problem: Any) -> Any:
         return to_jsonable_python(problem, fallback=str)
 
     def gold(self, problem: Any, given: Any) -> Any:
-        gold = _in_cell(given)
-        if not (gold is None or self._has_metrics or self._fits(gold)):
+        gold = _cell_as_json(given)
+        if not (gold is None or self._has_metrics or self._looks_like_output(gold)):
             names = ", ".join(self.root.fields)
             form = f"an object with the fields {names}" if names else "JSON in the schema's form"
             raise InvalidProblem(
@@ -153,122 +210,178 @@ class OutputTask(Scored[Any]):
             )
         return gold
 
-    def _fits(self, data: Any) -> bool:
-        """Whether it has the form of an output. A check may refuse it all the same."""
+    def _looks_like_output(self, data: Any) -> bool:
+        """Return whether JSON data has the rough shape of an output. It may still be invalid."""
         if isinstance(data, dict):
             return any(map(self.root.child, data)) or not data
         return isinstance(data, list) and self.root.takes("array")
 
     def functions(self) -> Sequence[object]:
-        checks = self.chain.checks or {}
-        of_a_plan = self.chain.task.functions() if isinstance(self.chain, PlannedOutput) else ()
-        of_a_vote = [self.chain.agree_on] if self.chain.agree_on else []
-        return [self.chain.output.kind, *checks.values(), *of_a_plan, *of_a_vote]
+        functions: list[object] = [self.chain.output.kind, *(self.chain.checks or {}).values()]
+        if isinstance(self.chain, PlannedOutput):
+            functions.extend(self.chain.task.functions())
+        if self.chain.agree_on:
+            functions.append(self.chain.agree_on)
+        return functions
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
+        """Return the measure `valid`, and `match` too if the data's answer looks like an output."""
         valid = {"valid": float(result.status != "failed")}
-        if not self._fits(gold):
+        if not self._looks_like_output(gold):
             return valid
         likeness = Likeness(self.root, result.problem, self._plan)
         return {"match": likeness.match(result.answer, gold), **valid}
 
-    # Judging
+    # Judging documents
 
-    def _faults(self, data: Any, problem: UserProblem, judge: Judge) -> Program[Reasons]:
+    def _find_faults(self, data: Any, problem: UserProblem, judge: Judge) -> Program[Reasons]:
+        """Return each refusal of the schema, the checks and the plan's rules, by its location.
+
+        A value that a check would drop or replace counts as refused.
+        """
         judgement = yield from judge.read(self.root, data)
         faults = judgement.faults | judgement.drops
         for location, value in judgement.replacements.items():
             faults[location] = f"it should be {one_line(value)}"
         if not (self._plan and isinstance(problem, PlanProblem)):
             return faults
-        steps = value_at(data, at := self._plan.location_in(data))
+        plan_location = self._plan.location_in(data)
+        steps = value_at(data, plan_location)
         last, refused = yield from problem.refusals(steps if isinstance(steps, list) else [])
-        faults |= {(*at, index): reason for index, reason in refused.items()}
-        is_whole = last.complete if last.length else (yield from problem.needs_no_step())
-        return faults if refused or is_whole else faults | {at: notes.incomplete(last)}
+        faults |= {(*plan_location, index): reason for index, reason in refused.items()}
+        if last.length:
+            is_complete = last.complete
+        else:
+            is_complete = yield from problem.needs_no_step()
+        if not refused and not is_complete:
+            faults[plan_location] = notes.incomplete(last)
+        return faults
 
-    def faults(self, data: Any, given: Any) -> Reasons:
-        problem = self.chain.problem(given)
-        return complete(self._faults(data, problem, self.chain.judge(problem)))
+    def faults(self, data: Any, chain_input: Any) -> Reasons:
+        """Check a document against one input, and return each refusal's reason by its location."""
+        problem = self.chain.problem(chain_input)
+        return complete(self._find_faults(data, problem, self.chain.judge(problem)))
 
-    def dropped(self, reply: str, given: Any) -> Any:
-        """A reply's document without its failing items, as far as the schema lets them go. Of one
-        that was cut off, the whole items count, and a plan ends where it is first done."""
-        if (data := document_in(reply, self.root)) is MISSING:
+    def dropped(self, reply: str, chain_input: Any) -> Any:
+        """Return a reply's document without its refused values, or None if it has no document.
+
+        A value stays if the schema does not allow its removal. If the reply was cut off, its
+        complete items are kept. A plan is cut after the first step that completes it.
+        """
+        data = document_in(reply, self.root)
+        if data is MISSING:
             data = scan(reply)[0].data
         if data is MISSING:
             return None
-        problem = self.chain.problem(given)
-        document = Document(self.root, judge := self.chain.judge(problem), data)
+        problem = self.chain.problem(chain_input)
+        judge = self.chain.judge(problem)
+        document = Document(self.root, judge, data)
         complete(document.check())
-        drop_refused(document, lambda data: complete(self._faults(data, problem, judge)))
+        drop_refused(document, lambda data: complete(self._find_faults(data, problem, judge)))
         if self._plan and isinstance(problem, PlanProblem) and not problem.rule_set.open_ended:
-            steps = document.at(at := self._plan.location_in(document.data))
+            plan_location = self._plan.location_in(document.data)
+            steps = document.at(plan_location)
             last, _ = complete(problem.follow(steps if isinstance(steps, list) else []))
-            if ends := [prefix.length for prefix in last.upward() if prefix.complete]:
-                document.put({at: steps[: min(ends)]}, {})
+            complete_lengths = [prefix.length for prefix in last.upward() if prefix.complete]
+            if complete_lengths:
+                document.put({plan_location: steps[: min(complete_lengths)]}, {})
         return document.data
 
-    def ruled(self, result: Result, given: Any, drops: bool = False) -> Result:
-        """That of a rival. Its answer is what its user would get, which checks may refuse."""
-        if (data := self.dropped(result.text, given) if drops else result.answer) is None:
+    def judge_baseline(self, result: Result, chain_input: Any, drops: bool = False) -> Result:
+        """Return a baseline's result with the checks' verdict. `drops` removes refused values.
+
+        The answer is what the baseline's user would get. So it is kept even if a check refuses it,
+        but is None if the schema does, because parsing it would raise an error.
+        """
+        data = self.dropped(result.text, chain_input) if drops else result.answer
+        if data is None:
             return result
-        faults = self.faults(data, given)
-        is_read = not faults or not self.root.read(data, self.chain.problem(given).request).faults
+        faults = self.faults(data, chain_input)
+        if faults and self.root.read(data, self.chain.problem(chain_input).request).faults:
+            data = None
         update = {
-            "answer": data if is_read else None,
+            "answer": data,
             "status": "failed" if faults else "unverified",
             "failure": Failure("wrong_answer", explain(faults)) if faults else None,
             "faults": {spelt(location): reason for location, reason in faults.items()},
         }
         return result.model_copy(update=update)
 
-    def of_a_chain(self, chain: Runnable[Any, Any], given: Any) -> Result:
-        output, cut, spent = metered(chain, given)
-        data = to_jsonable_python(
-            output.answer if isinstance(output, Result) else output, by_alias=True
-        )
+    def run_user_chain(self, chain: Runnable[Any, Any], chain_input: Any) -> Result:
+        """Run a user's own chain on one input, and judge its output as a baseline's."""
+        output, failure, spent = invoke_metered(chain, chain_input)
+        if isinstance(output, Result):
+            output = output.answer
+        data = to_jsonable_python(output, by_alias=True)
         text = data if isinstance(data, str) else one_line(data)
-        data = MISSING if cut or data is None else document_in(text, self.root)
-        result = self.ruled(_unjudged(self.chain.problem(given), data, text, cut), given)
-        return result.model_copy(update=spent)
+        data = MISSING if failure or data is None else document_in(text, self.root)
+        result = _unjudged_result(self.chain.problem(chain_input), data, text, failure)
+        return self.judge_baseline(result, chain_input).model_copy(update=spent)
 
-    def verdicts(self, reply: str, given: Any, gold: Any, is_right: bool) -> dict[str, list[int]]:
-        """For each check: how many right values it saw and refused, and how many wrong ones it saw
-        and passed. Those are the values of the gold, and of a first reply, which `is_right` may
-        vouch for as a whole."""
-        likeness = Likeness(self.root, self.chain.problem(given).request, self._plan)
+    def verdicts(
+        self, reply: str, chain_input: Any, gold: Any, is_right: bool
+    ) -> dict[str, list[int]]:
+        """Count how the checks judge the values in the data's answer `gold` and in a first reply.
 
-        def name(at: Location, value: Any) -> tuple[Any, ...]:
-            part, place = self.root.at(at), at and likeness.place(self.root.at(at[:-1]), at[-1])
-            return part, place, likeness.essence(part, value)
+        Returns four counts for each checked path: the right values, those of them that were
+        refused, the wrong values, and those of them that passed. A value is right if `gold` has it
+        at the same path, or if `is_right` says that the whole reply is right.
+        """
+        likeness = Likeness(self.root, self.chain.problem(chain_input).request, self._plan)
 
-        documents = [gold, document_in(reply, self.root)]
-        gold, data = (with_defaults(self.root, d) if self._fits(d) else None for d in documents)
-        right = {name(at, value) for at, value in values_in(gold)}
-        seen = dict[tuple[Any, ...], list[bool]]()
-        for document in (one for one in (gold, data) if one is not None):
-            for at, value, is_refused in self._checked_values(document, given):
-                key = name(at, value)  # If a check tells the two apart, the gold is the right one.
-                seen.setdefault(key, [is_right or key in right, is_refused])
-        counts: dict[str, list[int]] = {}
-        for (part, *_), (is_good, is_refused) in seen.items():
-            cells, first = counts.setdefault(part.path, [0, 0, 0, 0]), 0 if is_good else 2
-            cells[first] += 1
-            cells[first + 1] += is_refused == is_good
-        return counts
+        def identify(at: Location, value: Any) -> _ValueIdentity:
+            part = self.root.at(at)
+            position = likeness.position(self.root.at(at[:-1]), at[-1]) if at else None
+            return _ValueIdentity(part, position, likeness.canonical(part, value))
 
-    def _checked_values(self, data: Any, given: Any) -> Iterator[tuple[Location, Any, bool]]:
-        """A check sees no value that has a refused one inside it."""
-        chain, plan = self.chain, self._plan
-        problem = chain.problem(given)
-        judge = chain.judge(problem)
-        faults = complete(self._faults(data, problem, judge))
-        unseen = {at[:n] for at in faults for n in range(len(at))}
-        checked = {*judge.checks, *([plan, plan.each] if plan else [])}
+        reply_document = self._comparable(document_in(reply, self.root))
+        gold_document = self._comparable(gold)
+        right_values = {identify(at, value) for at, value in values_in(gold_document)}
+        seen: dict[_ValueIdentity, _Verdict] = {}
+        # The gold comes first. So if a check tells two equivalent values apart, such as a sorted
+        # and an unsorted list, the verdict on the gold's value is the one that counts.
+        for document in (gold_document, reply_document):
+            if document is None:
+                continue
+            for at, value, is_refused in self._checked_values(document, chain_input):
+                key = identify(at, value)
+                seen.setdefault(key, _Verdict(is_right or key in right_values, is_refused))
+
+        by_path: dict[str, list[_Verdict]] = {}
+        for key, verdict in seen.items():
+            by_path.setdefault(key.part.path, []).append(verdict)
+        return {path: _count_verdicts(verdicts) for path, verdicts in by_path.items()}
+
+    def _comparable(self, data: Any) -> Any:
+        """Return data with the schema's defaults, or None if it does not look like an output."""
+        return with_defaults(self.root, data) if self._looks_like_output(data) else None
+
+    def _checked_values(self, data: Any, chain_input: Any) -> Iterator[tuple[Location, Any, bool]]:
+        """Yield (location, value, is_refused) for each value that a check, rule or validator saw.
+
+        A value that contains a refused value never reaches its own check, so it is skipped.
+        """
+        problem = self.chain.problem(chain_input)
+        judge = self.chain.judge(problem)
+        faults = complete(self._find_faults(data, problem, judge))
+        contains_fault = {at[:length] for at in faults for length in range(len(at))}
+        checked_parts: set[Part | None] = {*judge.checks}
+        if self._plan:
+            checked_parts.update([self._plan, self._plan.each])
         for at, value in values_in(data):
             part = self.root.at(at)
-            if part and (
-                at in faults or (at not in unseen and (part in checked or part.has_validator))
-            ):
-                yield at, value, at in faults
+            if not part:
+                continue
+            if at in faults:
+                yield at, value, True
+            elif at not in contains_fault and (part in checked_parts or part.has_validator):
+                yield at, value, False
+
+
+def _count_verdicts(verdicts: list[_Verdict]) -> list[int]:
+    """Return the numbers of right, right but refused, wrong, and wrong but passed values."""
+    right = [verdict for verdict in verdicts if verdict.is_right]
+    wrong = [verdict for verdict in verdicts if not verdict.is_right]
+    right_refused = sum(verdict.is_refused for verdict in right)
+    wrong_passed = sum(not verdict.is_refused for verdict in wrong)
+    return [len(right), right_refused, len(wrong), wrong_passed]

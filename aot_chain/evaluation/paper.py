@@ -1,6 +1,6 @@
-"""The figures of Sel et al. (arXiv 2308.10379), all with GPT-4: Tables 1, 3, 6, 7 and 9."""
+"""The GPT-4 results of Sel et al. (arXiv 2308.10379), from their Tables 1, 3, 6, 7 and 9."""
 
-# Data set -> method -> the main measure. The paper's AoT is our `aot-unchecked`.
+# The paper's score for each data set and method. What it calls AoT is `aot-unchecked` here.
 FIGURES = {
     "game24": {
         "io": "7.3%",
@@ -18,4 +18,5 @@ FIGURES = {
     "coin_change": {"io": "72%", "cot": "76%", "aot-unchecked": "96%"},
     "edit_distance": {"io": "61%", "cot": "64%", "aot-unchecked": "90%"},
 }
+# The measure that those scores are in, for the data sets where it is not `success`.
 MEASURES = {"crossword": "words", "creative_writing": "coherence"}

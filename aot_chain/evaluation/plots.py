@@ -1,4 +1,4 @@
-"""A report's plots."""
+"""Draws a report's plots as PNG images. Importing this module needs the `plot` extra."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -15,11 +15,16 @@ except ImportError:
     raise MissingExtra.needed("Drawing plots", "plot") from None
 
 Figures = Mapping[str, MethodFigures]
+_MARKERS = "osD^vP"
 
 
 def draw(
     figures: Figures, scores: Mapping[str, Interval], measure: str, controls: dict[str, Any]
 ) -> dict[str, bytes]:
+    """Return the plots as PNG images by name. `scores` has each method's result by `measure`.
+
+    The plots of search sizes are drawn only for AoT methods, on a task that has a DFS control.
+    """
     images = {"success-against-tokens": _against_tokens(figures, scores, measure)}
     searches = {name: found for name, found in figures.items() if name.startswith("aot")}
     if searches and controls["dfs"]:
@@ -35,6 +40,7 @@ def _png(figure: Figure) -> bytes:
 
 
 def _panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
+    """Return a new figure, and its `count` panels side by side."""
     figure = Figure(figsize=(8.5, height), layout="constrained")
     panels = [figure.add_subplot(1, count, n + 1) for n in range(count)]
     for axes in panels:
@@ -44,50 +50,56 @@ def _panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
 
 
 def _against_tokens(figures: Figures, scores: Mapping[str, Interval], measure: str) -> Figure:
+    """Plot each method's score, with its interval, against its mean tokens for a problem."""
     figure, (axes,) = _panels(1, 4)
-    scale = 1 if measure == "coherence" else 100
+    is_percent = measure != "coherence"
+    scale = 100 if is_percent else 1
     for n, (name, (mean, low, high)) in enumerate(scores.items()):
-        read, written = (figures[name].mean(field) for field in ("input_tokens", "output_tokens"))
-        if read is None or written is None:
+        input_tokens = figures[name].mean("input_tokens")
+        output_tokens = figures[name].mean("output_tokens")
+        if input_tokens is None or output_tokens is None:
             continue
-        tokens = max(read + written, 1)
+        tokens = max(input_tokens + output_tokens, 1)
         error = [[scale * max(mean - low, 0)], [scale * max(high - mean, 0)]]
-        axes.errorbar(tokens, scale * mean, error, fmt="osD^vP"[n % 6], capsize=3, label=name)
+        marker = _MARKERS[n % len(_MARKERS)]
+        axes.errorbar(tokens, scale * mean, error, fmt=marker, capsize=3, label=name)
     axes.set(xscale="log", xlabel="tokens a problem, prompt and completion")
-    axes.set(
-        ylabel=f"{measure} (%)" if scale > 1 else measure, ylim=(0, 10.2 if scale == 1 else 102)
-    )
+    if is_percent:
+        axes.set(ylabel=f"{measure} (%)", ylim=(0, 102))
+    else:
+        axes.set(ylabel=measure, ylim=(0, 10.2))
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 
 
 def _nodes(searches: Figures, dfs: Sequence[int | None]) -> Figure:
-    """The paper's Figs. 5 and 6."""
-    figure, (spread, cumulative) = _panels(2, 3.4)
+    """Plot how many nodes each search visited to solve a problem (the paper's Figs. 5 and 6)."""
+    figure, (histogram, cumulative) = _panels(2, 3.4)
     solved = {
         name: [o.nodes for o in f.outcomes if not o.error_class] for name, f in searches.items()
     }
     totals = {name: len(f.outcomes) for name, f in searches.items()} | {"plain DFS": len(dfs)}
     solved["plain DFS"] = [n for n in dfs if n]
     most = max((n for counts in solved.values() for n in counts), default=1)
-    spread.hist(list(solved.values()), bins=10, range=(0, most))
+    histogram.hist(list(solved.values()), bins=10, range=(0, most))
     for name, counts in solved.items():
         shares = [100 * n / totals[name] for n in range(len(counts) + 1)]
         cumulative.step([0, *sorted(counts), most], [*shares, shares[-1]], where="post", label=name)
-    spread.set(xlabel="nodes visited", ylabel="problems solved")
+    histogram.set(xlabel="nodes visited", ylabel="problems solved")
     cumulative.set(xlabel="nodes visited, at most", ylabel="solved (%)", ylim=(0, 102))
     cumulative.legend(frameon=False, loc="lower right")
     return figure
 
 
 def _first_moves(searches: Figures) -> Figure:
-    """The paper's Figs. 9 to 11."""
+    """Plot how many different first moves each search tried (the paper's Figs. 9 to 11)."""
     figure, panels = _panels(3, 3)
     most = max(o.first_moves for f in searches.values() for o in f.outcomes)
-    kinds = {"solved": (False,), "not solved": (True,), "all": (False, True)}
-    for axes, (title, lost) in zip(panels, kinds.items(), strict=True):
+    # Each panel's title, with the values of "the run failed" that the panel includes.
+    groups = {"solved": (False,), "not solved": (True,), "all": (False, True)}
+    for axes, (title, included) in zip(panels, groups.items(), strict=True):
         counts = [
-            [o.first_moves for o in f.outcomes if bool(o.error_class) in lost]
+            [o.first_moves for o in f.outcomes if bool(o.error_class) in included]
             for f in searches.values()
         ]
         axes.hist(counts, bins=[n - 0.5 for n in range(most + 2)], label=list(searches))

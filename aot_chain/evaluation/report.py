@@ -20,8 +20,8 @@ from aot_chain.text import clip
 from aot_chain.views import html
 from aot_chain.views.parts import inert
 
-_MEANS = {"coherence": (1, 10), "words": (0, 1), "letters": (0, 1), "match": (0, 1)}
-"""The other measures are shares."""
+_BOUNDS_OF_MEANS = {"coherence": (1, 10), "words": (0, 1), "letters": (0, 1), "match": (0, 1)}
+"""The range of each graded measure. The other built-in measures are shares of successes."""
 _SPENDING = {
     "queries": "queries",
     "input_tokens": "prompt tokens",
@@ -29,75 +29,103 @@ _SPENDING = {
     "seconds": "seconds",
     "cost": "cost",
 }
+"""The column heading for each field of `Outcome` that says what a run spent."""
 
 
 class _Scale(NamedTuple):
+    """The range of a measure, and whether it is a share of successes."""
+
     bounds: tuple[float, float]
     is_share: bool
 
     @classmethod
-    def of(cls, measure: str, values: list[float], is_own: bool) -> "_Scale":
-        """A user's metric is a share if all its values are 0 or 1, and else any number."""
-        if is_own and not set(values) <= {0, 1}:
+    def of(cls, measure: str, values: list[float], is_user_metric: bool) -> "_Scale":
+        """Return a measure's scale. A user's metric is unbounded unless its values are 0 or 1."""
+        if is_user_metric and not set(values) <= {0, 1}:
             return cls((-math.inf, math.inf), False)
-        return cls(_MEANS.get(measure, (0, 1)), measure not in _MEANS)
+        return cls(_BOUNDS_OF_MEANS.get(measure, (0, 1)), measure not in _BOUNDS_OF_MEANS)
 
-    def shown(self, found: Interval, sign: str = "") -> str:
+    def show(self, found: Interval, sign: str = "") -> str:
+        """Write an interval as in "80.0% (49.0 to 94.3)". For a difference, `sign` is "+"."""
         is_percent = self.bounds == (0, 1)
-        mean, low, high = (
-            f"{100 * v:{sign}.1f}" if is_percent else f"{v:{sign}.2f}" for v in found
-        )
-        return f"{mean}{'%' if is_percent and not sign else ''} ({low} to {high})"
+        if is_percent:
+            mean, low, high = (f"{100 * value:{sign}.1f}" for value in found)
+        else:
+            mean, low, high = (f"{value:{sign}.2f}" for value in found)
+        unit = "%" if is_percent and not sign else ""
+        return f"{mean}{unit} ({low} to {high})"
+
+
+def _csv_number(number: float | None) -> str:
+    if number is None:
+        return ""
+    return f"{number:.6f}".rstrip("0").rstrip(".")
 
 
 class Report:
-    """`scores[method][measure]` holds each mean with its 95% interval."""
+    """The results of a comparison, read from its folder without calling a model.
+
+    `scores[method][measure]` holds each mean with its 95% interval. `planned`, `finished` and
+    `errors` count the runs in all, those that were scored, and those that ended in an error.
+    """
 
     def __init__(self, folder: str | Path) -> None:
         log = Log(Path(folder))
-        if (settings := log.read("run")) is None:
+        settings = log.read("run")
+        if settings is None:
             raise ValueError(f"{folder} holds no run: `aot-chain bench --out {folder}` makes one")
         self.settings = settings
         self.columns: str = (log.read("data") or {}).get("columns", "")
-        """What became of each of the data's columns."""
+        """A line that says how each of the data's columns was used."""
         self._controls = log.read("controls") or {"dfs": [], "random": []}
-        every = read_figures(log, settings["methods"])
-        self._errors = [error for figures in every.values() for error in figures.errors]
+
+        all_figures = read_figures(log, settings["methods"])
+        outcomes = [outcome for figures in all_figures.values() for outcome in figures.outcomes]
+        self._errors = [error for figures in all_figures.values() for error in figures.errors]
         self.errors = len(self._errors)
-        self.finished = sum(len(figures.outcomes) for figures in every.values())
-        self.planned: int = settings["problems"] * settings["samples"] * len(every)
-        self._figures = {name: figures for name, figures in every.items() if figures.outcomes}
-        named = (name for f in self._figures.values() for o in f.outcomes for name in o.scores)
-        is_an_output = settings["task"] == NAME  # Its own measures say less than the user's.
-        leading = (settings.get("metrics") or ()) if is_an_output else ["coherence"]
-        self._measures = sorted(dict.fromkeys(named), key=lambda name: name not in leading)
-        self._effect = (
-            effect.tables(log, self._measures[0]) if is_an_output and self._figures else []
-        )
+        self.finished = len(outcomes)
+        self.planned: int = settings["problems"] * settings["samples"] * len(all_figures)
+        self._figures = {name: figures for name, figures in all_figures.items() if figures.outcomes}
+
+        # The first measure is the main one. For a checked output, the user's metrics come first,
+        # because they say more than `match` and `valid` do.
+        is_checked_output = settings["task"] == NAME
+        user_metrics = settings.get("metrics") or ()
+        leading = user_metrics if is_checked_output else ["coherence"]
+        measures = dict.fromkeys(name for outcome in outcomes for name in outcome.scores)
+        self._measures = sorted(measures, key=lambda name: name not in leading)
+        self._effect_tables: list[Table] = []
+        if is_checked_output and self._figures:
+            self._effect_tables = effect.tables(log, self._measures[0])
         self._scales = {
             measure: _Scale.of(
                 measure,
-                [o.scores.get(measure, 0) for f in every.values() for o in f.outcomes],
-                is_own=measure in (settings.get("metrics") or ()),
+                [outcome.scores.get(measure, 0) for outcome in outcomes],
+                is_user_metric=measure in user_metrics,
             )
             for measure in self._measures
         }
         self._failed = failures.read(log)
-        self.scores = {
-            name: {
-                measure: interval(values, *self._scales[measure])
-                for measure in self._measures
-                if (values := list(figures.by_problem(measure).values()))
-            }
-            for name, figures in self._figures.items()
-        }
+        self.scores = {name: self._intervals(figures) for name, figures in self._figures.items()}
+
+    def _intervals(self, figures: MethodFigures) -> dict[str, Interval]:
+        """Return a method's mean and interval for each measure that it has values for."""
+        intervals = {}
+        for measure in self._measures:
+            values = list(figures.by_problem(measure).values())
+            if values:
+                scale = self._scales[measure]
+                intervals[measure] = interval(values, scale.bounds, scale.is_share)
+        return intervals
 
     @property
     def title(self) -> str:
-        s = self.settings
-        title = f"{s['task']} on {s['model']}: {s['problems']:,} problems of {s['data']}"
-        if s["samples"] > 1:
-            title += f", {s['samples']} samples each at temperature 0.7"
+        """A line that names the task, model and data, and says if any runs are unfinished."""
+        settings = self.settings
+        title = f"{settings['task']} on {settings['model']}: "
+        title += f"{settings['problems']:,} problems of {settings['data']}"
+        if settings["samples"] > 1:
+            title += f", {settings['samples']} samples each at temperature 0.7"
         if self.finished < self.planned:
             title += f". {self.finished:,} of {self.planned:,} runs are finished"
             if self.errors:
@@ -109,38 +137,37 @@ class Report:
 
     @property
     def tables(self) -> list[Table]:
+        """The report's tables, leaving out any that have no rows."""
         if not self._figures:
             return []
         tables = [
-            self._results(),
-            self._spending(),
-            self._differences(),
-            *self._effect,
-            self._chance(),
-            self._failures(),
+            self._results_table(),
+            self._spending_table(),
+            self._differences_table(),
+            *self._effect_tables,
+            self._chance_table(),
+            self._failures_table(),
         ]
         return [table for table in tables if table.rows]
 
     def _picked_by(self, method: str) -> str:
-        """Name what chose the answers. If it was ever anything but the model, name that."""
+        """Return what chose a method's answers. It is "model" only if the model chose them all."""
         pickers = {outcome.picked_by for outcome in self._figures[method].outcomes}
         return min(pickers - {"model"}, default="model")
 
-    def _results(self) -> Table:
+    def _results_table(self) -> Table:
+        """Return each method's scores, beside the paper's if it reports the same measure."""
         data = self.settings["data"]
-        theirs = (
-            paper.FIGURES.get(data, {})
-            if paper.MEASURES.get(data, "success") in self._measures
-            else {}
-        )
-        rows = [
-            [
-                name,
-                *(self._scales[m].shown(found[m]) if m in found else "" for m in self._measures),
-                self._picked_by(name),
+        paper_scores: dict[str, str] = {}
+        if paper.MEASURES.get(data, "success") in self._measures:
+            paper_scores = paper.FIGURES.get(data, {})
+        rows = []
+        for name, intervals in self.scores.items():
+            cells = [
+                self._scales[measure].show(intervals[measure]) if measure in intervals else ""
+                for measure in self._measures
             ]
-            for name, found in self.scores.items()
-        ]
+            rows.append([name, *cells, self._picked_by(name)])
         header = ["method", *self._measures, "picked by"]
         note = "With 95% intervals. 'Picked by' says what chose among several candidates."
         if any(self._picked_by(name) == "search" for name in self.scores):
@@ -150,13 +177,15 @@ class Report:
             )
         if self.columns:
             note += f" The data's columns were read as {self.columns}."
-        if theirs:
+        if paper_scores:
             header.append("the paper's GPT-4")
-            rows = [[name, *cells, theirs.get(name, "")] for name, *cells in rows]
+            rows = [[name, *rest, paper_scores.get(name, "")] for name, *rest in rows]
             note += " The last column is the paper's, not this run's."
         return Table("Results", header, rows, note)
 
-    def _spending(self) -> Table:
+    def _spending_table(self) -> Table:
+        """Return each method's mean calls, tokens, seconds and cost for a problem."""
+
         def cells(figures: MethodFigures) -> list[str]:
             about = "~" if any(outcome.estimated for outcome in figures.outcomes) else ""
             forms = ["{:.2f}", about + "{:,.0f}", about + "{:,.0f}", "{:.2f}", about + "${:.4f}"]
@@ -170,35 +199,46 @@ class Report:
         header = ["method", *_SPENDING.values()]
         return Table("Spent on a problem", header, rows, "Means; ~ marks an estimate.")
 
-    def _differences(self) -> Table:
+    def _differences_table(self) -> Table:
+        """Compare each method with `aot`, or else with the first method, problem by problem."""
         measure = self._measures[0]
         base = "aot" if "aot" in self._figures else next(iter(self._figures))
-        ours, rows = self._figures[base].by_problem(measure), []
-        low, high = (scale := self._scales[measure]).bounds
+        base_scores = self._figures[base].by_problem(measure)
+        scale = self._scales[measure]
+        low, high = scale.bounds
+        rows = []
         for name, figures in self._figures.items():
             gaps = [
-                value - ours[p] for p, value in figures.by_problem(measure).items() if p in ours
+                score - base_scores[problem]
+                for problem, score in figures.by_problem(measure).items()
+                if problem in base_scores
             ]
             if name != base and gaps:
-                spread = scale.shown(interval(gaps, (low - high, high - low)), "+")
-                rows.append(
-                    [name, spread, str(sum(g > 0 for g in gaps)), str(sum(g < 0 for g in gaps))]
-                )
+                difference = scale.show(interval(gaps, (low - high, high - low)), "+")
+                won = sum(gap > 0 for gap in gaps)
+                lost = sum(gap < 0 for gap in gaps)
+                rows.append([name, difference, str(won), str(lost)])
         header = ["method", f"{measure}, less {base}'s", "problems won", "problems lost"]
         note = "In points, on" if scale.bounds == (0, 1) else "On"
         return Table(
             "Paired differences", header, rows, f"{note} the same problems, with 95% intervals."
         )
 
-    def _chance(self) -> Table:
-        tries, rows = self._controls["random"], []
+    def _chance_table(self) -> Table:
+        """Return how often random moves succeed, given as many nodes as each search visited."""
+        tries = self._controls["random"]
+        rows = []
         for name, figures in self._figures.items():
-            visited = {p: n for p, n in figures.by_problem("nodes").items() if p < len(tries)}
+            visited = {
+                problem: nodes
+                for problem, nodes in figures.by_problem("nodes").items()
+                if problem < len(tries)
+            }
             if visited and name.startswith(("aot", "tot")):
-                rates = controls.chance([tries[p] for p in visited], list(visited.values()))
-                rows.append(
-                    [name, f"{fmean(visited.values()):.1f}", *(f"{100 * r:.1f}%" for r in rates)]
-                )
+                counts = list(visited.values())
+                rates = controls.chance([tries[problem] for problem in visited], counts)
+                percentages = [f"{100 * rate:.1f}%" for rate in rates]
+                rows.append([name, f"{fmean(counts):.1f}", *percentages])
         header = [
             "method",
             "nodes visited",
@@ -206,12 +246,14 @@ class Report:
             "chance, as many on average",
         ]
         note = f"Random legal moves under the same checker, {controls.TRIES} tries a problem."
-        if needed := [n for n in self._controls["dfs"] if n]:
-            note += f" Plain DFS solves {len(needed)} of {len(tries)},"
-            note += f" in {fmean(needed):.1f} nodes on average."
+        dfs_nodes = [nodes for nodes in self._controls["dfs"] if nodes]
+        if dfs_nodes:
+            note += f" Plain DFS solves {len(dfs_nodes)} of {len(tries)},"
+            note += f" in {fmean(dfs_nodes):.1f} nodes on average."
         return Table("The chance control", header, rows, note)
 
-    def _failures(self) -> Table:
+    def _failures_table(self) -> Table:
+        """Return each method's number of failed runs, by the kind of failure."""
         counts = {name: figures.error_classes() for name, figures in self._figures.items()}
         kinds = sorted({kind for found in counts.values() for kind in found})
         rows = [
@@ -221,42 +263,42 @@ class Report:
 
     @cached_property
     def plots(self) -> dict[str, bytes]:
-        """PNG images by name. Needs the `plot` extra."""
+        """The report's plots, as PNG images by name. They need the `plot` extra."""
         from aot_chain.evaluation import plots
 
-        main = {
-            name: found[self._measures[0]]
-            for name, found in self.scores.items()
-            if self._measures[0] in found
+        main_scores = {
+            name: intervals[self._measures[0]]
+            for name, intervals in self.scores.items()
+            if self._measures[0] in intervals
         }
-        return plots.draw(self._figures, main, self._measures[0], self._controls) if main else {}
+        if not main_scores:
+            return {}
+        return plots.draw(self._figures, main_scores, self._measures[0], self._controls)
 
     def to_markdown(self) -> str:
-        return (
-            "\n\n".join([f"# {markdown_text(self.title)}", *(t.markdown() for t in self.tables)])
-            + "\n"
-        )
+        sections = [f"# {markdown_text(self.title)}", *(table.markdown() for table in self.tables)]
+        return "\n\n".join(sections) + "\n"
 
     def to_csv(self) -> str:
-        """One row a method, in plain numbers."""
+        """Return the scores and spending as CSV, with a row of plain numbers for each method."""
         header = ["task", "model", "data", "method"]
-        header += [f"{m}{end}" for m in self._measures for end in ("", " low", " high")]
+        for measure in self._measures:
+            header += [measure, f"{measure} low", f"{measure} high"]
+        header += [*_SPENDING.values(), "picked by"]
+        labels = [self.settings[key] for key in ("task", "model", "data")]
         rows = []
         for name, figures in self._figures.items():
-            found = [v for m in self._measures for v in self.scores[name].get(m, (None,) * 3)]
-            numbers = [*found, *map(figures.mean, _SPENDING)]
-            labels = [self.settings[key] for key in ("task", "model", "data")]
-            rows.append(
-                [
-                    *labels,
-                    name,
-                    *("" if n is None else f"{n:.6f}".rstrip("0").rstrip(".") for n in numbers),
-                    self._picked_by(name),
-                ]
-            )
-        return Table("", [*header, *_SPENDING.values(), "picked by"], rows).csv()
+            numbers: list[float | None] = []
+            for measure in self._measures:
+                if measure in self.scores[name]:
+                    numbers.extend(self.scores[name][measure])
+                else:
+                    numbers.extend([None, None, None])
+            numbers.extend(figures.mean(field) for field in _SPENDING)
+            rows.append([*labels, name, *map(_csv_number, numbers), self._picked_by(name)])
+        return Table("", header, rows).csv()
 
-    def _body(self) -> str:
+    def _html_body(self) -> str:
         parts = [f"<p><b>{html.text(self.title)}</b></p>", *(table.html() for table in self.tables)]
         try:
             for name, image in self.plots.items():
@@ -267,10 +309,10 @@ class Report:
         return "".join([*parts, failures.html_of(self._failed)])
 
     def to_html(self) -> str:
-        return html.page(self.title, self._body())
+        return html.page(self.title, self._html_body())
 
     def _repr_html_(self) -> str:
-        return html.fragment(self._body())
+        return html.fragment(self._html_body())
 
     def __rich__(self) -> RenderableType:
         return Group(Text(inert(self.title), "bold"), *self.tables)

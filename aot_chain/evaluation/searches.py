@@ -1,4 +1,4 @@
-"""A run's solved searches as conversations, so that one model's work can train another."""
+"""Turns a run's solved searches into conversations, so that one model can train another."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,8 +14,10 @@ from aot_chain.tasks.base import BaseTask
 
 
 def solved_searches(task: BaseTask[Any], folder: Path, methods: Sequence[str]) -> list[list[Turn]]:
+    """Return training conversations from the problems that `methods` solved in a run's folder."""
     log = Log(folder)
-    if (settings := log.read("run")) is None:
+    settings = log.read("run")
+    if settings is None:
         raise ValueError(f"{folder} holds no run")
     if settings["task"] != task.name:
         raise ValueError(f"{folder} holds a run of {settings['task']}, not of {task.name}")
@@ -45,14 +47,19 @@ def _conversations(task: BaseTask[Any], result: Result) -> Iterator[list[Turn]]:
 def _between_observations(
     problem: PlanProblem, prompt: Prompt, result: Result
 ) -> Iterator[list[Turn]]:
-    """Only a conversation's last turn is learnt, so each stretch of the plan gets its own."""
-    seen = {
-        o.index: o.value for o in result.observations if result.tree[o.node].outcome == "solution"
+    """Yield a conversation for each stretch of a plan that ends at an observation or the last step.
+
+    Training learns only the last turn of a conversation, so each stretch must be last in its own.
+    """
+    observed = {
+        observation.index: observation.value
+        for observation in result.observations
+        if result.tree[observation.node].outcome == "solution"
     }
     transcript = Transcript()
     for index, step in enumerate(result.answer):
         transcript.keep([written(index + 1, problem.rule_set.form.text_of(step))])
-        if index in seen or index + 1 == len(result.answer):
+        if index in observed or index + 1 == len(result.answer):
             yield transcript.after(prompt).turns
-        if index in seen:
-            transcript.show(notes.observation(index + 1, seen[index]))
+        if index in observed:
+            transcript.show(notes.observation(index + 1, observed[index]))

@@ -1,4 +1,19 @@
-"""Tables in CSV, text and Excel files: finding the header, and the rows below it."""
+"""Reads tables from CSV, text and Excel files: finds the header, and the rows below it.
+
+A table that a person saved may have any of several delimiters, a title above its header, or no
+header at all. So the first lines are split at each possible delimiter. A line is a candidate if one
+of its cells names a column of the problem, and the candidate with the most known names wins.
+
+    My games
+    Rank;Numbers
+    1;4, 9, 10, 13
+
+Split at commas, no line of this file has a known name. Split at semicolons, line 2 has two. So
+line 2 is the header, the delimiter is ";", and line 1 is reported as ignored.
+
+A plain text file usually holds a problem on each line, and a sentence such as "Query, in SQL, the
+names" can look like a header. So text files need stronger evidence than CSV files do.
+"""
 
 import csv
 import io
@@ -14,31 +29,41 @@ from typing import Any, NamedTuple
 
 from aot_chain import reading
 from aot_chain.errors import InvalidProblem, MissingExtra
-from aot_chain.evaluation.columns import Columns, Row, key
+from aot_chain.evaluation.columns import Columns, Row, normalise
 
 _DELIMITERS = ",;\t|"
-_UNDIVIDED = "\x1f"  # In a table of one column, a comma is text.
-_LINES_SEARCHED = 20
-_NAME = re.compile(r"[^\W\d]\S*(?: \S+){0,6}(?<![.!])")
+_NO_DELIMITER = "\x1f"
+"""The delimiter for a table of one column. It never occurs, so commas stay part of the cell."""
+_MAX_LINES_SEARCHED = 20
+"""The number of non-empty lines at the top of a table that may be its header."""
+_COLUMN_NAME = re.compile(r"[^\W\d]\S*(?: \S+){0,6}(?<![.!])")
+"""Matches a likely column name: up to seven words, with no leading digit or final "." or "!"."""
 
 
 class Line(NamedTuple):
+    """A non-empty line of a table, split into cells. Lines are numbered from 1."""
+
     number: int
     cells: list[str]
 
 
 class Header(NamedTuple):
+    """A line that may be a table's header, with the delimiter that split it ("" in a workbook)."""
+
     line: Line
     delimiter: str = ""
 
 
 def in_csv(text: str, path: Path, columns: Columns) -> list[Row]:
-    """A table, which needs a header unless its rows are bare numbers."""
-    delimiter, rows = max(_DELIMITERS, key=text.lstrip().partition("\n")[0].count), []
-    named = _best(_headers(text, path, columns), columns)
-    if header := _or_first(named, _lines(text, delimiter, path, strict=False), delimiter, columns):
-        return _below(header, text, path, columns)
-    for number, cells in _lines(text, max(_DELIMITERS, key=text[:2000].count), path):
+    """Return the rows of a CSV file. It needs a header unless it holds only numbers or cards."""
+    delimiter = _commonest_delimiter(text.lstrip().partition("\n")[0])
+    recognised = _best_header(_candidate_headers(text, path, columns), columns)
+    lines = _split_lines(text, delimiter, path, strict=False)
+    header = _choose_header(recognised, lines, delimiter, columns)
+    if header:
+        return _rows_below(header, text, path, columns)
+    rows = []
+    for number, cells in _split_lines(text, _commonest_delimiter(text[:2000]), path):
         shape = r"[\dAJQK]*" if len(cells) > 1 else r"[\dAJQK ,;]+"
         if columns.takes_text or not all(re.fullmatch(shape, cell) for cell in cells):
             raise columns.missing_header(f"{path}, line {number}")
@@ -47,29 +72,38 @@ def in_csv(text: str, path: Path, columns: Columns) -> list[Row]:
 
 
 def in_text(text: str, path: Path, columns: Columns) -> list[Row]:
-    """A problem a line, unless the file has a header that no sentence could pass for."""
-    lines = [Row(f"{path}, line {n}", line) for n, line in enumerate(text.split("\n"), 1)]
-    first = next((n for n, line in enumerate(lines, 1) if line.value.strip()), 0)
+    """Return the rows of a plain text file, which normally has a problem on each line.
 
-    def unmistakable(header: Header) -> bool:
+    The file is read as a table only if it has a header that cannot be a sentence: one with tabs, or
+    a first line whose cells are all known names or single words.
+    """
+    lines = [Row(f"{path}, line {n}", line) for n, line in enumerate(text.split("\n"), 1)]
+    first_number = next((n for n, line in enumerate(lines, 1) if line.value.strip()), 0)
+
+    def is_unmistakable(header: Header) -> bool:
         number, cells = header.line
         if header.delimiter == "\t" and len(cells) > 1:
             return True
-        return number == first and all(columns.knows(c) or key(c) == c.lower() for c in cells)
+        if number != first_number:
+            return False
+        return all(columns.knows(cell) or normalise(cell) == cell.lower() for cell in cells)
 
-    header = _best(filter(unmistakable, _headers(text, path, columns)), columns)
+    header = _best_header(filter(is_unmistakable, _candidate_headers(text, path, columns)), columns)
     if header and len(header.line.cells) > 1:
-        return _below(header, text, path, columns)
-    return [line for line in lines[first if header else 0 :] if line.value.strip()]
+        return _rows_below(header, text, path, columns)
+    if header:  # A header of one column, such as "Questions", is only skipped.
+        lines = lines[first_number:]
+    return [line for line in lines if line.value.strip()]
 
 
 def in_workbook(path: Path, columns: Columns) -> list[Row]:
-    """The one sheet that has a header."""
+    """Return the rows of an Excel workbook, in which exactly one sheet must have a header."""
     tables = {}
-    for title, lines in _sheets(path).items():
-        named = _best(map(Header, _header_lines(lines, columns)), columns)
-        if header := _or_first(named, lines, "", columns):
-            tables[title] = _records(header, lines, f"{path}, sheet {title!r}, row", columns)
+    for title, lines in _read_sheets(path).items():
+        recognised = _best_header(map(Header, _header_lines(lines, columns)), columns)
+        header = _choose_header(recognised, lines, "", columns)
+        if header:
+            tables[title] = _to_rows(header, lines, f"{path}, sheet {title!r}, row", columns)
     if not tables:
         raise columns.missing_header(str(path))
     if len(tables) > 1:
@@ -80,7 +114,8 @@ def in_workbook(path: Path, columns: Columns) -> list[Row]:
     return tables.popitem()[1]
 
 
-def _sheets(path: Path) -> dict[str, list[Line]]:
+def _read_sheets(path: Path) -> dict[str, list[Line]]:
+    """Return the non-empty lines of each sheet of a workbook, by the sheet's title."""
     try:
         openpyxl = import_module("openpyxl")
     except ImportError:
@@ -90,23 +125,30 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
         book = openpyxl.load_workbook(data, data_only=True)
     except Exception as error:  # Zip, XML and openpyxl each have errors of their own.
         raise InvalidProblem(f"{path} is not a readable Excel workbook: {error}") from None
-    return {
-        sheet.title: [
-            Line(number, cells)
-            for number, row in enumerate(sheet.iter_rows(values_only=True), 1)
-            if any(cells := [_shown(value) for value in row])
-        ]
-        for sheet in book.worksheets
-    }
+    sheets: dict[str, list[Line]] = {}
+    for sheet in book.worksheets:
+        lines = []
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            cells = [_cell_text(value) for value in row]
+            if any(cells):
+                lines.append(Line(number, cells))
+        sheets[sheet.title] = lines
+    return sheets
 
 
-def _shown(value: Any) -> str:
+def _cell_text(value: Any) -> str:
+    """Return a workbook's cell as text. A date is written without a time of midnight."""
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
     return "" if value is None else str(value).strip()
 
 
-def _lines(text: str, delimiter: str, path: Path, strict: bool = True) -> Iterator[Line]:
+def _commonest_delimiter(text: str) -> str:
+    return max(_DELIMITERS, key=text.count)
+
+
+def _split_lines(text: str, delimiter: str, path: Path, strict: bool = True) -> Iterator[Line]:
+    """Yield the non-empty lines of CSV text. With `strict`, bad quoting raises an error."""
     csv.field_size_limit(max(csv.field_size_limit(), reading.MAX_DATA_BYTES))
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
@@ -114,7 +156,8 @@ def _lines(text: str, delimiter: str, path: Path, strict: bool = True) -> Iterat
     number = 1
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            cells = [cell.strip() for cell in row]
+            if any(cells):
                 yield Line(number, cells)
             number = reader.line_num + 1
     except csv.Error as error:
@@ -123,40 +166,53 @@ def _lines(text: str, delimiter: str, path: Path, strict: bool = True) -> Iterat
         ) from None
 
 
-def _headers(text: str, path: Path, columns: Columns) -> Iterator[Header]:
-    """What might be the header, under each delimiter."""
+def _candidate_headers(text: str, path: Path, columns: Columns) -> Iterator[Header]:
+    """Yield the lines of a text that may be its header, trying each delimiter in turn."""
     for delimiter in _DELIMITERS:
-        lines = _lines(text[: reading.MAX_PROBLEM_BYTES], delimiter, path, strict=False)
+        lines = _split_lines(text[: reading.MAX_PROBLEM_BYTES], delimiter, path, strict=False)
         yield from (Header(line, delimiter) for line in _header_lines(lines, columns))
 
 
 def _header_lines(lines: Iterable[Line], columns: Columns) -> Iterator[Line]:
-    top = list(islice(lines, _LINES_SEARCHED))
-    for at, line in enumerate(top):
-        if not any(columns.holds_problem(c) and not c.endswith("?") for c in line.cells):
+    """Yield the lines near the top of a table that name a column of the problem."""
+    top = list(islice(lines, _MAX_LINES_SEARCHED))
+    for index, line in enumerate(top):
+        if not any(columns.holds_problem(cell) and not cell.endswith("?") for cell in line.cells):
             continue
-        # Below a title, a sentence such as "Query, in SQL, the names" is told by its width.
-        widths = [len(below.cells) for below in top[at + 1 : at + 2]]
-        if at == 0 or widths == [len(line.cells)] or all(map(columns.knows, line.cells)):
+        # A later line may be a sentence, such as "Query, in SQL, the names". So it must be as wide
+        # as the line below it, or consist entirely of known names.
+        is_as_wide_as_next = index + 1 < len(top) and len(top[index + 1].cells) == len(line.cells)
+        if index == 0 or is_as_wide_as_next or all(map(columns.knows, line.cells)):
             yield line
 
 
-def _or_first(
-    named: Header | None, lines: Iterable[Line], delimiter: str, columns: Columns
+def _choose_header(
+    recognised: Header | None, lines: Iterable[Line], delimiter: str, columns: Columns
 ) -> Header | None:
-    """For a task that takes any columns, a first line of names is the header. A later line with a
-    name that we know is a row, unless the first is a title, of another width."""
-    first = next(iter(lines), None) if columns.takes_any else None
-    names = [cell for cell in first.cells if cell] if first else []
-    if not (first and names[1:] and all(map(_NAME.fullmatch, names))):
-        return named
-    cells = named.line.cells if named else []
-    is_a_row = len(cells) == len(first.cells) and not all(map(columns.knows, cells))
-    return Header(first, delimiter) if is_a_row or not named else named
+    """Choose between the header that was `recognised` by its names, and the table's first line.
+
+    A task that takes any fields cannot know their names. For such a task, a first line of two or
+    more likely names is the header. The recognised line is still preferred if all its names are
+    known, or if the first line has another width and so is a title. Otherwise it is a row of data
+    that happens to contain a known name.
+    """
+    if not columns.takes_any_fields:
+        return recognised
+    first = next(iter(lines), None)
+    if first is None:
+        return recognised
+    names = [cell for cell in first.cells if cell]
+    if len(names) < 2 or not all(map(_COLUMN_NAME.fullmatch, names)):
+        return recognised
+    if recognised:
+        cells = recognised.line.cells
+        if len(cells) != len(first.cells) or all(map(columns.knows, cells)):
+            return recognised
+    return Header(first, delimiter)
 
 
-def _best(headers: Iterable[Header], columns: Columns) -> Header | None:
-    """The first of those with the most names that we know, and then the most names."""
+def _best_header(headers: Iterable[Header], columns: Columns) -> Header | None:
+    """Return the candidate with the most known names. Ties go to the widest, and then the first."""
 
     def merit(header: Header) -> tuple[int, int]:
         cells = header.line.cells
@@ -165,40 +221,47 @@ def _best(headers: Iterable[Header], columns: Columns) -> Header | None:
     return max(headers, key=merit, default=None)
 
 
-def _below(header: Header, text: str, path: Path, columns: Columns) -> list[Row]:
-    delimiter = header.delimiter if len(header.line.cells) > 1 else _UNDIVIDED
-    return _records(header, _lines(text, delimiter, path), f"{path}, line", columns)
+def _rows_below(header: Header, text: str, path: Path, columns: Columns) -> list[Row]:
+    delimiter = header.delimiter if len(header.line.cells) > 1 else _NO_DELIMITER
+    return _to_rows(header, _split_lines(text, delimiter, path), f"{path}, line", columns)
 
 
-def _records(header: Header, lines: Iterable[Line], place: str, columns: Columns) -> list[Row]:
-    start, written = header.line
-    names = [name or f"Unnamed: {n}" for n, name in enumerate(written)]
+def _to_rows(header: Header, lines: Iterable[Line], place: str, columns: Columns) -> list[Row]:
+    """Turn the lines below a header into rows, each a dict of the line's non-empty cells.
+
+    Repeats of the header are skipped, and the lines above it are noted in `columns`. `place` is the
+    text that goes before a line's number in an error message.
+    """
+    header_number, header_cells = header.line
+    names = [name or f"Unnamed: {n}" for n, name in enumerate(header_cells)]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
-        raise InvalidProblem(f"{place} {start}: two columns are named {twice!r}: rename one")
+        raise InvalidProblem(
+            f"{place} {header_number}: two columns are named {twice!r}: rename one"
+        )
     rows = []
     for number, cells in lines:
-        if number < start:
+        if number < header_number:
             columns.passed_over_lines.append(number)
-        if number <= start or cells == written:
+        if number <= header_number or cells == header_cells:
             continue
         if any(cells[len(names) :]):
             raise InvalidProblem(
                 f"{place} {number}: {len(cells)} cells under {len(names)} headers; "
                 f"put quotes round a cell that holds {header.delimiter!r}"
             )
-        record = {name: _value(cell) for name, cell in zip(names, cells, strict=False) if cell}
+        record = {name: _parse_cell(cell) for name, cell in zip(names, cells, strict=False) if cell}
         rows.append(Row(f"{place} {number}", record))
     return rows
 
 
-def _value(cell: str) -> Any:
-    """A list or an object may be written in a cell as JSON, or as pandas saves one."""
+def _parse_cell(cell: str) -> Any:
+    """Return the list or dict in a cell, written as JSON or as pandas does, or else the text."""
     if cell.startswith(("[", "{")):
         with suppress(InvalidProblem):
             return reading.load_json(cell, "")
     if cell.startswith(("['", '["', "{'")):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            # NumPy leaves out the commas, and Python would run its strings together.
+            # NumPy writes ['a' 'b'] without commas, which Python would read as the one string 'ab'.
             return literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell))
     return cell

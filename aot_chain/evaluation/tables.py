@@ -1,4 +1,4 @@
-"""A table of text, in each form that a report takes."""
+"""A report's table, which renders as Markdown, CSV or HTML, or in a terminal."""
 
 import csv
 import io
@@ -13,16 +13,21 @@ from aot_chain.views.parts import inert
 
 
 def _csv_cell(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Put an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
     is_number = re.fullmatch(r"-?\d+(\.\d+)?", cell)
-    return f"'{cell}" if not is_number and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    if not is_number and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
 
 
 def markdown_text(text: str) -> str:
+    """Return text on one line, escaped so that it cannot act as Markdown or break a table."""
     return re.sub(r"[\\|<>*`\[\]]", r"\\\g<0>", " ".join(inert(text).split()))
 
 
 class Table(NamedTuple):
+    """A table of text cells, with a title above it and an optional note below it."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
