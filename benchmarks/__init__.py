@@ -1,1 +1,1 @@
-"""Measurements that are no tests."""
+"""Scripts that measure quality and speed. They are not part of the test suite."""

@@ -1,10 +1,11 @@
-"""Crosswords on a real model: the weighted search, its controls and the baselines.
+"""Measures a real model on crosswords, with the weighted search, its controls and the baselines.
 
     python -m benchmarks.crosswords MODEL PUZZLES RESULTS.jsonl [--methods weighted,cot]
 
 PUZZLES is `paper` for the paper's 20 test games, `everyday` for the last 30 puzzles of
-`$AOT_DATA_DIR/crosswords/everyday.jsonl`, or the paths of `.puz` or `.ipuz` files. To see how the
-cost grows, `apart` is the first 14 everyday puzzles, and `joined` is the same ones in one grid.
+`$AOT_DATA_DIR/crosswords/everyday.jsonl`, or the paths of `.puz` or `.ipuz` files. Two more sets
+show how the cost grows with the grid: `apart` is the first 14 everyday puzzles, and `joined` is the
+same puzzles in one large grid.
 
 Each finished puzzle is appended to the results file, so the same command resumes a run and prints
 its table.
@@ -34,11 +35,13 @@ from aot_chain.paper.crossword.task import TASK
 from aot_chain.paper.crossword.weighted import word_list
 
 DEVELOPMENT_PUZZLES = 20
+"""The first everyday puzzles are for development, so the `everyday` set leaves them out."""
 JOINED_PUZZLES = 14
 Row = dict[str, Any]
 
 
 def load(names: list[str]) -> list[Puzzle]:
+    """Return the puzzles that the command line's PUZZLES names, with their solutions."""
     if names == ["paper"]:
         items = datasets.load(TASK, None).items
         return [item.problem.model_copy(update={"solution": item.gold}) for item in items]
@@ -59,16 +62,18 @@ def everyday() -> list[Puzzle]:
 
 
 def joined(minis: list[Puzzle]) -> Puzzle:
-    """Set 5x5 puzzles two abreast in one grid, with blocks between them."""
+    """Return one puzzle that holds the given 5x5 puzzles, two to a row, with blocks between."""
     solution = []
     for left, right in zip(minis[::2], minis[1::2], strict=True):
         solution += map(BLOCK.join, zip(left.solution, right.solution, strict=True))
         solution.append(BLOCK * len(solution[0]))
-    clue_at = {}
+    clue_at = {}  # By the slot's direction, which starts its name, and by its first square.
     for number, mini in enumerate(minis):
+        top = number // 2 * 6
+        left_edge = number % 2 * 6
         for name, slot in mini.slots.items():
             row, column = slot.squares[0]
-            clue_at[name[0], (row + number // 2 * 6, column + number % 2 * 6)] = mini.clues[name]
+            clue_at[name[0], (top + row, left_edge + column)] = mini.clues[name]
     clues = {name: clue_at[name[0], slot.squares[0]] for name, slot in slots_of(solution).items()}
     return emptied(Puzzle(grid=solution, clues=clues, solution=solution))
 
@@ -80,22 +85,29 @@ def emptied(puzzle: Puzzle) -> Puzzle:
 
 
 def spending(outcome: Any) -> Row:
+    """Return the calls and tokens of a result or a proposal, as fields of a results row."""
     usage = outcome.usage
     return {"queries": outcome.queries, "read": usage.input_tokens, "written": usage.output_tokens}
 
 
 def solve(kind: Any, model: str, budget: Budget, puzzle: Puzzle, **settings: Any) -> Row:
+    """Solve a puzzle with the method class `kind`, and return its scores and what it spent."""
     chain = kind("crossword", model, budget=budget, **settings) | CrosswordParser(strict=False)
     result = chain.invoke(puzzle)
     answers = puzzle.words_in(puzzle.solution or [])
-    rated = [[p, result.words[name] == answers[name]] for name, p in result.confidence.items()]
-    failure = result.failure and result.failure.code
-    about = {"ran": result.method, "failure": failure, "confidence": rated}
-    return result.score | spending(result) | about
+    # Each word's confidence is stored with whether the word is right, to measure calibration.
+    rated = [
+        [confidence, result.words[name] == answers[name]]
+        for name, confidence in result.confidence.items()
+    ]
+    failure = result.failure.code if result.failure else None
+    details = {"ran": result.method, "failure": failure, "confidence": rated}
+    return result.score | spending(result) | details
 
 
 @contextmanager
 def no_word_list() -> Iterator[None]:
+    """Make the weighted search's word list empty inside this block."""
     word_list.of_length.cache_clear()
     with mock.patch.object(word_list, "_by_length", dict):
         yield
@@ -108,7 +120,7 @@ def without_word_list(model: str, budget: Budget, puzzle: Puzzle) -> Row:
 
 
 def with_shuffled_clues(model: str, budget: Budget, puzzle: Puzzle) -> Row:
-    """Give each slot the clue of another slot, so that only the grid can help."""
+    """Solve a puzzle in which each slot has another slot's clue, so that only the grid can help."""
     names = list(puzzle.clues)
     Random(0).shuffle(names)
     donors = names[1:] + names[:1]
@@ -117,14 +129,15 @@ def with_shuffled_clues(model: str, budget: Budget, puzzle: Puzzle) -> Row:
 
 
 def top_candidates(model: str, budget: Budget, puzzle: Puzzle) -> Row:
-    """Score each clue's first candidate in its own slot, even where two of them clash."""
+    """Score the model's best candidate for each clue with no search, even where two words clash."""
     proposal = ProposeWords(model, budget=budget).invoke(puzzle)
-    words, letters = [], []
+    words = []
+    letters = []
     for name, slot in puzzle.slots.items():
         answer = read_slot(puzzle.solution or [], slot)
         guess = next(iter(proposal.candidates[name]), BLANK * len(answer))
         words.append(guess == answer)
-        letters += [ours == theirs for ours, theirs in zip(guess, answer, strict=True)]
+        letters += [guessed == right for guessed, right in zip(guess, answer, strict=True)]
     scores = {"words": fmean(words), "letters": fmean(letters), "games": float(all(words))}
     return scores | spending(proposal)
 
@@ -140,6 +153,7 @@ METHODS: dict[str, Callable[[str, Budget, Puzzle], Row]] = {
 
 
 def table(rows: list[Row]) -> str:
+    """Return a Markdown table with a line for each method."""
     by_method = defaultdict(list)
     for row in rows:
         by_method[row["method"]].append(row)
@@ -147,16 +161,16 @@ def table(rows: list[Row]) -> str:
         "| Method | Words (95% interval) | Letters | Games | Queries | Read | Written | Seconds |",
         "|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
-    for method, own in by_method.items():
-        words, low, high = (100 * v for v in interval([r["words"] for r in own], (0, 1), False))
-        mean = {key: fmean(r[key] or 0 for r in own) for key in ("queries", "read", "written")}
+    for method, runs in by_method.items():
+        words, low, high = (100 * v for v in interval([r["words"] for r in runs], (0, 1), False))
+        mean = {key: fmean(r[key] or 0 for r in runs) for key in ("queries", "read", "written")}
         cells = [
             method,
             f"{words:.1f}% ({low:.0f} to {high:.0f})",
-            f"{fmean(r['letters'] for r in own):.1%}",
-            f"{sum(r['games'] for r in own):.0f} of {len(own)}",
+            f"{fmean(r['letters'] for r in runs):.1%}",
+            f"{sum(r['games'] for r in runs):.0f} of {len(runs)}",
             *(f"{value:,.0f}" for value in mean.values()),
-            f"{fmean(r['seconds'] for r in own):.1f}",
+            f"{fmean(r['seconds'] for r in runs):.1f}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -177,7 +191,7 @@ def main() -> None:
     with suppress(FileNotFoundError):
         rows = [json.loads(line) for line in arguments.results.read_text().splitlines()]
     finished = {(row["method"], row["puzzle"]) for row in rows}
-    resolve(arguments.model, "crossword")  # Loading the weights is not timed.
+    resolve(arguments.model, "crossword")  # Load the weights now, so that it is not timed.
     for number, puzzle in enumerate(load(arguments.puzzles)[: arguments.limit]):
         for method in arguments.methods.split(","):
             if (method, number) in finished:
@@ -185,9 +199,9 @@ def main() -> None:
             began = time.monotonic()
             row = METHODS[method](arguments.model, Budget(seconds=arguments.seconds), puzzle)
             seconds = round(time.monotonic() - began, 2)
-            about = {"method": method, "puzzle": number, "clues": len(puzzle.clues)}
+            labels = {"method": method, "puzzle": number, "clues": len(puzzle.clues)}
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-            rows.append(about | {"seconds": seconds, "peak_megabytes": peak} | row)
+            rows.append(labels | {"seconds": seconds, "peak_megabytes": peak} | row)
             with arguments.results.open("a") as file:
                 print(json.dumps(rows[-1]), file=file)
     print(table(rows))

@@ -1,6 +1,9 @@
-"""The paper's Fig. 3: do correct examples that share one result draw the next answer to it?
+"""Repeats the experiment of the paper's Fig. 3, on the bias that examples can cause.
 
-python benchmarks/echo_bias.py [HUGGING_FACE_MODEL]
+    python benchmarks/echo_bias.py [HUGGING_FACE_MODEL]
+
+The model sees correct sums that all have the same result, and then a sum with another result. Does
+it become less likely to give the right answer? In the control, the examples' results vary.
 """
 
 import sys
@@ -17,6 +20,7 @@ model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
 def sum_for(result, rng):
+    """Return a random addition or subtraction that has the given result, such as "3 + 4 ="."""
     if rng.random() < 0.5:
         part = rng.randint(1, result - 1)
         return f"{part} + {result - part} ="
@@ -26,6 +30,7 @@ def sum_for(result, rng):
 
 @torch.inference_mode()
 def probability(context, answer):
+    """Return the probability that the model continues `context` with `answer`."""
     start = len(tokenizer(context).input_ids)
     ids = torch.tensor(tokenizer(f"{context} {answer}").input_ids)
     logits = model(ids[None], logits_to_keep=len(ids) - start + 1).logits[0, :-1]
@@ -33,17 +38,21 @@ def probability(context, answer):
 
 
 def trial(count, shared, seed):
-    """The probability of the right answer. The control's examples have varied results."""
+    """Return the probability of the right answer to a random sum, after `count` examples.
+
+    The examples all have the same result if `shared` is true, and varied results otherwise.
+    """
     rng = Random(seed)
     answer = rng.randint(2, 9)
-    question, others = sum_for(answer, rng), [n for n in range(2, 10) if n != answer]
+    question = sum_for(answer, rng)
+    others = [n for n in range(2, 10) if n != answer]
     results = [rng.choice(others)] * count if shared else rng.choices(others, k=count)
-    return probability("".join(f"{sum_for(n, rng)} {n}\n" for n in results) + question, answer)
+    examples = "".join(f"{sum_for(n, rng)} {n}\n" for n in results)
+    return probability(examples + question, answer)
 
 
 print("| examples | one shared result | varied results |\n|--:|--:|--:|")
 for count in (0, 1, 2, 4, 8):
-    means = [
-        fmean(trial(count, shared, seed) for seed in range(TRIALS)) for shared in (True, False)
-    ]
-    print(f"| {count} | {means[0]:.2f} | {means[1]:.2f} |", flush=True)
+    shared = fmean(trial(count, True, seed) for seed in range(TRIALS))
+    varied = fmean(trial(count, False, seed) for seed in range(TRIALS))
+    print(f"| {count} | {shared:.2f} | {varied:.2f} |", flush=True)

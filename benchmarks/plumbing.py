@@ -1,7 +1,8 @@
-"""Every task under every method that applies, on a real server, with a tiny budget.
+"""Runs every task under every method that applies, on a real server, with a tiny budget.
 
-It shows that each pair runs to a Result, and says nothing of quality.
-python -m benchmarks.plumbing http://127.0.0.1:8080/v1
+    python -m benchmarks.plumbing http://127.0.0.1:8080/v1
+
+This is a smoke test. It shows that each pair returns a `Result`, and says nothing about quality.
 """
 
 import sys
@@ -16,10 +17,9 @@ from tests.samples import CASES, FAMILY, dinners
 llm = ChatOpenAI(
     model="any", base_url=sys.argv[1], api_key="none", max_tokens=40, stream_usage=True
 )
-for task, problem in [
-    *((get_task(name), case[0]) for name, case in CASES.items()),
-    (dinners(), FAMILY),
-]:
+problems = [(get_task(name), case[0]) for name, case in CASES.items()]
+problems.append((dinners(), FAMILY))
+for task, problem in problems:
     for name in ["aot-unchecked", *sorted(task.methods)]:
         method = catalog.build(name, task, llm, budget=Budget(queries=3))
         result = AoTOutputParser(strict=False).invoke(method.invoke(problem))

@@ -1,9 +1,12 @@
-"""GenLM Control on the suite: python -m benchmarks.smc WEIGHTS.gguf TOKENIZER_REPO RESULTS.jsonl
+"""Measures GenLM Control, which steers a model by sequential Monte Carlo, on the suite.
 
-Needs `pip install genlm-control`. It has no backend for a GGUF, so it gets our decoder, which
-batches its particles and shares their cache. Its sampler (AWRS) holds the form of the steps, and
-the task's own check judges each step as its last value closes. When all particles die, it starts
-again, until `--seconds` have passed. The same command resumes.
+    python -m benchmarks.smc WEIGHTS.gguf TOKENIZER_REPO RESULTS.jsonl
+
+This needs `pip install genlm-control`. That package has no backend for GGUF files, so it is given
+aot-chain's decoder, which batches its particles and lets them share a cache. Its sampler (AWRS)
+enforces the format of the steps, and the task's own check judges each step once its last value is
+complete. When all particles die, the search starts again, until `--seconds` have passed. Each
+finished run is a line of the results file, so the same command resumes.
 """
 
 import argparse
@@ -27,10 +30,14 @@ from benchmarks.suite.splits import MODULES, requests
 
 MOST_TOKENS = 400
 STEPS = {"rota": "Shift", "migration": "Statement", "tour": "Stop", "alphabet": "Page"}
+"""The name of each task's step class."""
 VALUES = {int: r"[1-9]\d?", str: r'"[ !#-\[\]-~]{1,80}"'}
+"""The regular expression for a field's JSON value, by the field's type."""
 
 
 class Backend(AsyncLM):
+    """A GenLM backend that gets its token probabilities from aot-chain's GGUF decoder."""
+
     def __init__(self, weights, tokenizer):
         super().__init__(AutoTokenizer.from_pretrained(tokenizer))
         self.decoder = LlamaDecoder(weights)
@@ -40,7 +47,8 @@ class Backend(AsyncLM):
 
     async def next_token_logprobs(self, token_ids, lora_name=None):
         future = asyncio.get_running_loop().create_future()
-        if batch := await self._join_batch([(tuple(token_ids), future)]):
+        batch = await self._join_batch([(tuple(token_ids), future)])
+        if batch:  # This caller computes the batch, and passes the results to those that wait.
             distinct = list(dict.fromkeys(tokens for tokens, _ in batch))
             found = dict(zip(distinct, self.decoder.logits([*map(list, distinct)]), strict=True))
             for tokens, waiting in batch:
@@ -49,24 +57,32 @@ class Backend(AsyncLM):
 
 
 class Plan(Potential):
-    """Numbered steps in their form. With `checks`, the task must accept each."""
+    """A potential that allows only numbered JSON steps in the task's format, one on each line.
+
+    With `checks`, the task's check must also accept each step.
+    """
 
     def __init__(self, llm, name, request, checks):
         super().__init__(llm.vocab, tables=llm.token_maps.tables)
-        self.module, self.request, self.checks = MODULES[name], request, checks
+        self.module = MODULES[name]
+        self.request = request
+        self.checks = checks
         self.step = getattr(self.module, STEPS[name])
         fields = [f'"{key}": {VALUES[f.annotation]}' for key, f in self.step.model_fields.items()]
         self.form = regex.compile(r"(\d+)\. (\{" + ", ".join(fields) + r")\}?")
         self.passes = cache(lambda steps: self.module.check(self.typed(steps), request) is None)
 
     def typed(self, steps):
+        """Parse steps, which are JSON objects without their closing brace, into the step class."""
         return [self.step.model_validate_json(step + "}") for step in steps]
 
     def steps(self, context):
-        """Those that are whole, or None if the text can become no plan."""
-        lines, steps = b"".join(context).decode("latin-1").split("\n"), ()
+        """Return the complete steps in a list of tokens, or None if it cannot become a plan."""
+        lines = b"".join(context).decode("latin-1").split("\n")
+        steps = ()
         for number, line in enumerate(lines, 1):
-            found, mark = self.form.fullmatch(line, partial=True), f"{number}."
+            found = self.form.fullmatch(line, partial=True)
+            mark = f"{number}."
             if not found or line[: len(mark)] != mark[: len(line)]:
                 return None
             if number < len(lines) and (found.partial or not line.endswith('"}')):
@@ -89,23 +105,36 @@ class Plan(Potential):
 
 
 async def measure(llm, name, request, options):
-    task, decoder = MODULES[name].task, llm.model.decoder
+    """Search until a plan is found or the time is up, and return the fields of a results row."""
+    task = MODULES[name].task
+    decoder = llm.model.decoder
     prompt = task.prompt(task.problem(request), Style(led=True))
     turns = [("system", prompt.instruction), ("user", prompt.request)]
     text = decoder.render([{"role": role, "content": text} for role, text in turns])
     llm.prompt_ids = decoder.tokenize(text)
     checked = Plan(llm, name, request, checks=True)
-    critic = checked if options.check_as == "critic" else None
-    sampler = AWRS(llm, Plan(llm, name, request, checks=False) if critic else checked, seed=0)
+    if options.check_as == "critic":
+        # Tokens are sampled under the format alone, and the check then reweights the particles.
+        critic = checked
+        condition = Plan(llm, name, request, checks=False)
+    else:
+        critic = None
+        condition = checked
+    sampler = AWRS(llm, condition, seed=0)
     decoder.forget()
-    started, best, runs = time.monotonic(), None, 0
+    started = time.monotonic()
+    best = None
+    runs = 0
     while not best and time.monotonic() - started < options.seconds:
         found = await sampler.smc(
             options.particles, 0.5, MOST_TOKENS, critic, terminate_when=checked.is_done
         )
         plans = [context[:-1] for context, weight in found if weight > -math.inf]
-        best, runs = next(filter(checked.is_done, plans), None), runs + 1
-    answer = best and [step.model_dump() for step in checked.typed(checked.steps(best))]
+        best = next(filter(checked.is_done, plans), None)
+        runs += 1
+    answer = None
+    if best:
+        answer = [step.model_dump() for step in checked.typed(checked.steps(best))]
     return {"answer": answer, "seconds": round(time.monotonic() - started, 1), "runs": runs}
 
 
@@ -118,22 +147,27 @@ def main():
     parser.add_argument("--count", type=int, default=10, help="requests for each task")
     parser.add_argument("--particles", type=int, default=8, choices=range(1, 17))
     parser.add_argument("--check-as", default="critic", choices=["condition", "critic"])
-    parser.add_argument("--seconds", type=float, default=100, help="after which no run begins")
+    parser.add_argument("--seconds", type=float, default=100, help="the time limit for restarts")
     options = parser.parse_args()
     lines = options.results.read_text().splitlines() if options.results.exists() else []
     rows = {(row["set"], row["request"]): row for row in map(json.loads, lines)}
     llm = PromptedLLM(Backend(options.weights, options.tokenizer))
     for number in range(options.count):
-        for name in (name for name in MODULES if (name, number) not in rows):
+        for name in MODULES:
+            if (name, number) in rows:
+                continue
             request = requests(name, options.split, number + 1)[number]
-            row = asyncio.run(measure(llm, name, request, options))
-            rows[name, number] = row = {"set": name, "request": number} | row
+            row = {"set": name, "request": number}
+            row |= asyncio.run(measure(llm, name, request, options))
+            rows[name, number] = row
             with options.results.open("a") as file:
                 print(json.dumps(row), file=file)
-    for names in [*([name] for name in MODULES), list(MODULES)]:
-        own = [row for row in rows.values() if row["set"] in names]
-        solved, seconds = sum(bool(r["answer"]) for r in own), fmean(r["seconds"] for r in own)
-        print(f"{', '.join(names)}: {solved} of {len(own)} solved, {seconds:.0f} s a request")
+    groups = [[name] for name in MODULES] + [list(MODULES)]
+    for names in groups:
+        runs = [row for row in rows.values() if row["set"] in names]
+        solved = sum(bool(row["answer"]) for row in runs)
+        seconds = fmean(row["seconds"] for row in runs)
+        print(f"{', '.join(names)}: {solved} of {len(runs)} solved, {seconds:.0f} s a request")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""A task whose dead ends show late: python -m benchmarks.sums MODEL
+"""Measures a model on a task whose dead ends appear late: python -m benchmarks.sums MODEL
 
-The model picks prices that add up to a total. A wrong pick passes, and shows only when no later one
-fits. A blind guesser with as many checked tries stands beside it.
+The model picks prices that add up to a total. A wrong pick passes the check, and is found out only
+when no later price fits. The control is a random guesser that may check as many steps as the model.
 """
 
 import argparse
@@ -13,7 +13,9 @@ from pydantic import BaseModel
 
 from aot_chain import AoTOutputParser, AoTRunnable, Budget, Result, Task
 
-GUESSES, PATIENCE = 100, 8
+GUESSES = 100
+"""The number of times that the random guesser attempts each basket."""
+PATIENCE = 8
 
 
 class Basket(BaseModel):
@@ -41,18 +43,28 @@ task = Task(
 
 
 def draw(rng: Random) -> Basket:
+    """Return a random basket of eight prices, four of which add up to its total."""
     prices = rng.sample(range(10, 60), 8)
     return Basket(prices=prices, total=sum(rng.sample(prices, 4)))
 
 
 def guess(basket: Basket, tries: int, rng: Random) -> bool:
-    """Random prices of the list. After `PATIENCE` refusals in a row, it goes back a step."""
-    steps, refusals = list[int](), 0
+    """Return whether random picks reach the basket's total within `tries` checked steps.
+
+    After `PATIENCE` refusals in a row, the guesser removes its last step.
+    """
+    steps: list[int] = []
+    refusals = 0
     for _ in range(tries):
-        if check(longer := [*steps, rng.choice(basket.prices)], basket) is None:
-            steps, refusals = longer, 0
-        elif (refusals := refusals + 1) == PATIENCE:
-            steps, refusals = steps[:-1], 0
+        longer = [*steps, rng.choice(basket.prices)]
+        if check(longer, basket) is None:
+            steps = longer
+            refusals = 0
+        else:
+            refusals += 1
+            if refusals == PATIENCE:
+                steps = steps[:-1]
+                refusals = 0
         if sum(steps) == basket.total:
             return True
     return False

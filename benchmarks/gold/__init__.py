@@ -1,5 +1,5 @@
-"""Five public sets, each with checks that are blind to its gold answers.
+"""Five public data sets with known right ("gold") answers, and checks that cannot see them.
 
-A set is a module with a `Schema`, a `PROMPT`, the `SETTINGS` of `with_checked_output`, its `items`
-and a `score`. Prompts, checks and test items were fixed before any tuning.
+Each set is a module with a `Schema`, a `PROMPT`, the `SETTINGS` for `with_checked_output`, and the
+functions `items` and `score`. The prompts, checks and test items were fixed before any tuning.
 """

@@ -1,6 +1,6 @@
 """Measures a model on the gold sets: python -m benchmarks.gold URL MODEL RESULTS.jsonl
 
-URL is that of a server of your own with OpenAI's protocol, such as http://127.0.0.1:8080/v1. Each
+URL is the address of your own OpenAI-compatible server, such as http://127.0.0.1:8080/v1. Each
 finished run is a line of the results file, so the same command resumes.
 """
 
@@ -19,10 +19,11 @@ from benchmarks.gold.methods import METHODS, Trial
 from benchmarks.gold.table import SETS, table
 
 MOST_TOKENS = 400
-"""Of one reply. The longest gold answer needs fewer."""
+"""The token limit of one reply. The longest gold answer needs fewer tokens."""
 
 
 def run(options: argparse.Namespace) -> None:
+    """Measure the runs that the results file lacks, and append each to it."""
     llm = ChatOpenAI(
         model=options.model,
         base_url=options.url,
@@ -41,12 +42,16 @@ def run(options: argparse.Namespace) -> None:
         calls = options.calls / options.model / name / f"{item.id}.jsonl"
         methods = [m for m in options.methods.split(",") if (name, item.id, m) not in done]
         methods = [m for m in methods if m != "step-loop" or "rules" in module.SETTINGS]
-        if "aot" in methods:  # Replayed repairs would take no time.
+        if not methods:
+            return
+        if "aot" in methods:  # Discard recorded repairs, because a replay of them takes no time.
             calls.unlink(missing_ok=True)
-        if methods and (plain := done.get((name, item.id, "plain"))) and not calls.exists():
+        # On a resume, restore the first call from the results, so that all methods still share it.
+        plain = done.get((name, item.id, "plain"))
+        if plain and not calls.exists():
             calls.parent.mkdir(parents=True, exist_ok=True)
             formats.append_line(calls, "recording", plain["call"])
-        trial = Trial(module, item, llm, calls, options.concurrency) if methods else None
+        trial = Trial(module, item, llm, calls, options.concurrency)
         for method in methods:
             row = {"model": options.model, "split": options.split, "set": name, "item": item.id}
             row |= {"method": method, "at_once": options.concurrency} | trial.run(method)
@@ -57,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
     jobs = [
         (name, item)
         for name in options.sets.split(",")
-        # Like requests go side by side, so that the server's cache serves their prompts.
+        # Sorting puts similar requests together, so that they can share the server's prompt cache.
         for item in sorted(SETS[name].items(options.split)[: options.count])
     ]
     with ThreadPoolExecutor(options.concurrency) as pool:
@@ -73,9 +78,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=60, help="items of each set")
     parser.add_argument("--sets", default=",".join(SETS))
     parser.add_argument("--methods", default=",".join(METHODS))
-    parser.add_argument("--concurrency", type=int, default=8, help="as many as the server's slots")
+    parser.add_argument("--concurrency", type=int, default=8, help="the server's number of slots")
     parser.add_argument("--calls", type=Path, default=Path("runs/gold"), help="for recorded calls")
-    run(options := parser.parse_args())
+    options = parser.parse_args()
+    run(options)
     print(*table(data.rows(options.results.read_text())), sep="\n")
 
 

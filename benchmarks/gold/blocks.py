@@ -1,5 +1,8 @@
-"""PlanBench's Blocksworld problems with three blocks (Valmeekam et al., MIT licence). The share of
-plans that reach the goal. `done` sees the goal, so here a plan that passes is right."""
+"""PlanBench's Blocksworld problems with three blocks (Valmeekam et al., MIT licence).
+
+The score is the share of plans that reach the goal. Unlike the other sets' checks, `done` sees the
+goal, so a plan that passes the rules is right.
+"""
 
 import re
 from collections.abc import Iterator
@@ -57,11 +60,12 @@ PROMPT = ChatPromptTemplate(
 
 class World(NamedTuple):
     places: dict[str, str]
-    """What each block is on: another, the table or the hand."""
+    """Where each block is: the name of the block below it, "table" or "hand"."""
     goal: dict[str, str]
 
 
 def said(places: dict[str, str]) -> str:
+    """Describe where the blocks are, as in "red is on blue. blue is on the table"."""
     where = {"table": "on the table", "hand": "in the hand"}
     return " ".join(f"{block} is {where.get(on, f'on {on}')}." for block, on in places.items())
 
@@ -72,22 +76,26 @@ class Rules:
 
     def apply(self, world: World, step: str) -> Accept[World] | Refuse:
         block, *other = [word for word in step.split() if word in world.places]
-        below, covered = other[0] if other else "table", world.places.values()
+        target = other[0] if other else "table"
+        covered = world.places.values()
+        # Each possible reason for a refusal, with whether it applies.
         if step.startswith(("pick up", "unstack")):
             faults = {
                 "the hand is full": "hand" in covered,
-                f"{block} is not on {below}": world.places[block] != below,
+                f"{block} is not on {target}": world.places[block] != target,
                 f"{block} has a block on it": block in covered,
             }
-            below = "hand"
+            new_place = "hand"
         else:
             faults = {
                 f"{block} is not in the hand": world.places[block] != "hand",
-                f"{below} has a block on it": below != "table" and below in covered,
+                f"{target} has a block on it": target != "table" and target in covered,
             }
-        if reason := next(filter(faults.get, faults), None):
-            return Refuse(reason)
-        return Accept(World(world.places | {block: below}, world.goal))
+            new_place = target
+        for reason, applies in faults.items():
+            if applies:
+                return Refuse(reason)
+        return Accept(World(world.places | {block: new_place}, world.goal))
 
     def done(self, world: World) -> bool | str:
         lacking = {block: on for block, on in world.goal.items() if world.places[block] != on}
@@ -101,26 +109,30 @@ RULES = Rules()
 SETTINGS: dict[str, Any] = {"rules": RULES}
 
 
-def _after(world: World) -> Iterator[World]:
+def _successors(world: World) -> Iterator[World]:
+    """Return the worlds that one legal move leads to."""
     verdicts = (RULES.apply(world, move) for move in MOVES)
     return (verdict.state for verdict in verdicts if isinstance(verdict, Accept))
 
 
-def _shortest(world: World) -> int:
-    level, steps = [world], 0
+def _shortest_plan_length(world: World) -> int:
+    """Return the number of moves in the shortest plan, found by breadth-first search."""
+    level = [world]
+    steps = 0
     while not any(RULES.done(world) is True for world in level):
-        level = list({str(new): new for old in level for new in _after(old)}.values())
+        level = list({str(new): new for old in level for new in _successors(old)}.values())
         steps += 1
     return steps
 
 
-def _places(facts: str) -> dict[str, str]:
+def _parse_places(facts: str) -> dict[str, str]:
+    """Return where each block is, from PDDL facts such as `(on a b)` and `(ontable b)`."""
     found = re.findall(r"\(on(?:table)? (\w)(?: (\w))?\)", facts)
     return {BLOCKS[block]: BLOCKS.get(on, "table") for block, on in found}
 
 
 def items(split: str) -> list[Item]:
-    """The gold is the length of the shortest plan, which is that of PlanBench's own."""
+    """Return a split's items. Each gold is the shortest plan's length, as in PlanBench's plans."""
     if path := data.local("blocksworld/problems.jsonl"):
         problems = {row["id"]: row["problem"] for row in data.rows(path.read_text())}
     else:
@@ -129,27 +141,30 @@ def items(split: str) -> list[Item]:
         }
     found = []
     for number, problem in problems.items():
-        world = World(*map(_places, problem.split(":goal")))
+        world = World(*map(_parse_places, problem.split(":goal")))
         request = world._asdict() | {"now": said(world.places), "wanted": said(world.goal)}
         if data.split_of(data.digest(world)) == split:
-            found.append(Item(str(number), request, _shortest(world)))
+            found.append(Item(str(number), request, _shortest_plan_length(world)))
     return data.shuffled(found, CHECKSUMS[split])
 
 
 def score(answer: Any, item: Item) -> Score:
+    """Score 1 if every step of the answer is legal and the plan ends at the goal, and else 0."""
     world = RULES.start(item.request)
-    for step in answer["steps"] if answer else ():
-        if not isinstance(verdict := RULES.apply(world, step), Accept):
+    steps = answer["steps"] if answer else []
+    for step in steps:
+        verdict = RULES.apply(world, step)
+        if not isinstance(verdict, Accept):
             return Score(0)
         world = verdict.state
     return Score(RULES.done(world) is True)
 
 
 def walk(item: Item, tries: int, rng: Random) -> bool:
-    """Whether so many random legal moves pass through the goal."""
+    """Return whether a walk of up to `tries` random legal moves reaches the goal."""
     world = RULES.start(item.request)
     for _ in range(tries):
-        world = rng.choice(list(_after(world)))
+        world = rng.choice(list(_successors(world)))
         if RULES.done(world) is True:
             return True
     return False

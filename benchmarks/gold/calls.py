@@ -1,5 +1,7 @@
 """Parallel tool calls, from the Berkeley Function Calling Leaderboard (Patil et al., Apache-2.0).
-The share of requests whose calls all match an allowed answer, in any order."""
+
+The score is the share of requests whose calls all match an allowed answer, in any order.
+"""
 
 import json
 import re
@@ -17,6 +19,7 @@ SOURCE = (
 )
 CHECKSUMS = {"train": "624c9783c9bb9ac9", "test": "4cbfd2c8f7fe4997"}
 PARTS = {"parallel": 200, "parallel_multiple": 60}
+"""The leaderboard's categories that are used, with the number of rows taken from each."""
 TYPES: dict[str, Any] = {
     "string": str,
     "integer": int,
@@ -64,7 +67,8 @@ def fits_its_function(call: Call, request: dict[str, Any]) -> str | None:
     for name, value in call.arguments.items():
         if name not in parameters["properties"]:
             return f"{call.name} takes no argument {name}"
-        if not isinstance(value, TYPES[kind := parameters["properties"][name]["type"]]):
+        kind = parameters["properties"][name]["type"]
+        if not isinstance(value, TYPES[kind]):
             return f"{name} must be of type {kind}"
     missing = [name for name in parameters.get("required", ()) if name not in call.arguments]
     return f"it lacks {', '.join(missing)}" if missing else None
@@ -79,17 +83,20 @@ SETTINGS: dict[str, Any] = {"checks": {"calls[*]": fits_its_function, "calls": e
 
 
 def agree_on(output: Schema, request: dict[str, Any]) -> list[str]:
-    """The calls, in any order."""
+    """Return the key that a vote compares outputs by: their calls, ignoring the order."""
     return sorted(json.dumps(call.model_dump(), sort_keys=True) for call in output.calls)
 
 
-def _described(function: dict[str, Any]) -> str:
-    lines, parameters = [f"{function['name']}: {function['description']}"], function["parameters"]
-    for name, about in parameters["properties"].items():
+def _describe(function: dict[str, Any]) -> str:
+    """Return a function's entry in the prompt: its description, and a line for each parameter."""
+    lines = [f"{function['name']}: {function['description']}"]
+    parameters = function["parameters"]
+    for name, schema in parameters["properties"].items():
         optional = "" if name in parameters.get("required", ()) else ", optional"
-        more = {key: about[key] for key in ("enum", "items", "properties") if key in about}
-        told = f"{about.get('description', '')} {json.dumps(more) if more else ''}".strip()
-        lines.append(f"- {name} ({about['type']}{optional}): {told}")
+        details = {key: schema[key] for key in ("enum", "items", "properties") if key in schema}
+        details_text = json.dumps(details) if details else ""
+        description = f"{schema.get('description', '')} {details_text}".strip()
+        lines.append(f"- {name} ({schema['type']}{optional}): {description}")
     return "\n".join(lines)
 
 
@@ -103,7 +110,7 @@ def items(split: str) -> list[Item]:
         for row, answer in zip(rows[:count], answers[:count], strict=True):
             request = {
                 "text": row["question"][0][-1]["content"],
-                "listing": "\n".join(map(_described, row["function"])),
+                "listing": "\n".join(map(_describe, row["function"])),
                 "functions": {f["name"]: f["parameters"] for f in row["function"]},
             }
             if data.split_of(row["id"]) == split:
@@ -111,33 +118,43 @@ def items(split: str) -> list[Item]:
     return data.shuffled(found, CHECKSUMS[split])
 
 
-def _is(value: Any, allowed: Any) -> bool:
-    """As on the leaderboard, a string's case, spaces and most punctuation do not count."""
-    if isinstance(allowed, dict):  # Each key has its allowed values, and "" lets it be left out.
-        return (
-            isinstance(value, dict)
-            and value.keys() <= allowed.keys()
-            and all(
-                any(_is(value.get(key, ""), one) for one in options)
-                for key, options in allowed.items()
-            )
+def _matches(value: Any, allowed: Any) -> bool:
+    """Return whether a value matches one of the leaderboard's allowed values.
+
+    As on the leaderboard, a string's case, spaces and most punctuation are ignored. If `allowed` is
+    a dict, it has a list of allowed values for each key, and "" among them makes the key optional.
+    """
+    if isinstance(allowed, dict):
+        if not isinstance(value, dict) or not value.keys() <= allowed.keys():
+            return False
+        return all(
+            any(_matches(value.get(key, ""), option) for option in options)
+            for key, options in allowed.items()
         )
     if isinstance(allowed, list) and isinstance(value, list):
-        return len(value) == len(allowed) and all(map(_is, value, allowed))
+        return len(value) == len(allowed) and all(map(_matches, value, allowed))
     if isinstance(allowed, str) and isinstance(value, str):
-        value, allowed = (re.sub(r"[ ,./\-_*^]", "", text).lower() for text in (value, allowed))
+        return _normalise(value) == _normalise(allowed)
     return bool(value == allowed) and isinstance(value, bool) == isinstance(allowed, bool)
 
 
-def _pair_off(calls: list[Any], wanted: list[Any]) -> bool:
-    if not calls or len(calls) != len(wanted):
-        return not calls and not wanted
+def _normalise(text: str) -> str:
+    return re.sub(r"[ ,./\-_*^]", "", text).lower()
+
+
+def _can_pair_up(calls: list[Any], wanted: list[Any]) -> bool:
+    """Return whether the calls can be matched one to one with the wanted calls, in any order."""
+    if len(calls) != len(wanted):
+        return False
+    if not calls:
+        return True
+    first, *rest = calls
     return any(
-        _is(calls[0]["arguments"], one.get(calls[0]["name"]))
-        and _pair_off(calls[1:], wanted[:n] + wanted[n + 1 :])
-        for n, one in enumerate(wanted)
+        _matches(first["arguments"], candidate.get(first["name"]))
+        and _can_pair_up(rest, wanted[:n] + wanted[n + 1 :])
+        for n, candidate in enumerate(wanted)
     )
 
 
 def score(answer: Any, item: Item) -> Score:
-    return Score(bool(answer) and _pair_off(answer["calls"], item.gold))
+    return Score(bool(answer) and _can_pair_up(answer["calls"], item.gold))

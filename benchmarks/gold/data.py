@@ -1,4 +1,4 @@
-"""The sets' items: from AOT_DATA_DIR, or else downloaded once. Either way they are checksummed."""
+"""Loads the gold sets' files from `AOT_DATA_DIR` or a cached download, and verifies the items."""
 
 import hashlib
 import json
@@ -13,6 +13,8 @@ HOST = "https://raw.githubusercontent.com"
 
 
 class Item(NamedTuple):
+    """One request of a gold set, with what its set's `score` needs to judge an answer."""
+
     id: str
     request: dict[str, Any]
     """The prompt's variables, and whatever else the checks need."""
@@ -20,7 +22,11 @@ class Item(NamedTuple):
 
 
 class Score(NamedTuple):
-    """Sums of these give an F1. Where an item has one figure, they give its mean."""
+    """One item's score, as counts that are summed over a set: 2 * right / (given + wanted).
+
+    For counts of right, given and wanted values, that formula is the micro F1. An item that has a
+    single score puts it in `right` and keeps the defaults, and then the formula gives the mean.
+    """
 
     right: float
     given: int = 1
@@ -28,25 +34,34 @@ class Score(NamedTuple):
 
 
 def squeezed(text: str) -> str:
-    """The sources are tokenised, so spaces do not count. Nor does case."""
+    """Return text without its case, spaces and underscores, for comparison.
+
+    The source sentences are tokenised, so their spacing differs from that of normal text.
+    """
     return "".join(text.replace("_", " ").split()).casefold()
 
 
 def local(name: str) -> Path | None:
-    path = Path(os.environ.get("AOT_DATA_DIR", ""), "gold", name)
-    return path if "AOT_DATA_DIR" in os.environ and path.exists() else None
+    """Return the path of a file in `$AOT_DATA_DIR/gold`, or None if there is no such file."""
+    if "AOT_DATA_DIR" not in os.environ:
+        return None
+    path = Path(os.environ["AOT_DATA_DIR"], "gold", name)
+    return path if path.exists() else None
 
 
 def download(address: str) -> Path:
+    """Download a file unless it is cached, and return its path. `address` is relative to HOST."""
     url = f"{os.environ.get('AOT_DATA_URL', HOST)}/{address}"
     return Path(pooch.retrieve(url, None, path=pooch.os_cache("aot-chain")))
 
 
 def text(name: str, address: str) -> str:
+    """Return the text of the local file `name` or, if there is none, of the file at `address`."""
     return (local(name) or download(address)).read_text(encoding="utf-8")
 
 
 def rows(lines: str) -> list[Any]:
+    """Parse JSON Lines text into a list of values."""
     return [json.loads(line) for line in lines.split("\n") if line.strip()]
 
 
@@ -55,14 +70,23 @@ def digest(data: Any) -> str:
 
 
 def split_of(name: str) -> str:
-    """For a set with no training split of its own: a third is set apart."""
+    """Return "train" for a third of all names and "test" for the rest, by the name's hash.
+
+    This splits the sets that have no training split of their own.
+    """
     return "train" if int(digest(name), 16) % 3 == 0 else "test"
 
 
 def shuffled(items: Iterable[Item], checksum: str) -> list[Item]:
-    """In a fixed order, so that the first so many are a sample. The checksum is of the items,
-    because a local copy holds only a part of some published files."""
+    """Return the items in a fixed random order, so that any prefix is a fair sample.
+
+    Raises ValueError if they do not match `checksum`. It covers the items and not the files,
+    because a local copy holds only a part of some published files.
+    """
     ordered = sorted(items, key=lambda item: digest(["order", item.id]))
-    if (found := digest(ordered)) != checksum:
-        raise ValueError(f"these are not the published items: {found} should be {checksum}")
+    found = digest(ordered)
+    if found != checksum:
+        raise ValueError(
+            f"these are not the published items: their checksum is {found}, not {checksum}"
+        )
     return ordered

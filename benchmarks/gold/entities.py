@@ -1,4 +1,7 @@
-"""Entities in sentences on AI, from CrossNER (Liu et al., MIT licence). Micro F1 on spans."""
+"""Named entities in sentences about AI, from CrossNER (Liu et al., MIT licence).
+
+The score is the micro F1 of the entities' text spans. Their types are not scored.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -61,6 +64,8 @@ SETTINGS: dict[str, Any] = {"checks": {"entities[*].text": in_sentence, "entitie
 
 
 def or_drop(check: Callable[[Any, Any], str | None]) -> Callable[[Any, Any], Drop | None]:
+    """Wrap a check so that a value which it refuses is dropped, and not repaired."""
+
     def dropping(value: Any, request: Any) -> Drop | None:
         reason = check(value, request)
         return Drop(reason) if reason else None
@@ -76,14 +81,16 @@ def without_repeats(entities: list[Entity], request: dict[str, Any]) -> Replace:
 
 
 OURS = {"checks": {"entities[*].text": or_drop(in_sentence), "entities": without_repeats}}
-"""The same checks, as a user of ours writes them. The rivals get the reasons of `SETTINGS`."""
+"""The checks as an aot-chain user would write them. The baselines use those in `SETTINGS`."""
 
 
 def items(split: str) -> list[Item]:
+    """Return a split's items, read from a file with a word and its BIO tag on each line."""
     text = data.text(f"crossner/ai.{split}.txt", f"{SOURCE}/{split}.txt")
     found = []
     for number, block in enumerate(text.strip().split("\n\n")):
-        tokens, gold = [line.split("\t") for line in block.split("\n")], []
+        tokens = [line.split("\t") for line in block.split("\n")]
+        gold = []
         for word, tag in tokens:
             if tag.startswith("B-"):
                 gold.append({"text": word, "type": tag[2:]})
@@ -94,9 +101,11 @@ def items(split: str) -> list[Item]:
     return data.shuffled(found, CHECKSUMS[split])
 
 
+def _spans(document: Any) -> set[str]:
+    return {squeezed(entity["text"]) for entity in document["entities"]}
+
+
 def score(answer: Any, item: Item) -> Score:
-    given, wanted = (
-        {squeezed(entity["text"]) for entity in document["entities"]}
-        for document in (answer or {"entities": []}, item.gold)
-    )
+    given = _spans(answer) if answer else set()
+    wanted = _spans(item.gold)
     return Score(len(given & wanted), len(given), len(wanted))

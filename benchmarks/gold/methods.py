@@ -1,4 +1,4 @@
-"""One item under each method. All but the step loop share the plain call's reply."""
+"""Runs one item under each method. All but the step loop start from the same first reply."""
 
 import time
 from functools import partial
@@ -27,15 +27,18 @@ Row = dict[str, Any]
 
 
 def reasons(task: OutputTask, request: Any, output: BaseModel) -> str:
-    """Return all that the checks refuse in a peer's output, with the state of a plan."""
+    """Return the feedback for a peer library: each refusal in its output, and a plan's state.
+
+    The text is empty if the checks refuse nothing.
+    """
     data = output.model_dump(mode="json")
-    found = task.faults(data, request).items()
-    lines = [
-        f"{spelt(at)} = {one_line(value_at(data, at))}: {why}"
-        if not isinstance(value_at(data, at), list)
-        else f"{spelt(at)}: {why}"
-        for at, why in found
-    ]
+    lines = []
+    for location, reason in task.faults(data, request).items():
+        value = value_at(data, location)
+        if isinstance(value, list):
+            lines.append(f"{spelt(location)}: {reason}")
+        else:
+            lines.append(f"{spelt(location)} = {one_line(value)}: {reason}")
     if lines and isinstance(task.chain, PlannedOutput):
         problem = task.chain.problem(request)
         last, _ = complete(problem.follow(data["steps"]))
@@ -44,17 +47,25 @@ def reasons(task: OutputTask, request: Any, output: BaseModel) -> str:
 
 
 class Trial:
-    """`calls` is a file for the item's recorded calls, of which the first is the plain one."""
+    """One item of a gold set, ready to be run under each method.
+
+    Creating a trial makes the plain call, or replays it. `calls` is the file for the item's
+    recorded calls, of which that call is the first. `at_once` is the number of concurrent requests.
+    """
 
     def __init__(self, module: ModuleType, item: Item, llm: Any, calls: Path, at_once: int) -> None:
-        # Requests that share a server get our default time limit once for each of them.
+        # Concurrent requests slow each other down, so the default time limit is multiplied.
         self.budget = Budget(seconds=(CheckedOutput.default_budget.seconds or 0) * at_once)
-        self.module, self.request, self.llm, self.calls = module, item.request, llm, calls
+        self.module = module
+        self.request = item.request
+        self.llm = llm
+        self.calls = calls
         self.messages = module.PROMPT.invoke(item.request).to_messages()
-        self.task = OutputTask(self._chain(recording := record(llm, calls), module.SETTINGS))
+        recording = record(llm, calls)
+        self.task = OutputTask(self._chain(recording, module.SETTINGS))
         self.plain = self.task.plain(recording).invoke(self.request)
-        self.first = recording.journal.records[0]
-        if self.first["ending"] not in ("stop", "length"):
+        self.first_call = recording.journal.records[0]
+        if self.first_call["ending"] not in ("stop", "length"):
             raise ConnectionError(self.plain.failure)
 
     def _chain(self, llm: Any, settings: dict[str, Any]) -> Any:
@@ -69,64 +80,81 @@ class Trial:
         )
 
     def run(self, method: str) -> Row:
-        started, usage = time.monotonic(), [self.first["tokens"]]
-        seconds, more = self.first["elapsed"], Row()
+        """Run one method, and return the fields of its results row.
+
+        Every method but the step loop is charged for the tokens and the time of the first call.
+        """
+        started = time.monotonic()
+        usage = [self.first_call["tokens"]]
+        first_call_seconds = self.first_call["elapsed"]
+        extra: Row = {}
         if method == "plain":
-            answer, more = self.plain.answer, {"call": self.first}
+            answer = self.plain.answer
+            extra = {"call": self.first_call}
         elif method == "drop":
-            answer = self._salvaged(self.plain.text)
+            answer = self._without_refused_values(self.plain.text)
         elif method == "aot":
-            answer, later, more = self._ours()
-            usage += later
+            answer, later_usage, extra = self._run_aot()
+            usage += later_usage
         elif method == "step-loop":
             outcome = step_by_step(self.llm, self.messages, self.task.chain.problem(self.request))
-            answer, seconds = {"steps": outcome.steps}, 0
+            answer = {"steps": outcome.steps}
+            first_call_seconds = 0
             usage = [
                 {"input": u["input_tokens"], "output": u["output_tokens"]} for u in outcome.usage
             ]
         else:
-            answer, later, more = self._peer(method)
-            usage += later
+            answer, later_usage, extra = self._run_peer(method)
+            usage += later_usage
         return {
             "answer": answer,
             "valid": answer is not None and not self.task.faults(answer, self.request),
             "calls": len(usage),
             "input_tokens": sum(call["input"] for call in usage),
             "output_tokens": sum(call["output"] for call in usage),
-            "seconds": round(seconds + time.monotonic() - started, 1),
-        } | more
+            "seconds": round(first_call_seconds + time.monotonic() - started, 1),
+        } | extra
 
-    def _salvaged(self, reply: str) -> Any:
+    def _without_refused_values(self, reply: str) -> Any:
+        """Return a reply's document after dropping, or None unless it has the schema's fields."""
         data = self.task.dropped(reply, self.request)
         has_fields = (
             isinstance(data, dict) and data.keys() == self.module.Schema.model_fields.keys()
         )
         return data if has_fields else None
 
-    def _ours(self) -> tuple[Any, list[Any], Row]:
-        """A failure is scored as no answer."""
+    def _run_aot(self) -> tuple[Any, list[Any], Row]:
+        """Return the checked output's answer, its later calls' usage, and extra fields of its row.
+
+        The answer is None if the checked output failed.
+        """
         recording = record(self.llm, self.calls)
-        output = self._chain(recording, getattr(self.module, "OURS", self.module.SETTINGS)).invoke(
-            self.request
-        )
+        settings = getattr(self.module, "OURS", self.module.SETTINGS)
+        output = self._chain(recording, settings).invoke(self.request)
         result = AoTOutputParser(strict=False).invoke(output["raw"])
         if result.failure and result.failure.code == "server_error":
             raise ConnectionError(result.failure.message)
-        later = [call["tokens"] for call in recording.journal.records[1:]]
-        return None if result.failure else result.answer, later, {"tries": len(result.tree) - 1}
+        answer = None if result.failure else result.answer
+        later_usage = [call["tokens"] for call in recording.journal.records[1:]]
+        return answer, later_usage, {"tries": len(result.tree) - 1}
 
-    def _peer(self, name: str) -> tuple[Any, list[Any], Row]:
-        """A peer that gives up is scored on its first reply that dropping makes valid."""
+    def _run_peer(self, name: str) -> tuple[Any, list[Any], Row]:
+        """Return a peer library's answer, its later calls' usage, and extra fields of its row.
 
+        If the peer gives up, its answer is the first of its replies that is valid once the refused
+        values are dropped. The row then says that it was not valid.
+        """
         faults = partial(reasons, self.task, self.request)
         messages = convert_to_openai_messages(self.messages)
-        wire = peers.Wire(messages, self.plain.text, self.first["ending"] == "length")
+        wire = peers.Wire(messages, self.plain.text, self.first_call["ending"] == "length")
         output = PEERS[name](self.llm, self.module.Schema, faults, wire)
-        later = [
+        later_usage = [
             {"input": u["prompt_tokens"], "output": u["completion_tokens"]} for u in wire.usage
         ]
-        if output is None:
-            answers = filter(None, map(self._salvaged, wire.replies))
-            passing = (one for one in answers if not self.task.faults(one, self.request))
-            return next(passing, None), later, {"valid": False}
-        return output.model_dump(mode="json"), later, {}
+        if output is not None:
+            return output.model_dump(mode="json"), later_usage, {}
+        for reply in wire.replies:
+            answer = self._without_refused_values(reply)
+            if answer and not self.task.faults(answer, self.request):
+                return answer, later_usage, {"valid": False}
+        return None, later_usage, {"valid": False}

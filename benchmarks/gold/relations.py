@@ -1,5 +1,8 @@
-"""Relations in the sentences of Text2KGBench that its makers verified (Mihindukulasooriya et al.,
-CC BY-SA 4.0). The mean F1 of a sentence's triples, with none filtered out."""
+"""Relations in sentences, from Text2KGBench (Mihindukulasooriya et al., CC BY-SA 4.0).
+
+Only the sentences that its makers verified are used. The score is the mean F1 of each sentence's
+triples, and no triple is filtered out before scoring.
+"""
 
 import json
 from typing import Any
@@ -62,18 +65,21 @@ SETTINGS: dict[str, Any] = {
     }
 }
 OURS = {"checks": {path: or_drop(check) for path, check in SETTINGS["checks"].items()}}
+"""The checks as an aot-chain user would write them. The baselines use those in `SETTINGS`."""
 
 
 def items(split: str) -> list[Item]:
     found = []
     for name in ONTOLOGIES:
-        ontology, verified, lines = (
-            data.text(f"text2kg/{name}.{suffix}", f"{SOURCE}/{path}")
-            for suffix, path in {
-                "ontology.json": f"ontologies/{name}_ontology.json",
-                "verified.txt": f"manually_verified_sentences/selected_ont_{name}.txt",
-                "jsonl": f"ground_truth/ont_{name}_ground_truth.jsonl",
-            }.items()
+        ontology = data.text(
+            f"text2kg/{name}.ontology.json", f"{SOURCE}/ontologies/{name}_ontology.json"
+        )
+        verified = data.text(
+            f"text2kg/{name}.verified.txt",
+            f"{SOURCE}/manually_verified_sentences/selected_ont_{name}.txt",
+        )
+        lines = data.text(
+            f"text2kg/{name}.jsonl", f"{SOURCE}/ground_truth/ont_{name}_ground_truth.jsonl"
         )
         labels = dict.fromkeys(r["label"].strip() for r in json.loads(ontology)["relations"])
         for row in data.rows(lines):
@@ -88,9 +94,14 @@ def items(split: str) -> list[Item]:
     return data.shuffled(found, CHECKSUMS[split])
 
 
+def _triples(document: Any) -> set[tuple[str, ...]]:
+    return {
+        tuple(squeezed(triple[name]) for name in Triple.model_fields)
+        for triple in document["triples"]
+    }
+
+
 def score(answer: Any, item: Item) -> Score:
-    given, wanted = (
-        {tuple(squeezed(t[name]) for name in Triple.model_fields) for t in document["triples"]}
-        for document in (answer or {"triples": []}, item.gold)
-    )
+    given = _triples(answer) if answer else set()
+    wanted = _triples(item.gold)
     return Score(2 * len(given & wanted) / (len(given) + len(wanted)))

@@ -1,5 +1,7 @@
-"""Questions on SQLite databases, from Spider's dev set (Yu et al., CC BY-SA 4.0). The share of
-queries that give the gold query's rows."""
+"""Questions on SQLite databases, from Spider's dev set (Yu et al., CC BY-SA 4.0).
+
+The score is the share of queries that return the same rows as the gold query.
+"""
 
 import json
 import sqlite3
@@ -27,6 +29,7 @@ SPLITS = {
     "test": ("car_1", "course_teach", "employee_hire_evaluation", "network_1", "orchestra"),
 }
 SECONDS = 2
+"""The time limit of one query."""
 
 
 class Schema(BaseModel):
@@ -57,16 +60,20 @@ def _file(name: str) -> Path:
 
 
 def run(sql: str, database: str) -> list[Any]:
-    address, deadline = f"{_file(database).as_uri()}?immutable=1", time.monotonic() + SECONDS
+    """Run a query on a read-only database and return its rows, or raise `sqlite3.Error`."""
+    address = f"{_file(database).as_uri()}?immutable=1"
+    deadline = time.monotonic() + SECONDS
     with closing(sqlite3.connect(address, uri=True)) as connection:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-        if (cursor := connection.execute(sql)).description is None:
+        cursor = connection.execute(sql)
+        if cursor.description is None:
             raise sqlite3.Error("it is no query")
         return cursor.fetchall()
 
 
 def runs(sql: str, request: dict[str, Any]) -> str | None:
+    """The set's check: return SQLite's error for a query, or None if the query runs."""
     try:
         run(sql, request["database"])
     except sqlite3.Error as error:
@@ -78,26 +85,33 @@ SETTINGS: dict[str, Any] = {"checks": {"sql": runs}}
 
 
 def agree_on(output: Schema, request: dict[str, Any]) -> list[str] | None:
-    """A query's rows. Many wrong queries give none, so that is no sign of agreement."""
+    """Return the key that a vote compares queries by: their rows, or None if there are no rows.
+
+    Many wrong queries return no rows, so two empty results do not count as agreement.
+    """
     return sorted(map(repr, run(output.sql, request["database"]))) or None
 
 
 def _tables(database: str) -> str:
-    return "\n".join(
-        f"{table}({', '.join(row[1] for row in run(f'PRAGMA table_info({table})', database))})"
-        for (table,) in run("SELECT name FROM sqlite_master WHERE type = 'table'", database)
-    )
+    """Return a database's tables for the prompt, with a line such as `author(id, name)` each."""
+    lines = []
+    for (table,) in run("SELECT name FROM sqlite_master WHERE type = 'table'", database):
+        columns = [row[1] for row in run(f"PRAGMA table_info({table})", database)]
+        lines.append(f"{table}({', '.join(columns)})")
+    return "\n".join(lines)
 
 
 def items(split: str) -> list[Item]:
-    """One question for each gold query, and none whose gold gives no rows."""
+    """Return a split's items: the first question for each gold query that returns some rows."""
     if path := data.local("spider/dev.jsonl"):
         rows = data.rows(path.read_text(encoding="utf-8"))
     else:
         rows = json.loads(data.download(QUESTIONS).read_bytes())
-    tables, found = {name: _tables(name) for name in SPLITS[split]}, dict[str, Item]()
+    tables = {name: _tables(name) for name in SPLITS[split]}
+    found: dict[str, Item] = {}
     for row in rows:
-        name, query = row["db_id"], row["query"]
+        name = row["db_id"]
+        query = row["query"]
         if name in tables and (result := run(query, name)):
             request = {"database": name, "tables": tables[name], "question": row["question"]}
             gold = {"sql": query, "digest": data.digest(sorted(map(repr, result)))}
@@ -106,14 +120,16 @@ def items(split: str) -> list[Item]:
 
 
 def score(answer: Any, item: Item) -> Score:
-    """Rows must be in order only under ORDER BY. Columns may be in any."""
+    """Score 1 if the answer's query returns the gold query's rows, and else 0.
+
+    The columns may be in any order. So may the rows, unless the gold query has ORDER BY.
+    """
     if not answer or runs(answer["sql"], item.request):
         return Score(0)
-    given, wanted = (
-        run(sql, item.request["database"]) for sql in (answer["sql"], item.gold["sql"])
-    )
+    given = run(answer["sql"], item.request["database"])
+    wanted = run(item.gold["sql"], item.request["database"])
     if not given or len(given[0]) != len(wanted[0]):
         return Score(0)
-    seen_as: Any = list if "order by" in item.gold["sql"].lower() else Counter
+    collect: Any = list if "order by" in item.gold["sql"].lower() else Counter
     orders = permutations(zip(*given, strict=True))
-    return Score(any(seen_as(zip(*columns, strict=True)) == seen_as(wanted) for columns in orders))
+    return Score(any(collect(zip(*columns, strict=True)) == collect(wanted) for columns in orders))

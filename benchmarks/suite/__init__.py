@@ -1,7 +1,9 @@
-"""Four plans that an application might need, of 8 to 10 steps each.
+"""Four planning tasks that an application might have, with plans of 8 to 10 steps each.
 
-Each task's module has `task`, its `check` and `done`, and `draw(rng)`, which makes up a request
-that can be solved. `splits` hands out requests, and `blind` guesses at them with no model.
+Each task's module has `task`, its `check` and `done`, and `draw(rng)`, which generates a request
+that can be solved. `splits` provides the requests of each split, and `blind` is a control that
+guesses plans with no model.
 
-The tasks were fixed before any method was tuned on them. Changing one voids its measured figures.
+The tasks were fixed before any method was tuned on them. Changing a task invalidates the figures
+that were measured on it.
 """

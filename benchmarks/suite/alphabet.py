@@ -1,6 +1,7 @@
-"""Words for a child's alphabet book. The check knows the words, and the prompt does not show them.
+"""A task: choose a word for each page of a child's alphabet book.
 
-The word lists are model-written. They are wide, but a rare right word can still be refused.
+The check has lists of the valid words, which the prompt does not show. The lists are model-written.
+They are long, but a rare correct word can still be refused.
 """
 
 import re
@@ -120,11 +121,12 @@ class Page(BaseModel):
 
 
 def _plain(word: str) -> str:
+    """Return a word in lower case, without spaces, underscores or hyphens."""
     return re.sub(r"[\s_-]", "", word.lower())
 
 
 def _belongs(word: str, topic: str) -> bool:
-    """Plurals count, and so does any case or spacing."""
+    """Return whether a word from `_plain` is in a topic's list, or is a plural of one that is."""
     singulars = {word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)}
     return any(_plain(known) in singulars for known in WORDS[topic].split())
 
@@ -148,7 +150,7 @@ def done(steps: list[Page], book: Book) -> bool:
 
 
 def draw(rng: Random) -> Book:
-    """A letter gets a topic only if at least five of the topic's words start with it."""
+    """Return a random book. Each page's topic has at least five words with the page's letter."""
     topics: dict[str, list[str]] = {}
     for topic, words in WORDS.items():
         for letter, count in Counter(word[0].upper() for word in words.split()).items():

@@ -1,7 +1,8 @@
-"""What the checks give away with no model: random steps, made of what the prompt shows.
+"""A control with no model, which shows how much the checks alone give away.
 
-Each guesser is handed the form of a step, such as the next day's number or SQLite's syntax, so
-that its tries go on the choices.
+It guesses random steps, made of the words that the prompt shows. Each task's guesser is given the
+format of a step, such as the next day's number or SQLite's syntax, so that it spends its tries only
+on the real choices.
 """
 
 import re
@@ -28,25 +29,25 @@ def _words(text: str) -> list[str]:
     return sorted(set(re.findall(r"[A-Za-z]+", text)))
 
 
-def _shift(place: int, team: rota.Team, rng: Random) -> BaseModel:
-    return rota.Shift(day=place + 1, person=rng.choice(list(team.days_off)))
+def _shift(position: int, team: rota.Team, rng: Random) -> BaseModel:
+    return rota.Shift(day=position + 1, person=rng.choice(list(team.days_off)))
 
 
-def _statement(place: int, ticket: migration.Ticket, rng: Random) -> BaseModel:
+def _statement(position: int, ticket: migration.Ticket, rng: Random) -> BaseModel:
     word, other = rng.choices(_words(" ".join(ticket.changes)), k=2)
     table = rng.choice(list(ticket.tables))
     sql = rng.choice(STATEMENTS).format(table=table, word=word, other=other)
     return migration.Statement(sql=sql)
 
 
-def _stop(place: int, trip: tour.Trip, rng: Random) -> BaseModel:
+def _stop(position: int, trip: tour.Trip, rng: Random) -> BaseModel:
     country, capital = rng.choices(_words(tour.INSTRUCTION + trip.model_dump_json()), k=2)
-    return tour.Stop(country=country if place else trip.start, capital=capital)
+    return tour.Stop(country=country if position else trip.start, capital=capital)
 
 
-def _page(place: int, book: alphabet.Book, rng: Random) -> BaseModel:
+def _page(position: int, book: alphabet.Book, rng: Random) -> BaseModel:
     word = rng.choice(_words(alphabet.INSTRUCTION + book.model_dump_json()))
-    return alphabet.Page(letter=list(book.pages)[place], word=word)
+    return alphabet.Page(letter=list(book.pages)[position], word=word)
 
 
 GUESSERS: dict[str, Callable[[int, Any, Random], BaseModel]] = {
@@ -55,14 +56,15 @@ GUESSERS: dict[str, Callable[[int, Any, Random], BaseModel]] = {
     "tour": _stop,
     "alphabet": _page,
 }
+"""For each task, a function that returns a random step for a position (from 0) in the plan."""
 
 
 def guess(
     name: str, request: BaseModel, tries: int, rng: Random, patience: int = 8
 ) -> list[BaseModel] | None:
-    """A plan that the task accepts, found within `tries` checked steps, or None.
+    """Return a plan that the task accepts, guessed within `tries` checked steps, or else None.
 
-    After `patience` refusals in a row, the guesser goes back a step.
+    After `patience` refusals in a row, the guesser removes its last step.
     """
     module = MODULES[name]
     steps: list[BaseModel] = []
@@ -70,11 +72,13 @@ def guess(
     for _ in range(tries):
         step = GUESSERS[name](len(steps), request, rng)
         if module.check([*steps, step], request) is None:
-            steps, refusals = [*steps, step], 0
+            steps = [*steps, step]
+            refusals = 0
             if module.done(steps, request):
                 return steps
         else:
             refusals += 1
             if refusals == patience:
-                steps, refusals = steps[:-1], 0
+                steps = steps[:-1]
+                refusals = 0
     return None

@@ -1,4 +1,4 @@
-"""A change ticket turned into SQLite statements. The check runs them on a database in memory."""
+"""A task: turn a change ticket into SQLite statements. The check runs them in memory."""
 
 import re
 import sqlite3
@@ -38,9 +38,13 @@ class Statement(BaseModel):
 
 
 def schema_after(ticket: Ticket, statements: list[str]) -> list[str]:
-    """The schema's definitions, without case, quotes, spacing or the names of indexes."""
+    """Run statements on the ticket's tables, and return the resulting schema's definitions.
+
+    They are normalised for comparison: case, quotes, spacing and the names of indexes are removed.
+    """
     with closing(sqlite3.connect(":memory:")) as db:
-        # The model's SQL must not reach a file, or run for long. VACUUM INTO attaches too.
+        # The model's SQL must not reach a file, or run for long. Forbidding attached databases
+        # also blocks VACUUM INTO, which attaches its target.
         db.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000)
         db.execute("PRAGMA temp_store = MEMORY")
@@ -68,9 +72,10 @@ def _statement_for(change: str) -> str:
 
 
 def _makes(change: str, ticket: Ticket, earlier: list[str], schema: list[str]) -> bool:
+    """Return whether making a ticket's `change` after the `earlier` statements gives `schema`."""
     try:
         return schema_after(ticket, [*earlier, _statement_for(change)]) == schema
-    except sqlite3.Error:  # The change is made already, or needs another one first.
+    except sqlite3.Error:  # The change was already made, or needs another change first.
         return False
 
 
@@ -95,9 +100,13 @@ def done(steps: list[Statement], ticket: Ticket) -> bool:
 
 
 def draw(rng: Random) -> Ticket:
-    """Eight changes in any order. The index is on a new column, so it has to wait for that."""
+    """Return a random ticket of eight shuffled changes.
+
+    Its index is on an added or renamed column, so that change must be made before the index.
+    """
     first, second, spare = rng.sample(TABLES, 3)
-    old, new = rng.sample(OLD_COLUMNS, 4), rng.sample(NEW_COLUMNS, 4)
+    old = rng.sample(OLD_COLUMNS, 4)
+    new = rng.sample(NEW_COLUMNS, 4)
     tables = {first: ["id", *old[:2]], second: ["id", *old[2:]], spare: ["id"]}
     types = rng.choices(["TEXT", "INTEGER", "REAL"], k=2)
     changes = [

@@ -1,4 +1,4 @@
-"""An on-call rota. The request holds every option, so a blind guesser can solve it too."""
+"""A task: fill an on-call rota. The request lists every option, so guessing can solve it too."""
 
 from random import Random
 
@@ -47,12 +47,17 @@ def done(steps: list[Shift], team: Team) -> bool:
 
 
 def draw(rng: Random) -> Team:
-    """Days off are drawn around a rota that works, so there is always one."""
-    people, days, max_shifts = rng.sample(NAMES, 4), rng.randint(8, 10), 3
+    """Return a random team. It has a solution, because its days off are drawn around one."""
+    people = rng.sample(NAMES, 4)
+    days = rng.randint(8, 10)
+    max_shifts = 3
     rota: list[str] = []
     while len(rota) < days:
         free = [p for p in people if p not in rota[-1:] and rota.count(p) < max_shifts]
-        rota = [*rota, rng.choice(free)] if free else []
+        if free:
+            rota.append(rng.choice(free))
+        else:  # Nobody can take the next day, so start again.
+            rota = []
     days_off = {}
     for person in people:
         idle = [day for day, on_call in enumerate(rota, 1) if on_call != person]

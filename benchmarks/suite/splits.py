@@ -1,4 +1,4 @@
-"""Seeded requests for each task, in three splits that share none."""
+"""Seeded requests for each task, in three splits that have no request in common."""
 
 from hashlib import sha256
 from random import Random
@@ -10,11 +10,14 @@ from benchmarks.suite import alphabet, migration, rota, tour
 MODULES = {"rota": rota, "migration": migration, "tour": tour, "alphabet": alphabet}
 SPLITS = ("train", "validation", "test")
 MAX_COUNT = 1000
-"""The tour has only about 3,000 requests a split."""
+"""The most requests that may be asked for. The tour has only about 3,000 in each split."""
 
 
 def requests(name: str, split: str, count: int) -> list[BaseModel]:
-    """The first `count` requests of a split, all different. A request's hash decides its split."""
+    """Return the first `count` distinct requests of a task's split.
+
+    A request's hash decides which split it belongs to, so no request can be in two.
+    """
     if name not in MODULES:
         raise ValueError(f"name must be one of {', '.join(MODULES)}, not {name!r}")
     if split not in SPLITS:

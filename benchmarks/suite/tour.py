@@ -1,6 +1,7 @@
-"""A coach tour of European capitals. The check knows the map, and the prompt does not show it.
+"""A task: plan a coach tour of European capitals.
 
-The map is model-written. It counts the Channel Tunnel and the Øresund Bridge as borders.
+The check has a map, which the prompt does not show. The map is model-written. It counts the Channel
+Tunnel and the Øresund Bridge as borders.
 """
 
 import unicodedata
@@ -14,7 +15,8 @@ INSTRUCTION = (
     "Plan a coach tour of European capitals with the given number of stops, beginning in the start "
     "country. Each country must border the one before. Visit no country twice, and none to avoid."
 )
-# A country's names: its capital's names: its neighbours. Each border is listed once.
+# Each line is "country: capital: neighbours", with "/" between alternative names. Each border is
+# listed under only one of its two countries.
 MAP = """
 Albania: Tirana: Greece, Kosovo, Montenegro, North Macedonia
 Andorra: Andorra la Vella: France, Spain
@@ -67,6 +69,7 @@ Ukraine: Kyiv/Kiev:
 United Kingdom/UK/Britain/Great Britain/England: London:
 Vatican City/Vatican: Vatican City/Vatican:
 """
+# The countries that a request may start in or avoid.
 ON_REQUEST = (
     "Austria Belgium Bulgaria Croatia Denmark France Germany Greece Hungary Italy Lithuania "
     "Netherlands Poland Portugal Romania Serbia Slovakia Slovenia Spain Switzerland"
@@ -85,6 +88,7 @@ class Stop(BaseModel):
 
 
 def _plain(name: str) -> str:
+    """Return a name in lower case, without accents or a leading "the"."""
     letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     return letters.strip().lower().removeprefix("the ")
 
@@ -125,7 +129,10 @@ def done(steps: list[Stop], trip: Trip) -> bool:
 
 
 def _can_finish(route: list[str], trip: Trip) -> bool:
-    return len(route) == trip.stops or any(
+    """Return whether a route can be extended to the trip's number of stops."""
+    if len(route) == trip.stops:
+        return True
+    return any(
         _can_finish([*route, country], trip)
         for country in CAPITALS
         if frozenset((route[-1], country)) in BORDERS and country not in route + trip.avoid
@@ -133,6 +140,7 @@ def _can_finish(route: list[str], trip: Trip) -> bool:
 
 
 def draw(rng: Random) -> Trip:
+    """Return a random trip for which a valid tour exists."""
     while True:
         start, *avoid = rng.sample(ON_REQUEST, 3)
         trip = Trip(start=start, stops=rng.randint(8, 10), avoid=sorted(avoid))
