@@ -1,4 +1,4 @@
-"""`compare`, `bench` and `report`."""
+"""Tests of `compare`, and of the `bench` and `report` commands."""
 
 import csv
 import functools
@@ -75,7 +75,8 @@ def test_a_killed_run_repeats_only_the_call_in_flight(server, cli, tmp_path):
     ]
     server.script(ANSWER)
     assert cli(*command, "--out", tmp_path / "whole").returncode == 0
-    calls, stalled = len(server.requests), threading.Event()
+    calls = len(server.requests)
+    stalled = threading.Event()
 
     server.script(*[ANSWER] * 5, lambda body: stalled.set() or Reply(then="stall"), ANSWER)
     with subprocess.Popen(
@@ -102,7 +103,7 @@ def test_an_error_is_recorded_and_retried(server, tmp_path):
     assert (report.finished, report.errors, len(server.requests)) == (3, 0, 5)
 
 
-def test_a_wrong_key_ends_the_run(server):
+def test_a_wrong_api_key_ends_the_run(server):
     server.script(error(401, "no"))
     with pytest.raises(ModelAuthenticationError):
         quietly("game24", "io", "openai:m", data=GAMES, concurrency=1)
@@ -135,7 +136,7 @@ def test_a_dry_run_makes_no_call(server, cli):
     assert "10,000" in done.stdout and "$" in done.stdout and not server.requests
 
 
-def test_report_rescores_with_no_model_and_keeps_text_as_text(cli, tmp_path):
+def test_report_rescores_without_a_model_and_escapes_formulas_and_markup(cli, tmp_path):
     (data := tmp_path / "=1+1<b>[red].txt").write_text(GAME)
     quietly("game24", "io", ScriptedChatModel(ANSWER), data=data, out=tmp_path)
     (record,) = records(tmp_path)
@@ -146,7 +147,7 @@ def test_report_rescores_with_no_model_and_keeps_text_as_text(cli, tmp_path):
     assert "1&lt;b&gt;" in (tmp_path / "report.html").read_text()
 
 
-def test_a_users_task_and_the_judge():
+def test_compare_scores_a_users_task_and_takes_ratings_from_a_judge():
     own = quietly(
         dinners(), "aot,io", ScriptedChatModel(MENU), data=[FAMILY, FAMILY | {"days": 4}], samples=2
     )
@@ -179,7 +180,7 @@ def test_a_users_task_and_the_judge():
         ("a.json", '[[4, 9, 10, 13], {"problem": "1 2 3 4"}]', "utf-16"),
     ],
 )
-def test_data_files(tmp_path, name, text, encoding):
+def test_data_files_are_read_in_each_format_and_encoding(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.encode(encoding))
     llm = ScriptedChatModel(ANSWER)
     quietly("game24", "io", llm, data=tmp_path / name, concurrency=1)
@@ -219,7 +220,9 @@ def test_bad_data_names_the_line_before_any_call(server, tmp_path, name, text, c
         ("edit_distance", None, 100, "61%"),
     ],
 )
-def test_the_papers_splits(data_dir, tmp_path, task, data, count, figure):
+def test_the_papers_splits_load_and_are_reported_with_its_figures(
+    data_dir, tmp_path, task, data, count, figure
+):
     report = quietly(task, "io", ScriptedChatModel("Answer: Yes, it is."), data=data, out=tmp_path)
     assert report.finished == count and figure in report.to_markdown()
     if task == "creative_writing":
@@ -280,7 +283,7 @@ def test_a_vote_that_lost_calls_to_the_server_is_an_error(server):
     assert quietly("game24", "cot-sc", "openai:m", data=[GAME], budget=Budget(12)).errors == 1
 
 
-def test_a_changed_check_is_another_run(tmp_path):
+def test_a_run_cannot_resume_after_its_check_has_changed(tmp_path):
     settings = {"llm": ScriptedChatModel(MENU), "data": [FAMILY], "out": tmp_path}
     quietly(dinners(), "aot", **settings)
     with pytest.raises(ValueError, match="checks"):

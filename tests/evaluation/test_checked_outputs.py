@@ -1,4 +1,4 @@
-"""`compare` and `bench` on a checked output: does my check help?"""
+"""Tests of `compare` and `bench` on a checked output, which report whether its checks help."""
 
 import json
 from pathlib import Path
@@ -45,7 +45,7 @@ def rows(report, title):
     return next(table.rows for table in report.tables if table.title == title)
 
 
-def test_the_rivals_share_the_first_call_and_all_are_billed_for_it():
+def test_the_methods_share_the_first_call_and_all_are_billed_for_it():
     llm = ScriptedChatModel(script)
     report = compare(chain_of(llm), data=DATA, progress=False)
     assert len(llm.requests) == 3 + 2
@@ -82,7 +82,7 @@ def test_a_validator_is_a_check_and_the_plain_call_raises_on_it():
     assert rows(report, "Checks") == [["names", "0 of 1 (0%)", "0 of 1 (0%)"]]
 
 
-def test_a_metric_leads_and_may_take_an_answer_of_any_form():
+def test_a_users_metric_is_the_main_measure_and_may_take_an_answer_of_any_form():
     data = [{"text": row["text"], "answer": 2} for row in DATA]
     metrics = {"count": lambda result, answer: len(result.answer["names"]) == answer}
     report = compare(chain_of(), data=data, metrics=metrics, progress=False)
@@ -105,13 +105,13 @@ def test_a_plan_is_judged_by_its_rules():
     assert [found["valid"].mean for found in report.scores.values()] == [0, 0]
 
 
-def test_a_chain_of_ones_own_is_judged_by_the_same_checks():
+def test_a_users_own_chain_is_judged_by_the_same_checks():
     own = RunnableLambda(lambda given: Names(names=given["text"].split()[::2]))
     report = compare(chain_of(), {"plain": "plain", "mine": own}, data=DATA[:2], progress=False)
     assert report.scores["mine"]["match"].mean == report.scores["mine"]["valid"].mean == 1
 
 
-def test_a_run_resumes_with_no_call_and_not_with_other_checks(tmp_path):
+def test_a_finished_run_resumes_without_calls_and_refuses_changed_checks(tmp_path):
     compare(chain_of(), data=DATA, out=tmp_path, progress=False)
     llm = ScriptedChatModel(script)
     assert compare(chain_of(llm), data=DATA, out=tmp_path, progress=False).finished == 9
@@ -129,7 +129,7 @@ def test_a_run_resumes_with_no_call_and_not_with_other_checks(tmp_path):
         ({"task": PROMPT | chain_of()}, TypeError, "with its prompt as prompt="),
     ],
 )
-def test_bad_input_is_named(arguments, error, message):
+def test_bad_input_raises_an_error_that_names_the_cause(arguments, error, message):
     with pytest.raises(error, match=message):
         compare(**{"task": chain_of(), "data": DATA} | arguments)
 
@@ -214,7 +214,7 @@ def test_checks_are_judged_on_the_values_as_they_were_written(reply, answer, che
         ({"years": ["2", 1], "currency": "USD"}, {"years": [1, 2]}, True),
     ],
 )
-def test_what_matches(reply, answer, is_equal):
+def test_match_ignores_list_order_but_not_tuple_order_or_a_union_member(reply, answer, is_equal):
     assert (judged(Bill, reply, answer).scores["plain"]["match"].mean == 1) == is_equal
 
 
@@ -227,7 +227,7 @@ def test_a_plans_order_counts_and_dropping_ends_it_at_its_goal():
     assert longer.scores["drop"]["match"].mean == 1
 
 
-def test_dropping_keeps_the_whole_items_of_a_reply_that_was_cut_off():
+def test_dropping_keeps_the_complete_items_of_a_reply_that_was_cut_off():
     chain = chain_of(ScriptedChatModel('{"names": ["Ann", "Bob", "Ca'))
     assert compare(chain, "drop", data=DATA[:1], progress=False).scores["drop"]["match"].mean == 1
 
@@ -260,7 +260,8 @@ def test_a_lone_column_is_the_request(header):
 
 
 def test_a_prompts_variable_is_found_whatever_its_name_and_case():
-    llm, prompt = ScriptedChatModel("{}"), ChatPromptTemplate([("user", "{text} {id} {title}")])
+    llm = ScriptedChatModel("{}")
+    prompt = ChatPromptTemplate([("user", "{text} {id} {title}")])
     data = [{"Text": "a", "id": "b", "title": "c"}]
     compare(with_checked_output(llm, Names, prompt=prompt), "plain", data=data, progress=False)
     assert llm.requests[0][-1].text == "a b c"

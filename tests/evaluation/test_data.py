@@ -1,4 +1,4 @@
-"""Data sets as they are published and saved, and what becomes of their columns."""
+"""Tests of reading data sets as they are published and saved, and of choosing their columns."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ WHOLE = f"{SVAMP['Body']}\n{SVAMP['Question']}"
 
 
 def bench(data, task="qa", reply="Answer: 51", **settings):
-    """What the model was asked, and the report."""
+    """Run the `io` method on the data, and return the model's requests and the report."""
     llm = ScriptedChatModel(reply)
     report = compare(task, "io", llm, data=data, concurrency=1, progress=False, **settings)
     return [messages[-1].text for messages in llm.requests], report
@@ -49,7 +49,7 @@ def test_a_body_is_sent_with_its_question(more):
     assert report.columns in report.to_markdown().replace("\\", "")
 
 
-def test_countdown_and_mgsm():
+def test_rows_in_the_formats_of_countdown_and_mgsm_are_read():
     rows = [{"target": 37, "nums": [40, 10, 7]}]
     assert success(bench(rows, "game24", "<answer> (40 - 10) + 7 </answer>")[1]) == 1
     for working in (None, "Schritt für Schritt: 76 - 25 = 51. Die Antwort ist 51."):
@@ -84,14 +84,14 @@ def test_a_cell_may_list_the_accepted_answers(file, cell):
     assert success(bench(data, reply="Answer: Paris")[1]) == 1
 
 
-def test_a_number_with_a_separator_and_an_answer_that_is_missing(file):
+def test_a_thousands_separator_is_read_and_a_missing_answer_is_an_error(file):
     (asked,), _ = bench(file("a.csv", 'numbers,target\n1 2 3,"1,200"'), "game24")
     assert asked.endswith("Target: 1200")
     with pytest.raises(InvalidProblem, match="problem 2 has no answer"):
         bench([{"question": "Why?", "answer": answer} for answer in (1, float("nan"))])
 
 
-def test_lines_above_the_header_are_named(file):
+def test_lines_above_the_header_are_reported_as_ignored(file):
     _, report = bench(file("a.csv", "My questions\n\nquestion,answer\nWhy?,51"))
     assert "passed over above the header: line 1" in report.columns
 
@@ -137,13 +137,13 @@ def test_columns_that_describe_a_row_are_passed_over():
         ({"question": "Frage"}, "Welche?"),
     ],
 )
-def test_columns_settles_it(columns, question):
+def test_the_columns_option_chooses_the_columns_to_send(columns, question):
     row = {"Frage": "Welche?", "choices": ["rot", "blau"], "answer": 51}
     asked, report = bench([row], columns=columns)
     assert asked == [question] and success(report) == 1
 
 
-def test_columns_names_fields_and_finds_the_header(file):
+def test_the_columns_option_names_fields_and_helps_to_find_the_header(file):
     data = file("a.csv", "Spiele\nZahlen;Ziel\n1 2 3 4;10")
     (asked,), _ = bench(data, "game24", columns="numbers=Zahlen,target=Ziel")
     assert asked.endswith("4 3 2 1\nTarget: 10")
@@ -161,7 +161,7 @@ def test_columns_names_fields_and_finds_the_header(file):
         ("Why?\nHow?\nQuery, in SQL, the names\nWho?", None, "line 1: no header"),
     ],
 )
-def test_columns_that_cannot_be_settled(file, text, columns, cause):
+def test_a_bad_choice_of_columns_or_a_bad_header_is_an_error(file, text, columns, cause):
     with pytest.raises(InvalidProblem, match=cause):
         bench(file("a.csv", text), columns=columns)
 
@@ -192,7 +192,7 @@ def test_a_pandas_frame_and_a_parquet_file(tmp_path):
 
 
 class Dataset:
-    """As much of `datasets.Dataset` as a reader of its rows meets."""
+    """A stand-in for `datasets.Dataset`, with only the members that reading its rows needs."""
 
     column_names = list(GAMES)
 
@@ -200,7 +200,7 @@ class Dataset:
         return (dict(zip(GAMES, row, strict=True)) for row in zip(*GAMES.values(), strict=True))
 
 
-def test_a_hugging_face_data_set_a_slice_of_one_and_its_splits():
+def test_a_hugging_face_data_set_or_slice_is_read_but_a_dict_of_splits_is_refused():
     assert bench(Dataset(), "game24")[0] == bench(GAMES, "game24")[0] == ASKED
     with pytest.raises(InvalidProblem, match="'train', 'test': pass one split"):
         bench({"train": Dataset(), "test": Dataset()})
@@ -234,13 +234,13 @@ def test_a_damaged_file_and_a_missing_reader_are_named(file, monkeypatch, name, 
 
 
 @pytest.mark.parametrize(("name", "advice"), [("a.xls", "save it as CSV"), ("a.csv.gz", "unpack")])
-def test_other_files_say_what_to_do(file, name, advice):
+def test_an_unsupported_file_type_gets_advice(file, name, advice):
     with pytest.raises(InvalidProblem, match=advice):
         bench(file(name, "question\nWhy?"))
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_a_task_with_no_input_gets_any_columns(tmp_path, delimiter):
+def test_a_task_with_no_input_model_gets_any_columns(tmp_path, delimiter):
     seen = []
     task = Task("Plan.", step=str, check=lambda _, request: seen.append(request))
     text = 'city,budget (EUR)\nParis,"120,5"\n'.replace("y,", f"y{delimiter}")

@@ -1,4 +1,4 @@
-"""The gold benchmark's data, scores and rivals. The model is scripted."""
+"""The gold benchmark's data, scores and baselines. The model is scripted."""
 
 import json
 import subprocess
@@ -21,7 +21,7 @@ def test_no_test_item_is_a_training_item(data_dir, name):
 
 
 @pytest.mark.parametrize("name", ["entities", "relations", "sql"])
-def test_the_gold_scores_full_marks_and_no_answer_none(data_dir, name):
+def test_the_gold_answer_gets_full_marks_and_a_missing_answer_gets_zero(data_dir, name):
     for item in SETS[name].items("train"):
         right, given, wanted = SETS[name].score(item.gold, item)
         assert right == given == wanted and not SETS[name].score(None, item).right
@@ -34,7 +34,7 @@ def test_calls_match_in_any_order_and_each_only_once():
     assert [calls.score({"calls": one}, item).right for one in answers] == [1, 0, 0, 0]
 
 
-def test_our_blocks_agree_with_the_published_plans(data_dir):
+def test_the_blocksworld_rules_agree_with_the_published_plans(data_dir):
     items = {item.id: item for split in ("train", "test") for item in blocks.items(split)}
     for row in data.rows((data_dir / "gold/blocksworld/problems.jsonl").read_text()):
         moves = [line.strip("()").replace("-", " ").split() for line in row["plan"].splitlines()]
@@ -67,7 +67,7 @@ def test_changed_data_is_refused(data_dir, tmp_path, monkeypatch):
         entities.items("train")
 
 
-def test_a_lead_is_paired():
+def test_the_interval_of_a_lead_is_paired_by_item():
     other = {str(n): {"score": [n % 2 / 2, 1, 1]} for n in range(20)}
     one = {n: {"score": [row["score"][0] + 0.1, 1, 1]} for n, row in other.items()}
     assert lead(one, other) == "+10.0 (10.0 to 10.0)"
@@ -80,7 +80,7 @@ def test_a_querys_columns_may_be_in_any_order_but_not_its_cells(data_dir):
 
 
 def measured(server, folder, name, methods="plain,drop,instructor,pydantic-ai,step-loop,aot"):
-    """The rows of a set's first item, by method."""
+    """Run the benchmark on a set's first item, and return its results rows by method."""
     command = [sys.executable, "-m", "benchmarks.gold", f"{server.url}/v1", "m", folder / "rows"]
     command += ["--sets", name, "--count", "1", "--calls", folder, "--methods", methods]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -89,7 +89,7 @@ def measured(server, folder, name, methods="plain,drop,instructor,pydantic-ai,st
 
 
 @pytest.mark.slow
-def test_every_method_runs_on_the_one_first_reply(data_dir, server, tmp_path):
+def test_the_methods_share_one_first_reply(data_dir, server, tmp_path):
     server.script(
         lambda body: Reply('{"step": "put down red"}' if "alone" in str(body) else '{"steps": []}')
     )

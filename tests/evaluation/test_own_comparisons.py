@@ -66,7 +66,7 @@ def test_a_chains_usage_comes_from_callbacks(server, tmp_path):
         )
 
 
-def test_metrics_get_the_answer_column_and_a_right_impossible_is_a_success():
+def test_metrics_get_the_answer_column_and_rightly_declining_is_a_success():
     def reply(messages):
         return MENU if "Ash" in str(messages) else "Impossible: no food"
 
@@ -81,7 +81,7 @@ def test_metrics_get_the_answer_column_and_a_right_impossible_is_a_success():
     assert "| 1.00 (" in report.to_markdown()
 
 
-def test_the_html_report_lets_one_read_the_failures():
+def test_the_html_report_shows_failed_runs_with_their_text_escaped():
     rows = [FAMILY | {"name": "<b>Elm</b>"}]
     page = quietly(dinners(), "io", ScriptedChatModel(menu("liver")), data=rows).to_html()
     assert "io, problem 1" in page and "nobody likes liver" in page
@@ -117,7 +117,7 @@ def test_bench_takes_a_chain_and_a_metric(server, cli, tmp_path):
 
 
 def pupil(messages):
-    """It solves the first two families alone, and the others once it has seen a dead end."""
+    """Act as a model that solves Ash and Elm unaided, and others only if shown a dead end."""
     knows = any(name in messages[-1].text for name in ("Ash", "Elm")) or "No: " in str(messages)
     return menu("soup", "liver") + menu("pie", "rice", start=2) if knows else "Sorry."
 
@@ -126,7 +126,8 @@ FAMILIES = [{"name": name} for name in ("Ash", "Elm", "Oak", "Yew")]
 
 
 def test_learnt_examples_are_the_models_own_searches(run, tmp_path):
-    task, llm = dinners(), ScriptedChatModel(pupil)
+    task = dinners()
+    llm = ScriptedChatModel(pupil)
     taught = learn_examples(task, llm, FAMILIES, shots=1, save=tmp_path / "e.json", progress=False)
     saved = json.loads((tmp_path / "e.json").read_text())["examples"]
     assert saved == [
@@ -154,14 +155,15 @@ def test_the_learn_command(server, cli, tmp_path):
     ]
     server.script(listed(*map(json.dumps, steps)))
     (tmp_path / "r.txt").write_text("Two of us\nFour of us\n")
-    task, saved = "examples/meal_plan.toml", tmp_path / "e.json"
+    task = "examples/meal_plan.toml"
+    saved = tmp_path / "e.json"
     done = cli("learn", task, "--data", tmp_path / "r.txt", "--save", saved, "-m", "openai:m")
     assert done.returncode == 0, done.stderr
     shown = cli("prompt", task, "Six of us", "--examples", saved).stdout
     assert "Two of us" in shown and "Four of us" not in shown and "masala" not in shown
 
 
-def test_stored_examples_and_a_run_with_metrics_open(cli, tmp_path):
+def test_stored_examples_and_a_stored_run_with_metrics_can_be_read(cli, tmp_path):
     method = scripted(dinners(examples=STORED / "1" / "examples.json"), MENU)
     method.invoke(FAMILY)
     assert "No: nobody likes liver" in method.llm.requests[0][2].text
