@@ -124,6 +124,27 @@ def _injected_arguments(tool: BaseTool) -> dict[str, Injected]:
     return found
 
 
+def _without_defaults(part: Part | None, data: Any) -> Any:
+    """Return JSON without the fields that only spell out their default, at any depth.
+
+    For an optional field with no default, null counts as the default.
+    """
+    if part is None:
+        return data
+    if isinstance(data, list):
+        return [_without_defaults(part.each, item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    kept = {}
+    for key, value in data.items():
+        field = part.fields.get(key)
+        if not (
+            field and field.is_optional and identity(value) == identity(field.keyword("default"))
+        ):
+            kept[key] = _without_defaults(part.child(key), value)
+    return kept
+
+
 class Tool:
     """A tool's name, schema and validation, from a `BaseTool`, a function, a class or a dict.
 
@@ -210,6 +231,9 @@ class Tool:
         """Return whether two sets of arguments are equal once the tool has validated them."""
         if identity(one) == identity(other):
             return True
+        if not self.model:
+            one, other = (_without_defaults(self.root, data) for data in (one, other))
+            return identity(one) == identity(other)
         first = self._validate(one, state).value
         second = self._validate(other, state).value
         return first is not MISSING and is_equivalent(first, second)

@@ -198,7 +198,7 @@ class Part:
             is_data = isinstance(key, str) and not (part and key in part.fields)
             steps.append("*" if is_data else key)
             part = part.child(key) if part else None
-        return spelt(tuple(steps)) or "$"
+        return spelt(tuple(steps))
 
     def has(self, path: str) -> bool:
         try:

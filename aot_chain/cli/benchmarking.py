@@ -87,7 +87,7 @@ def bench(
     if dry_run:
         experiment_class = kind_of_experiment(definition)
         experiment = experiment_class(
-            definition, chosen, model, data, limit, samples, budget, judge, columns
+            definition, chosen, model, data, limit, samples, budget, judge, columns, metrics
         )
         _print(experiment.estimate())
         return

@@ -122,11 +122,17 @@ def _on_request(request: Any = None, **_: Any) -> None:
             key = SecretStr(str(value).removeprefix("Bearer "))
             connections.keys.append(key)
             masking.remember(key)
-    if str(request.url).endswith("/api/chat") and len(request.content) > _SHORT_REQUEST_BYTES:
+    if str(request.url).endswith("/api/chat") and _may_overflow(request.content):
         _forbid_truncation(request)
     if limits := getattr(request, "extensions", {}).get("timeout"):
         left = max(connections.deadline - time.monotonic(), 0) + 0.5
         request.extensions["timeout"] = {name: min(s or left, left) for name, s in limits.items()}
+
+
+def _may_overflow(body: bytes) -> bool:
+    """Return whether a request to Ollama has more bytes than its context may have tokens."""
+    context = re.search(rb'"num_ctx": ?(\d+)', body[:_SHORT_REQUEST_BYTES])
+    return len(body) > _SHORT_REQUEST_BYTES or bool(context and len(body) > int(context[1]))
 
 
 def _forbid_truncation(request: httpx.Request) -> None:

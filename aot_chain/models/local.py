@@ -103,7 +103,7 @@ class LocalChatModel(BaseChatModel):
 
         Tool calls are appended to the text as JSON, because not every chat template supports them.
         """
-        if message.type == "human" and (attached := attachments(message)):
+        if message.type in ("human", "tool") and (attached := attachments(message)):
             raise ValueError(
                 f"{self.model} reads only text, and a message holds content of the type "
                 f"{attached[0].get('type')}: remove it, or choose another model"

@@ -427,3 +427,18 @@ def test_a_tool_that_is_called_through_a_dispatcher_is_checked_or_it_is_an_error
     with pytest.raises(ValueError, match="before ToolSearchMiddleware"):
         build(-1).invoke(ASKED)
     assert RAN == [("A", 40)]
+
+
+def test_a_restatement_may_spell_out_the_nested_defaults_of_a_json_schema(server):
+    options = {"type": "object", "properties": {"notify": {"default": True}}}
+    schema = {"properties": {"amount": {}, "note": {}, "options": options}}
+    pay = StructuredTool(
+        name="pay", description="Pay.", args_schema=schema, func=lambda **kw: RAN.append(kw)
+    )
+    first = [{"amount": 5, "options": {}}, {"amount": 999}]
+    again = [{"amount": 5, "note": None, "options": {"notify": notify}} for notify in (True, False)]
+    replies = (Reply(calls=[("pay", json.dumps(one)) for one in each]) for each in (first, again))
+    server.script(*replies, "Done.")
+    checked = CheckedMiddleware({"pay": {"amount": small}})
+    create_agent(ChatOpenAI(model="m", api_key="x"), [pay], middleware=[checked]).invoke(ASKED)
+    assert sorted(RAN, key=len) == [first[0], again[1]]

@@ -35,7 +35,7 @@ class Report:
     def edit(self, name: str, document: Document) -> None:
         """Note what `Drop` and `Replace` have changed in a call or an answer."""
         for repair in document.repairs:
-            path = _path(name, repair.line.partition(":")[0] or "$")
+            path = _path(name, repair.line.partition(":")[0])
             correction = None if repair.correction is None else path
             self._repairs.append(Repair(path, repair.reason, correction))
             logger.debug("In %s, %s became %s", name, repair.line, repair.correction)
