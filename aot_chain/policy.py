@@ -1,4 +1,8 @@
-"""Every number that tunes a search, with its reason. Limits on input stand where they apply."""
+"""The numbers that tune searches and repairs. Limits on input are defined where they apply.
+
+Each docstring says what its number controls, and the reasoning behind the value. That reasoning
+often fixes only the rough size. `search/plans/tries.py` explains the terms of step-by-step mode.
+"""
 
 from dataclasses import dataclass
 
@@ -7,124 +11,170 @@ from dataclasses import dataclass
 class Policy:
     # Budgets
     spare_queries: int = 192
-    """Calls that a default budget forgives, because a long plan needs one for each step."""
-    rewinds: int = 7
-    """Those that get nowhere, in a search that is one generation: as many as a server's retries."""
+    """The most calls that a plan's search may add to a default budget, for calls that were cheap
+    or made progress. It is large because a long plan may need a call for each step."""
+    max_failed_rewinds: int = 7
+    """The fruitless rewinds that a model in this process gets, unless more queries are left.
+    That is as many retries as a model on a server gets by default."""
     prompt_reads: int = 25
-    """Those calls are paid for at a provider, so there they end at this many first prompts."""
-    least_prompt_tokens: int = 4000
-    """A short prompt counts as this long, or a few look-ups would use its reads up."""
+    """A plan's default budget of prompt tokens at a provider, in multiples of the first prompt.
+    Each spare query pays for the prompt again, so this limit is far below `spare_queries`."""
+    min_first_prompt_tokens: int = 4000
+    """The least length that the first prompt counts as, in a budget of `prompt_reads`. Otherwise
+    a few tool results would use up the budget of a short prompt."""
     spare_reasoning_calls: int = 2
-    """A model that reasons gets room for this many calls more than its method typically makes."""
+    """A reasoning model's default budget has thinking tokens for this many calls more than its
+    method typically makes, so that a retry can think too."""
     reasoning_slowdown: int = 3
-    """It also gets this many times the seconds."""
+    """The factor by which we wait longer for a reasoning model, because thinking takes time."""
 
     # Output tokens of one call. Providers count the limit against a quota, so it is kept low.
     verdict_tokens: int = 512
-    """A few lines that end in a word or a number."""
+    """The token limit of a Tree of Thoughts rating: a few lines that end in a word or a number."""
     thought_tokens: int = 2048
-    """A list of proposals, a plan, a passage, or a choice among them."""
+    """The token limit of one thought. It fits some proposals, a plan, a passage or a vote."""
     reply_tokens: int = 4096
-    """A search or a chain of thought."""
+    """The token limit of an ordinary reply. It fits a search or a chain of thought."""
     long_reply_tokens: int = 16_000
-    """The same, once a reply has filled its limit, or where there is no quota."""
+    """The higher token limit of a reply, once one has filled `reply_tokens` or with no quota."""
     reasoning_tokens: int = 25_000
-    """On top, for a model that reasons: less, and it may think until no answer fits."""
+    """The tokens added to a reasoning model's limit. With fewer, thinking may leave no answer."""
     step_tokens: int = 128
-    """One step. It doubles when one is cut off, so a low start only stops noise."""
+    """The first token limit of one step. It is low to stop noise, and doubles if a step is cut."""
     repair_tokens: int = 512
-    """What a repair may take beyond twice the length of what it replaces."""
-    short_prompt: int = 1500
-    """Tokens that fit Ollama's smallest context, with a reply."""
+    """The tokens that a repair may write beyond twice the length of what it replaces, so that a
+    short value can be replaced by a much longer one."""
+    max_unchecked_prompt_tokens: int = 1500
+    """The longest prompt that is sent without first asking for the server's context size. It fits
+    Ollama's smallest context, with room for a reply."""
 
-    # Broken calls
-    most_failures: int = 6
-    """In a row. With the pauses between them, that outlasts a short outage."""
-    longest_pause: float = 20
-    """Seconds. Rate limits are by the minute, so a longer pause would leave quota unused."""
-    usage_seconds: float = 1.0
-    usage_tokens: int = 256
-    """Usage comes at the end of a stream, so one that we are done with may run on this long."""
+    # Failed and cancelled calls
+    max_consecutive_failures: int = 6
+    """The server failures in a row that end a request. The pauses outlast a short outage."""
+    max_backoff_seconds: float = 20
+    """The longest pause that we choose after a rate limit. Rate limits are by the minute, so a
+    longer pause would leave quota unused."""
+    usage_wait_seconds: float = 1.0
+    """How long a stream that we have finished with may run on, because its usage comes at its
+    end. It is short because the user is waiting."""
+    usage_wait_tokens: int = 256
+    """The tokens that a stream may write while we wait for its usage. Few, as they are paid for."""
 
-    # Free replies
+    # Free replies, in which the model writes as many lines or steps as it likes
     sampling: float = 1.0
-    """After a reply that got nowhere: a greedy model would write it again."""
-    most_drops: int = 8
-    """Dropped lines in a row, after which the model is looping and must be told."""
-    most_notes: int = 8
-    """Reasons of one kind in a note. More bury the one that matters."""
-    echo_lines: int = 3
-    """A line or two may recur by chance. This many are an echo of the prompt."""
-    idle_tokens: int = 100
-    """Prose with no step, on the user's own server. A small model never comes back from more."""
-    afterword_tokens: int = 1024
-    """What is read past a complete plan, for a sign that it was not the answer."""
-    silence: float = 2.0
-    """Seconds with no token after a complete plan. A model that thinks on does not pause."""
-    idle_rounds: int = 2
-    """Requests for a better plan that bring none. The second is sampled."""
+    """The temperature after a reply that made no progress. A greedy model would repeat that reply,
+    and 1 draws from the model's own distribution."""
+    max_dropped_lines: int = 8
+    """The most dropped lines in a row, or steps after a complete plan, before a stream is
+    cancelled. A model that writes more is looping, and must be told."""
+    max_reasons_per_note: int = 8
+    """The most refusals of one kind that a note lists. More would bury the one that matters."""
+    min_echo_lines: int = 3
+    """The number of repeated lines that count as an echo of the prompt, and are removed. One or
+    two lines may recur by chance."""
+    max_tokens_without_step: int = 100
+    """The tokens of prose with no new step after which a reply from the user's own server is
+    cancelled. A small model does not return to the plan after more."""
+    max_tokens_after_plan: int = 1024
+    """The most tokens that are read after a complete plan, for a sign that it was not the answer.
+    It leaves room for a correction, and bounds the cost of a reply that never ends."""
+    silence_seconds: float = 2.0
+    """The seconds with no token after which a reply that may be complete is taken to be over.
+    A model that is still writing or thinking aloud does not pause for so long."""
+    max_rounds_without_improvement: int = 2
+    """The fruitless requests in a row for a better plan that end the search. With two, the second
+    request is sampled, and so may get a different reply."""
 
-    # One step a call
-    formless_replies: int = 2
-    """At a provider, where each step costs a whole prompt, a note gets its chance first."""
-    least_queries_for_steps: int = 20
-    """With fewer, the budget would end before the plan."""
-    idle_tries: int = 80
-    """Tries with no new step that passes, after which they count against the default queries."""
-    local_sampling: float = 1.3
-    """With no alternative left to prefill, a small model at 1 repeats its favourite."""
-    plain_tries: int = 3
-    tries_a_view: int = 5
-    """Then runs of tries with a note and without: it misleads a small model as often as not."""
-    fork_penalty: float = 1.0
-    most_fork_penalties: int = 2
-    """In log probability, each time a start was refused at another step. It is never banned."""
-    blame_penalty: float = 3.0
-    """The same, for a start that keeps the values that seem to be at fault."""
-    likely_ending: float = 0.5
-    surest_ending: float = 0.99
-    """A start that the model has ended as surely as the first is ruled out if that ending fails."""
+    # Step-by-step mode, in which each call asks for one step of a plan
+    unformatted_replies_before_steps: int = 2
+    """The replies in a row with no well-formed step that start step-by-step mode at a provider.
+    Each step costs a whole prompt there, so a note is tried once first."""
+    min_queries_for_steps: int = 20
+    """The fewest queries that step-by-step mode needs. With fewer, they run out before the plan."""
+    max_free_tries_without_progress: int = 80
+    """The tries with no new valid step after which calls to the user's own server count against
+    the default queries. It is high because those calls are cheap, and finite so the search ends."""
+    local_retry_temperature: float = 1.3
+    """The temperature of a retry on the user's own server, when there is no fork to prefill.
+    It is above 1 because at 1 a small model repeats its favourite step."""
+    tries_before_note: int = 3
+    """The tries at a step before the model is shown why it was refused. The likeliest forks come
+    first, because a note misleads a small model as often as it helps."""
+    tries_per_note_phase: int = 5
+    """After `tries_before_note`, phases of this many tries alternate with and without a note.
+    The phases are equal and short, because neither prompt is reliably the better one."""
+    refused_fork_penalty: float = 1.0
+    """The log probability that a fork loses each time that it led to a refusal at another step.
+    It is mild, because a value that was wrong there may be right here."""
+    max_refused_fork_penalties: int = 2
+    """The most times that a fork pays `refused_fork_penalty`. With a cap, no fork is banned."""
+    blamed_fork_penalty: float = 3.0
+    """The log probability that a fork loses if it keeps the values that a refusal seems to be
+    about. It must be large, or the many forks in later fields would all be tried first."""
+    min_cached_completion_probability: float = 0.5
+    """The least probability at which the model's completion of a fork is cached, so that the fork
+    can be ruled out later with no call. Above one half, no other completion is likelier."""
+    max_cached_completion_probability: float = 0.99
+    """The most probability that a fork loses when its cached completion is refused. It is below 1
+    so that the fork keeps a chance for its other completions."""
     spare_fork_tokens: int = 16
-    """A step from another start may take twice the tokens of the longest, and these."""
-    sure: float = 0.8
-    unsure_start: float = -3.0
-    """Under a note, fields as likely as `sure` are kept, or the model would change them all."""
-    step_worth: float = 7.0
-    """We go back once the tries here have cost this many whole steps more than those there."""
-    branch_share: float = 0.25
-    """The part of a branch's fruitless tries that each plan in it pays for."""
-    step_interest: float = 0.5
-    """Each further step back costs this much more, or one hard step would restart a long plan."""
-    reluctance: float = 2.0
-    """A move costs the server its cache, so the other step must be better by this much more."""
-    branches: int = 3
-    """Further starts that a model in this process writes in the same batch."""
+    """A step from a fork may take twice the tokens of the longest first try, plus this many.
+    This margin keeps the limit from being too tight where steps are very short."""
+    confident_fields_probability: float = 0.8
+    """A step's leading fields are prefilled under a note if they were likelier than this. It is
+    high so as to keep only fields that the model had no doubt of, which a note would disturb."""
+    discard_confident_fields_logprob: float = -3.0
+    """The log probability given to writing a step from its beginning, without its confident
+    fields. It is low so that this is tried late, but those fields may yet be the wrong ones."""
+    backtrack_cost_per_step: float = 7.0
+    """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
+    several tries, because a valid step is more likely to be right than to be a dead end."""
+    branch_cost_share: float = 0.25
+    """The share of a branch's fruitless tries that is charged to each plan in that branch.
+    Without it, each of many ways into one dead end would get a full turn of tries."""
+    backtrack_cost_growth: float = 0.5
+    """What `backtrack_cost_per_step` grows by for each step given up. Without this growth, one hard
+    step would restart a long plan."""
+    backtrack_margin: float = 2.0
+    """By how many whole steps another place in the plan must score better before the search moves
+    there. A move loses the server's prompt cache, so a near tie is not worth one."""
+    batched_forks: int = 3
+    """The further forks that a model in this process completes in the same batch as a try. It is
+    small because their work is wasted if the try passes."""
     call_tokens: int = 3
-    """What a call costs beside its output, when the server has the rest of the prompt cached."""
+    """A call's overhead, in output tokens. It is low as the server has cached the prompt."""
 
-    # Documents
+    # Repairs of a checked output
     batch_size: int = 50
-    """Refused values in one repair. Providers limit the size of a schema."""
+    """The most refused values in one repair request. Providers limit the size of a schema."""
     restarts: int = 1
-    """Times that a reply which reached its limit is asked for again from the start."""
+    """How often a reply that reached its token limit is requested again from its beginning. One is
+    enough to tell a long reply from a loop, and each costs a full limit of tokens."""
     least_cached_tokens: int = 1024
-    """Providers do not cache a shorter prompt."""
+    """The shortest prompt that is expected to be cached. Providers do not cache a shorter one."""
     output_price: int = 6
-    """An output token costs about this many times what the cache saves on a prompt token."""
+    """The price of an output token, as a rough multiple of what the cache saves on a prompt token.
+    It decides whether a repair rewrites the whole document in order to keep the cache."""
     short_value_tokens: int = 20
-    """A longer text gets two tries alone and not five. More tries mostly copy a query, slowly."""
+    """The longest refused text, in tokens, that a small model gets five tries to repair. A longer
+    text gets two, because more tries are slow and mostly copy a query."""
     small_model_rewrites: int = 2
-    """Failed rewrites of a list or an object, after which a small model only makes things up."""
+    """The failed rewrites of a list or an object after which a small model is not asked again.
+    After that many, it only makes things up."""
     resampled_lengths: int = 4
-    """How much resampling a value may write, in lengths of that value."""
+    """The tokens that resampling may write, in lengths of the refused value. That is enough for
+    the few likeliest alternatives."""
     least_likely: float = -3.5
-    """The log probability below which an alternative is not tried. Those that pass are junk."""
+    """The log probability below which resampling skips an alternative. Less likely values that
+    pass the checks are junk."""
     closing_seconds: float = 1.0
-    """Time for the checks that follow `on_failure="drop"`, if the budget's seconds are spent."""
+    """The least time for the checks that follow `on_failure="drop"`. It is short because it may
+    be beyond the budget's seconds."""
     vote_temperature: float = 0.7
-    """For the samples of a vote after the first. It gives varied answers that still pass."""
+    """The temperature of a vote's samples after the first. It gives varied answers that pass."""
     padding: int = 256
-    """White space after a document. A grammar lets a model write it without end."""
+    """The characters of white space after complete JSON at which a reply is over. A grammar lets
+    a model write white space without end, and no layout needs this much."""
 
 
 POLICY = Policy()

@@ -1,1 +1,1 @@
-"""The checked loop and the calls that it makes. Nothing here does I/O."""
+"""The checked search loop, and the model calls that it makes. Nothing here does I/O."""

@@ -15,42 +15,44 @@ from aot_chain.text import estimate_tokens, scrub
 
 
 class Traits(NamedTuple):
+    """What a model and its server can do. Recordings store these fields by name."""
+
     prefill: bool = False
     tuned: bool = False
-    """Trained on our traces: it needs no examples, and cannot read a note."""
+    """Whether the model was trained on our traces. It needs no examples, and cannot read notes."""
     schema: bool = False
-    """Whether a reply can be held to a JSON Schema."""
+    """Whether a reply can be constrained to a JSON Schema."""
     grammar_covers_prefill: bool = False
-    """Whether a prefill would have to meet that schema too, so that the two do not go together."""
+    """Whether a reply's schema applies to its prefill too, so that a call cannot have both."""
     local: bool = False
-    """Whether it runs on the user's own server, where a call costs only its new tokens."""
+    """Whether the model runs on the user's own server, where a call costs only its new tokens."""
     certain: bool = True
-    """False while the server has yet to be asked what it can do."""
+    """Whether these traits are final. False until the server has been asked what it can do."""
     reasons: bool = False
-    """Whether it thinks before it writes, or must be taken to. Its replies are read to the end."""
+    """Whether the model is known or assumed to think first. Its replies are read to the end."""
     may_reason: bool = False
-    """Whether only the usage of a reply can tell."""
+    """Whether the model may reason in secret, which only the usage of a reply can reveal."""
     counts_as_it_goes: bool = False
-    """Whether its usage is exact wherever we leave it."""
+    """Whether the model reports exact usage even when its stream is cancelled."""
     rewinds: bool = False
-    """Whether it runs in this process over one cache, so that a search is one generation."""
+    """Whether the model runs in this process and rewinds its cache, so a search is one query."""
     needs_leading: bool = False
-    """Only in recordings before version 5: the plan was asked for step by step from the start."""
+    """Whether a plan began in step-by-step mode. Only recordings before version 5 set this."""
     own_limit: int | None = None
-    """The limit of output tokens that its owner set."""
+    """The limit of output tokens that the user set on the model."""
     doubtful_limit: int | None = None
-    """A limit that its owner may have set, or its client have filled in."""
+    """A limit of output tokens that may be the user's, or only the client's default."""
     most_tokens: int | None = None
-    """The highest limit that it takes."""
+    """The highest limit of output tokens that the model accepts."""
     thinking_budget: int = 0
     predicts: bool = False
-    """Whether it lists the likely next tokens of plain text, and such requests are not paid for."""
+    """Whether the model lists the likely next tokens of plain text, at no charge."""
     caches_with_schema: bool = False
-    """Whether it caches long prompts unasked, and only for requests with the same schema."""
+    """Whether the provider caches long prompts unasked, but only for requests with one schema."""
 
     @property
     def is_small(self) -> bool:
-        """Whether to help it as a small model: it runs on the user's machine and does not think."""
+        """Whether to treat the model as small: it runs on the user's machine and does not think."""
         return self.local and not self.reasons
 
     @property
@@ -58,6 +60,7 @@ class Traits(NamedTuple):
         return max(POLICY.reasoning_tokens, self.thinking_budget) if self.reasons else 0
 
 
+# For each value of `Checkpoint.reading`, the text that wakes the program. "whole" never matches.
 _WAKES = {
     "whole": re.compile("(?!)"),
     "lines": re.compile("\n"),
@@ -80,22 +83,22 @@ class Choice(NamedTuple):
 
 
 class Structured(NamedTuple):
-    """A reply that is to be JSON."""
+    """A request that a reply be JSON which meets a schema."""
 
     schema: dict[str, Any]
     given: Any = None
-    """What `with_structured_output` is handed. None means that the prompt shows the schema, and
-    that a provider need only hold the reply to it if it can."""
+    """The schema as it is passed to `with_structured_output`. None means that the prompt shows the
+    schema, and that the provider need only enforce it if it can."""
     options: Mapping[str, Any] = {}
     """The user's other arguments of `with_structured_output`, such as `method`."""
     prepared: list[Any] | None = None
-    """A chain's place for its latest request in the client's terms, which is slow to work out."""
+    """A chain's cache of its latest request in the client's terms, which is slow to work out."""
     original: dict[str, Any] | None = None
-    """For a repair with a schema of our own: the schema of the first request."""
+    """The schema of the first request, if this request is a repair with a schema of our own."""
     begun: str | None = None
-    """For a model that rewinds: what the prefill holds of a step in that schema."""
+    """The part of the JSON value that the prefill already holds. Only for a model that rewinds."""
     branches: Sequence[str] = ()
-    """Other such starts, which may be tried next."""
+    """Alternatives to `begun` that may be tried next, to be completed in the same batch."""
 
 
 class AnswerPrefix(NamedTuple):
@@ -122,31 +125,32 @@ class Predicted:
     """A model's answer to a `Prediction`."""
 
     tokens: Sequence[NextTokens] = field(repr=False)
-    """One list for each prefix. It is empty if the server gave no probabilities."""
+    """The likely next tokens of each prefix. A list is empty if the server gave none."""
     tokens_read: int
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Where a model goes on from, and what it is to write there."""
+    """The request of one call: the prompt to continue from, and what the model is to write."""
 
     prompt: Prompt
-    """If its last turn is the assistant's, that is a prefill, which the model continues."""
+    """The prompt. If its last turn is the assistant's, the model continues it as a prefill."""
     temperature: float | None = None
-    """None leaves the model greedy, or as its owner set it."""
+    """The sampling temperature. None leaves the model greedy, or as the user configured it."""
     reading: Literal["whole", "lines", "values", "tokens"] = "whole"
     """When the program is woken: at the end, after each line or token, or at JSON's marks."""
     size: int | None = None
-    """The output tokens that it needs. None is a whole reply."""
+    """The output tokens that the reply needs. None means the usual size of a whole reply."""
     limit: Literal["ours", "step", "none"] = "ours"
-    """A step's size is firm. With `none`, the request is left as the model's owner made it."""
+    """Who limits output tokens. "ours" uses `size` unless the model has its own limit, "step" uses
+    the lower of the two, and "none" leaves the request as the user configured the model."""
     structured: Structured | None = None
     alternatives: bool = False
     """Whether to list the tokens that the model found likely at each place."""
     is_whole: Callable[[str], bool] | None = None
-    """Whether the text so far is all that was asked for, so that we may hang up."""
+    """Tells whether the text so far is all that was asked for, so the stream may be cancelled."""
     prediction: Prediction | None = None
-    """If set, no reply is written. The call gets one of its `choices` for each prefix."""
+    """A request for next tokens in place of a reply. `Call.choices` gets one for each prefix."""
     stands_alone: bool = False
     """Whether the prompt is sent without the user's messages."""
     unstreamed: bool = False
@@ -158,12 +162,12 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a call broke.
+    """An error that made a call fail. Its `kind` says what can be done about it.
 
-    transient: it may well work again. With a `feature`, the reply is void, and that is left out.
-    limited: the same, after waiting out a rate limit.
-    feature: the server turned down something that we can do without.
-    filtered, overflow: it turned down the prompt's content, or its length.
+    transient: a retry may work. If `feature` is set, the reply is void and the retry omits that.
+    limited: a retry may work, after waiting out a rate limit.
+    feature: the server rejected `feature`, an option that we can do without.
+    filtered, overflow: the server rejected the prompt's content, or its length.
     """
 
     kind: Literal["transient", "limited", "feature", "filtered", "overflow", "fatal"]
@@ -179,9 +183,9 @@ class Tokens(NamedTuple):
     estimated: bool = False
     cache_written: int = 0
     unseen: bool = False
-    """Reasoning went uncounted. `output` is then the call's limit, for the budget alone."""
+    """Whether hidden reasoning went uncounted. `output` is then an upper bound, for the budget."""
     discarded: int = 0
-    """Earlier output that this call rewound over."""
+    """The tokens of earlier output that this call threw away by rewinding."""
 
     def plus(self, other: "Tokens") -> "Tokens":
         return Tokens(
@@ -194,88 +198,94 @@ class Tokens(NamedTuple):
 
 
 class WasThinking:
-    """Comes among a reply's lines, where a mark shows that all before it was thinking."""
+    """Yielded by `Call.lines` when a tag such as `</think>` shows earlier lines to be thinking."""
 
 
 class Call:
-    """A shell feeds it, and a program takes its text."""
+    """One reply as it arrives. The I/O shell calls `feed`, and a search program reads the text."""
 
     def __init__(
         self, checkpoint: Checkpoint, max_tokens: int, number: int, spend: Callable[[int], bool]
     ) -> None:
-        self.checkpoint, self.max_tokens = checkpoint, max_tokens
+        self.checkpoint = checkpoint
+        self.max_tokens = max_tokens
         self.without = frozenset[str]()
         """Features that the server has rejected earlier in this run."""
         self.context_tokens = 0
-        """An estimate of the user's own messages, which go with every prompt."""
+        """The estimated tokens of the user's own messages, which are sent with every prompt."""
         self.schema_tokens = 0
-        """The same, of the tools and the schema."""
+        """The estimated tokens of the request's tools and schema."""
         self.number = number
-        """Its place among the problem's calls. A retry of one that brought nothing shares it."""
+        """The call's position in its problem. A retry after an empty failure keeps the number."""
         self.began = time.monotonic()
         self.ending: Ending | None = None
         self.fault: Fault | None = None
         self.reported: Tokens | None = None
         self.so_far: Tokens | None = None
-        """What the provider has reported mid-stream."""
+        """The usage that the provider has reported mid-stream. `reported` is the final usage."""
         self.answer_tools = frozenset[str]()
         """The names of the tool whose arguments are the reply, if there is one."""
         self.has_tool_calls = False
         """Whether the model has called one of the `tools=` that the user offered it."""
-        self.hides_reasoning = self.has_reasoned = self.was_turned_away = False
+        self.hides_reasoning = False
+        self.has_reasoned = False
+        self.was_turned_away = False  # The request never reached a model, so it cost nothing.
         self.was_left = False
-        """Of a stored call: that we hung up where its text ends."""
+        """Whether this call replays a stream that we had cancelled where its text ends."""
         self.is_from_earlier_release = False
-        """Whether it is replayed from the recording of an earlier release."""
+        """Whether the call is replayed from the recording of an earlier release."""
         self.rewinds = False
-        """Whether it is part of a search's one generation."""
+        """Whether the call is part of a search on a model that rewinds, billed as one query."""
         self.is_free = False
-        """Whether a cache answered it. It then counts against the budget, but is not billed."""
+        """Whether a cache answered the call. It counts against the budget, but is not billed."""
         self.choices: list[Choice] = []
         self.chunks: int | None = None
-        """How many have come, from a server that sends one a token."""
+        """The number of chunks received, if the server sends one for each token, or else None."""
         self.counted = 0
         """Output tokens charged to the budget so far."""
         self._spend = spend
         self._pieces: list[str] = []
         self._line_start = 0
         self._line_length = 0
-        self._blanks = 0  # The white space at the end of the text so far.
-        self._behind = 0  # Tokens in whole lines and in hidden reasoning.
-        self._taken, self.last_line = 0, ""
-        self._patience: int | None = None  # Tokens that we still let pass after leaving.
+        self._trailing_blanks = 0
+        self._tokens_before_line = 0  # In whole lines, hidden reasoning and discarded text.
+        self._taken = 0  # The number of pieces that `take` has returned.
+        self.last_line = ""
+        self._patience: int | None = None  # The tokens that may still arrive after `leave`.
 
     def leave(self, patience: int) -> None:
-        """The program has read enough. So many more tokens may pass, for the sake of the usage."""
+        """Stop reading, but let up to `patience` more tokens arrive, in order to get the usage."""
         self._patience = patience
 
     @property
     def is_left(self) -> bool:
         return self._patience is not None
 
-    def _let_pass(self, tokens: int) -> bool:
+    def _discard(self, tokens: int) -> bool:
         assert self._patience is not None
-        self._behind += tokens
+        self._tokens_before_line += tokens
         self._patience -= tokens
         return self._patience < 0
 
     def feed(self, text: str, hidden_tokens: int = 0) -> bool:
-        """Take the next piece of the reply. True means that the program should run now."""
+        """Add the next piece of the reply. Returns whether the program should run now."""
         if self._patience is not None:
-            return self._let_pass(hidden_tokens + estimate_tokens(text))
+            return self._discard(hidden_tokens + estimate_tokens(text))
         text = scrub(text)
-        self._behind += hidden_tokens
+        self._tokens_before_line += hidden_tokens
         if "\n" in text:
             whole, _, rest = text.rpartition("\n")
             whole = "".join(self._pieces[self._line_start :]) + whole
-            self._behind += estimate_tokens(whole) + 1
+            self._tokens_before_line += estimate_tokens(whole) + 1
             self._pieces += [text[: len(text) - len(rest)], rest]
-            self._line_start, self._line_length = len(self._pieces) - 1, len(rest)
+            self._line_start = len(self._pieces) - 1
+            self._line_length = len(rest)
         else:
             self._pieces.append(text)
             self._line_length += len(text)
-        estimate = self._behind + self._line_length // 4 if self.chunks is None else self.chunks
-        count = self.reported.output if self.reported else estimate
+        estimate = self._tokens_before_line + self._line_length // 4
+        received = estimate if self.chunks is None else self.chunks
+        count = self.reported.output if self.reported else received
         if (is_whole := self.checkpoint.is_whole) and is_whole(self.text):
             self.end("stop")
         if self.checkpoint.structured and self._is_padded(text):
@@ -289,36 +299,42 @@ class Call:
 
     def _is_padded(self, piece: str) -> bool:
         """Return whether complete JSON has just run into white space, which may never end."""
-        before = self._blanks
-        self._blanks = 0 if piece.strip() else before + len(piece)
-        if not before <= POLICY.padding < self._blanks:
+        before = self._trailing_blanks
+        self._trailing_blanks = 0 if piece.strip() else before + len(piece)
+        if not before <= POLICY.padding < self._trailing_blanks:
             return False
         return only_value(self.visible_text) is not MISSING
 
     def end(self, ending: Ending, fault: Fault | None = None) -> None:
-        """Record the first reason why the reply is over."""
+        """Record why the reply is over, unless it has already ended or been left."""
         if self.ending is None and not self.is_left:
-            self.fault, self.ending = fault, ending
+            self.fault = fault
+            self.ending = ending
 
     def take(self) -> str:
-        """The text that has come since the last time."""
-        start, self._taken = self._taken, len(self._pieces)
+        """Return the text that has arrived since the last `take`."""
+        start = self._taken
+        self._taken = len(self._pieces)
         return "".join(self._pieces[start : self._taken])
 
     def lines(self, ends_in_a_line: bool = True) -> "Iterator[str | Read | WasThinking]":
-        """Each line without its thinking, and a `Read` to yield whenever more must come.
+        """Yield each line without its thinking, or a `Read` that the caller must yield for more.
 
-        What follows the last newline is left in `last_line`. It is a whole line only if the reply
-        ended by itself.
+        Text after the last newline is left in `last_line`. With `ends_in_a_line`, it is yielded as
+        a line instead, if the reply ended by itself.
         """
-        visible, rest, self._taken = Visible(), "", 0
+        self._taken = 0
+        visible = Visible()
+        rest = ""
         has_shown = False
         while True:
             ending = self.ending
             *whole, rest = (rest + self.take()).split("\n")
             if ends_in_a_line and rest and ending == "stop":
-                whole, rest = [*whole, rest], ""
-            closings, seen = visible.closings, visible.lines(whole)
+                whole.append(rest)
+                rest = ""
+            closings = visible.closings
+            seen = visible.lines(whole)
             self.last_line = (visible(rest) or "") if ending and rest else ""
             if has_shown and visible.closings > closings:
                 yield WasThinking()
@@ -343,48 +359,49 @@ class Call:
 
     @property
     def brought_nothing(self) -> bool:
-        """Whether it broke before it gave the program anything to read."""
+        """Whether the call failed before it gave the program anything to read."""
         return self.fault is not None and not _WAKES[self.checkpoint.reading].search(self.text)
 
     @property
     def tokens_seen(self) -> int:
         if self.chunks is not None:
             return self.chunks
-        return self._behind + estimate_tokens("".join(self._pieces[self._line_start :]))
+        return self._tokens_before_line + estimate_tokens("".join(self._pieces[self._line_start :]))
 
     @property
     def prompt_tokens(self) -> int:
-        """An estimate."""
+        """The estimated tokens of the request, with the user's messages, tools and schema."""
         return self.checkpoint.prompt.estimated_tokens() + self.context_tokens + self.schema_tokens
 
     def tokens(self) -> Tokens:
-        """What the provider reported or, as after an early stop, an estimate."""
+        """Return the usage that the provider reported, or an estimate if it reported none."""
         if self.reported:
             return self.reported
         if self.was_turned_away:
             return Tokens(0, 0)
         output = max(self.tokens_seen, self.counted)
-        if self.so_far and self.so_far.output > 1:  # It holds the reasoning, which comes first.
-            read, written = self.so_far.input or self.prompt_tokens, max(self.so_far.output, output)
+        if self.so_far and self.so_far.output > 1:  # This covers reasoning, which comes first.
+            read = self.so_far.input or self.prompt_tokens
+            written = max(self.so_far.output, output)
             return self.so_far._replace(input=read, output=written, estimated=True)
         if self.hides_reasoning and "<think>" not in self.text:
             most = self.max_tokens
-            if self.checkpoint.limit == "none":  # It is the whole budget, and a repair needs some.
+            if self.checkpoint.limit == "none":  # `most` is the whole budget. Keep some to repair.
                 most = min(most, output + POLICY.reasoning_tokens)
             return Tokens(self.prompt_tokens, max(output, most), estimated=True, unseen=True)
         return Tokens(self.prompt_tokens, output, estimated=True)
 
 
 class Read(NamedTuple):
-    """Start or advance a call, until it has lines to read or has ended."""
+    """An effect: start or advance a call, until it has text to read or has ended."""
 
     call: Call
     seconds: float = math.inf
-    """The longest to wait, within the budget."""
+    """The longest time to wait for text. The budget's deadline applies too."""
 
 
 class Close(NamedTuple):
-    """Hang up, after waiting so many seconds at most for the stream to end by itself."""
+    """An effect: cancel a call's stream, after waiting up to `seconds` for it to end by itself."""
 
     call: Call
     seconds: float = 0

@@ -1,4 +1,9 @@
-"""The seam between a task and the engine: something that reads a reply line by line."""
+"""The interface between a task and the search loop: a checker that reads a reply line by line.
+
+The loop knows no task's notation. It gives each line to `Checker.judge`, and gets a `Ruling`. In
+the game of 24, a legal move is kept, a move that uses a missing number is refused with a reason,
+and a move that reaches 24 finishes the search. `Checker.verdict` then gives the answer.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -24,27 +29,29 @@ _NO_REASON = "no reason was given"
 
 
 class Retreat(NamedTuple):
-    """A step back from a point where the model keeps failing."""
+    """How a checker has backtracked from a point where the model keeps failing."""
 
     note: str = ""
-    """Tells a model that can read notes."""
+    """The explanation for the model. A model that is tuned on our traces is not shown it."""
     heading: Sequence[str] = ()
     """Lines of the notation that open a new branch and choose nothing. The model is shown them."""
     record: Sequence[str] = ()
-    """Lines for the result's text alone, so that it reads back to the same state."""
+    """Lines that are added only to the result's text, so that parsing it gives the same state."""
     undone: str | None = None
-    """The model's line from which its work is undone."""
+    """The first of the model's lines that is undone. A tuned model's transcript is cut there."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A checker's conclusion from the lines that it has read: a status, and any answer."""
+
     status: Status
     answer: Any = None
     failure: Failure | None = None
     parts: dict[str, Any] = field(default_factory=dict)
-    """The fields of the task's own kind of result."""
+    """The values of the extra fields in the task's own subclass of `Result`."""
     ends_with_reply: bool = False
-    """Whether only the end of the reply says that the answer is whole."""
+    """Whether the answer is known to be complete only if its reply was not cut off."""
 
     @property
     def complete(self) -> bool:
@@ -52,21 +59,25 @@ class Verdict:
 
 
 def claim_in(line: str) -> str | None:
-    """The reason in a line of the form `Impossible: why`."""
+    """Return the reason in a line of the form `Impossible: why`, or None for any other line."""
     found = _IMPOSSIBLE.match(line)
-    return ((found[1] or "").strip("*_` ") or _NO_REASON) if found else None
+    if not found:
+        return None
+    reason = (found[1] or "").strip("*_` ")
+    return reason or _NO_REASON
 
 
 class Checker(ABC):
-    """Reads one problem's search. It never chooses a move, a word or a value that wins.
+    """Checks the lines that a model writes for one problem, and builds the search tree.
 
-    A strict checker's rulings steer the engine. A lenient one reads text that is already
-    written: it marks slips in the tree, its rulings are ignored, and the last answer counts.
+    A checker never chooses a move, a word or a value that wins. A strict checker's rulings steer
+    the search. A lenient checker reads text that is already written: it marks mistakes in the tree,
+    its rulings are ignored, and the last answer counts.
     """
 
     numbers_its_lines: ClassVar[bool] = False
-    """Whether each line says where it belongs. Such a checker tells an echo from a return by
-    itself, so it is given every line, and needs no mark for a fresh start."""
+    """Whether each line has a number that says where it belongs. Such a checker can tell repeated
+    text from backtracking by itself, so it is given every line, and needs no `RESTART` line."""
 
     def __init__(self, label: str, strict: bool) -> None:
         self.strict = strict
@@ -75,10 +86,10 @@ class Checker(ABC):
         self.reads_on = False
         """Whether the reply is read to its end, whatever is refused in it."""
         self.claim: str | None = None
-        """Why the model holds the problem impossible, if that is its last word in this reply."""
+        """The model's reason for calling the problem impossible, unless a move has followed."""
 
     def begin(self) -> Program[Ruling]:
-        """Rule on the problem before any call: it may need no search."""
+        """Rule on the problem before any call is made, because it may need no search."""
         return at_once(keep())
 
     def read(self, line: str) -> Ruling:
@@ -86,36 +97,44 @@ class Checker(ABC):
         return keep(line)
 
     def judge(self, line: str) -> Program[Ruling]:
-        """`read`, as a program. A checker that runs a user's code replaces this."""
+        """Rule on one line with `read`, and track any claim that the problem is impossible.
+
+        This is a program so that a checker which runs a user's code can override it.
+        """
         visited = self.tree.visited
         ruling = self.read(line)
         if self.tree.visited > visited:
             self.claim = None
-        self.hear(line)
+        self.track_claim(line)
         return at_once(ruling)
 
-    def hear(self, line: str) -> None:
-        """Take note of a claim that the problem is impossible. Its reason may come a line later."""
-        reason = line.strip() if self.claim == _NO_REASON else None
-        self.claim = claim_in(line) or reason or self.claim
+    def track_claim(self, line: str) -> None:
+        """Set `claim` if a line calls the problem impossible. Its reason may come a line later."""
+        if claim := claim_in(line):
+            self.claim = claim
+        elif self.claim == _NO_REASON and line.strip():
+            self.claim = line.strip()
 
     def end(self) -> Program[Ruling]:
         """Rule on a reply that ended by itself before any line finished the search."""
         return at_once(Ruling("refuse", reason=templates.text("unfinished")))
 
     def settle(self) -> Program[None]:
-        """A lenient reading has had its last line."""
+        """Finish any checking that is pending, after a lenient checker has read its last line."""
         return at_once(None)
 
     def forget_reply(self) -> Sequence[str] | None:
-        """The reply so far was thinking. Gives lines that say so, or None to start over."""
+        """Undo the current reply's lines, because they have turned out to be thinking.
+
+        Returns the lines that record this in the kept text, or None if the search must restart.
+        """
         return None
 
     def interrupted(self) -> None:  # noqa: B027
-        """The reply is over, however it ended, and another is about to begin."""
+        """Prepare for a new reply. This is called between replies, however the last one ended."""
 
     def briefing(self) -> Program[str]:
-        """The state of the search, restated for a model that resumes."""
+        """Return a summary of the search's state, for the note that asks a model to resume."""
         return at_once("")
 
     def for_small_model(self, usual: Checkpoint, prefills: bool) -> Checkpoint:
@@ -123,10 +142,11 @@ class Checker(ABC):
         return usual
 
     def last_words(self, kept: Sequence[str]) -> Sequence[str]:
-        """The model's own lines from which a prefilled reply can go on."""
+        """Return those of the model's kept lines that are prefilled when it resumes."""
         return [line for line in kept if line.strip()][-1:]
 
     def retreat(self) -> Retreat:
+        """Backtrack, because the model keeps failing here. By default, nothing is undone."""
         return Retreat()
 
     def restart(self) -> None:  # noqa: B027
@@ -134,7 +154,7 @@ class Checker(ABC):
 
     @property
     def progress(self) -> int:
-        """Grows whenever the search gets somewhere new."""
+        """A count that grows whenever the search reaches a new node."""
         return self.tree.visited
 
     @property
@@ -144,14 +164,18 @@ class Checker(ABC):
 
     @property
     def leaf(self) -> int:
-        """The node that the answer, or the search, has reached."""
+        """The id of the answer's node in the tree or, with no answer, of the current node."""
         return self.tree.latest
 
     @abstractmethod
     def verdict(self) -> Verdict:
-        """What the lines read so far come to."""
+        """Return the status and the answer that follow from the lines read so far."""
 
     def refuse(self, line: str, parent: int, reason: str, *, interrupt: bool = True) -> Ruling:
+        """Record a wrong line below the node `parent`, and return the ruling that leaves it out.
+
+        With `interrupt`, the ruling also ends the reply, so that the model is told the reason.
+        """
         label = clip(line.strip())
         if self.strict:
             self.tree.refuse(parent, label, reason)
@@ -162,6 +186,7 @@ class Checker(ABC):
         return Ruling("refuse" if interrupt else "drop", reason=note)
 
     def correct(self, line: str, correction: str, reason: str) -> Ruling:
+        """Return the ruling that keeps `correction` in place of `line`, and record the repair."""
         if self.strict:
             self.repairs.append(Repair(clip(line, 2000), reason, correction))
         return keep(correction)

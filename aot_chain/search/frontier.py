@@ -1,68 +1,114 @@
-"""From which start a step is tried next.
+"""Chooses the next alternative to try for a refused step or value.
 
-A server lists, for each token that the model wrote, the others that it found likely. Each is a
-fork: the start of another step, with the model's own probability. Prefilling the likeliest unused
-fork is sampling without replacement. Nothing here knows what the rules would accept.
+Asked again, a model usually repeats the answer that was refused. But for each token that it wrote,
+a server lists the other tokens that it found likely. Each of those gives a fork: the text up to
+that token, followed by the alternative. A fork has the model's own probability, so prefilling the
+likeliest unused fork is sampling without replacement.
+
+Suppose that the model wrote `{"city": "Rome", "hotel": "Ritz"}`, and listed "Oslo" (log probability
+-2) beside "Rome", and "Inn" (-1) beside "Ritz". If it was sure of its own tokens, the forks are:
+
+    {"city": "Rome", "hotel": "Inn      -1
+    {"city": "Oslo                      -2
+
+The first is prefilled next, and the tokens that complete it add forks of their own. Nothing here
+knows what the rules would accept.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from aot_chain.notations.shapes import Shape
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Choice
 
 
+class Fork(NamedTuple):
+    """The beginning of a step or a value, to be prefilled, with its log probability."""
+
+    text: str
+    logprob: float
+
+
 class Frontier:
-    def __init__(self, starts: dict[str, float]) -> None:
-        self._forks = dict(starts)
+    """The untried forks of one step or value. It is false when there are none."""
+
+    def __init__(self, forks: dict[str, float]) -> None:
+        self._logprobs = dict(forks)
         self._taken: set[str] = set()
         self._blamed: set[str] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._forks)
+        return bool(self._logprobs)
 
     def ranked(self, refused: Counter[str]) -> list[str]:
-        """The starts that have not been tried, from the likeliest."""
-        penalty, most = POLICY.fork_penalty, POLICY.most_fork_penalties
-        return sorted(self._forks, key=lambda s: penalty * min(refused[s], most) - self._forks[s])
+        """Return the texts of the untried forks, likeliest first.
+
+        `refused` counts how often each text has led to a refusal elsewhere, which lowers its rank.
+        """
+
+        def cost(text: str) -> float:
+            times = min(refused[text], POLICY.max_refused_fork_penalties)
+            return POLICY.refused_fork_penalty * times - self._logprobs[text]
+
+        return sorted(self._logprobs, key=cost)
 
     def take(
         self, refused: Counter[str], only: Callable[[str], object] | None = None
-    ) -> tuple[str, float] | None:
-        """The first of those, with its log probability. With `only`, it is left alone unless it is
-        of that kind."""
-        start = next(iter(self.ranked(refused)), None)
-        if start is None or (only and not only(start)):
+    ) -> Fork | None:
+        """Remove and return the best-ranked fork, or return None if no fork is left.
+
+        If `only` is given and is false for that fork's text, nothing is removed or returned.
+        """
+        text = next(iter(self.ranked(refused)), None)
+        if text is None or (only and not only(text)):
             return None
-        self._taken.add(start)
-        return start, self._forks.pop(start)
+        self._taken.add(text)
+        return Fork(text, self._logprobs.pop(text))
 
-    def keep(self, is_of_use: Callable[[str], object]) -> None:
-        self._forks = {start: chance for start, chance in self._forks.items() if is_of_use(start)}
+    def keep(self, is_useful: Callable[[str], object]) -> None:
+        """Discard each fork for whose text `is_useful` is false."""
+        self._logprobs = {
+            text: logprob for text, logprob in self._logprobs.items() if is_useful(text)
+        }
 
-    def put_back(self, start: str, logprob: float) -> None:
-        self._forks[start] = logprob
+    def put_back(self, text: str, logprob: float) -> None:
+        """Make a fork that was taken available again, with the given log probability."""
+        self._logprobs[text] = logprob
 
     def blame(self, opening: str) -> None:
-        """The starts that keep all of this come late."""
-        if opening not in self._blamed:
-            self._blamed.add(opening)
-            for start in (start for start in self._forks if start.startswith(opening)):
-                self._forks[start] -= POLICY.blame_penalty
+        """Lower the rank of the forks that begin with `opening`, which seems to cause a refusal.
+
+        Blaming the same text again has no effect.
+        """
+        if opening in self._blamed:
+            return
+        self._blamed.add(opening)
+        for text in self._logprobs:
+            if text.startswith(opening):
+                self._logprobs[text] -= POLICY.blamed_fork_penalty
 
     def grow(self, shape: Shape, text: str, logprob: float, choices: Sequence[Choice]) -> None:
-        """Add the forks along a step that was written on from `text`."""
-        for written, own, others in choices:
+        """Add a fork for each alternative token in a reply, up to the end of its step.
+
+        `text` is what was prefilled of the step, `logprob` is the log probability of that text,
+        and `choices` holds the tokens that the model wrote after it.
+        """
+        for choice in choices:
             if shape.whole(text) is not None:
                 break
-            for other, chance in others:
-                fork = shape.fork(text, written, other) if _is_usable(other, written) else None
+            for other, other_logprob in choice.others:
+                if not _is_usable(other, choice.token):
+                    continue
+                fork = shape.fork(text, choice.token, other)
                 if fork and fork not in self._taken:
-                    self._forks.setdefault(fork, logprob + chance)
-            text, logprob = text + written, logprob + own
+                    self._logprobs.setdefault(fork, logprob + other_logprob)
+            text += choice.token
+            logprob += choice.logprob
 
 
 def _is_usable(other: str, written: str) -> bool:
+    """Return whether an alternative token is plain text, and differs by more than white space."""
     is_special = "<|" in other or "\ufffd" in other
     return other.strip() != written.strip() and not is_special

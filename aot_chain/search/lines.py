@@ -1,4 +1,19 @@
-"""A search in a notation of lines. It resumes from the lines that were kept, with a note."""
+"""The checked search for a notation that is read line by line.
+
+Each line of a reply goes to the task's `Checker`. The lines that it keeps form the transcript. When
+it refuses a line, we cancel the stream, and the next prompt holds the transcript and a note:
+
+    user        4 9 10 13
+    assistant   1. 10 - 4: (13, 9, 6)                   the kept lines
+    user        The line `...` was refused: ...         the note, sent with this call only
+    assistant   1. 10 - 4: (13, 9, 6)                   a prefill, if the model takes one
+
+The refused line is not in the transcript. A reasoning model at a provider is the exception: its
+replies stay in the prompt as they were written (see `LineSearch.keeps_replies`).
+
+A reply that makes no progress is a stall. After one stall we sample, after two the checker also
+backtracks, and after three the search starts over. Further stalls repeat that cycle.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +23,7 @@ from aot_chain.effects import Program, at_once
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Call, Checkpoint, Read, WasThinking
 from aot_chain.search.checker import RESTART, Checker, claim_in
-from aot_chain.search.loop import Ruling, Search, State, finish
+from aot_chain.search.loop import Progress, Ruling, Search, State, finish
 from aot_chain.search.prompt import Prompt, Transcript
 from aot_chain.search.session import Session
 from aot_chain.search.signals import Stop, emit
@@ -16,232 +31,289 @@ from aot_chain.text import estimate_tokens
 
 
 class EchoFilter:
-    """Takes off the front of a reply what the model repeats of the text that it was given.
+    """Removes the lines at the beginning of a reply that only repeat the text that it was given.
 
-    Lines are held back while they follow the given text. They are dropped if they reach its
-    end or run long, and let through if they prove to be a line or two that merely recur.
+    Lines are held back while they match consecutive lines of the given text. They are dropped if
+    they reach the end of that text, or if there are many. One or two lines that merely recur are
+    let through.
     """
 
     def __init__(self, given: Sequence[str]) -> None:
         self._given = [line.strip() for line in given if line.strip()]
-        self._places = list(range(len(self._given)))
+        self._expected = list(range(len(self._given)))
+        """The indexes of the given lines that would continue an echo. Empty once none can."""
         self._held: list[str] = []
 
     def __call__(self, line: str) -> list[str]:
-        if not self._places:
+        """Take the next line of the reply, and return the lines that can now be passed on."""
+        if not self._expected:
             return [line]
-        if not (text := line.strip()):
+        text = line.strip()
+        if not text:
             return []
-        self._places = [at + 1 for at in self._places if self._given[at] == text]
-        if not self._places:
+        self._expected = [index + 1 for index in self._expected if self._given[index] == text]
+        if not self._expected:
             return [*self.release(), line]
         self._held.append(line)
-        if self._places[-1] == len(self._given):
+        if self._expected[-1] == len(self._given):
             self._held.clear()
-            self._places.pop()
+            self._expected.pop()
         return []
 
     def release(self) -> list[str]:
-        held, self._held = self._held, []
-        return held if len(held) < POLICY.echo_lines else []
+        """Return the lines that are held back, unless there are enough of them to be an echo."""
+        held = self._held
+        self._held = []
+        return held if len(held) < POLICY.min_echo_lines else []
 
 
 class LineSearch(Search):
+    """A search that checks each line of a reply, and resumes from the kept lines with a note."""
+
     def __init__(
         self, session: Session, prompt: Prompt, checker: Checker, temperature: float | None
     ) -> None:
         super().__init__(session, prompt, temperature)
-        self.checker, self.transcript = checker, Transcript()
+        self.checker = checker
+        self.transcript = Transcript()
         traits = session.traits
         self.keeps_replies = traits.reasons and not traits.local and not traits.tuned
-        """Whether each reply stays in the prompt as it was written. The model then need not think
-        it all again, and a provider takes reasoning back only with the reply that it led to."""
+        """Whether each reply stays in the prompt as it was written, in place of the transcript.
+        A reasoning model then need not think everything again: a provider accepts earlier
+        reasoning only together with the reply that it led to."""
         self.idle_tokens = math.inf
-        """A reply is broken off after this much text that gets nowhere."""
-        self._latest: Call | None = None
+        """The tokens of text without progress after which a reply is cancelled."""
+        self._latest_call: Call | None = None
         self._corrections: dict[str, str] = {}
-        """Lines as the model wrote them, and as the transcript has them."""
+        """Maps each line that the checker corrected to the line that the transcript has for it."""
 
-    def standing(self) -> tuple[int, int]:
-        return self.checker.progress, self.checker.reach
+    def progress(self) -> Progress:
+        return Progress(self.checker.progress, self.checker.reach)
 
     def keep(self, lines: Sequence[str]) -> Program[None]:
+        """Add lines to both the transcript and the result's text."""
         self.transcript.keep(lines)
         return self.record(lines)
 
     def record(self, lines: Sequence[str]) -> Program[None]:
-        """Add to the result's text, but not to what the model sees."""
+        """Add lines to the result's text, but not to the transcript that the model sees."""
         return emit(self.session, self.checker.tree, "".join(line + "\n" for line in lines))
 
     def take(self, ruling: Ruling) -> Program[Ruling]:
-        """Carry a ruling out, as far as it adds to the transcript."""
+        """Keep a ruling's lines, add any observation to the transcript, and return the ruling."""
         yield from self.keep(ruling.lines)
         if ruling.action == "show":
             self.transcript.show(ruling.reason)
         return ruling
 
     def open(self) -> Program[bool]:
-        while (
-            ruling := (yield from self.take((yield from self.checker.begin())))
-        ).action == "show":
-            pass
+        while True:
+            ruling = yield from self.checker.begin()
+            yield from self.take(ruling)
+            if ruling.action != "show":
+                break
         if ruling.action == "refuse" or not self.transcript.is_empty:
             self.enter(State.RESTATED, ruling.reason)
             self.checker.interrupted()
         return ruling.action == "finish"
 
-    # Where to go on from
+    # Building the next request
 
     def checkpoint(self) -> Program[Checkpoint]:
-        """A model that is tuned on our traces cannot read a note, so only sampling moves it."""
-        is_tuned = self.session.traits.tuned
-        stumbled = self.stalls or (is_tuned and self.state in (State.REFUSED, State.DECLINED))
-        prompt = self.transcript.after(self.prompt) if is_tuned else (yield from self._resumed())
-        usual = Checkpoint(prompt, POLICY.sampling if stumbled else self.temperature, "lines")
+        must_sample = self.stalls > 0
+        if self.session.traits.tuned:
+            # A model that is tuned on our traces cannot read a note, so only sampling moves it.
+            must_sample |= self.state in (State.REFUSED, State.DECLINED)
+            prompt = self.transcript.after(self.prompt)
+        else:
+            prompt = yield from self._resumed_prompt()
+        temperature = POLICY.sampling if must_sample else self.temperature
+        usual = Checkpoint(prompt, temperature, "lines")
         if not self.session.traits.local:
             return usual
-        prefills = self.state is State.ASKED and (yield from self.session.can_prefill())
+        prefills = False
+        if self.state is State.ASKED:
+            prefills = yield from self.session.can_prefill()
         return self.checker.for_small_model(usual, prefills)
 
-    def _resumed(self) -> Program[Prompt]:
-        transcript, state, latest = self.transcript, self.state, self._latest
-        if latest and self.keeps_replies and state is not State.OPENING:
-            prompt, reply = latest.checkpoint.prompt, latest.visible_text
-            if not reply.strip() or latest.brought_nothing:
-                return prompt
-            shown = transcript.last_shown if state is State.SHOWN else ""
-            note = f"{shown}\n{yield from self._note()}".strip()
-            return prompt.then(("assistant", reply), ("user", note))
-        may_prefill = state in (State.CUT_SHORT, State.REFUSED) and not transcript.is_empty
-        prefills = may_prefill and (yield from self.session.can_prefill())
+    def _resumed_prompt(self) -> Program[Prompt]:
+        """Return the prompt with the work so far, and with a note and a prefill where they help."""
+        transcript = self.transcript
+        state = self.state
+        if self._latest_call and self.keeps_replies and state is not State.OPENING:
+            return (yield from self._prompt_after_reply(self._latest_call))
+        prefills = False
+        if state in (State.CUT_SHORT, State.REFUSED) and not transcript.is_empty:
+            prefills = yield from self.session.can_prefill()
         if state in (State.OPENING, State.SHOWN) or (prefills and state is State.CUT_SHORT):
             return transcript.after(self.prompt)
         note = yield from self._note()
-        if note and transcript.is_empty:  # It joins the request, and must not pass for part of it.
+        if note and transcript.is_empty:
+            # The note will be joined to the request, and must not be mistaken for part of it.
             note = f"{templates.text('note_mark')} {note}"
         prompt = transcript.after(self.prompt, note)
-        words = self.checker.last_words(transcript.lines) if prefills else ()
-        return prompt.then(("assistant", "".join(w + "\n" for w in words))) if words else prompt
+        if prefills and (last_lines := self.checker.last_words(transcript.lines)):
+            return prompt.then(("assistant", "".join(line + "\n" for line in last_lines)))
+        return prompt
+
+    def _prompt_after_reply(self, call: Call) -> Program[Prompt]:
+        """Return a call's prompt, followed by its reply as it was written and by our note."""
+        prompt = call.checkpoint.prompt
+        reply = call.visible_text
+        if not reply.strip() or call.brought_nothing:
+            return prompt
+        shown = self.transcript.last_shown if self.state is State.SHOWN else ""
+        note = yield from self._note()
+        return prompt.then(("assistant", reply), ("user", f"{shown}\n{note}".strip()))
 
     def _note(self) -> Program[str]:
+        """Return the message that tells the model what was wrong, and how to continue."""
         if self.state is State.DECLINED:
             return templates.fill("declined", claim=self.note)
         if self.state is State.ASKED:
             return self.note
         briefing = yield from self.checker.briefing()
-        go_on = "" if self.transcript.is_empty else templates.text("continue")
-        return "\n".join(filter(None, [self.note, briefing, go_on]))
+        request = "" if self.transcript.is_empty else templates.text("continue")
+        return "\n".join(filter(None, [self.note, briefing, request]))
 
-    # Reading
+    # Reading a reply
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        """A model that reasons has spent most of a call before its first line, so its reply is
-        read past a refusal: a later line may mend it, or the next call hears all that was wrong."""
-        checker, drops, idle, notes = self.checker, 0, 0, list[str]()
-        reads_on = checker.reads_on = self.session.traits.reasons
-        self._latest = None if call.checkpoint.structured else call
+        """Check a reply line by line. Returns the ruling that ends it, or None if it was cut short.
+
+        A reasoning model has spent most of a call's tokens before its first line, so its reply is
+        read past a refusal. A later line may repair the mistake, and otherwise the next call is
+        told of everything that was wrong.
+        """
+        checker = self.checker
+        reads_on = self.session.traits.reasons
+        checker.reads_on = reads_on
+        self._latest_call = None if call.checkpoint.structured else call
         progress = checker.progress
-        for line in self._new_lines(call):
+        drops_in_a_row = 0
+        tokens_without_progress = 0
+        reasons: list[str] = []  # Of the refusals that we read past.
+        for line in self._lines_to_check(call):
             if isinstance(line, Read):
                 yield line
                 continue
             if isinstance(line, WasThinking):
                 yield from self._forget_reply()
-                drops, idle, notes = 0, 0, []
+                drops_in_a_row = 0
+                tokens_without_progress = 0
+                reasons = []
                 continue
-            ruling = yield from self.take((yield from checker.judge(line)))
+            ruling = yield from checker.judge(line)
+            yield from self.take(ruling)
+
             if ruling.action == "keep" and not reads_on:
-                idle += (
-                    sum(map(estimate_tokens, ruling.lines)) if self.idle_tokens < math.inf else 0
-                )
-                idle, progress = 0 if checker.progress > progress else idle, checker.progress
-                if idle > self.idle_tokens:
+                if checker.progress > progress:
+                    tokens_without_progress = 0
+                elif self.idle_tokens < math.inf:
+                    tokens_without_progress += sum(map(estimate_tokens, ruling.lines))
+                progress = checker.progress
+                if tokens_without_progress > self.idle_tokens:
                     ruling = Ruling("refuse", reason=templates.text("rambling"))
+
             if ruling.action in ("finish", "show"):
                 return ruling
             if ruling.action == "keep":
                 if ruling.lines and line.strip():
-                    drops = 0
+                    drops_in_a_row = 0
                     if not checker.numbers_its_lines and ruling.lines[0] != line:
                         self._corrections[line] = ruling.lines[0]
             elif reads_on and ruling.action in ("drop", "refuse"):
-                notes += [] if checker.numbers_its_lines else [ruling.reason]
+                if not checker.numbers_its_lines:
+                    reasons.append(ruling.reason)
             else:
-                drops += 1
-                must_tell = drops > POLICY.most_drops or ruling.action != "drop"
-                if must_tell and not self.session.exhausted():  # Or the rest is the only chance.
+                drops_in_a_row += 1
+                must_tell = drops_in_a_row > POLICY.max_dropped_lines or ruling.action != "drop"
+                # With the budget spent, the rest of this reply is the only chance of an answer.
+                if must_tell and not self.session.exhausted():
                     return ruling
-        return (yield from self._end(notes) if call.ending == "stop" else self._cut(call))
+        if call.ending == "stop":
+            return (yield from self._rule_on_end(reasons))
+        return (yield from self._rule_on_cut_reply(call))
 
-    def _cut(self, call: Call) -> Program[Ruling | None]:
-        """The ruling on a reply that did not end by itself, if there is one."""
+    def _rule_on_cut_reply(self, call: Call) -> Program[Ruling | None]:
+        """Return a ruling on a reply that did not end by itself, or None to just continue it."""
         return at_once(None)
 
     def _forget_reply(self) -> Program[None]:
-        if (lines := self.checker.forget_reply()) is not None:
+        """Undo the current reply's lines, which were thinking, or else start the search over."""
+        lines = self.checker.forget_reply()
+        if lines is not None:
             yield from self.keep(lines)
         else:
             yield from self._start_over()
 
-    def _new_lines(self, call: Call) -> Iterator[str | Read | WasThinking]:
-        """Without what the model repeats of the transcript, or copies of our notes."""
+    def _lines_to_check(self, call: Call) -> Iterator[str | Read | WasThinking]:
+        """Yield what `Call.lines` does, without echoes of the transcript or copies of our notes."""
         if self.checker.numbers_its_lines:
             yield from call.lines()
             return
-        may_echo = self.state is not State.ASKED and not self.session.traits.tuned
-        # To say again that it is impossible is an answer to our question, and no echo.
-        echo = EchoFilter(
-            [line for line in self.transcript.lines if may_echo and not claim_in(line)]
-        )
-        mark = templates.text("note_mark")
+        given: list[str] = []
+        if self.state is not State.ASKED and not self.session.traits.tuned:
+            # A model that says "Impossible" again is answering our question, and not echoing.
+            given = [line for line in self.transcript.lines if not claim_in(line)]
+        echo = EchoFilter(given)
+        note_mark = templates.text("note_mark")
         for written in call.lines():
             if not isinstance(written, str):
                 yield written
                 continue
-            known = self._corrections.get(written, written)
-            lines = (written if line is known else line for line in echo(known))
-            yield from (line for line in lines if not line.startswith(mark))
-        yield from echo.release() if call.ending == "stop" else ()
+            # The transcript holds corrected lines, so the filter must compare the corrected form.
+            # The checker still gets the line as the model wrote it.
+            corrected = self._corrections.get(written, written)
+            for passed in echo(corrected):
+                line = written if passed is corrected else passed
+                if not line.startswith(note_mark):
+                    yield line
+        if call.ending == "stop":
+            yield from echo.release()
 
-    def _end(self, notes: list[str]) -> Program[Ruling]:
-        ruling = yield from self.take((yield from self.checker.end()))
+    def _rule_on_end(self, reasons: list[str]) -> Program[Ruling]:
+        """Rule on a reply that ended by itself. `reasons` has the refusals that were read past."""
+        ruling = yield from self.checker.end()
+        yield from self.take(ruling)
         if self.checker.claim and ruling.action in ("drop", "refuse", "ask"):
             return Ruling("decline", reason=self.checker.claim)
-        if notes and ruling.action in ("drop", "refuse"):
-            told = [*[*dict.fromkeys(notes)][: POLICY.most_notes], ruling.reason]
-            return ruling._replace(reason="\n".join(dict.fromkeys(told)))
+        if reasons and ruling.action in ("drop", "refuse"):
+            earlier = list(dict.fromkeys(reasons))[: POLICY.max_reasons_per_note]
+            return ruling._replace(reason="\n".join(dict.fromkeys([*earlier, ruling.reason])))
         return ruling
 
     # Between replies
 
-    def regroup(self, call: Call) -> Program[None]:
+    def prepare_next_call(self, call: Call) -> Program[None]:
         if not call.brought_nothing:
             self.checker.interrupted()
         if not call.fault and self.state not in (State.ASKED, State.SHOWN):
-            yield from self.remedy()
+            yield from self.handle_stalls()
         self.checker.claim = None
         self.checker.tree.note("resumed", self.checker.leaf, self.note or None)
 
-    def remedy(self) -> Program[None]:
-        """Replies in a row that get nowhere are met by sampling, a step back, a fresh start."""
+    def handle_stalls(self) -> Program[None]:
+        """Backtrack after two replies in a row without progress, and start over after three."""
         session = self.session
         if session.traits.tuned and session.queries_left == 1 and session.calls > 1:
-            # The last query is never broken off, so this is the unchecked run of a model that
-            # repeats itself: checking can then lose nothing that the model solves alone.
+            # The last query is never cancelled, so a fresh start here is the same as an unchecked
+            # run. Checking then cannot lose a problem that the tuned model solves by itself.
             self.stalls = 0
             yield from self._start_over()
         elif self.stalls % 3 == 2:
-            yield from self._step_back()
-        elif self.stalls and not self.stalls % 3:
+            yield from self._backtrack()
+        elif self.stalls > 0 and self.stalls % 3 == 0:
             yield from self._start_over()
 
-    def shorten(self) -> Program[bool]:
+    def shorten_prompt(self) -> Program[bool]:
         if self.transcript.is_empty:
             return False
         yield from self._start_over()
         return True
 
-    def _step_back(self) -> Program[None]:
+    def _backtrack(self) -> Program[None]:
+        """Let the checker backtrack, and update the transcript and the note to match."""
         retreat = self.checker.retreat()
         yield from self.record(retreat.record)
         if retreat.heading != tuple(self.transcript.lines[-1:]):
@@ -252,7 +324,7 @@ class LineSearch(Search):
             self.enter(State.REFUSED, f"{self.note}\n{retreat.note}".strip())
 
     def _start_over(self) -> Program[None]:
-        """The note goes too: it speaks of work that the model will no longer see."""
+        """Clear the transcript, and also the note, which is about work the model will not see."""
         self.checker.restart()
         if not self.transcript.is_empty and not self.checker.numbers_its_lines:
             yield from self.record([RESTART])
@@ -262,19 +334,21 @@ class LineSearch(Search):
 
 
 class UncheckedSearch(LineSearch):
-    """The paper's protocol: one reply, passed on as written."""
+    """A search by the paper's protocol: one reply, which is passed on as it was written."""
 
     def open(self) -> Program[bool]:
         return at_once(False)
 
-    def standing(self) -> tuple[int, int]:
-        return 0, 0
+    def progress(self) -> Progress:
+        return Progress(0, 0)
 
     def checkpoint(self) -> Program[Checkpoint]:
-        size = max(self.session.reply_size, 2 * POLICY.reply_tokens)  # It gets no second reply.
+        # No second call will continue this reply, so it gets at least twice the usual room.
+        size = max(self.session.reply_size, 2 * POLICY.reply_tokens)
         return at_once(Checkpoint(self.prompt, self.temperature, "lines", size))
 
     def read(self, call: Call) -> Program[Ruling | None]:
+        """Record a whole reply, and ignore the checker's rulings. Returns None to retry a fault."""
         for line in call.lines(ends_in_a_line=False):
             if isinstance(line, Read):
                 yield line
@@ -294,5 +368,5 @@ class UncheckedSearch(LineSearch):
             raise Stop(failure)
         return finish()
 
-    def regroup(self, call: Call) -> Program[None]:
+    def prepare_next_call(self, call: Call) -> Program[None]:
         return at_once(None)

@@ -1,21 +1,28 @@
-"""The checked search: go on from a checkpoint, read the reply up to a ruling, and repeat.
+"""The loop of a checked search: make a call, check the reply as it streams, and resume.
 
-A `Search` says where to go on from, and reads the reply. A `LineSearch` checks a notation line by
-line, and a `PlanSearch` is a `LineSearch` that can also ask for one step a call. How the reply
-ended decides the next state:
+A model that makes one mistake builds on it for the rest of its reply. So we check the reply as it
+arrives, stop at the mistake, and call the model again with the work that was valid.
 
-    how the reply ended             next state
-    with all that was wanted        the search is over
-    a refused value, line or end    REFUSED
-    a request of the checker's      ASKED, until a whole reply answers it
-    something to be seen            SHOWN, at no cost
-    "Impossible: why"               DECLINED the first time, and over the second
-    the token limit, or a fault     CUT_SHORT
-    an overlong prompt              OPENING
+A subclass of `Search` builds each request (a `Checkpoint`) and reads each reply. `LineSearch`
+checks a notation line by line, and `PlanSearch` is a `LineSearch` that can also ask for one step in
+each call. How the reply ended decides the next state:
 
-It begins in OPENING or, where there is earlier work to go on from, in RESTATED. A spent budget ends
-it in any state, but a default number of queries does not count a call that was cheap, or that made
-the longest plan yet.
+    how the reply ended                         next state
+    it gave all that was wanted                 the search is over
+    a value, a line or the ending was refused   REFUSED
+    the checker has a request of its own        ASKED, until a whole reply answers the request
+    the model must see an observation           SHOWN
+    it said "Impossible: why"                   DECLINED. The second time, the search is over
+    it reached the token limit, or failed       CUT_SHORT
+    the prompt was too long                     OPENING
+
+The search begins in OPENING or, if there is earlier work to continue, in RESTATED. For example, the
+first reply has two valid lines and then an illegal one. We cancel the stream and enter REFUSED. The
+next prompt holds the two valid lines and the reason. That reply reaches its token limit, so we
+enter CUT_SHORT, and the third call continues from the kept lines.
+
+A spent budget ends the search in any state. Where the budget has spare queries, a call is refunded
+if it was cheap, made the longest plan yet, or led to a new observation.
 """
 
 from abc import ABC, abstractmethod
@@ -45,20 +52,20 @@ class State(Enum):
 
 
 class Ruling(NamedTuple):
-    """What to do about a line, or about the end of a reply.
+    """A checker's decision about a line, or about the end of a reply. The actions are:
 
-    keep: read on.
-    drop: leave the line out and read on.
-    refuse: leave it out, and resume with `reason`.
-    ask: put `reason` to the model as a request of its own.
-    show: nothing is wrong, but the model must see `reason` before it goes on.
+    keep: continue reading.
+    drop: leave the line out, and continue reading.
+    refuse: leave the line out, end the reply, and give `reason` to the model in the next call.
+    ask: send `reason` to the model as a request of its own.
+    show: nothing is wrong, but the model must see `reason` before it continues.
     decline: the model says that the problem has no answer, for `reason`.
     finish: the search is over.
     """
 
     action: Literal["keep", "drop", "refuse", "ask", "show", "decline", "finish"]
     lines: Sequence[str] = ()
-    """What joins the kept text."""
+    """The lines to add to the kept text, which is the valid work that the result will hold."""
     reason: str = ""
 
 
@@ -80,69 +87,93 @@ _STATE_AFTER = {
 }
 
 
+class Progress(NamedTuple):
+    """How far a search has got. The loop compares this before and after each reply."""
+
+    nodes: int
+    """A count that grows whenever the search reaches a new node."""
+    longest_plan: int
+    """The number of steps in the longest valid plan so far."""
+
+
 class Search(ABC):
+    """The loop that calls a model until a ruling finishes the search, or the budget is spent."""
+
     def __init__(self, session: Session, prompt: Prompt, temperature: float | None) -> None:
-        self.session, self.prompt, self.temperature = session, prompt, temperature
+        self.session = session
+        self.prompt = prompt
+        self.temperature = temperature
         self.state = State.OPENING
         self.note = ""
-        """What was said of the latest reply."""
+        """The reason in the ruling that ended the latest reply, for the next prompt."""
         self.stalls = 0
-        """Replies in a row that got nowhere new."""
+        """The number of replies in a row that made no progress."""
         self._faults = Faults()
         self._has_declined = False
 
     @abstractmethod
     def open(self) -> Program[bool]:
-        """Take in any work that there is before a call. True if that is all."""
+        """Check any work that exists before the first call. Returns True if no call is needed."""
 
     @abstractmethod
-    def checkpoint(self) -> Program[Checkpoint]: ...
+    def checkpoint(self) -> Program[Checkpoint]:
+        """Return the request of the next call."""
 
     @abstractmethod
     def read(self, call: Call) -> Program[Ruling | None]:
-        """The ruling that ends the reply. None if it was cut short."""
+        """Read a reply, and return the ruling that ends it, or None if it was cut short."""
 
     @abstractmethod
-    def standing(self) -> tuple[int, int]:
-        """A count that grows whenever the search gets somewhere new, and the longest plan yet."""
+    def progress(self) -> Progress:
+        """Return how far the search has got."""
 
-    def is_cheap(self) -> bool:
+    def last_call_was_cheap(self) -> bool:
+        """Return whether the latest call cost so little that the budget may refund it."""
         return False
 
-    def regroup(self, call: Call) -> Program[None]:
-        """Another call is about to follow this one."""
+    def prepare_next_call(self, call: Call) -> Program[None]:
+        """Update the search after `call` has ended, when another call is about to follow."""
         return at_once(None)
 
-    def shorten(self) -> Program[bool]:
-        """Drop what makes the prompt too long. False if there is nothing to drop."""
+    def shorten_prompt(self) -> Program[bool]:
+        """Remove what makes the prompt too long. Returns False if nothing can be removed."""
         return at_once(False)
 
     def enter(self, state: State, note: str = "") -> None:
-        self.state, self.note = state, note
+        self.state = state
+        self.note = note
 
     def run(self, call: Call | None = None) -> Program[Failure | None]:
-        """Returns why the search stopped, unless it finished. `call` is one that is under way."""
+        """Run the search. Returns None if it finished, or else the failure that stopped it.
+
+        If `call` is given, it is a call that has already begun, and is read as the first reply.
+        """
         try:
             if (yield from self.open()):
                 return None
-            while (yield from self._turn(call or (yield from self._begin()))):
-                call = None
+            if call is None:
+                call = yield from self._open_call()
+            while (yield from self._handle_reply(call)):
+                call = yield from self._open_call()
         except OutOfTime:
             return self.session.out_of_time()
         except Stop as stop:
             return stop.failure
         return None
 
-    def _begin(self) -> Program[Call]:
+    def _open_call(self) -> Program[Call]:
+        """Open the next call. Raises `Stop`, with the latest note, if the budget is spent."""
         checkpoint = yield from self.checkpoint()
         yield from self.session.look_before(checkpoint)
-        if isinstance(call := self.session.search_from(checkpoint), Failure):
+        call = self.session.search_from(checkpoint)
+        if isinstance(call, Failure):
             raise Stop(replace(call, message=". ".join(filter(None, [call.message, self.note]))))
         return call
 
-    def _turn(self, call: Call) -> Program[bool]:
-        """Read one reply. False if it finished the search."""
-        session, (progress, reach) = self.session, self.standing()
+    def _handle_reply(self, call: Call) -> Program[bool]:
+        """Read one reply, and enter the next state. Returns False if the search has finished."""
+        session = self.session
+        before = self.progress()
         try:
             ruling = yield from self.read(call)
         except (OutOfTime, Stop):
@@ -152,33 +183,39 @@ class Search(ABC):
         yield from session.close(call, is_last=action == "finish")
         if action == "finish":
             return False
-        moved, has_grown = self.standing()[0] > progress, self.standing()[1] > reach
-        if (action == "show" and moved) or has_grown or (ruling and self.is_cheap()):
+        after = self.progress()
+        moved = after.nodes > before.nodes
+        has_grown = after.longest_plan > before.longest_plan
+        if (action == "show" and moved) or has_grown or (ruling and self.last_call_was_cheap()):
             session.grant_query(has_grown)
         if ruling or call.ending == "length":
             self._after_reply(ruling, moved)
         else:
             yield from self._after_fault(call, moved)
         if not session.exhausted():
-            yield from self.regroup(call)
+            yield from self.prepare_next_call(call)
         return True
 
     def _after_reply(self, ruling: Ruling | None, moved: bool) -> None:
+        """Enter the state that follows a ruling or, if `ruling` is None, the token limit."""
         self._faults = Faults()
         self.stalls = 0 if moved else self.stalls + 1
         if ruling is None:
             self._cut_short()
         elif ruling.action == "show":
-            self.state, self.note, self.stalls = State.SHOWN, "", 0
+            self.enter(State.SHOWN)
+            self.stalls = 0
         else:
             self.enter(_STATE_AFTER[ruling.action], ruling.reason)
         if self.state is State.DECLINED and not self.session.traits.tuned:
             if self._has_declined or self.session.exhausted():
                 raise Stop(Failure("declined", self.note))
-            self._has_declined, self.stalls = True, 0
+            self._has_declined = True
+            self.stalls = 0
 
     def _after_fault(self, call: Call, moved: bool) -> Program[None]:
-        if call.fault and call.fault.kind == "overflow" and (yield from self.shorten()):
+        """Prepare to retry a call that failed or was stopped. Raises `Stop` if none may follow."""
+        if call.fault and call.fault.kind == "overflow" and (yield from self.shorten_prompt()):
             return
         if moved:
             self._faults = Faults()
@@ -192,5 +229,6 @@ class Search(ABC):
             raise Stop(failure)
 
     def _cut_short(self) -> None:
+        """Enter CUT_SHORT, unless a request of the checker's is still unanswered."""
         if self.state is not State.ASKED:
             self.enter(State.CUT_SHORT)

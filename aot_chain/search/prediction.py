@@ -32,7 +32,9 @@ def _can_predict(session: Session, search: str) -> Program[bool]:
 def try_weighted(
     session: Session, search: str, weighted: Callable[[], Program[T]]
 ) -> Program[T | None]:
-    """Run a weighted search if `search` chooses one. None means to search in context.
+    """Run `weighted` if the `search` setting and the model allow it, and return its result.
+
+    Returns None if the caller should search in context instead.
 
     Raises:
         ValueError: `search` is "weighted", and the model or the input does not allow that.

@@ -23,14 +23,14 @@ class Style:
     search: SearchOrder = "dfs"
     length: Length = "standard"
     tuned: bool = False
-    """For a model trained on our traces, whose request must keep the form that it learnt."""
+    """Whether the model was trained on our traces, so the request must keep the form it learnt."""
     checked: bool = False
-    """For a checked search, whose notation may go beyond the paper's."""
+    """Whether the search is checked, in which case its notation may go beyond the paper's."""
     led: bool = False
-    """For a plan whose steps we begin, so that the model has no room to think aloud."""
+    """Whether a plan is written in step-by-step mode, which leaves no room to think aloud."""
 
     def dead_ends(self, example: int) -> int:
-        """How many dead ends the example at this place shows."""
+        """Return how many dead ends the worked example with this index shows."""
         counts = {"short": (0, 0, 1, 0, 0), "standard": (1, 0, 2, 0, 1), "long": (4, 3, 5, 4, 4)}
         return counts[self.length][example % 5]
 
@@ -61,16 +61,16 @@ class Prompt:
 
     @property
     def prefill(self) -> str:
-        """The start of the model's turn, if the prompt ends in one."""
+        """The text that the model is to continue, or "" unless the last turn is the assistant's."""
         return next((text for role, text in self.follow_up[-1:] if role == "assistant"), "")
 
     def begun(self, text: str) -> Self:
-        """With more of the model's turn written for it."""
+        """Return this prompt with `text` added to its prefill."""
         earlier = self.follow_up[:-1] if self.prefill else self.follow_up
         return replace(self, follow_up=(*earlier, ("assistant", self.prefill + text)))
 
     def showing(self, schema: object) -> Self:
-        """For a model that nothing holds to the schema."""
+        """Return this prompt with a schema in its instruction, for when none can be enforced."""
         shown = templates.fill("output_schema", schema=one_line(schema))
         return replace(self, instruction=f"{self.instruction}\n\n{shown}".strip())
 
@@ -82,7 +82,7 @@ class Prompt:
         return self.told(templates.fill("output_schema", schema=text))
 
     def told(self, text: str) -> Self:
-        """With more from the user, as a turn of its own or as part of the user's last."""
+        """Return this prompt with `text` from the user, joined to a final user turn if any."""
         if not self.follow_up:
             return replace(self, request="\n\n".join(filter(None, [self.request, text])))
         *earlier, (role, last) = self.follow_up
@@ -100,7 +100,7 @@ _estimate_once = lru_cache(maxsize=128)(estimate_tokens)
 
 
 class Transcript:
-    """The model's kept lines as its own turns, and what we showed it as the user's."""
+    """A search's history: accepted lines as assistant turns, and observations as user turns."""
 
     def __init__(self) -> None:
         self._entries: list[Turn] = []
@@ -121,18 +121,18 @@ class Transcript:
         self._entries += [("assistant", line) for line in lines]
 
     def show(self, text: str) -> None:
-        """Add something that stays in view, such as an observation."""
+        """Add a user turn, such as an observation, that every later call will see."""
         if self._entries[-1:] != [("user", text)]:
             self._entries.append(("user", text))
 
     def undo(self, line: str) -> None:
-        """Forget the latest use of a line, and all that follows it."""
+        """Remove the last occurrence of one of the model's lines, and all that follows it."""
         places = [at for at, entry in enumerate(self._entries) if entry == ("assistant", line)]
         if places:
             del self._entries[places[-1] :]
 
     def after(self, prompt: Prompt, note: str = "") -> Prompt:
-        """The prompt, this transcript and a note for one call only. Roles alternate."""
+        """Return `prompt`, this transcript and a note for one call, with roles that alternate."""
         lines: list[str] = []
         for role, text in [*self._entries, ("user", note)]:
             if role == "assistant":
@@ -140,5 +140,7 @@ class Transcript:
                 continue
             if (written := "".join(lines)).strip():
                 prompt = prompt.then(("assistant", written))
-            prompt, lines = prompt.told(text) if text else prompt, []
+            if text:
+                prompt = prompt.told(text)
+            lines = []
         return prompt

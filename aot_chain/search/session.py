@@ -1,4 +1,9 @@
-"""One problem's calls: the budget, the retries and the sum of what was spent."""
+"""The model calls of one problem: their budget, their retries and their bill.
+
+Every call is opened by `continue_from`, which sets its token limit from what is left, is charged as
+it streams, and is settled by `close`. With 1,000 tokens left, a call gets a limit of at most 1,000.
+If we charge an estimated 300 and the provider then reports 320, `close` charges the other 20.
+"""
 
 import math
 import random
@@ -24,7 +29,7 @@ CUT_SHORT = {
 }
 
 
-_WHOLE = ("queries", "output_tokens")
+_INTEGER_LIMITS = ("queries", "output_tokens")
 
 
 @dataclass(frozen=True)
@@ -49,29 +54,30 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            kinds, noun = ((int,), "whole ") if name in _WHOLE else ((int, float), "")
+            kinds: tuple[type, ...] = (int,) if name in _INTEGER_LIMITS else (int, float)
+            noun = "whole number" if name in _INTEGER_LIMITS else "number"
             if value is not None and (type(value) not in kinds or not 0 < value < math.inf):
-                raise ValueError(f"Budget.{name} must be a positive {noun}number, not {value!r}")
+                raise ValueError(f"Budget.{name} must be a positive {noun}, not {value!r}")
 
     def over(self, default: "Budget") -> "Budget":
-        """This budget, with its unset fields taken from another."""
+        """Return this budget, with its unset fields taken from `default`."""
         return replace(default, **{k: v for k, v in vars(self).items() if v is not None})
 
 
 @dataclass
 class Faults:
-    """Those that have come in a row."""
+    """Counts the server failures and the rate-limit waits that a request has met in a row."""
 
     failures: int = 0
     waits: int = 0
 
     def pause_after(self, fault: Fault) -> float:
-        """Count the fault, and give the seconds. Raises what no retry mends."""
+        """Count a fault and return the seconds to wait. Raises its error if no retry can help."""
         jitter = random.uniform(0.5, 1)
-        if fault.kind == "limited":  # Only the clock bounds these, so the pauses must grow.
+        if fault.kind == "limited":  # Only the deadline ends these retries, so pauses must grow.
             self.waits += 1
             first = 0.5 if fault.retry_after is None else 0.01
-            backoff: float = min(first * 2 ** min(self.waits, 12), POLICY.longest_pause)
+            backoff: float = min(first * 2 ** min(self.waits, 12), POLICY.max_backoff_seconds)
             return max(fault.retry_after or 0, backoff * jitter)
         if fault.kind == "transient":
             self.failures += 1
@@ -87,7 +93,7 @@ class Completion(NamedTuple):
 
 
 class Session:
-    """Safe to share among the concurrent calls of one problem."""
+    """Opens, retries and bills the calls of one problem. Concurrent calls may share a session."""
 
     def __init__(
         self,
@@ -97,17 +103,22 @@ class Session:
         spare_queries: int = 0,
         look: Callable[[float], Traits] | None = None,
     ) -> None:
-        """`look` asks the server for its traits, within so many seconds."""
+        """`look` asks the server for the model's traits. Its argument is a timeout in seconds."""
         self._look = look
         assert budget.queries and budget.output_tokens and budget.seconds
-        self.budget, self.traits, self.wants_events = budget, traits, events
+        self.budget = budget
+        self.traits = traits
+        self.wants_events = events
         self.deadline = time.monotonic() + budget.seconds
-        self.queries_left = self._queries = budget.queries
+        self.queries_left = self._query_limit = budget.queries
         self.spare_queries = spare_queries
-        """How many more `grant_query` may add. There are none where the user set a number."""
+        """How many more queries `grant_query` may add. It starts at 0 if the user set a number."""
         self.tokens_left = budget.output_tokens
         self.spent: list[Tokens] = []
-        self.context_tokens = self.calls = self._prompt_tokens = self._first_read = 0
+        self.context_tokens = 0
+        self.calls = 0
+        self._prompt_tokens = 0
+        self._first_prompt_tokens = 0
         self.given = Budget()
         """The limits that the user set. The others are defaults."""
         self.has_attachments = False
@@ -115,20 +126,21 @@ class Session:
         self.was_weighted: bool | None = None
         """Whether this problem was recorded with token probabilities. None means unknown."""
         self.lost = 0
-        """Requests that the server failed for good."""
-        self.rejected: frozenset[str] = frozenset()
+        """The number of requests that were given up after the server had failed them."""
+        self.rejected: frozenset[str] = frozenset()  # Features that the server does not accept.
         self.reply_size = POLICY.reply_tokens
         self.tokens_to_think = 0
-        """What a default budget gains if the model turns out to reason."""
-        self._floor, self._ceiling = 0, math.inf
+        """The output tokens that a default budget gains if the model turns out to reason."""
+        self._min_limit = 0  # Raised when reasoning uses up a call's token limit.
+        self._max_limit = math.inf  # Lowered when the server rejects a call's token limit.
         self._has_reasoned = False
         self._open: set[Call] = set()
         self.last_number = 0
         """The number of the latest call that brought a reply."""
-        self._generation: int | None = None
-        """Its place in `spent`, once a model that rewinds has begun its search."""
+        self._rewinding_entry: int | None = None
+        """The index in `spent` of the one entry that a search on a rewinding model is billed to."""
         self._lock = threading.RLock()
-        self.is_traced = False
+        self.is_traced = False  # Whether a tracer, such as LangSmith, sees the calls.
         self.is_escalated = False
         """Whether the calls now go to the model of `repair_with`."""
         self.on_escalation: Callable[[], None] | None = None
@@ -141,25 +153,27 @@ class Session:
             self.on_escalation()
 
     def change_model(self, traits: Traits, look: Callable[[float], Traits]) -> None:
-        """Forget all that was learnt about the last model. What it has spent stays spent."""
-        self.traits, self._look = traits, look
+        """Switch models, and forget what was learnt about the last. Its usage stays charged."""
+        self.traits = traits
+        self._look = look
         self.rejected = frozenset()
-        self._floor, self._ceiling = 0, math.inf
+        self._min_limit = 0
+        self._max_limit = math.inf
         self._has_reasoned = False
-        if self._generation is not None:  # Its rewinds were not the user's queries.
+        if self._rewinding_entry is not None:  # Rewinds do not count as the user's queries.
             assert self.budget.queries
-            self._queries = self.budget.queries
-            self.queries_left = self._queries - len(self.spent)
+            self._query_limit = self.budget.queries
+            self.queries_left = self._query_limit - len(self.spent)
             self.spare_queries = self._default_spare_queries
-            self._generation = None
+            self._rewinding_entry = None
 
     def charged(self) -> dict[str, float]:
         """Return what has been used of each limit of a `Budget`, other than the time."""
         assert self.budget.output_tokens
         return {
-            "queries": self.calls if self._generation is None else self._generation + 1,
+            "queries": self.calls if self._rewinding_entry is None else self._rewinding_entry + 1,
             "output_tokens": self.budget.output_tokens - self.tokens_left,
-            "prompt_reads": self._prompt_tokens / (self._first_read or 1),
+            "prompt_reads": self._prompt_tokens / (self._first_prompt_tokens or 1),
         }
 
     @property
@@ -167,51 +181,53 @@ class Session:
         return self.deadline - time.monotonic()
 
     def find_traits(self) -> Program[Traits]:
+        """Return the model's traits, after asking the server if they are not yet certain."""
         if not self.traits.certain and self._look:
             found = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
-            reasons, needs_leading = found.reasons or self._has_reasoned, self.traits.needs_leading
-            self.traits = found._replace(reasons=reasons, needs_leading=needs_leading)
+            reasons = found.reasons or self._has_reasoned
+            self.traits = found._replace(reasons=reasons, needs_leading=self.traits.needs_leading)
         return self.traits
 
     def look_before(self, checkpoint: Checkpoint) -> Program[None]:
-        """Ollama cuts a long prompt in silence, so the server is first asked what it holds."""
-        if (
-            not self.traits.certain
-            and checkpoint.prompt.estimated_tokens() + self.context_tokens > POLICY.short_prompt
-        ):
-            yield from self.find_traits()
+        """Ask the server about itself before a long prompt, which Ollama would cut silently."""
+        if not self.traits.certain:
+            tokens = checkpoint.prompt.estimated_tokens() + self.context_tokens
+            if tokens > POLICY.max_unchecked_prompt_tokens:
+                yield from self.find_traits()
 
     def can_prefill(self) -> Program[bool]:
         return (yield from self.find_traits()).prefill and "prefill" not in self.rejected
 
     def exhausted(self) -> Failure | None:
-        """Why no further call can be made, if none can."""
+        """Return the failure that names a spent limit, or None if another call can be made."""
         if self.seconds_left <= 0:
             return self.out_of_time()
         if self.tokens_left <= 0:
             spent = f"the budget of {self.budget.output_tokens} output tokens is spent"
             return Failure("out_of_tokens", spent)
         if self.queries_left <= 0:
-            unit = "queries" if self._generation is None else "rewinds"
-            return Failure("out_of_queries", f"the budget of {self._queries} {unit} is spent")
+            unit = "queries" if self._rewinding_entry is None else "rewinds"
+            return Failure("out_of_queries", f"the budget of {self._query_limit} {unit} is spent")
         return None
 
     def grant_query(self, has_grown: bool) -> None:
-        """Let the latest call count as none, if the budget has room for that. In one generation,
-        a plan may grow for as long as its tokens last."""
-        is_free = has_grown and self._generation is not None
+        """Refund the latest call from `spare_queries`, if any are left. On a model that rewinds,
+        a call that made the plan longer (`has_grown`) is always refunded, and uses no spare."""
+        is_free = has_grown and self._rewinding_entry is not None
         if is_free or self.spare_queries:
-            self.spare_queries -= not is_free
+            if not is_free:
+                self.spare_queries -= 1
             self.queries_left += 1
-            self._queries += 1
+            self._query_limit += 1
 
     def extend_defaults(self, queries: int = 0, tokens: int = 0, seconds: float = 0) -> None:
         """Raise the limits that the user did not set, for a method that needs more."""
-        most_tokens, most_seconds = self.budget.output_tokens, self.budget.seconds
+        most_tokens = self.budget.output_tokens
+        most_seconds = self.budget.seconds
         assert most_tokens and most_seconds
         if self.given.queries is None:
             self.queries_left += queries
-            self._queries += queries
+            self._query_limit += queries
         if self.given.output_tokens is None:
             self.tokens_left += tokens
             self.budget = replace(self.budget, output_tokens=most_tokens + tokens)
@@ -220,7 +236,7 @@ class Session:
             self.budget = replace(self.budget, seconds=most_seconds + seconds)
 
     def allow_at_least(self, seconds: float) -> None:
-        """Leave so much time for the user's checks, once no more calls will be made."""
+        """Move the deadline so that `seconds` remain for the user's checks after the last call."""
         self.deadline = max(self.deadline, time.monotonic() + seconds)
 
     def out_of_time(self) -> Failure:
@@ -229,7 +245,7 @@ class Session:
     def continue_from(
         self, checkpoint: Checkpoint, share: float = 1, number: int | None = None
     ) -> Call | Failure:
-        """`share` is the part of the remaining tokens that the reply may take."""
+        """Open a call that may use `share` of the tokens left, or return why none can be made."""
         with self._lock:
             if failure := self.exhausted():
                 return failure
@@ -241,55 +257,59 @@ class Session:
             )
             call.without = self.rejected
             call.context_tokens = 0 if checkpoint.stands_alone else self.context_tokens
-            if failure := self._read_prompt(call):
+            if failure := self._charge_prompt(call):
                 return failure
             self.queries_left -= 1
             self._open.add(call)
         return call
 
     def search_from(self, checkpoint: Checkpoint) -> Call | Failure:
-        """Where the model rewinds, all of a search is one query, whatever number the user set."""
+        """Open a call of a search. On a model that rewinds, all such calls count as one query."""
         call = self.continue_from(checkpoint)
         if isinstance(call, Call) and self.traits.rewinds:
             call.rewinds = True
-            if self._generation is None:
-                self._generation, self.spare_queries = len(self.spent), POLICY.spare_queries
-                self.queries_left = self._queries = max(self.queries_left, POLICY.rewinds)
+            if self._rewinding_entry is None:
+                self._rewinding_entry = len(self.spent)
+                self.spare_queries = POLICY.spare_queries
+                self._query_limit = max(self.queries_left, POLICY.max_failed_rewinds)
+                self.queries_left = self._query_limit
         return call
 
-    def _read_prompt(self, call: Call) -> Failure | None:
+    def _charge_prompt(self, call: Call) -> Failure | None:
+        """Charge a call's prompt to the `prompt_reads` limit, or return the failure if over it."""
         reads = self.budget.prompt_reads
         is_default = self.given.prompt_reads is None
         if reads is None or (is_default and (self.traits.local or self.traits.tuned)):
             return None
-        next_read = call.prompt_tokens
-        self._first_read = self._first_read or max(next_read, POLICY.least_prompt_tokens)
-        if self._prompt_tokens and self._prompt_tokens + next_read > reads * self._first_read:
+        tokens = call.prompt_tokens
+        if not self._first_prompt_tokens:
+            self._first_prompt_tokens = max(tokens, POLICY.min_first_prompt_tokens)
+        if self._prompt_tokens and self._prompt_tokens + tokens > reads * self._first_prompt_tokens:
             return Failure("out_of_tokens", f"the budget of {reads:g} reads of the prompt is spent")
-        self._prompt_tokens += next_read
+        self._prompt_tokens += tokens
         return None
 
     def _limit(self, checkpoint: Checkpoint, share: float) -> int:
-        """The owner's limit stands, whether it is higher or lower, but not for a single step."""
+        """Return a call's token limit. The model's own limit wins, but cannot raise a step's."""
         if checkpoint.prediction:
             return len(checkpoint.prediction.prefixes)
-        traits, left = self.traits, math.ceil(share * self.tokens_left)
+        traits = self.traits
+        left = math.ceil(share * self.tokens_left)
         has_no_quota = traits.local or traits.counts_as_it_goes
-        size = checkpoint.size or (POLICY.long_reply_tokens if has_no_quota else self.reply_size)
-        ours = (
-            left if checkpoint.limit == "none" else max(size + traits.reasoning_room, self._floor)
-        )
+        usual_size = POLICY.long_reply_tokens if has_no_quota else self.reply_size
+        size = (checkpoint.size or usual_size) + traits.reasoning_room
+        ours = left if checkpoint.limit == "none" else max(size, self._min_limit)
         if traits.own_limit:
             ours = min(ours, traits.own_limit) if checkpoint.limit == "step" else traits.own_limit
-        return int(min(ours, traits.most_tokens or ours, self._ceiling, left))
+        return int(min(ours, traits.most_tokens or ours, self._max_limit, left))
 
     @property
-    def _is_promised(self) -> bool:
-        """Whether the open calls could spend all that is left, on reasoning that we cannot see."""
+    def _open_calls_may_exhaust_budget(self) -> bool:
+        """Whether the open calls could spend all remaining tokens on hidden reasoning."""
         if not (self.traits.reasons or self.traits.may_reason) or not self._open:
             return False
-        promised = sum(call.max_tokens - call.counted for call in self._open)
-        return promised >= self.tokens_left and not self.exhausted()
+        reserved = sum(call.max_tokens - call.counted for call in self._open)
+        return reserved >= self.tokens_left and not self.exhausted()
 
     def _spend(self, tokens: int) -> bool:
         with self._lock:
@@ -309,14 +329,15 @@ class Session:
             yield Close(call, self.seconds_left)
         else:
             yield Close(call, self._wait_for_usage(call, is_last))
-        tokens, fault = call.tokens(), call.fault
+        tokens = call.tokens()
+        fault = call.fault
         with self._lock:
             self._open.discard(call)
             self.tokens_left -= tokens.output - call.counted
             self._learn_from(call)
             if not call.brought_nothing:
                 self.last_number = max(self.last_number, call.number)
-            if fault and fault.kind in ("feature", "limited") and not call.text:
+            if fault and fault.kind in ("feature", "limited") and not call.text:  # Refund it.
                 self.queries_left += 1
                 self.tokens_left += tokens.output
                 self._prompt_tokens = max(self._prompt_tokens - call.prompt_tokens, 0)
@@ -326,46 +347,53 @@ class Session:
                     self._bill(tokens, call.rewinds)
 
     def _bill(self, tokens: Tokens, rewinds: bool) -> None:
-        if rewinds and self.spent[self._generation :]:
+        """Add usage to `spent`. The calls of a search that rewinds are merged into one entry."""
+        if rewinds and self.spent[self._rewinding_entry :]:
             new = tokens._replace(input=tokens.input - tokens.cached, cached=0)
             tokens = self.spent.pop().plus(new)
         self.spent.append(tokens)
 
     def _wait_for_usage(self, call: Call, is_last: bool) -> float:
-        """Leave the call. Returns the seconds to wait for its usage, which comes at the end."""
-        traits, seconds, tokens = self.traits, POLICY.usage_seconds, POLICY.usage_tokens
+        """Return how many seconds to let a stream run on, because its usage comes at its end."""
+        traits = self.traits
+        seconds = POLICY.usage_wait_seconds
+        tokens = POLICY.usage_wait_tokens
         is_counted = traits.counts_as_it_goes or (traits.local and call.checkpoint.limit == "step")
         if is_counted or call.ending in ("timeout", "fault"):
             return 0
-        if call.ending != "length" and (traits.reasons or traits.may_reason):
-            # The longer it took to get here, the likelier it is that it thought.
+        if call.ending == "length":
+            if not traits.reasons:
+                return 0
+        elif traits.reasons or traits.may_reason:
+            # The longer the call has taken, the likelier it is that the model reasoned.
             taken = POLICY.reasoning_slowdown * (time.monotonic() - call.began)
             seconds = math.inf if traits.reasons else max(taken, seconds)
             tokens = max(min(self.tokens_left, call.max_tokens - call.counted), tokens)
-        elif not (traits.reasons if call.ending == "length" else is_last or call.ending):
+        elif not (is_last or call.ending):
             return 0
         call.leave(tokens)
         return min(seconds, self.seconds_left)
 
     def _learn_from(self, call: Call) -> None:
+        """Adjust the traits, token limits and rejected features to what a closed call showed."""
         self._has_reasoned |= call.has_reasoned
         if call.has_reasoned and not self.traits.reasons:
-            self._find_that_it_reasons()
+            self._mark_as_reasoning()
         if call.reported:
             self.traits = self.traits._replace(may_reason=False)
-        if self._is_starved(call):
-            self._floor = max(self._floor, 2 * call.max_tokens)
-        elif self._is_outgrown(call):
+        if self._spent_limit_on_reasoning(call):
+            self._min_limit = max(self._min_limit, 2 * call.max_tokens)
+        elif self._needs_long_limit(call):
             self.reply_size = POLICY.long_reply_tokens
         if call.fault and call.fault.feature == "size":
-            self._ceiling = min(self._ceiling, call.max_tokens // 2)
+            self._max_limit = min(self._max_limit, call.max_tokens // 2)
         elif call.fault and call.fault.feature:
             self.rejected |= {call.fault.feature}
         elif call.fault and call.fault.kind == "overflow":  # A shorter prompt will leave room.
-            self._ceiling = math.inf
+            self._max_limit = math.inf
 
-    def _find_that_it_reasons(self) -> None:
-        """What we estimated of its earlier replies then lacks their reasoning."""
+    def _mark_as_reasoning(self) -> None:
+        """Note that the model reasons: raise the budget, and mark earlier estimates as too low."""
         self.traits = self.traits._replace(reasons=True)
         self.spent = [call._replace(unseen=call.unseen or call.estimated) for call in self.spent]
         assert self.budget.output_tokens
@@ -373,28 +401,26 @@ class Session:
         self.budget = replace(self.budget, output_tokens=more)
         self.tokens_left += self.tokens_to_think
 
-    def _is_starved(self, call: Call) -> bool:
-        """Whether reasoning took the whole limit."""
+    def _spent_limit_on_reasoning(self, call: Call) -> bool:
+        """Return whether reasoning used the call's whole token limit, and left no visible text."""
         return self.traits.reasons and call.ending == "length" and not call.visible_text.strip()
 
     @staticmethod
-    def _is_outgrown(call: Call) -> bool:
+    def _needs_long_limit(call: Call) -> bool:
+        """Return whether a reply filled an ordinary token limit, and needs the long one."""
         limit = call.max_tokens
         is_full = call.ending == "length" and call.tokens().output > limit // 2
         return is_full and POLICY.reply_tokens <= limit < POLICY.long_reply_tokens
 
     def recover(self, call: Call, faults: Faults) -> Program[Failure | None]:
-        """Get ready to try again after a fault, or say why not. Raises what no retry mends."""
+        """Wait to retry a failed call, or return why to give up. Raises if no retry can help."""
         fault = call.fault
         assert fault
         if fault.kind == "feature":
             return None
         pause = faults.pause_after(fault)
-        if (
-            self.exhausted()
-            or pause >= self.seconds_left
-            or faults.failures >= POLICY.most_failures
-        ):
+        has_failed_too_often = faults.failures >= POLICY.max_consecutive_failures
+        if self.exhausted() or pause >= self.seconds_left or has_failed_too_often:
             with self._lock:
                 self.lost += 1
             return self.cut_short(call)
@@ -404,7 +430,7 @@ class Session:
         return None
 
     def cut_short(self, call: Call) -> Failure | None:
-        """Why a reply did not end by itself, if it did not."""
+        """Return the failure that ended a reply early, or None if the reply ended by itself."""
         if call.fault:
             return Failure("server_error", str(call.fault.error))
         return self.out_of_time() if call.ending == "timeout" else CUT_SHORT.get(call.ending or "")
@@ -412,12 +438,13 @@ class Session:
     def ask(
         self, checkpoint: Checkpoint, share: float = 1, number: int | None = None
     ) -> Program[Completion]:
-        """One whole reply, without its thinking."""
+        """Get a whole reply without its thinking. Retries after faults and too low a limit."""
         faults = Faults()
         yield from self.look_before(checkpoint)
         while True:
             with self._lock:
-                call = None if self._is_promised else self.continue_from(checkpoint, share, number)
+                must_wait = self._open_calls_may_exhaust_budget
+                call = None if must_wait else self.continue_from(checkpoint, share, number)
             if isinstance(call, Failure):
                 return Completion("", call)
             if call is None:
@@ -425,7 +452,7 @@ class Session:
                 continue
             yield Read(call)
             yield from self.close(call)
-            is_full = self._is_outgrown(call) or self._is_starved(call)
+            is_full = self._needs_long_limit(call) or self._spent_limit_on_reasoning(call)
             if call.fault:
                 if failure := (yield from self.recover(call, faults)):
                     return Completion("", failure)
@@ -437,7 +464,8 @@ class Session:
     def ask_all(
         self, prompts: Sequence[Prompt], temperature: float | None = None, size: int | None = None
     ) -> Program[list[Completion]]:
-        """Numbered in advance, so that a recording does not depend on which call is quickest."""
+        """Get a reply to each prompt concurrently. The calls are numbered in advance, so that a
+        recording does not depend on which is quickest."""
         numbered = enumerate(prompts, self.last_number + 1)
         self.last_number += len(prompts)
         replies: list[Completion] = yield Together(

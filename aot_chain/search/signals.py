@@ -7,13 +7,14 @@ from aot_chain.tree import Tree
 
 
 class Stop(Exception):
-    """Ends a search that no further call would help."""
+    """Raised to end a search with a failure, when no further call would help."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 def emit(session: Session, tree: Tree, text: str = "") -> Program[None]:
+    """Stream `text` to the caller, with the tree's new events if the caller wants them."""
     events = tree.take_events() if session.wants_events else ()
     if text or events:
         yield Emit(text, events)

@@ -1,4 +1,4 @@
-"""Which start of a step is tried next, and at which step: what the suite's figure rests on."""
+"""Which fork is tried next, and at which place in the plan. The benchmark suite relies on both."""
 
 import math
 from collections import Counter
@@ -34,14 +34,14 @@ def test_a_fork_of_a_fork_keeps_its_parents_probability():
     assert frontier.take(Counter()) == ("by", -3.5)
 
 
-def test_no_start_is_taken_twice():
+def test_no_fork_is_taken_twice():
     frontier = grown(choice := ("a", -0.1, [("a", -0.1), (" a", -2), ("b", -1), ("<|end|>", -1)]))
     assert drained(frontier) == ["b"]
     frontier.grow(TEXT, "", 0.0, [Choice(*choice)])
     assert drained(frontier) == []
 
 
-def test_a_start_that_was_refused_elsewhere_comes_later_but_is_never_banned():
+def test_a_fork_that_was_refused_elsewhere_comes_later_but_is_never_banned():
     starts = {"a": -0.5, "b": -1.0, "c": -2.0, "d": -3.0}
     assert drained(Frontier(starts), a=1) == ["b", "a", "c", "d"]
     assert drained(Frontier(starts), a=50) == ["b", "c", "a", "d"]
@@ -69,21 +69,21 @@ def chain(length):
     return list(accumulate(range(length), lambda before, _: place(before, 10), initial=place()))
 
 
-def test_it_goes_back_once_the_tries_cost_about_eight_steps_more_than_those_before():
+def test_the_search_backtracks_after_about_eight_steps_worth_of_failed_tries():
     steps = chain(2)
     for idle, stays in [(80, True), (90, False)]:
         here = place(steps[-1], idle=idle)
         assert choose_step(here, [*steps, here], step_tokens=10) is (here if stays else steps[-1])
 
 
-def test_it_returns_to_the_longer_plan_only_when_that_is_clearly_better():
+def test_the_search_returns_to_a_longer_plan_only_when_that_is_clearly_better():
     for tokens, stays in [(45, True), (55, True), (56, False)]:
         here = place(tokens=tokens)
         longer = place(here, tokens=110)
         assert (choose_step(here, [here, longer], step_tokens=10) is here) == stays
 
 
-def test_many_ways_into_one_dead_end_send_it_further_back_than_one_does():
+def test_many_ways_into_one_dead_end_send_the_search_further_back_than_one_way():
     for ways, goes_far in [(1, False), (8, True)]:
         steps = chain(6)
         ends = [place(steps[-1], idle=90) for _ in range(ways)]
@@ -102,7 +102,7 @@ def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without
     for reason, step in [("'Rye' is shut", "Rye"), ("Ely is shut", "Ely"), ("too far", "Oban")]:
         here.add_reason(reason, step)
     for here.count in range(14):
-        notes.append(here.note())
+        notes.append(here.reason_to_show())
     assert notes == [None] * 3 + ["'Rye' is shut"] * 5 + [None] * 5 + ["'Rye' is shut"]
 
 
@@ -110,6 +110,6 @@ def test_under_a_note_the_fields_that_the_model_was_sure_of_are_kept_first():
     for first, start in [(0.9, ' {"a": 1, "b":'), (0.5, PAIR.opener)]:
         here = place(0, 0)
         tokens = [(" 1", math.log(first)), (', "b":', 0.0), (" 2", -2.0), ("}", 0.0)]
-        here.learn_sure_start(PAIR, [Choice(*token, []) for token in tokens])
+        here.learn_confident_fields(PAIR, [Choice(*token, []) for token in tokens])
         assert drained(here.frontier("why", PAIR))[0] == start
         assert drained(here.frontier(None, PAIR)) == [PAIR.opener]

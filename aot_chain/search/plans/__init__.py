@@ -1,1 +1,1 @@
-"""The search of a plan: in numbered steps, or one step a call."""
+"""The search for a plan: in free replies of numbered steps, or with one call for each step."""

@@ -1,4 +1,14 @@
-"""A plan over all its replies: the steps that were given, going back, and the verdict."""
+"""The checker of a plan over all of its replies: given steps, backtracking and the final verdict.
+
+Steps reach the checker in three ways, and all end in the same `StepChecker._judge_step`:
+
+    judge(line)             a line of a free reply (see `reading.py`)
+    begin()                 steps as data: the user's `start_from`, or the list in a model's JSON
+    offer(before, step)     one step from step-by-step mode, after any plan that has been visited
+
+Suppose that `start_from` holds soup, liver and rice, and that the rules refuse liver. `begin` keeps
+soup, and returns a refusal whose note shows rice as a draft. The model then continues from step 2.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -7,164 +17,211 @@ from typing import Any
 from aot_chain import templates
 from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.effects import Program
-from aot_chain.notations.numbered import (
-    Written,
-    written,
-)
+from aot_chain.notations.numbered import Written, written
 from aot_chain.result import Repair, Status
 from aot_chain.search.checker import NO_ANSWER, Retreat, Verdict, failed
 from aot_chain.search.loop import Ruling, keep
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.reading import AFTER_THE_END, ReplyChecker
-from aot_chain.search.plans.reply import Best, Reply
+from aot_chain.search.plans.reply import BestPlan, Reply
 from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import clip
 from aot_chain.tree import ROOT
 
 
 class PlanChecker(ReplyChecker):
+    """Checks one plan against the user's rules, from the first given step to the final answer."""
+
     def __init__(self, problem: PlanProblem, label: str, strict: bool) -> None:
         super().__init__(problem, label, strict)
         self.draft = ""
-        """Shows the given steps that follow the first one refused."""
+        """A note for the model, with the given steps that follow the first refused one."""
         self._given = deque(problem.start_from if problem.goes_on else ())
-        self._is_a_reply = self._is_whole = False
+        """The steps that came as data, and that `begin` has yet to check."""
+        self._given_by_model = False
+        """Whether the given steps are from a model's JSON, and not from the user's `start_from`."""
+        self._given_is_whole = False
+        """Whether the model's JSON was read to its end, so that its list ends the plan."""
 
     # Steps that come as data
 
     def offer_plan(self, steps: Any, is_whole: bool) -> None:
-        """Give `begin` the steps of a model's JSON, in place of any plan that there is."""
+        """Replace the current plan by the steps in a model's JSON, which `begin` will then check.
+
+        `is_whole` says that the reply which held the steps was read to its end.
+        """
         self._given = deque(steps if isinstance(steps, list) else ())
-        self._is_a_reply, self._is_whole = True, is_whole
-        self._best = self._best if self.rule_set.objective else Best()
-        self._reply = Reply(self.rule_set.form.reader(), has_form=True)
-        if self._begun:
+        self._given_by_model = True
+        self._given_is_whole = is_whole
+        if not self.rule_set.objective:
+            self._best = BestPlan()
+        self._reply = Reply(self.rule_set.form.reader(), has_well_formed_step=True)
+        if self._has_started:
             self.trail.return_to(self.trail.root)
 
     def begin(self) -> Program[Ruling]:
-        """Check the steps that were given as data. It is asked again after a `show`."""
-        ruling, given = (yield from self._start()), self._given
-        if not (given or self._is_a_reply):
+        """Check the steps that were given as data, up to the first that is refused.
+
+        A step with an observation returns a "show" ruling. Call `begin` again for the rest.
+        """
+        ruling = yield from self._start()
+        given = self._given
+        if not (given or self._given_by_model):
             return ruling
-        if not self.trail.prefix.length:
-            reached, _ = yield from self.problem.follow(given, stops_to_show=self._is_a_reply)
-            self._given_end = next((at.length for at in reached.upward() if at.complete), 0)
-        if self._given_end or self.rule_set.objective:
-            ruling, self._best = keep(), self._best if self.rule_set.objective else Best()
-        lines, number = list[str](), 0
-        must_show = self.problem.must_be_shown and not self._is_a_reply
+        if not self.trail.current.length:
+            reached, _ = yield from self.problem.follow(given, stops_to_show=self._given_by_model)
+            complete_lengths = (prefix.length for prefix in reached.upward() if prefix.complete)
+            self._given_plan_length = next(complete_lengths, 0)
+        if self.rule_set.objective:
+            ruling = keep()
+        elif self._given_plan_length:
+            # The given plan is the answer, even if `_start` found the empty plan complete.
+            ruling = keep()
+            self._best = BestPlan()
+
+        # If the user's messages may ask for a change, even a complete plan must go to the model.
+        must_show = self.problem.must_be_shown and not self._given_by_model
+        judge_step = self._judge_step if must_show else self._judge_lone_step
+        lines: list[str] = []
+        number = 0
         while given and ruling.action == "keep":
-            number, text = self.trail.prefix.length + 1, self.rule_set.form.text_of(given.popleft())
-            item = Written(number, text, [written(number, text)])
-            ruling = yield from self._step(item) if must_show else self._sure_step(item)
+            number = self.trail.current.length + 1
+            text = self.rule_set.form.text_of(given.popleft())
+            ruling = yield from judge_step(Written(number, text, [written(number, text)]))
             lines += ruling.lines
-        if ruling.action == "show" and not self._is_a_reply:
+        if ruling.action == "show" and not self._given_by_model:
             return ruling._replace(lines=lines)
-        rest = self.problem.in_notation(list(given), number + 1)
-        if rest and (ruling.action == "finish" or self._is_a_reply):
+
+        unchecked = self.problem.in_notation(list(given), number + 1)
+        if unchecked and (ruling.action == "finish" or self._given_by_model):
             reason = AFTER_THE_END if ruling.action == "finish" else "the search goes on above it"
-            self.repairs.append(Repair(clip(rest, 2000), reason))
+            self.repairs.append(Repair(clip(unchecked, 2000), reason))
         if ruling.action == "drop":
             self._unfinished.reached = number + len(given)
-            self.draft = templates.fill("plan_draft", plan=rest) if rest else ""
+            self.draft = templates.fill("plan_draft", plan=unchecked) if unchecked else ""
             ruling = Ruling("refuse", reason=f"{ruling.reason}\n{self.draft}".strip())
         elif ruling.action == "keep" and must_show:
-            self._unfinished.reached = self.trail.prefix.length
+            self._unfinished.reached = self.trail.current.length
             ruling = Ruling("refuse", reason=templates.text("plan_revise"))
-        elif ruling.action == "keep" and self._is_whole:
+        elif ruling.action == "keep" and self._given_is_whole:
             ruling = yield from self.end()
             lines += ruling.lines
-        self._given, self._given_end, self._is_a_reply, self._is_whole = deque(), 0, False, False
+        self._forget_given_steps()
         return ruling._replace(lines=lines)
 
-    def _completed(self, prefix: Prefix, lines: Sequence[str]) -> Program[Ruling]:
+    def _forget_given_steps(self) -> None:
+        self._given = deque()
+        self._given_plan_length = 0
+        self._given_by_model = False
+        self._given_is_whole = False
+
+    def _accept_plan(self, prefix: Prefix, lines: Sequence[str]) -> Program[Ruling]:
+        """Accept a complete plan. If it revises a longer one, record the steps that are lost."""
         if self.problem.must_be_shown and (lost := self.problem.start_from[prefix.length :]):
             text = self.problem.in_notation(lost, prefix.length + 1)
             self.repairs.append(Repair(clip(text, 2000), "the revised plan ends before it"))
-        return super()._completed(prefix, lines)
+        return super()._accept_plan(prefix, lines)
 
-    # One step a call
+    # Step-by-step mode
 
     def offer(self, before: Prefix, item: Written) -> Program[Ruling]:
-        """Judge a step that follows any plan that this search has seen."""
-        lines = self._go_to(before)
+        """Rule on `item` as the step after `before`, which may be any plan that was visited."""
+        lines = self._move_to(before)
         self._reply.has_new_step = True
-        ruling = yield from self._sure_step(item)
+        ruling = yield from self._judge_lone_step(item)
         ruling = ruling._replace(lines=[*lines, *ruling.lines])
-        return self._end_of_round(ruling) if ruling.action == "keep" else ruling
+        return self._end_round(ruling) if ruling.action == "keep" else ruling
 
     def end_at(self, prefix: Prefix) -> Program[Ruling]:
-        """The model has said that the plan ends here."""
-        ruling = yield from self._completed(prefix, self._go_to(prefix))
-        return ruling if ruling.action == "finish" else self._end_of_round(ruling)
+        """Accept `prefix` as a complete plan, because the model has said that it ends there."""
+        lines = self._move_to(prefix)
+        ruling = yield from self._accept_plan(prefix, lines)
+        return ruling if ruling.action == "finish" else self._end_round(ruling)
 
-    def _go_to(self, prefix: Prefix) -> list[str]:
+    def _move_to(self, prefix: Prefix) -> list[str]:
+        """Make `prefix` the current plan, and return the lines that the kept text then needs.
+
+        Any steps that this gives up are recorded as a repair.
+        """
         trail = self.trail
-        if left := trail.left_behind(prefix):
-            self.repairs.append(
-                Repair(clip("\n".join(left), 2000), templates.text("plan_dead_end"))
-            )
+        if given_up := trail.left_behind(prefix):
+            reason = templates.text("plan_dead_end")
+            self.repairs.append(Repair(clip("\n".join(given_up), 2000), reason))
         trail.move_to(prefix)
         return [] if trail.is_in_text(prefix) else trail.text_up_to(prefix)
 
     # Between replies
 
     def briefing(self) -> Program[str]:
-        prefix, may_end = self.trail.prefix, self.rule_set.open_ended or self.awaits_end
-        return notes.standing(prefix, (yield from self.problem.show(prefix)), may_end)
+        prefix = self.trail.current
+        may_end = self.rule_set.open_ended or self.awaits_end
+        state = yield from self.problem.show(prefix)
+        return notes.valid_steps(prefix, state, may_end)
 
     def last_words(self, kept: Sequence[str]) -> Sequence[str]:
-        return self.trail.lines(self.trail.prefix)
+        return self.trail.lines(self.trail.current)
 
     def retreat(self) -> Retreat:
-        prefix, trail = self.trail.prefix, self.trail
+        """Take back the last valid step, and treat it as refused, because nothing can follow it."""
+        trail = self.trail
+        prefix = trail.current
         if not prefix.parent:
             return Retreat()
-        lines, reason = trail.lines(prefix), templates.text("plan_dead_end")
-        self.repairs.append(Repair(clip("\n".join(lines), 2000), reason))
-        trail.refusals[prefix.parent].append(Refusal(prefix.length, "\n".join(lines), reason))
+        lines = trail.lines(prefix)
+        text = "\n".join(lines)
+        reason = templates.text("plan_dead_end")
+        self.repairs.append(Repair(clip(text, 2000), reason))
+        trail.refusals[prefix.parent].append(Refusal(prefix.length, text, reason))
         trail.return_to(prefix.parent)
-        self._reply.has_new_step = True  # If it writes that step again, that is no echo.
-        self._unfinished.taken_back(prefix.length)
+        self._reply.has_new_step = True  # If the model writes that step again, it is not an echo.
+        self._unfinished.note_taken_back(prefix.length)
         return Retreat(templates.fill("plan_taken_back", number=prefix.length), undone=lines[0])
 
     def restart(self) -> None:
         trail = self.trail
-        if left := trail.left_behind(trail.root):
-            self.repairs.append(Repair(clip("\n".join(left), 2000), "the search started over"))
+        if given_up := trail.left_behind(trail.root):
+            self.repairs.append(Repair(clip("\n".join(given_up), 2000), "the search started over"))
         trail.return_to(trail.root)
         trail.forget_text()
         self._reply = Reply(self.rule_set.form.reader())
         self._unfinished.reached = 0
         trail.refusals.clear()
-        self._observed, self._earlier_prose, self._kept_prose = set(), set(), set()
+        self._observed = set()
+        self._earlier_prose = set()
+        self._kept_prose = set()
 
     # The result
 
-    def _outcome(self) -> Prefix:
-        """The answer or, failing that, the furthest that a checked search got."""
+    def _reported_plan(self) -> Prefix:
+        """Return the plan for the result: the answer or, without one, the best partial plan.
+
+        That is the longest valid plan for a strict checker, and the current one for a lenient one.
+        """
         trail = self.trail
-        is_behind = self.strict and trail.prefix.length < trail.longest.length
-        return self._best.plan or (trail.longest if is_behind else trail.prefix)
+        if self._best.plan:
+            return self._best.plan
+        if self.strict and trail.current.length < trail.longest.length:
+            return trail.longest
+        return trail.current
 
     @property
     def leaf(self) -> int:
-        return self.trail.node(self._outcome()) if self._begun else ROOT
+        return self.trail.node(self._reported_plan()) if self._has_started else ROOT
 
     def verdict(self) -> Verdict:
-        if not self._begun:
+        if not self._has_started:
             return Verdict("failed", None, NO_ANSWER)
-        prefix = self._outcome()
+        prefix = self._reported_plan()
         answer = self.trail.answer(prefix)
         parts: dict[str, Any] = {"observations": self.trail.observations}
+        reply = self._reply
         if self.has_answer:
             status: Status = "solved" if self.rule_set.proves else "unverified"
             parts["objective"] = prefix.cost
-            reply = self._reply
-            may_go_on = self.rule_set.open_ended or reply.opens_with_prose or bool(reply.bare)
-            return Verdict(status, answer, None, parts, ends_with_reply=may_go_on)
-        if refusal := self._reply.refusal:
-            message = f"step {refusal.number}: {refusal.reason}"
+            may_change = self.rule_set.open_ended or reply.opens_with_prose or bool(reply.bare_list)
+            return Verdict(status, answer, None, parts, ends_with_reply=may_change)
+        if reply.refusal:
+            message = f"step {reply.refusal.number}: {reply.refusal.reason}"
             return failed("wrong_answer", message, answer or None, **parts)
         if not answer:
             return Verdict("failed", None, NO_ANSWER, parts)

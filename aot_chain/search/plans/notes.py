@@ -1,4 +1,4 @@
-"""What a model is told about its plan. Each note is true of what the model can see."""
+"""The notes that tell a model about its plan. Each is true of what the model can see."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,28 +10,38 @@ from aot_chain.policy import POLICY
 from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import clip, one_line
 
+STATE = "State: "
+"""The beginning of a line in which the model restates the state after a step."""
 
-def refusal(latest: Refusal, here: Sequence[Refusal]) -> str:
-    """The refused step with its whole reason, and the other steps refused at that place."""
+
+def refusal(latest: Refusal, at_same_place: Sequence[Refusal]) -> str:
+    """Return a note with a refused step, its whole reason, and other steps refused in its place."""
     note = templates.fill("plan_refused", step=clip(latest.text, 4000), reason=latest.reason)
-    others = [other for other in dict.fromkeys(here) if other.text != latest.text]
+    others = [other for other in dict.fromkeys(at_same_place) if other.text != latest.text]
     earlier = [
         templates.fill("plan_earlier", step=clip(other.text, 1000), reason=other.reason)
-        for other in others[-POLICY.most_notes :]
+        for other in others[-POLICY.max_reasons_per_note :]
     ]
     return "\n".join([note, *earlier])
 
 
-def later_faults(numbers: Mapping[str, int]) -> list[str]:
-    """`numbers` has the first step that met with each reason."""
-    return [
+def later_refusals(numbers: Mapping[str, int]) -> list[str]:
+    """Return a line for each further problem in the steps that follow a refused step.
+
+    `numbers` maps each reason to the number of the first step that was refused for it.
+    """
+    lines = [
         templates.fill("plan_later_fault", number=number, reason=reason)
         for reason, number in numbers.items()
-    ][: POLICY.most_notes]
+    ]
+    return lines[: POLICY.max_reasons_per_note]
 
 
-def standing(prefix: Prefix, state: str | None, may_end: bool) -> str:
-    """It names no next number, because only the rules know whether there is room for one."""
+def valid_steps(prefix: Prefix, state: str | None, may_end: bool) -> str:
+    """Return a note that says which steps are valid, the state, and whether the plan may end.
+
+    The note names no next step, because only the rules know whether the plan has room for one.
+    """
     if not prefix.length:
         lines = [templates.text("plan_none_stands")]
     elif prefix.length == 1:
@@ -45,33 +55,35 @@ def standing(prefix: Prefix, state: str | None, may_end: bool) -> str:
     return "\n".join(lines)
 
 
-def mend(number: int, reason: str, state: str | None) -> str:
-    """For a model that is asked for one step a call."""
+def repair_step(number: int, reason: str, state: str | None) -> str:
+    """Return the note of step-by-step mode, which gives a reason and asks for the step again."""
     lines = [] if state is None else [templates.fill("plan_state", state=state)]
     lines.append(templates.fill("plan_mend", number=number, reason=reason.rstrip(".")))
     return "\n".join(lines)
 
 
 def no_step(root: Prefix, may_be_empty: bool) -> str:
+    """Return the note for a reply that held no step."""
     hint = templates.text("plan_none_needed") if may_be_empty else root.lacking
     return f"{templates.text('plan_no_step')} {hint}".strip()
 
 
 def incomplete(prefix: Prefix) -> str:
+    """Return the note that a plan is not complete, with what it lacks if the rules have said."""
     return f"{templates.text('plan_incomplete')} {prefix.lacking}".strip()
 
 
 def observation(number: int, value: object) -> str:
+    """Return the message that shows the model what a step observed, such as a tool's output."""
     label = templates.fill("plan_observed", number=number)
     return f"{labelled(label, value)}\n{templates.text('plan_go_on')}"
 
 
 def improve(best: Prefix) -> str:
+    """Return the request for a plan that costs less than `best`."""
     return templates.fill("plan_improve", cost=f"{best.cost:.10g}", plan=numbered(best.steps))
 
 
 def shown(data: object) -> str:
+    """Return a string unchanged, and any other data as one line of JSON."""
     return data if isinstance(data, str) else one_line(data)
-
-
-STATE = "State: "

@@ -1,7 +1,19 @@
-"""Reading a reply to a plan: its steps, what stands between them, and its end.
+"""Reads a whole reply to a plan: its steps, the lines between them, and its end.
 
-A complete plan is the answer only if the reply ends on it. What follows may take it back, or show
-that it was a draft, one list of several, or no plan at all.
+Models also write numbered lists that are not their answer. So a complete plan is the answer only if
+the reply ends on it. What follows may take the plan back, or show that it was a draft, one list of
+several, or no plan at all. In this reply, the first two lines alone would pass for a plan:
+
+    1. How many people?
+    2. Any allergies?
+    Then I can plan.
+
+Steps of plain text with no quotes, like these, are called bare. They count only while the reply
+holds nothing else, so the third line withdraws them. Whenever a reply can be read in two ways, it
+is refused and the model is asked again.
+
+A line that is not a step is called an aside: prose, a numbered line with no step on it (`Heading`),
+or a JSON object with no number (`Loose`).
 """
 
 from collections.abc import Sequence
@@ -30,191 +42,271 @@ from aot_chain.search.plans.reply import Reply
 from aot_chain.search.plans.steps import StepChecker
 from aot_chain.text import clip
 
-Leaving = Literal["stored", "silent", "runs on"]
+EarlyEnd = Literal["stored", "silent", "runs on"]
+"""Why we stopped reading a reply that had not ended: a stored reply was cancelled at this point,
+no more text came after a complete plan, or too much came."""
+
 AFTER_THE_END = "it follows a complete plan, and is left out"
 
 
 class ReplyChecker(StepChecker):
+    """The layer of a plan's checker that reads a reply's lines, and decides what its end means."""
+
     def __init__(self, problem: PlanProblem, label: str, strict: bool) -> None:
         super().__init__(problem, label, strict)
-        self.formless_replies = 0
-        """Replies in a row with no step in the task's form."""
+        self.unformatted_replies = 0
+        """The number of replies in a row that had no step in the task's format."""
         self._earlier_prose: set[str] = set()
+        """The lines of prose that were kept before the current reply, which it may echo."""
         self._kept_prose: set[str] = set()
 
     def judge(self, line: str) -> Program[Ruling]:
         yield from self._start()
         reply = self._reply
-        ruling = yield from self._take(reply.reader.feed(line))
-        found = ruling.action == "drop" and not self.reads_on and numbered_line(line)
-        if found and reply.refusal and found.number > reply.refusal.number:
-            last = yield from self._take(reply.reader.flush())  # Its text no longer matters.
-            ruling = last._replace(lines=[*ruling.lines, *last.lines]) if last.reason else ruling
-        return self._end_of_round(ruling) if ruling.action == "refuse" else ruling
+        ruling = yield from self._judge_items(reply.reader.feed(line))
+        if ruling.action == "drop" and not self.reads_on:
+            found = numbered_line(line)
+            if found and reply.refusal and found.number > reply.refusal.number:
+                # This line opens a step that builds on a refused one, so we need not wait for the
+                # rest of that step.
+                last = yield from self._judge_items(reply.reader.flush())
+                if last.reason:
+                    ruling = last._replace(lines=[*ruling.lines, *last.lines])
+        return self._end_round(ruling) if ruling.action == "refuse" else ruling
 
-    def _take(self, items: Sequence[Item]) -> Program[Ruling]:
-        """The lines that the items keep, and the ruling on the last step among them."""
-        ruling, lines = keep(), list[str]()
+    def _judge_items(self, items: Sequence[Item]) -> Program[Ruling]:
+        """Rule on steps and asides. Returns the last step's ruling, with all the lines to keep."""
+        ruling = keep()
+        lines: list[str] = []
         for item in items:
             if isinstance(item, Written):
                 is_quoted = not item.is_bare and len(item.lines) == 1
-                lines += self._doubt_bare() if is_quoted else []
-                ruling = yield from self._step(item)
+                if is_quoted:
+                    lines += self._withdraw_bare_steps()
+                ruling = yield from self._judge_step(item)
                 lines += ruling.lines
                 if ruling.action == "show":
                     break
             else:
-                lines += yield from self._aside(item)
+                lines += yield from self._read_aside(item)
         return ruling._replace(lines=lines)
 
-    def _aside(self, item: Prose | Heading | Loose) -> Program[Sequence[str]]:
-        reply, trail = self._reply, self.trail
-        own, lines = item.lines if isinstance(item, Loose) else [item.line], list[str]()
-        if own == [RESTART]:
-            self._reply = Reply(reply.reader, reply.start, reply.best, has_form=reply.has_form)
+    def _read_aside(self, item: Prose | Heading | Loose) -> Program[Sequence[str]]:
+        """Take note of something that is not a step, and return the lines to keep for it."""
+        reply = self._reply
+        trail = self.trail
+        item_lines = item.lines if isinstance(item, Loose) else [item.line]
+        if item_lines == [RESTART]:
+            self._reply = Reply(
+                reply.reader,
+                reply.plan_before,
+                reply.best_before,
+                has_well_formed_step=reply.has_well_formed_step,
+            )
             trail.return_to(trail.root)
             return []
-        if is_prose(own[0]):
-            reply.opens_with_prose |= not reply.start
-            reply.has_prose, lines = True, self._doubt_bare()
+
+        lines: list[str] = []
+        if is_prose(item_lines[0]):
+            reply.has_prose = True
+            if not reply.plan_before:
+                reply.opens_with_prose = True
+            lines = self._withdraw_bare_steps()
+
         if isinstance(item, Heading):
             reply.headings.append(item)
         elif isinstance(item, Loose):
             reply.loose.append(item)
         else:
-            reply.prose.append(line := item.line)
-            self.hear(line)
+            line = item.line
+            reply.prose.append(line)
+            self.track_claim(line)
             is_echo = not reply.has_new_step and line in self._earlier_prose
             if is_echo or line.startswith(templates.text("note_mark")):
                 return lines
             self._kept_prose.add(line)
             if self.rule_set.restates and line.startswith(STATE) and not self.awaits_end:
-                return (yield from self._state_line(line)).lines
+                ruling = yield from self._judge_state_line(line)
+                return ruling.lines
+
         if self.awaits_end:
             return lines
-        trail.has_strays |= trail.prefix.length > 0 and not isinstance(item, Prose)
-        return [*lines, *trail.text_with(own)]
+        if trail.current.length > 0 and not isinstance(item, Prose):
+            trail.has_strays = True
+        return [*lines, *trail.text_with(item_lines)]
 
-    def _state_line(self, line: str) -> Program[Ruling]:
-        if self._reply.refusal:  # It describes the step that was left out.
+    def _judge_state_line(self, line: str) -> Program[Ruling]:
+        """Compare a "State:" line with the true state. A strict checker corrects a wrong one."""
+        if self._reply.refusal:  # The line describes the refused step, so it is left out too.
             return keep()
-        true = f"{STATE}{yield from self.problem.show(self.trail.prefix)}"
-        if line.rstrip() == true:
+        state = yield from self.problem.show(self.trail.current)
+        true_line = f"{STATE}{state}"
+        if line.rstrip() == true_line:
             return keep(line)
         reason = templates.text("plan_misstated")
         if self.strict:
-            return self.correct(line, true, reason)
-        return self.refuse(line, self.trail.node(self.trail.prefix), reason)
+            return self.correct(line, true_line, reason)
+        return self.refuse(line, self.trail.node(self.trail.current), reason)
 
-    def _doubt_bare(self) -> list[str]:
-        """Beside anything else, numbered lines with no quotes need not have been steps."""
-        if not (bare := self._reply.bare):
+    def _withdraw_bare_steps(self) -> list[str]:
+        """Withdraw the reply's steps without quotes, if any, and return the lines that say so.
+
+        Once a reply holds anything else, such numbered lines may not have been meant as steps.
+        """
+        if not self._reply.bare_list:
             return []
-        before, first = bare
+        before, first_step = self._reply.bare_list
         lines = self._withdraw(before)
-        self._reply.headings.append(Heading(first.number, first.lines[0]))
+        self._reply.headings.append(Heading(first_step.number, first_step.lines[0]))
         return lines
 
     def _withdraw(self, prefix: Prefix) -> list[str]:
+        """Undo the reply's steps back to `prefix`. Returns the lines that correct the kept text."""
         reply = self._reply
-        reply.bare = reply.first_list = reply.refusal = None
-        reply.has_step = reply.has_form = False
-        reply.surplus, self._best = [], copy(reply.best or self._best)
+        reply.bare_list = None
+        reply.first_list = None
+        reply.refusal = None
+        reply.has_valid_step = False
+        reply.has_well_formed_step = False
+        reply.surplus = []
+        self._best = copy(reply.best_before or self._best)
         return self.trail.withdraw(prefix)
 
     def forget_reply(self) -> Sequence[str]:
-        start = self._reply.start
-        lines = self._withdraw(start) if start else []
-        self._reply, self.claim = Reply(self.rule_set.form.reader()), None
+        plan_before = self._reply.plan_before
+        lines = self._withdraw(plan_before) if plan_before else []
+        self._reply = Reply(self.rule_set.form.reader())
+        self.claim = None
         return lines
 
     # The end of a reply
 
     @property
-    def is_plainly_over(self) -> bool:
-        """Whether the reply is a complete plan and nothing else, however it is to end."""
+    def reply_is_only_a_plan(self) -> bool:
+        """Whether the reply so far completes the plan, and has no prose and no bare steps."""
         reply = self._reply
-        return self.awaits_end and reply.has_step and not (reply.has_prose or reply.bare)
+        return self.awaits_end and reply.has_valid_step and not (reply.has_prose or reply.bare_list)
 
     @property
-    def is_bare(self) -> bool:
-        return self._reply.bare is not None
+    def reply_has_bare_steps(self) -> bool:
+        """Whether the reply has steps without quotes, which later text could still withdraw."""
+        return self._reply.bare_list is not None
 
     @property
-    def surplus(self) -> int | None:
-        """The steps since the complete plan that this reply wrote. None if it wrote none."""
+    def surplus_steps(self) -> int | None:
+        """The number of steps that the reply has written after a complete plan.
+
+        It is None if the plan is not complete, or if this reply has no valid or surplus step.
+        """
         reply = self._reply
-        return len(reply.surplus) if self.awaits_end and (reply.has_step or reply.surplus) else None
+        if self.awaits_end and (reply.has_valid_step or reply.surplus):
+            return len(reply.surplus)
+        return None
 
     def end(self) -> Program[Ruling]:
         yield from self._start()
-        last = yield from self._take(self._reply.reader.flush())
+        last = yield from self._judge_items(self._reply.reader.flush())
         if last.action == "show":
             return last
-        ruling = yield from self._ending()
+        ruling = yield from self._judge_ending()
         ruling = ruling._replace(lines=[*last.lines, *ruling.lines])
-        return ruling if ruling.action == "finish" else self._end_of_round(ruling)
+        return ruling if ruling.action == "finish" else self._end_round(ruling)
 
     def settle(self) -> Program[None]:
         yield from self.end()
 
-    def leave(self, why: Leaving) -> Program[Ruling]:
-        """Rule on a reply that did not end by itself. One that opened with prose may
-        all be thinking, so its plan counts only if it stood before."""
-        reply, length = self._reply, self.trail.prefix.length
-        held = reply.reader.flush()
-        if why != "stored" and any(isinstance(i, Written) and i.number <= length for i in held):
-            return keep()
-        last = yield from self._take(held)
+    def end_early(self, why: EarlyEnd) -> Program[Ruling]:
+        """Rule on a reply that we stopped reading before it ended. "keep" means no decision.
+
+        A reply that opened with prose may be all thinking. So its plan is accepted only if that
+        plan was already complete before the reply.
+        """
+        reply = self._reply
+        length = self.trail.current.length
+        pending = reply.reader.flush()
+        is_live = why != "stored"
+        if is_live and any(isinstance(item, Written) and item.number <= length for item in pending):
+            return keep()  # The model had begun to change a step.
+        last = yield from self._judge_items(pending)
         if not self.awaits_end:
             return last
-        may_be_thinking = why != "stored" and reply.opens_with_prose
-        is_sure = not may_be_thinking or reply.start is self.trail.prefix
-        ruling = Ruling("refuse", reason=templates.text("plan_unconfirmed"))
-        ruling = (yield from self._ending()) if is_sure else ruling
+        may_be_thinking = is_live and reply.opens_with_prose
+        if may_be_thinking and reply.plan_before is not self.trail.current:
+            ruling = Ruling("refuse", reason=templates.text("plan_unconfirmed"))
+        else:
+            ruling = yield from self._judge_ending()
         return ruling._replace(lines=[*last.lines, *ruling.lines])
 
-    def _ending(self) -> Program[Ruling]:
-        reply, prefix, first = self._reply, self.trail.prefix, self._reply.first_list
-        if first and reply.start and prefix.back_to(first.length) is not first:
-            lines, plan = self._withdraw(reply.start), numbered(first.steps).split("\n")
-            ruling = self._refuse(1, plan, templates.text("plan_two_lists"))
+    def _judge_ending(self) -> Program[Ruling]:
+        """Accept the plan that the reply has ended on, or refuse it and say what is missing."""
+        reply = self._reply
+        prefix = self.trail.current
+        first_list = reply.first_list
+        if first_list and reply.plan_before and prefix.back_to(first_list.length) is not first_list:
+            # The reply holds two different plans, and either may be the one that is meant.
+            lines = self._withdraw(reply.plan_before)
+            first_lines = numbered(first_list.steps).split("\n")
+            ruling = self._refuse_step(1, first_lines, templates.text("plan_two_lists"))
             return Ruling("refuse", lines, ruling.reason)
         if not reply.refusal and not self.claim:
             self._refuse_strays()
+
         final = next(filter(self._is_final, prefix.upward()), None)
         if final and not self.claim and (not reply.refusal or reply.refusal.number > final.length):
-            if not (reply.has_step or reply.surplus or reply.says_done) and reply.has_prose:
-                return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
-            rest = self.trail.left_behind(final) + [t for s in reply.surplus for t in s.lines]
-            rest += [reply.refusal.text] if reply.refusal and not self.strict else []
-            self.repairs += [Repair(clip("\n".join(rest), 2000), AFTER_THE_END)] if rest else []
-            return (yield from self._completed(final, []))
+            return (yield from self._end_on_final_plan(final))
         if reply.refusal:
-            told = [self._note(reply.refusal), *notes.later_faults(reply.later_faults)]
+            told = [self._refusal_note(reply.refusal), *notes.later_refusals(reply.later_refusals)]
             return Ruling("refuse", reason="\n".join(told))
-        if not self.claim and (yield from self._model_ends_here()):
-            return (yield from self._completed(prefix, []))
-        if not prefix.length and not self.trail.refusals:
-            may_be_empty = not self.rule_set.judges_empty and not reply.says_done
-            return Ruling("refuse", reason=notes.no_step(prefix, may_be_empty))
-        if self._unfinished.unmended and (here := self.trail.refusals.get(prefix)):
-            return Ruling("refuse", reason=self._note(here[-1]))
-        if self.rule_set.open_ended and prefix.complete:
-            return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
-        return Ruling("refuse", reason=notes.incomplete(prefix))
+        if not self.claim and (yield from self._model_ends_plan()):
+            return (yield from self._accept_plan(prefix, []))
+        return Ruling("refuse", reason=self._why_unfinished(prefix))
 
-    def _model_ends_here(self) -> Program[bool]:
-        """Whether the end of this reply is the end of the plan. An apology is not."""
-        reply, prefix = self._reply, self.trail.prefix
+    def _end_on_final_plan(self, final: Prefix) -> Program[Ruling]:
+        """Accept a complete plan, and record the steps after it as left out.
+
+        A reply of prose alone does not confirm the plan, and is refused.
+        """
+        reply = self._reply
+        is_confirmed = reply.has_valid_step or reply.surplus or reply.says_done
+        if reply.has_prose and not is_confirmed:
+            return Ruling("refuse", reason=templates.text("plan_unconfirmed"))
+        left_out = self.trail.left_behind(final)
+        for step in reply.surplus:
+            left_out += step.lines
+        if reply.refusal and not self.strict:
+            left_out.append(reply.refusal.text)
+        if left_out:
+            self.repairs.append(Repair(clip("\n".join(left_out), 2000), AFTER_THE_END))
+        return (yield from self._accept_plan(final, []))
+
+    def _why_unfinished(self, prefix: Prefix) -> str:
+        """Return the note for a reply that ended with neither an answer nor a refused step."""
+        if not prefix.length and not self.trail.refusals:
+            may_be_empty = not self.rule_set.judges_empty and not self._reply.says_done
+            return notes.no_step(prefix, may_be_empty)
+        refusals = self.trail.refusals.get(prefix)
+        if self._unfinished.unrepaired and refusals:
+            return self._refusal_note(refusals[-1])
+        if self.rule_set.open_ended and prefix.complete:
+            return templates.text("plan_unconfirmed")
+        return notes.incomplete(prefix)
+
+    def _model_ends_plan(self) -> Program[bool]:
+        """Return whether the model means this reply to end the plan. An apology does not end it."""
+        reply = self._reply
+        prefix = self.trail.current
         if not prefix.length:
-            may_ask = reply.says_done and not self.trail.refusals and not self.has_answer
-            return may_ask and (yield from self.problem.needs_no_step())
+            if not reply.says_done or self.trail.refusals or self.has_answer:
+                return False
+            return (yield from self.problem.needs_no_step())
         if not self.rule_set.open_ended or not prefix.complete:
             return False
-        return self._unfinished.let_end(reply, prefix, self.has_answer)
+        return self._unfinished.allow_end(reply, prefix, self.has_answer)
 
     def interrupted(self) -> None:
-        self.formless_replies = 0 if self._reply.has_form else self.formless_replies + 1
+        if self._reply.has_well_formed_step:
+            self.unformatted_replies = 0
+        else:
+            self.unformatted_replies += 1
         self._reply = Reply(self.rule_set.form.reader())
         self._earlier_prose = set(self._kept_prose)

@@ -1,4 +1,4 @@
-"""What one reply holds beside its steps, and whether that ends the plan."""
+"""The state that decides whether a reply ends a plan, and which complete plan is the answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,51 +13,65 @@ from aot_chain.text import one_line
 
 @dataclass
 class Reply:
+    """What the checker has seen so far of one reply to a plan."""
+
     reader: Reader
-    start: Prefix | None = None
-    """The plan that stood before its first step."""
-    best: "Best | None" = None
-    """The best plan at that time."""
-    bare: tuple[Prefix, Written] | None = None
-    """Its first step with no quotes, and the plan before that."""
+    plan_before: Prefix | None = None
+    """The current plan just before the reply's first step. None until the reply has a step."""
+    best_before: "BestPlan | None" = None
+    """A copy of the best plan before the reply's first step, in case its steps are withdrawn."""
+    bare_list: tuple[Prefix, Written] | None = None
+    """The plan before the reply's first step 1 that has no quotes, and that step."""
     first_list: Prefix | None = None
-    """A plan that could have been its answer, after which it began again from 1."""
+    """A plan that could have been the reply's answer, but after which the reply began again from
+    step 1, or said "Done" and went on."""
     refusal: Refusal | None = None
-    """That of a step which it has not replaced."""
-    beyond: Prefix | None = None
-    """Where the steps after that one lead without it, if the reply is read on."""
-    later_faults: dict[str, int] = field(default_factory=dict)
+    """The refusal of a step that the reply has not yet replaced."""
+    lookahead: Prefix | None = None
+    """The plan that the steps after the refused step make without it, if the reply is read on."""
+    later_refusals: dict[str, int] = field(default_factory=dict)
+    """Maps each reason that was found by looking ahead to the number of its first step."""
     surplus: list[Written] = field(default_factory=list)
-    """Steps that follow a complete plan."""
-    has_form: bool = False
-    has_step: bool = False
+    """The steps that follow a complete plan."""
+    has_well_formed_step: bool = False
+    """Whether any step was in the task's format, even if the rules refused it."""
+    has_valid_step: bool = False
     has_new_step: bool = False
+    """Whether the reply has done more than repeat steps that were already kept."""
     has_prose: bool = False
     opens_with_prose: bool = False
-    # What has come since its latest step:
+
+    # The asides, which are the lines since the latest step:
     headings: list[Heading] = field(default_factory=list)
     loose: list[Loose] = field(default_factory=list)
     prose: list[str] = field(default_factory=list)
 
     def forget_asides(self) -> None:
-        self.headings, self.loose, self.prose = [], [], []
+        self.headings = []
+        self.loose = []
+        self.prose = []
 
     @property
     def says_done(self) -> bool:
+        """Whether the reply has said "Done" since its latest step."""
         return any(map(says_done, self.prose))
 
     @property
-    def ends_in_its_step(self) -> bool:
-        return self.has_step and not any(map(is_prose, self.prose))
+    def ends_with_step(self) -> bool:
+        """Whether the reply has a valid step, and no prose after its latest step."""
+        return self.has_valid_step and not any(map(is_prose, self.prose))
 
     def steplike_objects(self, schema: Any, plan: Sequence[Any], coming: Any = None) -> list[Loose]:
-        """Objects with no number, but for a recap of the plan or a draft of the coming step."""
-        fields = one_line(schema)
+        """Return the unnumbered JSON objects since the latest step that look like steps.
+
+        Objects that only recap `plan`, or that are a draft of the step `coming`, are left out.
+        """
+        schema_text = one_line(schema)
 
         def is_steplike(data: Any) -> bool:
-            if not isinstance(data, dict) or '"properties"' not in fields:
+            if not isinstance(data, dict) or '"properties"' not in schema_text:
                 return True
-            return any(f"{one_line(name)}:" in fields for name in data)
+            return any(f"{one_line(name)}:" in schema_text for name in data)
 
         objects = [item for item in self.loose if is_steplike(item.data)]
         if [item.data for item in objects] == list(plan):
@@ -65,54 +79,70 @@ class Reply:
         return [item for item in objects if coming is None or item.data != coming]
 
 
-class Unfinished:
-    """What keeps the end of a reply from being the end of a plan that the model itself ends."""
+class UnfinishedWork:
+    """Tracks work that earlier replies left undone, in a plan that the model itself ends.
+
+    Such a plan normally ends where a reply does. But suppose that the model wrote three steps, and
+    step 2 was refused. A reply that only apologises has not repaired step 2, and one that only
+    repairs step 2 may have forgotten step 3. Neither should end the plan.
+    """
 
     def __init__(self) -> None:
-        self.unmended: int | None = None
+        self.unrepaired: int | None = None
         """The number of a refused step that no reply has replaced."""
         self.reached = 0
-        """The step that the model had got to when we broke off its reply."""
+        """The number of the step that the model had reached when we cancelled its reply."""
 
-    def refused(self, number: int) -> None:
-        self.unmended, self.reached = number, 0
+    def note_refused(self, number: int) -> None:
+        self.unrepaired = number
+        self.reached = 0
 
-    def taken_back(self, number: int) -> None:
-        self.unmended = max(self.unmended or 0, number)
+    def note_taken_back(self, number: int) -> None:
+        self.unrepaired = max(self.unrepaired or 0, number)
 
-    def accepted(self, prefix: Prefix, is_new: bool) -> None:
-        """To write the old steps before a refused one again is no mending."""
-        if is_new or prefix.length >= (self.unmended or 0):
-            self.unmended = None
+    def note_accepted(self, prefix: Prefix, is_new: bool) -> None:
+        """Count a valid step as the repair, unless it repeats a step from before the refusal."""
+        if is_new or prefix.length >= (self.unrepaired or 0):
+            self.unrepaired = None
 
-    def let_end(self, reply: Reply, prefix: Prefix, is_improving: bool) -> bool:
-        if is_improving:  # A better plan was asked for, and this may be one that it gave up.
-            return reply.ends_in_its_step and not self.unmended
+    def allow_end(self, reply: Reply, prefix: Prefix, is_improving: bool) -> bool:
+        """Return whether the end of `reply` may be taken as the end of the plan `prefix`.
+
+        `is_improving` says that there is an answer already, and the model was asked for a better.
+        """
+        if is_improving:  # Prose after the steps may mean that the model gave this plan up.
+            return reply.ends_with_step and not self.unrepaired
         if reply.says_done:
             return True
-        if self.unmended:
+        if self.unrepaired:
             return False
-        if prefix.length < self.reached:  # It may have mended one step, and left out the rest.
-            self.reached = 0  # So we ask, once.
+        if prefix.length < self.reached:
+            # The model may have repaired one step and left out the rest, so we ask, but only once.
+            self.reached = 0
             return False
-        return reply.has_step
+        return reply.has_valid_step
 
 
-class Best:
-    """The complete plan that is the answer so far."""
+class BestPlan:
+    """Holds the complete plan that is the answer so far."""
 
     def __init__(self) -> None:
         self.plan: Prefix | None = None
-        self._improved, self._idle_rounds = False, 0
+        self._improved = False
+        self._rounds_without_improvement = 0
 
     def consider(self, plan: Prefix) -> None:
-        """With no objective, the latest is the best."""
-        least = self.plan.cost if self.plan else None
-        if plan.cost is None or least is None or plan.cost < least:
-            self.plan, self._improved = plan, True
+        """Keep a complete plan if it costs less than the best. With no objective, keep any."""
+        best_cost = self.plan.cost if self.plan else None
+        if plan.cost is None or best_cost is None or plan.cost < best_cost:
+            self.plan = plan
+            self._improved = True
 
     def close_round(self) -> bool:
-        """Count one round of asking for a better plan. True if it was the last."""
-        self._idle_rounds = 0 if self._improved else self._idle_rounds + 1
+        """Count one round of asking for a better plan, and return whether to stop asking."""
+        if self._improved:
+            self._rounds_without_improvement = 0
+        else:
+            self._rounds_without_improvement += 1
         self._improved = False
-        return self._idle_rounds >= POLICY.idle_rounds
+        return self._rounds_without_improvement >= POLICY.max_rounds_without_improvement

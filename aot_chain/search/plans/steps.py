@@ -1,8 +1,18 @@
-"""Ruling on one step of a plan.
+"""Rules on one numbered step of a plan.
 
-Step n follows the first n - 1 steps that stand, so writing an earlier number is backtracking, and
-repeating the kept steps changes nothing. A refused step costs no new call if the model replaces
-it by itself: we break off only when it builds on one.
+The checker of a plan is built in three layers. `StepChecker`, here, rules on one step.
+`ReplyChecker` (`reading.py`) adds the rest of a reply, and `PlanChecker` (`checker.py`) adds what
+lasts over all replies.
+
+Step n always follows the first n - 1 steps of the current plan. So writing an earlier number is
+backtracking, and repeating the kept steps changes nothing. A refused step costs no new call if the
+model replaces it by itself. We cancel the stream only when the model builds on a refused step:
+
+    1. "soup"       valid, and kept
+    2. "liver"      refused and left out, but we read on
+    2. "pie"        valid: it replaces the refused step
+    3. "liver"      refused and left out
+    4. "rice"       builds on a refused step, so the reply ends and the model is told why
 """
 
 import math
@@ -13,211 +23,268 @@ from aot_chain import templates
 from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.effects import Program
-from aot_chain.notations.numbered import (
-    Written,
-    written,
-)
+from aot_chain.notations.numbered import Written, written
 from aot_chain.result import Repair
 from aot_chain.search.checker import Checker
 from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.plans import notes
-from aot_chain.search.plans.reply import Best, Reply, Unfinished
+from aot_chain.search.plans.reply import BestPlan, Reply, UnfinishedWork
 from aot_chain.search.plans.trail import Refusal, Trail
 from aot_chain.text import clip, one_line
 from aot_chain.tree import PlanStep
 
 
 class StepChecker(Checker):
+    """The layer of a plan's checker that applies the user's rules to each numbered step."""
+
     numbers_its_lines = True
     trail: Trail
+    """Where the search is. It exists only once `_start` has run."""
 
     def __init__(self, problem: PlanProblem, label: str, strict: bool) -> None:
         super().__init__(label, strict)
-        self.problem, self.rule_set = problem, problem.rule_set
+        self.problem = problem
+        self.rule_set = problem.rule_set
         self._reply = Reply(self.rule_set.form.reader())
-        self._begun = False
-        self._given_end = 0
-        """The length of the longest complete plan that the given steps begin with."""
-        self._best, self._unfinished = Best(), Unfinished()
+        self._has_started = False
+        self._given_plan_length = 0
+        """The length of the longest complete plan that the steps given as data begin with."""
+        self._best = BestPlan()
+        self._unfinished = UnfinishedWork()
         self._observed: set[Prefix] = set()
-        self._look_ups, self._repeats = set[str](), 0
-        """Each step with its observation. To make one again is no progress."""
+        """The plans whose last step's observation the model has been shown."""
+        self._look_ups: set[str] = set()
+        """Each step that gave an observation, together with that observation, as JSON."""
+        self._repeated_look_ups = 0
+        """How many steps have repeated an entry of `_look_ups`. They do not count as progress."""
 
     @property
     def has_answer(self) -> bool:
+        """Whether a complete plan has been accepted. With an objective, a better one may follow."""
         return self._best.plan is not None
 
     @property
     def progress(self) -> int:
-        return self.tree.visited - self._repeats
+        return self.tree.visited - self._repeated_look_ups
 
     @property
     def reach(self) -> int:
-        return self.trail.longest.length - self._repeats
+        return self.trail.longest.length - self._repeated_look_ups
 
     def _start(self) -> Program[Ruling]:
-        if self._begun:
+        """Run the user's `start` once, and finish the search if the empty plan is complete."""
+        if self._has_started:
             return keep()
         root = yield from self.problem.root()
-        self.trail, self._begun = Trail(root, self.tree), True
+        self.trail = Trail(root, self.tree)
+        self._has_started = True
         if self.rule_set.judges_empty and root.complete and not self.rule_set.open_ended:
-            return (yield from self._completed(root, []))
+            return (yield from self._accept_plan(root, []))
         return keep()
 
     def _is_final(self, prefix: Prefix) -> bool:
-        """Whether a search that ends there has its answer, and no further step is wanted."""
+        """Return whether `prefix` is a complete plan after which no further step is wanted."""
         if self.rule_set.open_ended or self.rule_set.objective:
             return False
-        return prefix.complete and prefix.length >= max(self._given_end, 1)
+        return prefix.complete and prefix.length >= max(self._given_plan_length, 1)
 
     @property
     def awaits_end(self) -> bool:
-        """Whether a complete plan stands, and the model has yet to end a reply on it."""
-        return self._begun and self._is_final(self.trail.prefix)
+        """Whether the current plan is complete, and becomes the answer if the reply ends here."""
+        return self._has_started and self._is_final(self.trail.current)
 
-    def _sure_step(self, item: Written) -> Program[Ruling]:
-        """One that came as data, or alone, so that nothing can follow it."""
-        ruling = yield from self._step(item)
+    def _judge_lone_step(self, item: Written) -> Program[Ruling]:
+        """Rule on a step that came as data or in a call of its own.
+
+        No later text can take such a step back, so a step that completes the plan ends the search.
+        """
+        ruling = yield from self._judge_step(item)
         if ruling.action == "keep" and self.awaits_end:
-            return (yield from self._completed(self.trail.prefix, ruling.lines))
+            return (yield from self._accept_plan(self.trail.current, ruling.lines))
         return ruling
 
-    def _step(self, item: Written) -> Program[Ruling]:
-        reply, trail, number = self._reply, self.trail, item.number
+    def _judge_step(self, item: Written) -> Program[Ruling]:
+        """Rule on one numbered step of the current reply, and move the trail to match."""
+        reply = self._reply
+        trail = self.trail
+        number = item.number
         self.claim = None
-        if not reply.start:
-            reply.start, reply.best = trail.prefix, copy(self._best)
-        if item.is_bare and number == 1 and not reply.bare:
-            reply.bare = trail.prefix, item
-        if self.strict and self.awaits_end and number > trail.prefix.length:
-            reply.surplus.append(item)  # The user's rules need not take it.
+        if not reply.plan_before:
+            reply.plan_before = trail.current
+            reply.best_before = copy(self._best)
+        if item.is_bare and number == 1 and not reply.bare_list:
+            reply.bare_list = trail.current, item
+
+        if self.strict and self.awaits_end and number > trail.current.length:
+            # The plan is complete, and the user's rules may not expect another step.
+            reply.surplus.append(item)
             return keep()
         if self.rule_set.restates and self.awaits_end and number:
-            before = trail.prefix.back_to(number - 1)
-            if isinstance((yield from self.verdict_on(before, item)), Refuse):
-                return keep()  # No move, but a remark on the route.
-        may_be_answer = reply.has_step and trail.prefix.complete and not self.rule_set.objective
-        if (number == 1 or reply.says_done) and may_be_answer and trail.prefix.length:
-            reply.first_list = reply.first_list or trail.prefix
+            verdict = yield from self.verdict_on(trail.current.back_to(number - 1), item)
+            if isinstance(verdict, Refuse):
+                return keep()  # This is a remark on the finished route, and not a move.
+
+        begins_again = number == 1 or reply.says_done
+        has_plan = reply.has_valid_step and trail.current.complete and trail.current.length > 0
+        if begins_again and has_plan and not self.rule_set.objective and not reply.first_list:
+            reply.first_list = trail.current
         reply.surplus = []
         if not reply.refusal:
             self._refuse_strays(item)
         reply.forget_asides()
+
         if reply.refusal and number > reply.refusal.number:
-            return (yield from self._builds_on(item, reply.refusal))
-        if not 0 < number <= trail.prefix.length + 1:
-            missing = trail.prefix.length + 1
-            reason = templates.fill("plan_gap" if number else "plan_zero", number=missing)
-            ruling = self._refuse(number, item.lines, reason)
+            return (yield from self._refuse_dependent_step(item, reply.refusal))
+        next_number = trail.current.length + 1
+        if not 0 < number <= next_number:
+            reason = templates.fill("plan_gap" if number else "plan_zero", number=next_number)
+            ruling = self._refuse_step(number, item.lines, reason)
             return ruling if self.reads_on else ruling._replace(action="refuse")
-        before = trail.prefix.back_to(number - 1)
-        reached = yield from self.verdict_on(before, item)
-        reply.has_form |= not isinstance(reached, Malformed)
-        if isinstance(reached, Prefix):
-            return (yield from self._accept(item, reached))
+
+        before = trail.current.back_to(number - 1)
+        verdict = yield from self.verdict_on(before, item)
+        if not isinstance(verdict, Malformed):
+            reply.has_well_formed_step = True
+        if isinstance(verdict, Prefix):
+            return (yield from self._accept_step(item, verdict))
         trail.return_to(before)
         step = None if item.fault else PlanStep(self.rule_set.form.data_of(item.text), number - 1)
-        return self._refuse(number, item.lines, reached.reason, step)
+        return self._refuse_step(number, item.lines, verdict.reason, step)
 
     def verdict_on(self, before: Prefix, item: Written) -> Program[Prefix | Refuse]:
+        """Return the plan that `item` makes of `before`, or its refusal. The search stays put."""
         if item.fault:
             return Malformed(item.fault)
-        reached = yield from self.problem.advance(before, item.text)
-        if isinstance(reached, Prefix) and reached.loops and self.strict:
+        verdict = yield from self.problem.advance(before, item.text)
+        if isinstance(verdict, Prefix) and verdict.loops and self.strict:
             return Refuse(templates.text("plan_loop"))
-        return reached
+        return verdict
 
-    def _accept(self, item: Written, prefix: Prefix) -> Program[Ruling]:
-        reply, trail = self._reply, self.trail
+    def _accept_step(self, item: Written, prefix: Prefix) -> Program[Ruling]:
+        """Move to `prefix`, the plan that ends in the valid step `item`, and rule on that step."""
+        reply = self._reply
+        trail = self.trail
         assert prefix.step
         is_echo = not reply.has_new_step and trail.is_in_text(prefix)
-        reply.refusal, reply.has_step, reply.has_new_step = None, True, not is_echo
-        self._unfinished.accepted(prefix, is_new=not trail.has_seen(prefix))
+        reply.refusal = None
+        reply.has_valid_step = True
+        reply.has_new_step = not is_echo
+        self._unfinished.note_accepted(prefix, is_new=not trail.has_seen(prefix))
         trail.enter(prefix, item.lines)
         lines = [] if is_echo else trail.text_up_to(prefix, item.is_bare)
         if self.rule_set.restates and item.text != prefix.step.text:
             spelt = written(prefix.length, prefix.step.text)
             self.correct("\n".join(item.lines), spelt, "the move is spelt as the task lists it")
         if prefix.complete and self.rule_set.objective and not self.rule_set.open_ended:
-            yield from self._completed(prefix, lines)
-        is_known = prefix.observation is None or prefix in self._observed
-        if is_known or self.awaits_end or not self.strict:
-            return keep(*lines)
+            yield from self._accept_plan(prefix, lines)
+        has_new_observation = prefix.observation is not None and prefix not in self._observed
+        if has_new_observation and self.strict and not self.awaits_end:
+            return self._show_observation(prefix, lines)
+        return keep(*lines)
+
+    def _show_observation(self, prefix: Prefix, lines: Sequence[str]) -> Ruling:
+        """Return the ruling that keeps `lines`, and shows the model what its last step observed."""
+        assert prefix.step
         self._observed.add(prefix)
         look_up = one_line([prefix.step.data, prefix.observation])
-        self._repeats += look_up in self._look_ups
+        if look_up in self._look_ups:
+            self._repeated_look_ups += 1
         self._look_ups.add(look_up)
-        self.tree.note("observed", trail.node(prefix), notes.shown(prefix.observation))
+        self.tree.note("observed", self.trail.node(prefix), notes.shown(prefix.observation))
         note = notes.observation(prefix.length, prefix.observation)
-        may_end = self.rule_set.open_ended and prefix.complete
-        return Ruling(
-            "show", lines, f"{note} {templates.text('plan_may_end')}" if may_end else note
-        )
+        if self.rule_set.open_ended and prefix.complete:
+            note += f" {templates.text('plan_may_end')}"
+        return Ruling("show", lines, note)
 
-    def _refuse(
+    def _refuse_step(
         self, number: int, lines: Sequence[str], reason: str, step: PlanStep | None = None
     ) -> Ruling:
-        """Hold a step against the rest of the reply, until one with its number replaces it."""
-        refusal = self._reply.refusal = Refusal(number, "\n".join(lines).strip(), reason)
-        self._reply.beyond, self._reply.later_faults = None, {}
-        self._unfinished.refused(number)
-        self.trail.refusals[self.trail.prefix].append(refusal)
-        self._mark(refusal.text, reason, step)
-        return Ruling("drop", reason=self._note(refusal))
+        """Record a refused step, and return the ruling that drops it.
+
+        Every step with a higher number is refused too, until the reply replaces this one.
+        """
+        refusal = Refusal(number, "\n".join(lines).strip(), reason)
+        self._reply.refusal = refusal
+        self._reply.lookahead = None
+        self._reply.later_refusals = {}
+        self._unfinished.note_refused(number)
+        self.trail.refusals[self.trail.current].append(refusal)
+        self._add_refused_node(refusal.text, reason, step)
+        return Ruling("drop", reason=self._refusal_note(refusal))
 
     def _refuse_strays(self, coming: Written | None = None) -> None:
-        """What looks like a step must not pass for prose, if the plan goes on or ends after it."""
-        reply, prefix = self._reply, self.trail.prefix
-        below = coming.number if coming else math.inf
-        if headings := [h for h in reply.headings if h.number < below]:
-            number, line, fault = headings[0]
-            self._refuse(number, [line], fault or self.rule_set.no_step_reason())
-        elif reply.loose and below > prefix.length:
-            data = self.rule_set.form.data_of(coming.text) if coming and not coming.fault else None
-            schema, plan = self.rule_set.form.schema, self.trail.answer(prefix)
-            if objects := reply.steplike_objects(schema, plan, data):
-                # It is held against the place before it, so that no later step can replace it.
-                number = prefix.length if coming else prefix.length + 1
-                self._refuse(number, objects[0].lines, templates.text("plan_no_number"))
+        """Refuse a line since the latest step that looks like a step, but cannot be read as one.
 
-    def _builds_on(self, item: Written, refusal: Refusal) -> Program[Ruling]:
+        Otherwise such a line would pass for prose, and the plan would silently lack a step.
+        `coming` is the step that follows the line, or None at the end of the reply.
+        """
+        reply = self._reply
+        prefix = self.trail.current
+        form = self.rule_set.form
+        coming_number = coming.number if coming else math.inf
+        headings = [heading for heading in reply.headings if heading.number < coming_number]
+        if headings:
+            number, line, fault = headings[0]
+            self._refuse_step(number, [line], fault or self.rule_set.no_step_reason())
+        elif reply.loose and coming_number > prefix.length:
+            data = form.data_of(coming.text) if coming and not coming.fault else None
+            objects = reply.steplike_objects(form.schema, self.trail.answer(prefix), data)
+            if objects:
+                # The refusal gets a lower number than the coming step, which so cannot replace it.
+                number = prefix.length if coming else prefix.length + 1
+                self._refuse_step(number, objects[0].lines, templates.text("plan_no_number"))
+
+    def _refuse_dependent_step(self, item: Written, refusal: Refusal) -> Program[Ruling]:
+        """Refuse a step that builds on a refused step. This ends the reply, unless `reads_on`."""
         self._unfinished.reached = item.number
         reason = templates.fill("plan_builds_on", number=refusal.number, reason=refusal.reason)
-        self._mark("\n".join(item.lines).strip(), reason)
+        self._add_refused_node("\n".join(item.lines).strip(), reason)
         if self.reads_on:
-            yield from self._look_beyond(item)
-        return Ruling("drop" if self.reads_on else "refuse", reason=self._note(refusal))
+            yield from self._look_ahead(item)
+        return Ruling("drop" if self.reads_on else "refuse", reason=self._refusal_note(refusal))
 
-    def _look_beyond(self, item: Written) -> Program[None]:
-        """Check a step as if the refused ones were not there, only to tell the model."""
+    def _look_ahead(self, item: Written) -> Program[None]:
+        """Check a step as if the refused steps were absent, only so that the note can say more."""
         reply = self._reply
-        reached = yield from self.verdict_on(reply.beyond or self.trail.prefix, item)
-        if isinstance(reached, Prefix):
-            reply.beyond = reached
+        verdict = yield from self.verdict_on(reply.lookahead or self.trail.current, item)
+        if isinstance(verdict, Prefix):
+            reply.lookahead = verdict
         else:
-            reply.later_faults.setdefault(reached.reason, item.number)
+            reply.later_refusals.setdefault(verdict.reason, item.number)
 
-    def _mark(self, text: str, reason: str, step: PlanStep | None = None) -> None:
-        node, label = self.trail.node(self.trail.prefix), clip(" ".join(text.split("\n")))
+    def _add_refused_node(self, text: str, reason: str, step: PlanStep | None = None) -> None:
+        """Add a refused step to the tree below the current plan and, if strict, to the repairs."""
+        parent = self.trail.node(self.trail.current)
+        label = clip(" ".join(text.split("\n")))
         if self.strict:
-            self.tree.refuse(node, label, reason, step)
+            self.tree.refuse(parent, label, reason, step)
             self.repairs.append(Repair(clip(text, 2000), reason))
         else:
-            self.tree.add(node, label, reason, step)
+            self.tree.add(parent, label, reason, step)
 
-    def _note(self, refusal: Refusal) -> str:
-        return notes.refusal(refusal, self.trail.refusals.get(self.trail.prefix, ()))
+    def _refusal_note(self, refusal: Refusal) -> str:
+        return notes.refusal(refusal, self.trail.refusals.get(self.trail.current, ()))
 
-    def _completed(self, prefix: Prefix, lines: Sequence[str]) -> Program[Ruling]:
+    def _accept_plan(self, prefix: Prefix, lines: Sequence[str]) -> Program[Ruling]:
+        """Take a complete plan as a candidate answer, and return a ruling that keeps `lines`.
+
+        The ruling finishes the search, unless the task has an objective to improve on.
+        """
         cost = yield from self.problem.cost(prefix)
         self._best.consider(prefix)
-        return finish(*lines, *self.trail.last_text(prefix)) if cost is None else keep(*lines)
+        if cost is None:
+            return finish(*lines, *self.trail.closing_text(prefix))
+        return keep(*lines)
 
-    def _end_of_round(self, ruling: Ruling) -> Ruling:
-        """With an objective and a complete plan, each reply is one round of asking for better."""
-        if not (best := self._best.plan) or not self.rule_set.objective:
+    def _end_round(self, ruling: Ruling) -> Ruling:
+        """Turn the ruling that ends a reply into a request for a better plan, or into the finish.
+
+        The ruling is returned unchanged, unless the task has an objective and a complete plan.
+        """
+        best = self._best.plan
+        if not best or not self.rule_set.objective:
             return ruling
         if self._best.close_round():
-            return finish(*ruling.lines, *self.trail.last_text(best))
+            return finish(*ruling.lines, *self.trail.closing_text(best))
         refused = ruling.reason if self._reply.refusal else ""
         return Ruling("show", ruling.lines, f"{refused}\n{notes.improve(best)}".strip())

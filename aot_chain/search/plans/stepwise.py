@@ -1,6 +1,31 @@
-"""The search of a plan: free replies and then, once they stop getting anywhere, led by prefills.
+"""The search of a plan: first in free replies and, if those fail, in step-by-step mode.
 
-The model chooses every value. We choose only where to ask, and help with the form.
+In a free reply the model writes as many numbered steps as it likes, and `LineSearch` resumes it
+with a note. That is cheap, but a small model may ignore the format or repeat a refused step. In
+step-by-step mode, each call asks for one step. We prefill the valid steps, the next number and the
+beginning of the step, so the model only has to complete it:
+
+    call    prefill                 the model writes    verdict
+    1       1. {"dish":             "liver"}            refused
+    2       1. {"dish": "soup       "}                  valid
+    3       1. {"dish": "soup"}
+            2. {"dish":             "pie"}              valid
+
+The second prefill is a fork: "soup" was the model's own next choice after "liver". `tries.py`
+chooses the forks, and when to backtrack. The model chooses every value. We choose only where to
+ask, and help with the format.
+
+A call in step-by-step mode has one of three forms:
+
+    a prefilled step    the usual form, as above. If the model writes further valid steps in the
+                        same reply, they are taken too
+    a probe of the end  only the plan is prefilled, to see whether the model ends it there
+    a question          a user turn asks for the step as structured output. This is for when a
+                        prefill cannot be used, or a probe of the end was unclear
+
+A model in this process begins in step-by-step mode, and so does any with `resume="steps"`. On the
+user's own server, the search switches after a reply that makes no progress. At a provider, it
+switches only if the model keeps failing to follow the format.
 """
 
 import re
@@ -25,7 +50,7 @@ from aot_chain.search.lines import LineSearch
 from aot_chain.search.loop import Ruling, State, keep
 from aot_chain.search.plans import notes
 from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.reading import Leaving
+from aot_chain.search.plans.reading import EarlyEnd
 from aot_chain.search.plans.tries import Stepper, Tries
 from aot_chain.search.prompt import Prompt, Resume, Transcript
 from aot_chain.search.session import Session
@@ -35,42 +60,47 @@ _FIELD = "step"
 _ANOTHER_STEP = re.compile(r"[\W_]{0,4}(?i:step )?\d|[-*] |[{\[]")
 
 
-def _standing(prefix: Prefix) -> Transcript:
-    """The plan's steps and their observations, with no dead end and no prose."""
+def _transcript_of(plan: Prefix) -> Transcript:
+    """Return a transcript of a plan's steps and observations, with no dead ends and no prose."""
     transcript = Transcript()
-    for at in reversed([*prefix.upward()]):
-        if at.step:
-            transcript.keep([written(at.length, at.step.text)])
-        if at.observation is not None:
-            transcript.show(notes.observation(at.length, at.observation))
+    for prefix in reversed([*plan.upward()]):
+        if prefix.step:
+            transcript.keep([written(prefix.length, prefix.step.text)])
+        if prefix.observation is not None:
+            transcript.show(notes.observation(prefix.length, prefix.observation))
     return transcript
 
 
-def _shows_how_it_goes_on(reply: str) -> bool:
+def _answers_end_probe(reply: str) -> bool:
+    """Return whether enough of a reply has arrived to tell if the model continues its plan."""
     text = reply.lstrip()
     return "\n" in text or len(text) > 200 or bool(_ANOTHER_STEP.match(text))
 
 
-def _goes_on_with(call: Call, offset: int, text: str) -> Program[bool]:
-    while len(call.text) < offset + len(text) and text.startswith(call.text[offset:]):
-        heard = call.pieces
+def _continues_with(call: Call, offset: int, expected: str) -> Program[bool]:
+    """Return whether a reply has the text `expected` at `offset`. Waits briefly for more text."""
+    while len(call.text) < offset + len(expected) and expected.startswith(call.text[offset:]):
+        pieces_before = call.pieces
         if not call.ending:
-            yield Read(call, POLICY.silence)
-        if call.pieces == heard:
+            yield Read(call, POLICY.silence_seconds)
+        if call.pieces == pieces_before:
             return False
-    return call.text.startswith(text, offset)
+    return call.text.startswith(expected, offset)
 
 
-def _has_queries(session: Session) -> bool:
-    return bool(session.spare_queries) or session.queries_left >= POLICY.least_queries_for_steps
+def _can_afford_steps(session: Session) -> bool:
+    """Return whether the budget has enough queries for step-by-step mode."""
+    return bool(session.spare_queries) or session.queries_left >= POLICY.min_queries_for_steps
 
 
 def leads_at_once(session: Session) -> bool:
-    """Whether a free reply would be wasted."""
-    return session.traits.rewinds or (session.traits.needs_leading and _has_queries(session))
+    """Return whether a plan should begin in step-by-step mode, as a free reply would be wasted."""
+    return session.traits.rewinds or (session.traits.needs_leading and _can_afford_steps(session))
 
 
 class PlanSearch(LineSearch):
+    """A search for a plan of numbered steps, which can switch to one call for each step."""
+
     checker: PlanChecker
 
     def __init__(
@@ -82,249 +112,391 @@ class PlanSearch(LineSearch):
         resume: Resume,
     ) -> None:
         super().__init__(session, prompt, checker, temperature)
-        self.keeps_replies &= resume != "steps"
-        self._may_lead = resume != "notes" and not self.keeps_replies and not session.traits.tuned
-        is_led = leads_at_once(session) and not checker.problem.must_be_shown
-        self._leads = self._may_lead and (resume == "steps" or is_led)
+        if resume == "steps":
+            self.keeps_replies = False
+        self._allows_step_mode = (
+            resume != "notes" and not self.keeps_replies and not session.traits.tuned
+        )
+        begins_with_steps = leads_at_once(session) and not checker.problem.must_be_shown
+        self._in_step_mode = self._allows_step_mode and (resume == "steps" or begins_with_steps)
         self._schema = checker.rule_set.form.schema
+        """The JSON Schema of one step, or None if steps are plain text."""
         self._shape = shape_of(self._schema)
         self._stepper = Stepper(checker, self._shape)
-        self._step_tokens = POLICY.step_tokens
-        self._has_run_wild = self._was_a_step = False
-        self._left_at: Leaving | None = None
+        self._step_token_limit = POLICY.step_tokens
+        self._hot_sampling_failed = False
+        """Whether a try at `POLICY.local_retry_temperature` has run to its token limit."""
+        self._last_call_was_step = False
+        self._early_end: EarlyEnd | None = None
+        """Why `_lines_to_check` stopped before the end of the current reply, if it did."""
 
     @cached_property
-    def _held(self) -> dict[str, Any]:
+    def _grammar_schema(self) -> dict[str, Any]:
+        """The schema that constrains a prefilled step, with its fields in the order written."""
         return in_written_order(self._schema or {"type": "string"})
 
-    def is_cheap(self) -> bool:
-        is_local_step = self._was_a_step and self.session.traits.local
-        return is_local_step and self._stepper.idle_tries < POLICY.idle_tries
+    def last_call_was_cheap(self) -> bool:
+        is_local_step = self._last_call_was_step and self.session.traits.local
+        idle_tries = self._stepper.tries_without_progress
+        return is_local_step and idle_tries < POLICY.max_free_tries_without_progress
 
-    def remedy(self) -> Program[None]:
-        return at_once(None) if self._leads else super().remedy()
+    def handle_stalls(self) -> Program[None]:
+        """Handle stalls in free replies. In step-by-step mode, the `Stepper` backtracks instead."""
+        return at_once(None) if self._in_step_mode else super().handle_stalls()
 
-    # Where to go on from
+    # Building the next request
 
     def checkpoint(self) -> Program[Checkpoint]:
-        session, checker = self.session, self.checker
-        if self._may_lead and not self._leads and self.state in (State.REFUSED, State.CUT_SHORT):
-            self._leads = self._stumbles((yield from session.find_traits()))
-        # A better plan, and a second look at a complete or impossible one, are asked for in words.
-        is_for_words = checker.has_answer or checker.awaits_end or self.state is State.DECLINED
-        if not self._leads or is_for_words:
-            checkpoint = yield from super().checkpoint()
-            if self._may_lead and session.traits.local:
-                self.idle_tokens = POLICY.idle_tokens
-            return checkpoint
-        prefills, here = (yield from session.can_prefill()), self._stepper.choose()
-        prompt = self.prompt.told(checker.draft) if checker.draft else self.prompt
-        note, plan, self._stepper.fork = "", _standing(here.prefix), None
-        if reason := here.note():
-            state = yield from checker.problem.show(here.prefix)
-            note = notes.mend(here.prefix.length + 1, reason, state)
-        must_hold = here.was_malformed and not (checker.rule_set.restates or session.traits.rewinds)
-        if prefills and here.may_end and here.prefix.observation is None and not here.has_rambled:
-            # The plan alone is prefilled. If no number follows, the model has ended it.
-            checkpoint = Checkpoint(plan.after(prompt), is_whole=_shows_how_it_goes_on)
-            return replace(
-                checkpoint, temperature=self.temperature, size=self._step_tokens, limit="step"
-            )
-        clashes = session.traits.grammar_covers_prefill or "held_prefill" in session.rejected
-        if not prefills or here.may_end or (must_hold and clashes):
-            checkpoint = self._by_asking(here, plan, prompt, note)
-        else:
-            checkpoint = self._by_prefill(here, plan.after(prompt, note), reason, must_hold)
-        temperature = self.temperature
-        if here.count and not self._stepper.fork:
-            is_hot = session.traits.local and not self._has_run_wild
-            temperature = POLICY.local_sampling if is_hot else POLICY.sampling
-        size = self._step_tokens
-        if self._is_a_variant(here) and checkpoint.reading != "tokens":
-            size = min(size, self._stepper.fork_tokens)
-        return replace(checkpoint, temperature=temperature, size=size, limit="step")
-
-    def _is_a_variant(self, here: Tries) -> bool:
-        """Whether it is another way to write a step that was whole. If long, it has run away."""
-        return bool(here.steps and self._stepper.fork and self._stepper.fork[1])
-
-    def _stumbles(self, traits: Traits) -> bool:
-        """A call a step is dear at a provider, so there it is only a remedy for bad form."""
         session = self.session
-        if not _has_queries(session):
+        checker = self.checker
+        has_failed = self.state in (State.REFUSED, State.CUT_SHORT)
+        if self._allows_step_mode and not self._in_step_mode and has_failed:
+            traits = yield from session.find_traits()
+            self._in_step_mode = self._should_switch_to_steps(traits)
+        # Asking for a better plan, or for a second look at a complete or "impossible" one, takes a
+        # note and a free reply, even in step-by-step mode.
+        needs_free_reply = checker.has_answer or checker.awaits_end or self.state is State.DECLINED
+        if self._in_step_mode and not needs_free_reply:
+            return (yield from self._step_checkpoint())
+        checkpoint = yield from super().checkpoint()
+        if self._allows_step_mode and session.traits.local:
+            self.idle_tokens = POLICY.max_tokens_without_step
+        return checkpoint
+
+    def _should_switch_to_steps(self, traits: Traits) -> bool:
+        """Return whether free replies have failed, so that step-by-step mode should take over.
+
+        A call for each step is expensive at a provider, so there it only remedies a bad format.
+        """
+        if not _can_afford_steps(self.session):
             return False
         if traits.local:
             return self.stalls > 0
-        is_formless = self.checker.formless_replies >= POLICY.formless_replies
-        return traits.schema and is_formless and not traits.reasons
+        ignores_format = self.checker.unformatted_replies >= POLICY.unformatted_replies_before_steps
+        return traits.schema and ignores_format and not traits.reasons
 
-    def _by_prefill(
-        self, here: Tries, prompt: Prompt, reason: str | None, must_hold: bool
+    def _step_checkpoint(self) -> Program[Checkpoint]:
+        """Return the request for the next try in step-by-step mode."""
+        session = self.session
+        checker = self.checker
+        prefills = yield from session.can_prefill()
+        here = self._stepper.choose()
+        self._stepper.fork = None
+        prompt = self.prompt.told(checker.draft) if checker.draft else self.prompt
+        plan = _transcript_of(here.prefix)
+        note = ""
+        if reason := here.reason_to_show():
+            state = yield from checker.problem.show(here.prefix)
+            note = notes.repair_step(here.prefix.length + 1, reason, state)
+
+        if prefills and here.may_end and here.prefix.observation is None and not here.has_rambled:
+            # Probe the end: prefill only the plan. If no step follows, the model has ended it.
+            return Checkpoint(
+                plan.after(prompt),
+                temperature=self.temperature,
+                size=self._step_token_limit,
+                limit="step",
+                is_whole=_answers_end_probe,
+            )
+
+        # After a malformed step, the next is constrained to the schema. Moves are not JSON, and a
+        # model that rewinds is always constrained.
+        must_constrain = here.was_malformed and not (
+            checker.rule_set.restates or session.traits.rewinds
+        )
+        schema_excludes_prefill = (
+            session.traits.grammar_covers_prefill or "held_prefill" in session.rejected
+        )
+        if not prefills or here.may_end or (must_constrain and schema_excludes_prefill):
+            checkpoint = self._question(here, plan, prompt, note)
+        else:
+            checkpoint = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)
+
+        size = self._step_token_limit
+        if self._is_alternative(here) and checkpoint.reading != "tokens":
+            size = min(size, self._stepper.fork_token_limit)
+        temperature = self._step_temperature(here)
+        return replace(checkpoint, temperature=temperature, size=size, limit="step")
+
+    def _step_temperature(self, here: Tries) -> float | None:
+        """Return the temperature of a try. A retry with no fork must sample, or it would repeat."""
+        if not here.count or self._stepper.fork:
+            return self.temperature
+        if self.session.traits.local and not self._hot_sampling_failed:
+            return POLICY.local_retry_temperature
+        return POLICY.sampling
+
+    def _is_alternative(self, here: Tries) -> bool:
+        """Return whether the current try completes a fork of a step that was already written whole.
+
+        We then know how long a step is, so a much longer reply has run away and needs no more room.
+        """
+        fork = self._stepper.fork
+        return bool(here.steps) and fork is not None and fork.logprob != 0
+
+    def _prefilled(
+        self, here: Tries, prompt: Prompt, reason: str | None, must_constrain: bool
     ) -> Checkpoint:
-        """The plan, the next number and a start are the model's turn, which it goes on with."""
-        shape, stepper, schema = self._shape, self._stepper, self._held
-        frontier, stepper.start = here.frontier(reason, shape), ""
-        if not must_hold:
-            stepper.begin(frontier)
-        start, held = stepper.start, None
-        prompt = prompt.begun(f"{here.prefix.length + 1}.{start}")
-        if must_hold:
-            held = Structured(schema)
-            return Checkpoint(prompt, structured=held, is_whole=lambda t: bool(shape.whole(t)))
+        """Return a request that prefills the next step's number and, where it can, a fork."""
+        shape = self._shape
+        stepper = self._stepper
+        schema = self._grammar_schema
+        frontier = here.frontier(reason, shape)
+        number = here.prefix.length + 1
+        if must_constrain:  # A server applies the schema to the whole step, so no fork is used.
+            stepper.prefill = ""
+            return Checkpoint(
+                prompt.begun(f"{number}."),
+                structured=Structured(schema),
+                is_whole=lambda text: bool(shape.whole(text)),
+            )
+
+        stepper.take_fork(frontier)
+        prefill = stepper.prefill
+        prompt = prompt.begun(f"{number}.{prefill}")
+        structured = None
         if self.session.traits.rewinds and not self.checker.rule_set.restates:
-            held = Structured(schema, begun=start, branches=stepper.branches(here, frontier))
+            branches = stepper.forks_to_batch(here, frontier)
+            structured = Structured(schema, begun=prefill, branches=branches)
         elif stepper.fork and not (reason or shape.listed):
+            # This reply is read token by token, so that any further steps in it can be taken.
             return Checkpoint(prompt, reading="tokens", alternatives=True)
         return Checkpoint(
-            prompt, structured=held, alternatives=True, is_whole=lambda t: shape.is_over(start + t)
+            prompt,
+            structured=structured,
+            alternatives=True,
+            is_whole=lambda text: shape.is_over(prefill + text),
         )
 
-    def _is_bare(self, here: Tries) -> bool:
-        """Providers hold a reply only to an object, so anything else goes in a field."""
+    def _asks_for_step_itself(self, here: Tries) -> bool:
+        """Return whether a question's reply is the step itself, and not an object that holds it.
+
+        Providers constrain a reply only to an object. So any other step goes in a field, as does a
+        step that may be null to end the plan.
+        """
         return (self._schema or {}).get("type") == "object" and not here.may_end
 
-    def _by_asking(self, here: Tries, plan: Transcript, prompt: Prompt, note: str) -> Checkpoint:
-        """The user asks for the next step, as structured output."""
-        schema, wording = self._schema or {}, "plan_write_step"
-        if not self._is_bare(here):
-            schema, wording = (
-                in_field(_FIELD, self._schema, nullable=here.may_end),
-                "plan_write_field",
-            )
+    def _question(self, here: Tries, plan: Transcript, prompt: Prompt, note: str) -> Checkpoint:
+        """Return a request in which a user turn asks for the next step as structured output."""
+        if self._asks_for_step_itself(here):
+            schema = self._schema or {}
+            wording = "plan_write_step"
+        else:
+            schema = in_field(_FIELD, self._schema, nullable=here.may_end)
+            wording = "plan_write_field"
         parts = [note, templates.fill(wording, number=here.prefix.length + 1, field=_FIELD)]
-        parts.append(templates.text("plan_or_null") if here.may_end else "")
+        if here.may_end:
+            parts.append(templates.text("plan_or_null"))
         prompt = plan.after(prompt, " ".join(filter(None, parts)))
         return Checkpoint(prompt, structured=Structured(schema), is_whole=is_whole_object)
 
-    # Reading
+    # Reading a reply in step-by-step mode
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        stepper, asked = self._stepper, call.checkpoint
-        self._was_a_step, here = asked.limit == "step", stepper.here
-        if not (self._was_a_step and here):
+        request = call.checkpoint
+        here = self._stepper.here
+        self._last_call_was_step = request.limit == "step"
+        if not (self._last_call_was_step and here):
             return (yield from super().read(call))
         yield Read(call)
-        if asked.reading == "tokens" and (yield from self._await_step(call, 0)):
-            return (yield from self._read_on(call, here))
-        if call.ending == "length":  # A step that is cut off is never repaired.
-            if asked.temperature == POLICY.local_sampling and not self._has_run_wild:
-                self._has_run_wild = True  # More room would only buy more noise.
-            elif not self._is_a_variant(here):
-                self._step_tokens *= 2
-            stepper.count(here, call.tokens().output)
+        if request.reading == "tokens" and (yield from self._await_step(call, 0)):
+            return (yield from self._read_consecutive_steps(call, here))
+        if call.ending == "length":
+            self._count_cut_off_step(call, here)
             return keep()
         if call.ending != "stop":
             return None
-        is_ending = asked.is_whole is _shows_how_it_goes_on
-        step: str | None
-        if asked.prompt.prefill and not is_ending:
-            step = self._shape.whole(stepper.start + call.text) or stepper.start + call.text
-        elif claim := claim_in((reply := call.visible_text).strip()):
+
+        is_end_probe = request.is_whole is _answers_end_probe
+        if request.prompt.prefill and not is_end_probe:
+            text = self._stepper.prefill + call.text
+            return (yield from self._try_reply(call, here, self._shape.whole(text) or text))
+        reply = call.visible_text
+        if claim := claim_in(reply.strip()):
             return Ruling("decline", reason=claim)
-        elif not is_ending:
-            step = self._step_in(here, reply)
-        elif reply.strip() and not says_done(reply.strip()):
-            here.may_end, here.has_rambled = not _ANOTHER_STEP.match(reply.lstrip()), True
+        if is_end_probe:
+            if not reply.strip() or says_done(reply.strip()):
+                return (yield from self._end_plan(here))
+            # Another step shows that the plan goes on. Prose is unclear, so the model is asked.
+            here.may_end = not _ANOTHER_STEP.match(reply.lstrip())
+            here.has_rambled = True
             return keep()
-        else:
-            step = None
+        step = self._step_in_answer(here, reply)
         if step is None:
-            return (yield from self.take((yield from self.checker.end_at(here.prefix))))
-        is_held = bool(asked.structured)
-        ruling = yield from self._try(here, step, call.choices, call.tokens().output, is_held)
-        return (yield from self._try_known(here, ruling))
+            return (yield from self._end_plan(here))
+        return (yield from self._try_reply(call, here, step))
+
+    def _count_cut_off_step(self, call: Call, here: Tries) -> None:
+        """Count a try that reached its token limit, and adjust the temperature or the limit.
+
+        The step itself is discarded: we never finish a step for the model.
+        """
+        was_hot = call.checkpoint.temperature == POLICY.local_retry_temperature
+        if was_hot and not self._hot_sampling_failed:
+            self._hot_sampling_failed = True  # A higher limit would only buy more noise.
+        elif not self._is_alternative(here):
+            self._step_token_limit *= 2
+        self._stepper.count_try(here, call.tokens().output)
+
+    def _step_in_answer(self, here: Tries, reply: str) -> str | None:
+        """Return the step in the reply to a question, as the text that would follow its number.
+
+        Returns None if the model has ended the plan. If the reply is not the object that was asked
+        for, the result is the reply itself or, for a step of plain text, a blank step.
+        """
+        data = offered(reply, dict)
+        is_step_itself = self._asks_for_step_itself(here)
+        if not isinstance(data, dict) or not (is_step_itself or _FIELD in data):
+            return " " if self._schema is None else reply
+        if not is_step_itself:
+            data = data[_FIELD]
+            if data is None and here.may_end:
+                return None
+        return self.checker.rule_set.form.text_of(data)
+
+    def _end_plan(self, here: Tries) -> Program[Ruling]:
+        ruling = yield from self.checker.end_at(here.prefix)
+        return (yield from self.take(ruling))
 
     def _await_step(self, call: Call, offset: int) -> Program[bool]:
-        """False if the reply ends before the step that begins at that offset does."""
-        while not self._shape.is_over(self._stepper.start + call.text[offset:]):
+        """Read until the step at `offset` in a reply is over. False if the reply ends first."""
+        while not self._shape.is_over(self._stepper.prefill + call.text[offset:]):
             if call.ending:
                 return False
             yield Read(call)
         return True
 
-    def _read_on(self, call: Call, here: Tries) -> Program[Ruling]:
-        """Take step after step, while each passes and the next opens as a prefill would."""
-        shape, checker, offset, first = self._shape, self.checker, 0, 0
-        while True:
-            text = self._stepper.start + call.text[offset:]
-            step = shape.whole(text) or text
-            offset += len(step) - len(self._stepper.start)
-            choices = call.choices[first:]
-            ruling = yield from self._try(
-                here, step, choices, len(choices) or estimate_tokens(step)
-            )
-            before, here = here, self._stepper.choose()
-            is_next = here.prefix.parent is before.prefix and not (here.count or here.may_end)
-            if not is_next or ruling.action != "keep" or checker.has_answer or checker.awaits_end:
-                return (yield from self._try_known(before, ruling))
-            opening = f"\n{here.prefix.length + 1}.{shape.opener}"
-            if not (yield from _goes_on_with(call, offset, opening)):
-                return ruling
-            offset, self._stepper.start = offset + len(opening), shape.opener
-            ends = [*accumulate((len(choice.token) for choice in call.choices), initial=0)]
-            if (call.choices and offset not in ends) or not (
-                yield from self._await_step(call, offset)
-            ):
-                return ruling
-            first = ends.index(offset) if call.choices else 0
-            self._stepper.begin(here.frontier(None, shape))
+    def _read_consecutive_steps(self, call: Call, here: Tries) -> Program[Ruling]:
+        """Check the first step of a reply, and go on to later steps for as long as that is safe.
 
-    def _try(
-        self, here: Tries, step: str, choices: Sequence[Choice], tokens: int, is_held: bool = False
-    ) -> Program[Ruling]:
-        ruling = yield from self.take((yield from self._stepper.offer(here, step, choices)))
-        self._stepper.count(here, tokens)
-        here.was_malformed &= not (
-            is_held or (self._stepper.fork and self._shape.listed and choices)
-        )
-        return ruling
-
-    def _try_known(self, here: Tries, ruling: Ruling) -> Program[Ruling]:
-        """While it is known what step the next start makes, that is checked with no call."""
+        This saves a call for each step. It is safe while each step passes, and the model opens the
+        next step with exactly the text that we would have prefilled.
+        """
         shape = self._shape
-        while self._stepper.fork and ruling.action in ("keep", "drop", "refuse"):
-            if shape.listed and len(here.steps) > 1 and not here.frontier(None, shape):
-                here.is_spent = True
-            if (here := self._stepper.choose()).may_end or not here.count:
-                break
-            if (step := (yield from self._stepper.begin_known(here))) is None:
-                break
-            offered = yield from self._stepper.offer(here, step)
-            ruling = ruling if offered == keep() else (yield from self.take(offered))
+        checker = self.checker
+        stepper = self._stepper
+        offset = 0  # Where the model's part of the current step begins in `call.text`.
+        first_token = 0  # The same place in `call.choices`.
+        while True:
+            text = stepper.prefill + call.text[offset:]
+            step = shape.whole(text) or text
+            offset += len(step) - len(stepper.prefill)
+            choices = call.choices[first_token:]
+            tokens = len(choices) or estimate_tokens(step)
+            ruling = yield from self._try_step(here, step, choices, tokens)
+
+            before = here
+            here = stepper.choose()
+            has_advanced = here.prefix.parent is before.prefix and not (here.count or here.may_end)
+            is_complete = checker.has_answer or checker.awaits_end
+            if not has_advanced or ruling.action != "keep" or is_complete:
+                return (yield from self._try_known_steps(before, ruling))
+
+            opening = f"\n{here.prefix.length + 1}.{shape.opener}"
+            if not (yield from _continues_with(call, offset, opening)):
+                return ruling
+            offset += len(opening)
+            stepper.prefill = shape.opener
+            token_starts = [*accumulate((len(choice.token) for choice in call.choices), initial=0)]
+            if call.choices and offset not in token_starts:
+                return ruling  # A token spans the opener and the value, so its forks are unusable.
+            if not (yield from self._await_step(call, offset)):
+                return ruling
+            first_token = token_starts.index(offset) if call.choices else 0
+            stepper.take_fork(here.frontier(None, shape))
+
+    def _try_reply(self, call: Call, here: Tries, step: str) -> Program[Ruling]:
+        """Check the one step of a finished reply, and then any steps that need no further call."""
+        was_constrained = bool(call.checkpoint.structured)
+        tokens = call.tokens().output
+        ruling = yield from self._try_step(here, step, call.choices, tokens, was_constrained)
+        return (yield from self._try_known_steps(here, ruling))
+
+    def _try_step(
+        self,
+        here: Tries,
+        step: str,
+        choices: Sequence[Choice],
+        tokens: int,
+        was_constrained: bool = False,
+    ) -> Program[Ruling]:
+        """Check a step that the model has written, and count the try."""
+        ruling = yield from self._stepper.offer(here, step, choices)
+        yield from self.take(ruling)
+        self._stepper.count_try(here, tokens)
+        # A malformed step does not call for the schema if that has just been tried, or if the
+        # model's other choices can lead to a listed step.
+        has_listed_forks = self._stepper.fork and self._shape.listed and choices
+        if was_constrained or has_listed_forks:
+            here.was_malformed = False
         return ruling
 
-    def _new_lines(self, call: Call) -> Iterator[str | Read | WasThinking]:
-        """They end early where a complete plan is followed by silence, or by very much."""
-        checker, afterword = self.checker, 0
+    def _try_known_steps(self, here: Tries, ruling: Ruling) -> Program[Ruling]:
+        """Check the next forks without a call, for as long as their steps are already known.
+
+        Returns the latest ruling, which is the given `ruling` if no new step was checked.
+        """
+        shape = self._shape
+        stepper = self._stepper
+        while stepper.fork and ruling.action in ("keep", "drop", "refuse"):
+            if shape.listed and len(here.steps) > 1 and not here.frontier(None, shape):
+                here.is_exhausted = True
+            here = stepper.choose()
+            if here.may_end or not here.count:
+                break
+            step = yield from stepper.take_known_step(here)
+            if step is None:
+                break
+            new_ruling = yield from stepper.offer(here, step)
+            if new_ruling != keep():
+                ruling = yield from self.take(new_ruling)
+        return ruling
+
+    # Reading a free reply
+
+    def _lines_to_check(self, call: Call) -> Iterator[str | Read | WasThinking]:
+        """Yield what `Call.lines` does, but stop if silence or a long text follows a full plan."""
+        checker = self.checker
+        tokens_after_plan = 0
         for line in call.lines():
-            if isinstance(line, Read) and checker.surplus is not None:
-                heard = call.pieces
-                yield Read(call, POLICY.silence)
-                if call.ending is None and call.pieces == heard and not checker.is_bare:
-                    self._left_at = "silent"
+            if isinstance(line, Read) and checker.surplus_steps is not None:
+                pieces_before = call.pieces
+                yield Read(call, POLICY.silence_seconds)
+                is_silent = call.ending is None and call.pieces == pieces_before
+                if is_silent and not checker.reply_has_bare_steps:
+                    self._early_end = "silent"
                     return
                 continue
             yield line
-            if (surplus := checker.surplus) is not None and isinstance(line, str):
-                afterword += estimate_tokens(line) + 1
-                is_long = surplus > POLICY.most_drops or afterword > POLICY.afterword_tokens
-                if is_long and not checker.reads_on and call.ending != "stop":
-                    self._left_at = "runs on"
+            surplus_steps = checker.surplus_steps
+            if surplus_steps is not None and isinstance(line, str):
+                tokens_after_plan += estimate_tokens(line) + 1
+                runs_on = (
+                    surplus_steps > POLICY.max_dropped_lines
+                    or tokens_after_plan > POLICY.max_tokens_after_plan
+                )
+                if runs_on and not checker.reads_on and call.ending != "stop":
+                    self._early_end = "runs on"
                     return
 
-    def _cut(self, call: Call) -> Program[Ruling | None]:
-        checker, left_at, self._left_at = self.checker, self._left_at, None
-        is_plain = checker.is_plainly_over and (checker.surplus or not call.last_line.strip())
-        if not (why := left_at or ("stored" if call.was_left else "silent" if is_plain else None)):
+    def _rule_on_cut_reply(self, call: Call) -> Program[Ruling | None]:
+        why = self._why_ended_early(call)
+        self._early_end = None
+        if why is None:
             return None
-        ruling = yield from self.take((yield from checker.leave(why)))
+        ruling = yield from self.checker.end_early(why)
+        yield from self.take(ruling)
         return None if ruling.action == "keep" else ruling
 
-    def _step_in(self, here: Tries, reply: str) -> str | None:
-        """As it would follow its number. None for the end of the plan."""
-        data, is_bare = offered(reply, dict), self._is_bare(here)
-        if not isinstance(data, dict) or not (is_bare or _FIELD in data):
-            return " " if self._schema is None else reply
-        if not is_bare and (data := data[_FIELD]) is None and here.may_end:
-            return None
-        return self.checker.rule_set.form.text_of(data)
+    def _why_ended_early(self, call: Call) -> EarlyEnd | None:
+        """Return why an unfinished reply may still hold the answer, or None if it was just cut."""
+        if self._early_end:
+            return self._early_end
+        if call.was_left:
+            return "stored"
+        # A reply that was cut off after a complete plan is like one that fell silent there, unless
+        # it had begun a line that could still change the plan.
+        checker = self.checker
+        if checker.reply_is_only_a_plan and (checker.surplus_steps or not call.last_line.strip()):
+            return "silent"
+        return None

@@ -1,4 +1,29 @@
-"""Which step of a plan to try next, and what has come of the tries at each."""
+"""Decides what step-by-step mode tries next: at which place in the plan, and from which fork.
+
+A step can pass the rules and still lead to a dead end, and a small model that is asked again
+repeats itself. So the search must choose both where to try, and how to get a different step there.
+
+Terms:
+
+    try             one attempt at the step that follows a valid plan
+    fork            the beginning of a step, which we prefill (see `search/frontier.py`)
+    opener          the text that every step begins with, such as `{"city":`. It is the first fork
+    completion      the whole step that the model makes of a fork
+    listed steps    all possible steps, where the schema lists them, as for a `Literal`
+
+Where to try. Each valid plan has a `Tries`, which records the attempts at its next step.
+`choose_step` scores every plan by the tokens already spent there, and by the valid steps that
+returning to it would give up. The unit is the cost of one try. Suppose that steps 1 to 3 passed at
+once. Going back to step 3 then costs 10.5: 7.5 for the step given up, 1 for the try already made
+there, and a margin of 2 for moving. Each failed try at step 4 counts 1.25 against staying, so after
+nine failures the search tries another step 3. The old plan is kept, and the search returns to it if
+the new branch does worse.
+
+What to try. `Stepper` takes the likeliest unused fork. Often no call is needed: the fork may be a
+whole step already, or the model may have completed it elsewhere in a way that the rules refuse
+here. After a few failures, the prompt alternates between showing the commonest reason and hiding
+it. Every value in an accepted step comes from the model.
+"""
 
 import math
 import re
@@ -7,7 +32,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from aot_chain.checks.plans import Prefix
 from aot_chain.checks.rules import Malformed, Refuse
@@ -23,287 +48,428 @@ from aot_chain.search.loop import Ruling, keep
 from aot_chain.search.plans.checker import PlanChecker
 
 
-def _mention(value: object) -> re.Pattern[str]:
+def _mention_pattern(value: object) -> re.Pattern[str]:
+    """Return a pattern that finds a value as a whole word, with or without quotes."""
     return re.compile(rf"(?<!\w)(['\"`]?){re.escape(str(value))}\1(?!\w)")
 
 
-def _is_named(value: object, reason: str) -> bool:
-    can_be = type(value) in (int, float) or (isinstance(value, str) and len(value) > 1)
-    return can_be and bool(_mention(value).search(reason))
+def _is_mentioned(value: object, reason: str) -> bool:
+    """Return whether `reason` names a number, or a string of two or more characters."""
+    is_distinctive = type(value) in (int, float) or (isinstance(value, str) and len(value) > 1)
+    return is_distinctive and bool(_mention_pattern(value).search(reason))
 
 
 @dataclass(eq=False)
 class Tries:
-    """The tries at the step that follows one valid plan."""
+    """The record of all tries at the step that follows one valid plan."""
 
     prefix: Prefix
     count: int = 0
+    """The number of tries that the model has written. Steps checked without a call don't count."""
     tokens: int = 0
-    """What the tries have cost."""
+    """The cost of the tries, in output tokens."""
     idle_tokens: int = 0
-    """Those of them since the longest plan last grew."""
+    """The part of `tokens` that was spent since the search's longest plan last grew."""
     verdicts: list[object] = field(default_factory=list)
+    """The verdicts that the checker has recorded here, so that none is recorded twice."""
     reasons: Counter[str] = field(default_factory=Counter)
+    """The number of refusals for each kind of reason. See `add_reason`."""
     was_malformed: bool = False
+    """Whether the latest try broke the format, so that the next should be held to the schema."""
     steps: set[str] = field(default_factory=set)
-    """Those that have been tried."""
-    passing: set[str] = field(default_factory=set)
-    """Endings from elsewhere that would pass. The model has yet to choose them here."""
-    is_spent: bool = False
-    """Whether nothing new can come of it: every listed step that the model would write has been
-    tried, or the plan has only come back to where it had been."""
+    """The text of each step that has been tried here."""
+    would_pass: set[str] = field(default_factory=set)
+    """Steps that the model wrote elsewhere and that would pass here, but that it has not chosen."""
+    is_exhausted: bool = False
+    """Whether further tries are useless. Either every listed step that the model would write has
+    been tried, or the plan has only come back to a state that was seen before."""
     may_end: bool = False
-    """Whether the model has yet to be given the chance to end the plan here."""
+    """Whether the model should still be given the chance to end the plan here."""
     has_rambled: bool = False
-    """Whether it met that chance with prose, which may be an apology as well as an end."""
-    _note: str | None = None
+    """Whether the model was offered the end of the plan, and wrote neither nothing nor "Done".
+    Prose there may be an apology and not an ending, so next time the model is asked directly."""
+    _shown_reason: str | None = None
     _examples: dict[str, str] = field(default_factory=dict)
-    """For each kind of reason in `reasons`, the first that the check gave."""
+    """For each kind of reason in `reasons`, the first actual reason that the check gave."""
     _last_refused: dict[str, str] = field(default_factory=dict)
+    """For each reason, the latest step that was refused for it."""
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
-    _sure_start: str | None = None
+    _confident_fields: str | None = None
+    """The beginning of the first try, up to the first value that the model was unsure of."""
 
-    def note(self) -> str | None:
-        """The commonest reason, in every other run of tries. Never the step: it would be copied."""
-        runs, into_run = divmod(self.count - POLICY.plain_tries, POLICY.tries_a_view)
-        if runs >= 0 and not into_run:
+    def reason_to_show(self) -> str | None:
+        """Return the reason that the next try's note should give, or None for no note.
+
+        After the first few tries, phases with the commonest reason alternate with phases without.
+        The refused step itself is never shown, because a small model would copy it.
+        """
+        phase, tries_into_phase = divmod(
+            self.count - POLICY.tries_before_note, POLICY.tries_per_note_phase
+        )
+        if phase >= 0 and tries_into_phase == 0:
             commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default="")
-            self._note = None if runs % 2 else self._examples.get(commonest)
-        return self._note
+            self._shown_reason = self._examples.get(commonest) if phase % 2 == 0 else None
+        return self._shown_reason
 
-    def frontier(self, note: str | None, shape: Shape) -> Frontier:
-        """A note changes what the model finds likely, so each has forks of its own."""
-        if note not in self._frontiers:
-            starts = {shape.opener: 0.0}
-            if note and self._sure_start:  # Or the note would tempt it to change every field.
-                starts = {shape.opener: POLICY.unsure_start, self._sure_start: 0.0}
-            self._frontiers[note] = Frontier(starts)
+    def frontier(self, reason: str | None, shape: Shape) -> Frontier:
+        """Return the untried forks for the prompt whose note gives `reason`, or that has no note.
+
+        A note changes what the model finds likely, so each reason has a frontier of its own.
+        """
+        if reason not in self._frontiers:
+            forks = {shape.opener: 0.0}
+            if reason and self._confident_fields:
+                # Without this prefill, the note would tempt the model to change every field.
+                forks[shape.opener] = POLICY.discard_confident_fields_logprob
+                forks[self._confident_fields] = 0.0
+            self._frontiers[reason] = Frontier(forks)
+        frontier = self._frontiers[reason]
         if shape.listed:
-            self._frontiers[note].keep(lambda start: set(shape.completions(start)) - self.steps)
-        return self._frontiers[note]
+            frontier.keep(lambda fork: set(shape.completions(fork)) - self.steps)
+        return frontier
 
-    def learn_sure_start(self, shape: Shape, choices: Sequence[Choice]) -> None:
-        """From the first try, keep the leading fields that the model had no doubt of."""
-        text, logprob = shape.opener, 0.0
-        for token, own, _ in choices:
-            text, logprob = text + token, logprob + own
-            is_sure = logprob > math.log(POLICY.sure)
-            if is_sure and shape.is_at_a_value(text) and shape.whole(text) is None:
-                self._sure_start = text
+    def learn_confident_fields(self, shape: Shape, choices: Sequence[Choice]) -> None:
+        """Remember the leading fields of the first try that the model had no doubt of."""
+        text = shape.opener
+        logprob = 0.0
+        for choice in choices:
+            text += choice.token
+            logprob += choice.logprob
+            is_confident = logprob > math.log(POLICY.confident_fields_probability)
+            if is_confident and shape.is_at_a_value(text) and shape.whole(text) is None:
+                self._confident_fields = text
 
-    def at_fault(self, step: str, reason: str) -> str | None:
-        """The step up to the last value that the reason names. If it names none, the values that
-        the step shares with the last one that was refused for that reason."""
-        values, earlier = scan(step)[1], self._last_refused.get(reason, "")
+    def blamed_part(self, step: str, reason: str) -> str | None:
+        """Return the beginning of a refused step that seems to cause `reason`, if any does.
+
+        That is the step up to the last value that the reason names. If it names none, it is the
+        leading values that the step shares with the last step that was refused for that reason.
+        """
+        _, values = scan(step)
+        earlier = self._last_refused.get(reason, "")
         self._last_refused[reason] = step
-        ends = [value.end for value in values if _is_named(value.data, reason)]
-        ends = ends or [v.end for v in values if earlier.startswith(step[: v.end + 1])]
+        ends = [value.end for value in values if _is_mentioned(value.data, reason)]
+        if not ends:
+            ends = [value.end for value in values if earlier.startswith(step[: value.end + 1])]
         return step[: max(ends)] if ends else None
 
     def add_reason(self, reason: str, step: Any) -> None:
-        """Count a reason. Those that differ only in the step's own values are of one kind."""
+        """Count a refusal. Reasons that differ only in the step's own values are of one kind.
+
+        For example, "Rye is shut" and "Ely is shut" both count as "__ is shut".
+        """
+        values = step.values() if isinstance(step, dict) else [step]
         kind = reason
-        for value in step.values() if isinstance(step, dict) else [step]:
+        for value in values:
             if isinstance(value, str) and len(value) > 1:
-                kind = _mention(value).sub("__", kind, count=1)
+                kind = _mention_pattern(value).sub("__", kind, count=1)
         self.reasons[kind] += 1
         self._examples.setdefault(kind, reason)
 
 
-def _promises(steps: Sequence[Tries], step_tokens: float) -> dict[Tries, float]:
-    """In whole steps. A plan pays for its own tries, and for a share of those that were lost in
-    each branch that it lies in, or the many ways into one dead end would each get a full turn."""
-    lost, owed = Counter[Prefix | None](), Counter[Prefix | None]()
-    for tries in reversed(steps):
-        lost[tries.prefix] += tries.idle_tokens
-        lost[tries.prefix.parent] += lost[tries.prefix]
-    longest, promises = max(tries.prefix.length for tries in steps), {}
-    for tries in steps:
-        prefix, back = tries.prefix, longest - tries.prefix.length
-        owed[prefix] = owed[prefix.parent] + lost[prefix]
-        cost = (tries.tokens + POLICY.branch_share * owed[prefix]) / step_tokens
-        promises[tries] = -cost - back * (POLICY.step_worth + POLICY.step_interest * back)
-    return promises
+def _backtrack_scores(places: Sequence[Tries], step_tokens: float) -> dict[Tries, float]:
+    """Return a score for trying again after each plan. Higher is better, and the unit is one step.
+
+    A plan is charged for its own tries, and for the valid steps that returning to it gives up. It
+    is also charged a share of the fruitless tries in each branch that it lies in. Otherwise each of
+    many ways into one dead end would get a full turn of tries.
+    """
+    # The fruitless tokens of each plan, together with those of all plans that extend it.
+    wasted_below: Counter[Prefix | None] = Counter()
+    for tries in reversed(places):
+        wasted_below[tries.prefix] += tries.idle_tokens
+        wasted_below[tries.prefix.parent] += wasted_below[tries.prefix]
+
+    # The sum of `wasted_below` over a plan and all of its prefixes.
+    wasted_on_path: Counter[Prefix | None] = Counter()
+    longest = max(tries.prefix.length for tries in places)
+    scores = {}
+    for tries in places:
+        prefix = tries.prefix
+        wasted_on_path[prefix] = wasted_on_path[prefix.parent] + wasted_below[prefix]
+        cost = (tries.tokens + POLICY.branch_cost_share * wasted_on_path[prefix]) / step_tokens
+        steps_back = longest - prefix.length
+        cost_per_step = POLICY.backtrack_cost_per_step + POLICY.backtrack_cost_growth * steps_back
+        scores[tries] = -cost - steps_back * cost_per_step
+    return scores
 
 
-def choose_step(current: Tries, steps: Sequence[Tries], step_tokens: float) -> Tries:
-    """Stay, unless another step promises clearly more. No plan is ever thrown away. In `steps`, a
-    plan comes before those that extend it."""
-    promise = _promises(steps, step_tokens)
-    best = max([tries for tries in steps if not tries.is_spent] or steps, key=promise.__getitem__)
-    is_better = promise[best] > promise[current] + POLICY.reluctance
-    return best if is_better or current.is_spent > best.is_spent else current
+def choose_step(current: Tries, places: Sequence[Tries], step_tokens: float) -> Tries:
+    """Return the place to try next: `current`, unless it is exhausted or another is clearly better.
+
+    `places` has the `Tries` of every valid plan, as none is ever thrown away. Each plan must come
+    before those that extend it. `step_tokens` is the typical cost of one try.
+    """
+    scores = _backtrack_scores(places, step_tokens)
+    candidates = [tries for tries in places if not tries.is_exhausted]
+    best = max(candidates or places, key=scores.__getitem__)
+    if current.is_exhausted and not best.is_exhausted:
+        return best
+    is_clearly_better = scores[best] > scores[current] + POLICY.backtrack_margin
+    return best if is_clearly_better else current
 
 
-class States:
-    """Tells that a plan has come back to a state of the user's rules that the search has seen.
+class CycleDetector:
+    """Marks a plan as exhausted when it has come back to a state that the search has seen before.
 
-    A state may leave out what a step is for, so a step that changes nothing is no return, and the
-    first return is taken as meant. A second shows that the model is going round.
+    The user's state may leave out what a step is for, such as fetching a key. So a step that does
+    not change the state is not a return, and the first return is taken to be deliberate. A second
+    return shows that the model is going round in circles, and from then on all returns are marked.
     """
 
     def __init__(self) -> None:
-        self._by_text: dict[str, list[Any]] = defaultdict(list)
+        self._states_by_repr: dict[str, list[Any]] = defaultdict(list)
+        """The states seen so far. They may be unhashable, so they are grouped by their `repr`."""
         self._returns: list[Tries] = []
 
     def add(self, tries: Tries) -> None:
-        state, parent = tries.prefix.state, tries.prefix.parent
-        compares: object = type(state).__eq__
-        if compares is object.__eq__ or (parent and is_same(state, parent.state)):
+        """Record the state of a new valid plan."""
+        state = tries.prefix.state
+        parent = tries.prefix.parent
+        equality: object = type(state).__eq__
+        if equality is object.__eq__:  # Such states are equal only to themselves.
             return
-        alike = self._by_text[repr(state)[:10_000]]
+        if parent and is_same(state, parent.state):
+            return
+        alike = self._states_by_repr[repr(state)[:10_000]]
         if tries.prefix.observation is not None or not any(is_same(state, s) for s in alike):
-            return alike.append(state)
+            alike.append(state)
+            return
         self._returns.append(tries)
-        for returned in self._returns[-2:] if self._returns[1:] else ():
-            returned.is_spent = True
+        if len(self._returns) >= 2:
+            for returned in self._returns[-2:]:
+                returned.is_exhausted = True
+
+
+class TakenFork(NamedTuple):
+    """The frontier that the current try's prefill was taken from, and its log probability there."""
+
+    frontier: Frontier
+    logprob: float
+
+
+class CachedCompletion(NamedTuple):
+    """The step that the model once made of a fork, and the log probability of that completion."""
+
+    step: str
+    logprob: float
 
 
 class Stepper:
-    """The tries at all steps of one search, and the one that is under way."""
+    """Holds the tries at all places of one step-by-step search, and chooses the next try."""
 
     def __init__(self, checker: PlanChecker, shape: Shape) -> None:
-        self._checker, self._shape = checker, shape
+        self._checker = checker
+        self._shape = shape
         self.here: Tries | None = None
-        self.start = ""
-        """What has been prefilled of the step."""
-        self.fork: tuple[Frontier, float] | None = None
-        """Where that start comes from and how likely it is, if it has not been tried before."""
-        self.idle_tries = 0
+        """The place of the current try. None until `choose` is first called."""
+        self.prefill = ""
+        """The text of the current step that has been prefilled."""
+        self.fork: TakenFork | None = None
+        """Where `prefill` came from. None if the current try does not use an untried fork."""
+        self.tries_without_progress = 0
+        """The number of tries since the search last reached a new valid plan."""
         self._tries: dict[Prefix, Tries] = {}
         self._longest = 0
-        self._states = States()
-        self._refused_starts = Counter[str]()
-        self._first_tries: list[int] = []
-        """What the first try at each step cost."""
-        self._written: set[str] = set()
-        """The steps that have been tried anywhere."""
-        self._endings: dict[str, tuple[str, float]] = {}
-        """For a start, the step that the model has made of it before, and how surely."""
+        self._cycles = CycleDetector()
+        self._refused_forks = Counter[str]()
+        """How often each fork has led to a refusal, at any place."""
+        self._first_try_costs: list[int] = []
+        """The tokens of the first try at each place, which show how long a step is."""
+        self._tried_anywhere: set[str] = set()
+        """The text of each step that has been tried, at any place."""
+        self._completions: dict[str, CachedCompletion] = {}
+        """The likely completion of each fork that the model has completed, at any place."""
 
     def choose(self) -> Tries:
-        longest = self._checker.trail.longest
-        for prefix in reversed([*longest.upward()]) if self.here is None else ():
-            self._tries_after(prefix)
-        current, step_tokens = self.here or self._tries[longest], fmean(self._first_tries or [1])
+        """Choose the place of the next try, store it in `here`, and return it."""
+        current = self.here
+        if current is None:
+            # Step-by-step mode begins with the longest plan that free replies have made.
+            longest = self._checker.trail.longest
+            for prefix in reversed([*longest.upward()]):
+                self._tries_after(prefix)
+            current = self._tries[longest]
+        step_tokens = fmean(self._first_try_costs or [1])
         self.here = choose_step(current, list(self._tries.values()), step_tokens)
         return self.here
 
     def _tries_after(self, prefix: Prefix) -> Tries:
+        """Return the record of tries at the step after `prefix`, and create it for a new plan."""
+        if prefix in self._tries:
+            return self._tries[prefix]
+        if prefix.length > self._longest:
+            self._longest = prefix.length
+            for earlier in self._tries.values():
+                earlier.idle_tokens = 0
         rule_set = self._checker.rule_set
-        if prefix not in self._tries:
-            if prefix.length > self._longest:
-                self._longest = prefix.length
-                for tries in self._tries.values():
-                    tries.idle_tokens = 0
-            may_end = rule_set.open_ended and prefix.complete and prefix.length > 0
-            self._tries[prefix], self.idle_tries = Tries(prefix, may_end=may_end), 0
-            if not rule_set.open_ended and prefix.length >= rule_set.form.lengths[0]:
-                self._states.add(self._tries[prefix])
-        return self._tries[prefix]
+        may_end = rule_set.open_ended and prefix.complete and prefix.length > 0
+        tries = Tries(prefix, may_end=may_end)
+        self._tries[prefix] = tries
+        self.tries_without_progress = 0
+        # A plan may repeat a state if the model ends it, or in order to reach its least length.
+        if not rule_set.open_ended and prefix.length >= rule_set.form.lengths[0]:
+            self._cycles.add(tries)
+        return tries
 
-    # Starts
+    # Choosing a fork
 
-    def begin(self, frontier: Frontier) -> None:
-        """From the likeliest start that is left, or else from none."""
-        taken = frontier.take(self._refused_starts)
-        self.start = taken[0] if taken else self._shape.opener
-        self.fork = (frontier, taken[1]) if taken else None
+    def take_fork(self, frontier: Frontier) -> None:
+        """Set `prefill` to the likeliest untried fork or, if none is left, to the bare opener."""
+        taken = frontier.take(self._refused_forks)
+        if taken:
+            self.prefill = taken.text
+            self.fork = TakenFork(frontier, taken.logprob)
+        else:
+            self.prefill = self._shape.opener
+            self.fork = None
 
-    def branches(self, here: Tries, frontier: Frontier) -> list[str]:
-        """The next starts that the model will have to write on from."""
-        starts = frontier.ranked(self._refused_starts)
-        return list(islice((s for s in starts if not self._known(here, s)), POLICY.branches))
+    def forks_to_batch(self, here: Tries, frontier: Frontier) -> list[str]:
+        """Return the next few forks that will need the model, to be completed in one batch."""
+        forks = frontier.ranked(self._refused_forks)
+        unknown = (fork for fork in forks if not self._known_step(here, fork))
+        return list(islice(unknown, POLICY.batched_forks))
 
-    def _only_step(self, here: Tries, start: str) -> str | None:
-        """What a start must become: it is whole, or all other listed endings have been tried."""
-        left = [step for step in self._shape.completions(start) if step not in here.steps]
-        is_told = len(left) == 1 and start.removeprefix(self._shape.opener).strip(' "')
-        return self._shape.whole(start) or (left[0] if is_told else None)
+    def _forced_step(self, here: Tries, fork: str) -> str | None:
+        """Return the only step that a fork can become, or None if there may be several.
 
-    def _known(self, here: Tries, start: str) -> str | None:
-        """That, or else an ending that the model has given the start elsewhere."""
-        listed = [step for step in self._shape.completions(start) if step in self._written]
-        steps = listed or self._endings.get(start, ())[:1]
-        untried = (step for step in steps if step not in here.steps and step not in here.passing)
-        return self._only_step(here, start) or next(untried, None)
+        The fork may be a whole step already, or only one untried listed step may begin with it.
+        """
+        if whole := self._shape.whole(fork):
+            return whole
+        untried = [step for step in self._shape.completions(fork) if step not in here.steps]
+        # The opener alone never selects a step, because the model must choose part of the value.
+        has_chosen = bool(fork.removeprefix(self._shape.opener).strip(' "'))
+        return untried[0] if len(untried) == 1 and has_chosen else None
 
-    def begin_known(self, here: Tries) -> Program[str | None]:
-        """The next start's step, if that needs no call. An ending from elsewhere only shows that a
-        start is of no use. If it passes, the model must write its own, which may differ here."""
-        frontier = here.frontier(here.note(), self._shape)
-        while taken := frontier.take(self._refused_starts, lambda start: self._known(here, start)):
-            start, logprob = taken
-            step = self._known(here, start) or ""
-            if not self._only_step(here, start):
-                if isinstance((yield from self._verdict(here, step))[1], Prefix):
-                    here.passing.add(step)
-                    frontier.put_back(start, logprob)
+    def _known_step(self, here: Tries, fork: str) -> str | None:
+        """Return a completion of a fork that can be checked here without a call, if there is one.
+
+        It is either the only possible completion, or a step that the model has written elsewhere.
+        """
+        if forced := self._forced_step(here, fork):
+            return forced
+        steps = [step for step in self._shape.completions(fork) if step in self._tried_anywhere]
+        if not steps and fork in self._completions:
+            steps = [self._completions[fork].step]
+        for step in steps:
+            if step not in here.steps and step not in here.would_pass:
+                return step
+        return None
+
+    def take_known_step(self, here: Tries) -> Program[str | None]:
+        """Take the likeliest fork if its step is known without a call, and return that step.
+
+        Returns None if the likeliest fork needs the model. A completion from elsewhere is used only
+        to rule a fork out. If it would pass, the model must write its own, which may differ here.
+        """
+        frontier = here.frontier(here.reason_to_show(), self._shape)
+        while taken := frontier.take(self._refused_forks, lambda f: self._known_step(here, f)):
+            fork, logprob = taken
+            step = self._known_step(here, fork) or ""
+            if not self._forced_step(here, fork):
+                _, verdict = yield from self._check(here, step)
+                if isinstance(verdict, Prefix):
+                    here.would_pass.add(step)
+                    frontier.put_back(fork, logprob)
                     continue
-                ending, sureness = self._endings.get(start, ("", 0))
-                chance = min(math.exp(sureness), POLICY.surest_ending) if ending == step else 0
-                frontier.put_back(start, logprob + math.log(1 - chance))  # For its other endings.
-            self.start, self.fork = start, (frontier, logprob)
+                # The fork stays available, with the probability of its other completions.
+                others = 1 - self._completion_probability(fork, step)
+                frontier.put_back(fork, logprob + math.log(others))
+            self.prefill = fork
+            self.fork = TakenFork(frontier, logprob)
             return step
         return None
 
-    def _remember(self, step: str, choices: Sequence[Choice]) -> None:
-        text, starts, logprob = self.start, [], 0.0
-        for token, own, _ in choices:
+    def _completion_probability(self, fork: str, step: str) -> float:
+        """Return the cached probability that the model completes `fork` as `step`, or else 0."""
+        cached = self._completions.get(fork)
+        if cached is None or cached.step != step:
+            return 0
+        return min(math.exp(cached.logprob), POLICY.max_cached_completion_probability)
+
+    def _cache_completions(self, step: str, choices: Sequence[Choice]) -> None:
+        """Cache `step` as the completion of each of its beginnings from which it was likely."""
+        text = self.prefill
+        beginnings: list[tuple[str, float]] = []  # Each with the log probability of its next token.
+        for choice in choices:
             if self._shape.whole(text) is not None:
                 break
-            starts.append((text, own))
-            text += token
-        for start, own in reversed(starts):
-            if (logprob := logprob + own) < math.log(POLICY.likely_ending):
+            beginnings.append((text, choice.logprob))
+            text += choice.token
+        logprob = 0.0
+        for beginning, next_token_logprob in reversed(beginnings):
+            logprob += next_token_logprob
+            if logprob < math.log(POLICY.min_cached_completion_probability):
                 break
-            if start != self._shape.opener:
-                self._endings[start] = step, logprob
+            if beginning != self._shape.opener:
+                self._completions[beginning] = CachedCompletion(step, logprob)
 
-    # Outcomes
+    # Recording the outcome of a try
 
     @property
-    def fork_tokens(self) -> int:
-        """More than another way to write a step takes."""
-        return 2 * max(self._first_tries, default=POLICY.step_tokens) + POLICY.spare_fork_tokens
+    def fork_token_limit(self) -> int:
+        """The output tokens for completing a fork, which is well above what a step has taken."""
+        longest = max(self._first_try_costs, default=POLICY.step_tokens)
+        return 2 * longest + POLICY.spare_fork_tokens
 
-    def count(self, here: Tries, tokens: int) -> None:
+    def count_try(self, here: Tries, tokens: int) -> None:
+        """Count one try at `here`, for which the model wrote `tokens` tokens."""
         cost = tokens + POLICY.call_tokens
         if not here.count:
-            self._first_tries.append(cost)
+            self._first_try_costs.append(cost)
         here.tokens += cost
         here.idle_tokens += cost
         here.count += 1
-        self.idle_tries += 1
+        self.tries_without_progress += 1
 
-    def _verdict(self, here: Tries, step: str) -> Program[tuple[Written, Prefix | Refuse]]:
+    def _check(self, here: Tries, step: str) -> Program[tuple[Written, Prefix | Refuse]]:
+        """Parse a step and get the rules' verdict on it, without recording it in the result."""
         item = self._checker.rule_set.read_step(here.prefix.length + 1, step)
-        return item, (yield from self._checker.verdict_on(here.prefix, item))
+        verdict = yield from self._checker.verdict_on(here.prefix, item)
+        return item, verdict
 
     def offer(self, here: Tries, step: str, choices: Sequence[Choice] = ()) -> Program[Ruling]:
-        """Put a step to the checker, unless it has been tried here."""
-        checker, shape = self._checker, self._shape
-        item, verdict = yield from self._verdict(here, step)
+        """Check a step, learn from the outcome, and return the checker's ruling.
+
+        `choices` holds the tokens that the model wrote after the prefill. If the same step has been
+        tried here before, the checker is not told again, and the ruling is an empty "keep".
+        """
+        checker = self._checker
+        item, verdict = yield from self._check(here, step)
         here.was_malformed = isinstance(verdict, Malformed)
         here.steps.add(step)
-        self._written.add(step)
+        self._tried_anywhere.add(step)
         if self.fork:
-            frontier, logprob = self.fork
-            self._refused_starts[self.start] += isinstance(verdict, Refuse) and bool(logprob)
-            frontier.grow(shape, self.start, logprob, choices)
-            if isinstance(verdict, Refuse) and (opening := here.at_fault(step, verdict.reason)):
-                frontier.blame(opening)
-            if not here.count:
-                here.learn_sure_start(shape, choices)
-            if not here.was_malformed:
-                self._remember(step, choices)
+            self._learn_from_fork(self.fork, here, step, verdict, choices)
+        # The rules cache their verdicts, so all spellings of one step give the same object.
         if any(verdict is earlier for earlier in here.verdicts):
             return keep()
         here.verdicts.append(verdict)
         ruling = yield from checker.offer(here.prefix, item)
         if isinstance(verdict, Prefix):
             after = self._tries_after(verdict)
-            self.here = here if after.is_spent else after
+            self.here = here if after.is_exhausted else after
         elif not isinstance(verdict, Malformed):
             here.add_reason(verdict.reason, checker.rule_set.form.data_of(item.text))
         return ruling
+
+    def _learn_from_fork(
+        self,
+        fork: TakenFork,
+        here: Tries,
+        step: str,
+        verdict: Prefix | Refuse,
+        choices: Sequence[Choice],
+    ) -> None:
+        """Add a try's alternatives to its frontier, and lower the forks that may share a fault."""
+        is_alternative = fork.logprob != 0  # The fork that a frontier begins with is not penalised.
+        if isinstance(verdict, Refuse) and is_alternative:
+            self._refused_forks[self.prefill] += 1
+        fork.frontier.grow(self._shape, self.prefill, fork.logprob, choices)
+        if isinstance(verdict, Refuse) and (blamed := here.blamed_part(step, verdict.reason)):
+            fork.frontier.blame(blamed)
+        if not here.count:
+            here.learn_confident_fields(self._shape, choices)
+        if not here.was_malformed:
+            self._cache_completions(step, choices)
