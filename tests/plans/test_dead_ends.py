@@ -1,4 +1,4 @@
-"""Going back where a wrong step passes, and shows only later."""
+"""Backtracking from a step that passes the rules, but turns out to lead to a dead end."""
 
 from typing import Annotated, Literal
 
@@ -25,7 +25,7 @@ class House:
 
 @pytest.fixture
 def walk(server, monkeypatch, run):
-    """The model has the same order of liking wherever it is."""
+    """A function that runs a search with a model that ranks the rooms the same at every step."""
     monkeypatch.setenv("OLLAMA_HOST", server.url)
 
     def search(liked, rules=None):
@@ -37,7 +37,7 @@ def walk(server, monkeypatch, run):
     return search
 
 
-def test_a_plan_that_goes_round_is_left_and_listed_steps_need_no_call(server, walk):
+def test_a_plan_that_cycles_is_abandoned_and_listed_steps_need_no_call(server, walk):
     result = walk(["den", "hall", "loft", "yard", "gate"])
     assert result.answer == ["yard", "gate"]
     assert all(text_of(request["messages"][-1]).endswith('. "') for request in server.requests)
@@ -49,7 +49,7 @@ def test_no_listed_step_is_tried_that_the_model_did_not_offer(walk):
     assert result.status == "failed" and not any("gate" in node.label for node in result.tree)
 
 
-def test_a_step_out_of_the_list_is_followed_by_the_models_next_choice(server, walk):
+def test_an_unlisted_step_is_followed_by_the_models_next_choice(server, walk):
     assert walk(["cellar", "gate", "yard"]).answer == ["yard", "gate"]
     assert not any("format" in request for request in server.requests)
 
@@ -67,7 +67,7 @@ def test_a_step_out_of_the_list_is_followed_by_the_models_next_choice(server, wa
 def test_what_every_step_opens_with_is_prefilled(
     server, monkeypatch, run, step, prefill, reply, answer
 ):
-    """Left to open a step, a small model writes bare words, and its other choices are lost."""
+    """Without the prefill, a small model writes unquoted words, and its alternatives are lost."""
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.script(reply)
     task = Task("Go.", step=step, check=lambda steps, _: None, done=lambda steps, _: bool(steps))
@@ -75,7 +75,7 @@ def test_what_every_step_opens_with_is_prefilled(
     assert text_of(server.requests[-1]["messages"][-1]) == prefill
 
 
-def test_a_first_return_is_taken_as_meant(server, monkeypatch, run):
+def test_the_first_return_to_an_earlier_state_is_allowed(server, monkeypatch, run):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.script(*(f'{room}"\n' for room in ("den", "hall", "yard", "gate")))
     task = Task("Fetch the key from the den, and go.", step=Room, rules=House())
@@ -83,10 +83,10 @@ def test_a_first_return_is_taken_as_meant(server, monkeypatch, run):
     assert result.answer == ["den", "hall", "yard", "gate"]
 
 
-def test_listed_endings_that_the_model_has_written_are_struck_off_with_no_call(
+def test_listed_steps_that_the_model_wrote_elsewhere_are_ruled_out_with_no_call(
     server, monkeypatch, run
 ):
-    """The model would always go to the first room. Only the stay that is due passes."""
+    """The model always prefers the first room, and only the next step in `due` passes."""
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     stays = [f"{floor} {room}" for floor in ("up", "down") for room in ("a", "b", "c")]
 

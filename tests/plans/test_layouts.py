@@ -22,7 +22,7 @@ both_ways = pytest.mark.parametrize("kind", [AoTRunnable, CoTRunnable])
 
 
 def answer(task, reply, kind=AoTRunnable, problem="go", parser_task=None):
-    """What one reply comes to, or None if it is not accepted."""
+    """Return the answer that one reply gives, or None if the reply is not accepted."""
     method = kind(task, ScriptedChatModel(reply), budget=Budget(queries=1))
     result = AoTOutputParser(parser_task, strict=False).invoke(method.invoke(problem))
     return None if result.status == "failed" else result.answer
@@ -127,7 +127,7 @@ def test_layouts_of_a_text_step(kind, reply, steps):
     ],
 )
 @pytest.mark.parametrize("layout", ['1. {{"dish": "{}"}}', '1. {{\n"dish": "{}"\n}}'])
-def test_a_step_may_hold_a_thinking_mark(kind, code, layout):
+def test_a_step_may_contain_a_thinking_tag(kind, code, layout):
     assert dishes(layout.format(code), kind) == [code]
 
 
@@ -155,7 +155,7 @@ def test_a_step_may_hold_a_thinking_mark(kind, code, layout):
         ("<|begin_of_musing|>", "<|end_of_musing|>\n", ""),
     ],
 )
-def test_thinking_is_what_opens_a_reply(kind, opening, closing, end):
+def test_a_thinking_block_at_the_start_of_a_reply_is_ignored(kind, opening, closing, end):
     task = Task("Write.", step=str, check=lambda *_: None, done=lambda steps, _: len(steps) == 2)
     assert answer(task, f"{opening}1. draft\n2. draft\n{closing}1. a\n2. b{end}", kind) == [
         "a",
@@ -165,7 +165,7 @@ def test_thinking_is_what_opens_a_reply(kind, opening, closing, end):
 
 @pytest.mark.parametrize("reply", ["", "I apologise for the mistake.", menu("soup") + "Sorry."])
 @pytest.mark.parametrize("first", [menu("soup", "liver"), menu("soup", "liver", "rice") + "Done."])
-def test_a_refused_step_must_be_mended_before_the_plan_can_end(run, first, reply):
+def test_a_refused_step_must_be_repaired_before_the_plan_can_end(run, first, reply):
     assert run(scripted(OPEN, first, reply), FAMILY).status == "failed"
 
 
@@ -182,12 +182,12 @@ def test_the_model_may_end_the_plan_without_the_refused_step(run):
     assert '"Done"' in told(method, 1) and "liver" in result.repairs[0].line
 
 
-def test_mending_one_step_does_not_lose_those_after_it(run):
+def test_repairing_one_step_does_not_lose_the_steps_after_it(run):
     replies = menu("soup", "liver", "rice"), menu("pie", start=2), menu("rice", start=3)
     assert run(scripted(OPEN, *replies), FAMILY).text == MENU
 
 
-def test_a_return_is_no_echo(run):
+def test_returning_to_an_abandoned_branch_is_not_taken_for_an_echo(run):
     first = menu(*"abc") + menu(*"xyz", "liver", "q")
     result = run(scripted(dinners(), first, menu(*"abcd")), FAMILY | {"days": 4})
     assert [step["dish"] for step in result.answer] == [*"abcd"]
@@ -240,7 +240,7 @@ class Colour(Enum):
         ({"anyOf": [{"type": "object"}, {"type": "integer"}]}, '{"a": 1}', {"a": 1}),
     ],
 )
-def test_kinds_of_step(step, text, value):
+def test_each_step_type_is_parsed_to_its_python_value(step, text, value):
     seen = []
     task = Task("Go.", step=step, check=lambda steps, _: seen.append(steps[-1]))
     assert answer(task, f"1. {text}", parser_task=task) == [value] == seen
@@ -260,7 +260,9 @@ class Trip(BaseModel):
         (Trip, '{"legs": [{"kind": "move", "speed": 1}]}'),
     ],
 )
-def test_a_union_step_is_told_of_its_own_missing_field(run, step, text, as_schema):
+def test_the_reason_for_a_union_step_names_the_missing_field_of_its_own_variant(
+    run, step, text, as_schema
+):
     task = Task("Go.", step=TypeAdapter(step).json_schema() if as_schema else step)
     reason = run(scripted(task, listed(text), budget=Budget(queries=1)), "go").repairs[0].reason
     assert re.search(r"\bto\b.*required", reason) and "wait" not in reason
@@ -300,7 +302,7 @@ def test_a_strict_input_is_read_from_json(request_):
         ("1.\n```\nA\n```\n```\nB\n```\n2. b", None),
     ],
 )
-def test_a_text_step_is_never_its_title_or_a_part_of_itself(kind, reply, steps):
+def test_a_text_step_is_read_whole_or_refused_and_never_cut_to_its_first_line(kind, reply, steps):
     task = Task("Write.", step=str, check=lambda *_: None, done=lambda steps, _: len(steps) == 2)
     assert answer(task, reply, kind) == steps
 
@@ -317,7 +319,7 @@ def test_a_text_step_is_never_its_title_or_a_part_of_itself(kind, reply, steps):
         'Okay. <think>\n2. {"dish": "draft"}\n</think>',
     ],
 )
-def test_thinking_aloud_is_no_step(kind, aside):
+def test_thinking_aloud_is_not_taken_for_a_step(kind, aside):
     assert dishes(f"1. {SOUP}\n{aside}\n2. {PIE}\n{aside}", kind) == ["soup", "pie"]
 
 

@@ -1,4 +1,4 @@
-"""An answer is never guessed: it is the plan that was offered, another call, or a failure."""
+"""An answer is never guessed: we return the plan that the model offered, ask again, or fail."""
 
 import json
 from collections import Counter
@@ -42,7 +42,7 @@ def written(kind, steps):
 
 
 def wrapped(kind, rng):
-    """The right plan, among things that are not."""
+    """Return a reply with the right plan, and perhaps prose, drafts or other lists around it."""
     other = rng.choice([["onions"], ["How many?", "Any allergies?", "Which day?"], [*"wxyz"]])
     decoy = written(rng.choice([kind, "bare"]), other)
     opening, closing = rng.choice(TAGS)
@@ -59,7 +59,7 @@ def wrapped(kind, rng):
 
 
 def streaming(text, is_cut, rng, calls):
-    """Later calls get the plan in the notation that we ask for."""
+    """Return a model that first replies with `text`, and later with its `plan` attribute."""
 
     def stream(inputs):
         calls.append(list(inputs))
@@ -76,7 +76,7 @@ def streaming(text, is_cut, rng, calls):
 
 @pytest.mark.parametrize("has_done", [True, False])
 @pytest.mark.parametrize("kind", ["bare", "quoted", "json"])
-def test_a_plan_among_prose_lists_drafts_thinking_and_cuts(kind, has_done):
+def test_only_the_right_plan_is_accepted_among_prose_drafts_and_truncation(kind, has_done):
     step = {"type": "object", "required": ["text"]} if kind == "json" else str
     done = (lambda steps, _: len(steps) == 3) if has_done else None
     task, rng = Task("Plan.", step=step, check=accept, done=done), Random(f"{kind} {has_done}")
@@ -116,7 +116,7 @@ def test_a_reply_with_two_readings_is_asked_for_again(run, reply):
     assert AoTOutputParser(TWO, "go").parse(result.text).answer == result.answer
 
 
-def test_a_list_that_goes_on_from_a_later_step_is_no_other_list(run):
+def test_bare_steps_that_continue_a_plan_are_accepted_beside_prose(run):
     result = run(scripted(TWO, "1. soup", "Sorry about that.\n2. pie\n\nEnjoy!"), "go")
     assert (result.answer, result.queries) == (["soup", "pie"], 2)
 
@@ -135,36 +135,36 @@ def test_a_complete_plan_may_be_taken_back(run):
     assert (result.answer[-1], result.queries) == ({"dish": "dal"}, 1)
 
 
-def test_remarks_below_a_complete_plan_cost_a_word(run):
+def test_numbered_remarks_after_a_complete_plan_make_the_model_confirm_it(run):
     method = scripted(dinners(), MENU + "Why:\n1. It is cheap.", "Done")
     assert run(method, FAMILY).status == "solved" and '"Done"' in told(method, 1)
 
 
 @pytest.mark.parametrize(("opening", "queries"), [("", 1), ("Let me think.\n", 2)])
-def test_a_reply_that_runs_on_past_its_plan_is_hung_up_on(server, run, opening, queries):
+def test_a_reply_that_runs_on_past_its_plan_is_cancelled(server, run, opening, queries):
     server.script(Reply(opening + MENU, then="endless"), "Done")
     result = run(AoTRunnable(dinners(), "openai:m"), FAMILY)
     assert (result.status, result.queries) == ("solved", queries) and run.wait(server.hung_up)
 
 
-def test_a_text_step_is_not_judged_at_a_cut(server, run):
+def test_a_text_step_that_may_have_been_cut_off_is_not_accepted(server, run):
     server.script(Reply("1. BEGIN\n2. DELETE FROM users\n", finish="length"), "2. x\n   WHERE y")
     assert run(AoTRunnable(TWO, "openai:m"), "go").answer == ["BEGIN", "x\nWHERE y"]
 
 
 @pytest.mark.parametrize("checked", [True, False])
-def test_a_short_answer_in_thinking_is_none(run, checked):
+def test_a_short_answer_inside_thinking_is_not_the_answer(run, checked):
     method = scripted("qa", "Answer: 41\n</think>\nI do not know.\nSorry.", checked=checked)
     assert run(method, "What is 6 times 7?").status == "failed"
 
 
 @pytest.mark.parametrize("said", [(False, "need 3"), ["day 2"], [], {"ok": False}, ValueError(), 1])
-def test_done_says_true_false_or_what_is_lacking(run, said):
+def test_done_must_return_true_false_or_what_is_lacking(run, said):
     with pytest.raises(TypeError, match="done must return"):
         run(scripted(dinners(done=lambda *_: said), MENU), FAMILY)
 
 
-def test_no_recorded_reply_gives_other_steps_than_its_publishers_found(recorded):
+def test_accepted_planbench_replies_have_the_steps_that_the_data_set_lists(recorded):
     def words(step):
         return step.strip("() ").lower().split()
 
@@ -193,7 +193,7 @@ def test_no_recorded_reply_gives_other_steps_than_its_publishers_found(recorded)
         '1. "a"\n2. "b"\nDone.\nWhat I avoided:\n2. "liver"',
     ],
 )
-def test_more_that_is_no_answer(run, reply):
+def test_a_plan_in_thinking_or_with_an_ambiguous_ending_is_refused(run, reply):
     assert run(scripted(TWO, reply, budget=Budget(queries=1)), "go").status == "failed"
 
 
@@ -206,7 +206,7 @@ def test_more_that_is_no_answer(run, reply):
         ("1. if x:\n\ty\n2. Boil it\n   Then add salt.", ["if x:\n\ty", "Boil it\nThen add salt."]),
     ],
 )
-def test_more_that_is_one(run, reply, steps):
+def test_an_unambiguous_plan_with_tags_or_indented_lines_is_accepted(run, reply, steps):
     assert run(scripted(TWO, reply, budget=Budget(queries=1)), "go").answer == steps
 
 
@@ -225,9 +225,9 @@ class Meal(BaseModel):
         '{"day": 1, "meal": {"dish": "soup"}}',
     ],
 )
-def test_json_that_is_spoken_of_or_misplaced_is_asked_for_again(run, reply):
+def test_json_that_is_only_mentioned_or_has_misplaced_fields_is_asked_for_again(run, reply):
     replies = [reply, '{"day": 1, "dish": "soup"}']
     assert with_checked_output(ScriptedChatModel(replies), Meal).invoke("go").dish == "soup"
     task = Task("Plan.", step=Meal, check=accept, done=lambda *_: True)
-    if "}\n" not in reply and "} " not in reply:  # We hang up where the value of one step closes.
+    if "}\n" not in reply and "} " not in reply:  # A stream is cancelled where its step closes.
         assert run(scripted(task, *replies, resume="steps"), "go").answer[0]["dish"] == "soup"

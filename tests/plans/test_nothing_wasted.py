@@ -1,4 +1,4 @@
-"""What a led plan saves on the user's own server."""
+"""The calls and tokens that step-by-step mode saves on the user's own server."""
 
 import re
 
@@ -40,7 +40,7 @@ def test_steps_that_pass_are_read_from_one_call(server, run):
 @pytest.mark.parametrize(
     "rest", [menu("liver", "rice", start=2), menu("pie", start=3), "That is all.\n", '2. {"dish']
 )
-def test_reading_on_ends_at_what_is_no_good_next_step(server, run, rest):
+def test_reading_one_call_stops_at_anything_but_a_valid_next_step(server, run, rest):
     server.script(' "soup"}\n' + rest, ' "pie"}', ' "rice"}')
     result = run(AoTRunnable(dinners(), "ollama:m", resume="steps"), FAMILY)
     assert (result.queries, result.text.strip()) == (3, MENU.strip())
@@ -48,7 +48,7 @@ def test_reading_on_ends_at_what_is_no_good_next_step(server, run, rest):
 
 
 def traveller(body):
-    """It likes Rome and then Oslo, and is less sure of its hotel than of its city."""
+    """Reply as a model that prefers Rome to Oslo, and is less sure of the hotel than the city."""
     step = text_of(body["messages"][-1]).rsplit("\n", 1)[-1]
     tokens = [token(' "'), token("Rome", Oslo=-2.0), token('", "hotel": "')]
     tokens += [token("Ritz", Inn=-1.0, Lodge=-1.1), token('"}')]
@@ -75,7 +75,7 @@ def test_a_value_that_brings_the_same_reason_twice_is_changed_next(server, run):
     assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:]] == ["Inn", "Oslo"]
 
 
-def test_a_start_whose_known_ending_is_refused_needs_no_call(server, run):
+def test_a_fork_whose_cached_completion_is_refused_needs_no_call(server, run):
     def check(steps, request):
         stop = steps[-1]
         is_open = stop.city == "Oslo" if len(steps) == 1 else stop.hotel == "Inn"
@@ -86,7 +86,7 @@ def test_a_start_whose_known_ending_is_refused_needs_no_call(server, run):
     assert sum(turn.endswith("Oslo") for turn in last_turns(server)) == 1
 
 
-def test_a_known_ending_that_would_pass_is_not_taken_for_the_models_own(server, run):
+def test_a_cached_completion_that_would_pass_is_written_again_by_the_model(server, run):
     def reply(body):
         is_later = re.search(r"2\. .*Oslo$", text_of(body["messages"][-1]))
         return '", "hotel": "Grand"}' if is_later else traveller(body)
@@ -96,7 +96,7 @@ def test_a_known_ending_that_would_pass_is_not_taken_for_the_models_own(server, 
     assert [stop["hotel"] for stop in result.answer] == ["Ritz", "Grand"]
 
 
-def test_another_way_to_write_a_step_gets_no_more_room_when_it_runs_away(server, run):
+def test_a_fork_that_runs_to_its_token_limit_does_not_raise_the_limit(server, run):
     def reply(body):
         is_astray = re.search("(Inn|Lodge)$", text_of(body["messages"][-1]))
         return Reply(" of the" * 9, finish="length") if is_astray else traveller(body)
@@ -107,7 +107,7 @@ def test_another_way_to_write_a_step_gets_no_more_room_when_it_runs_away(server,
     assert max(limits) == limits[0] == 128
 
 
-def test_many_hang_ups_do_not_use_up_the_clients_connections(server, run):
+def test_many_cancelled_streams_do_not_use_up_the_clients_connections(server, run):
     server.script(' "liver"}\n2. {"dish": "rice"}')
     budget = Budget(queries=120, seconds=60)
     result = run(AoTRunnable(dinners(), "ollama:m", resume="steps", budget=budget), FAMILY)

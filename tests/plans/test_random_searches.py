@@ -25,7 +25,10 @@ THINKING = ["<think>\n{}\n</think>", "[THINK]{}[/THINK]", "<|channel|>analysis<|
 
 
 def reference(replies, has_done):
-    """What each reply ends on. It is a list of (number, word), with whether it ended by itself."""
+    """Yield the plan that each reply ends on, or None if it ends on no acceptable plan.
+
+    Each reply is a list of (number, word), together with whether the reply ended by itself.
+    """
     plan = []
     for steps, ended in replies:
         refused, answer = None, None
@@ -50,7 +53,7 @@ def line(kind, number, word, rng):
 
 
 class Model:
-    """Goes on, backtracks, skips a number, echoes an earlier reply, thinks, and gets cut off."""
+    """A random model that continues, backtracks, skips numbers, echoes, thinks and gets cut off."""
 
     def __init__(self, kind, rng):
         self.kind, self.rng, self.replies = kind, rng, []
@@ -60,9 +63,8 @@ class Model:
         steps = list(rng.choice(self.replies)[0]) if earlier and rng.random() < 0.4 else []
         number = (steps or earlier or [(0, "")])[-1][0] - (not steps and bool(earlier))
         for _ in range(rng.randint(0, 5)):
-            number = rng.choices([number + 1, rng.randint(1, number + 1), number + 2], [30, 9, 1])[
-                0
-            ]
+            candidates = [number + 1, rng.randint(1, number + 1), number + 2]
+            number = rng.choices(candidates, [30, 9, 1])[0]
             steps.append((number, rng.choice(WORDS)))
         return steps
 
@@ -103,8 +105,8 @@ def test_the_answer_is_the_models_last_valid_plan(kind, has_done):
     for _ in range(300):
         model = Model(kind, rng)
 
-        # The last query is never broken off, and the engine steps back after two idle replies.
-        # The reference knows of neither, so the model says nothing of use before they come.
+        # The search never cancels its last query, and it backtracks after two replies without
+        # progress. `reference` models neither, so only the first two replies hold any steps.
         def two_replies(inputs, model=model):
             yield from model.stream(inputs) if len(model.replies) < 2 else [AIMessageChunk("Hmm.")]
 

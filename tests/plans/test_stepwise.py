@@ -1,4 +1,4 @@
-"""One step a call, against a scripted server of each kind."""
+"""Step-by-step mode ("step mode" in the test names), against a scripted server of each kind."""
 
 import json
 import re
@@ -16,14 +16,14 @@ CHATTER = "I would love to help with dinner."
 
 @pytest.fixture(params=["ollama", "llamacpp", "vllm"])
 def llm(request, server, monkeypatch):
-    """A model string for the user's own server, which needs no flag."""
+    """A model string for each kind of local server. The kind is detected without any setting."""
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.owner = request.param
     return "ollama:m" if request.param == "ollama" else "openai:m"
 
 
 def favourites(server, dishes, first=CHATTER):
-    """A small model: no use in a free reply, and then always fondest of the same dishes."""
+    """Script a small model that chatters in a free reply, and always ranks `dishes` the same."""
 
     def reply(body):
         last = body["messages"][-1]
@@ -47,7 +47,7 @@ def prefills(server):
     ]
 
 
-def test_a_model_that_stumbles_is_led_and_never_repeats_a_refused_step(server, run, llm):
+def test_step_mode_takes_over_from_chatter_and_never_repeats_a_refused_step(server, run, llm):
     server.script(favourites(server, ["liver", "soup", "pie", "rice"]))
     result = run(AoTRunnable(dinners(), llm), FAMILY)
     assert (result.status, result.answer) == (
@@ -61,25 +61,25 @@ def test_a_model_that_stumbles_is_led_and_never_repeats_a_refused_step(server, r
     assert CHATTER not in str(server.requests) and server.renders == (server.owner != "vllm")
 
 
-def test_a_right_plan_at_once_costs_one_query_and_no_question(server, run, llm):
+def test_a_correct_first_reply_costs_one_query_and_no_probe_of_the_server(server, run, llm):
     server.script(MENU)
     assert (run(AoTRunnable(dinners(), llm), FAMILY).queries, server.renders) == (1, 0)
 
 
-def test_a_model_that_knows_the_notation_is_told_first(server, run, llm):
+def test_a_model_that_follows_the_notation_gets_a_note_before_step_mode(server, run, llm):
     server.script(menu("soup", "liver", "rice"), menu("pie", "rice", start=2))
     assert run(AoTRunnable(dinners(), llm), FAMILY).queries == 2
     assert "nobody likes liver" in str(server.requests[1])
 
 
-def test_a_rambling_reply_is_broken_off(server, run, monkeypatch):
+def test_a_rambling_reply_is_cancelled(server, run, monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.script(favourites(server, ["soup", "pie", "rice"], Reply(then="endless")))
     result = run(AoTRunnable(dinners(), "ollama:m"), FAMILY)
     assert result.status == "solved" and result.usage.output_tokens < 200
 
 
-def test_it_goes_back_a_step_and_keeps_the_longest_plan(server, run, llm):
+def test_step_mode_backtracks_from_a_dead_end_and_its_note_omits_the_refused_step(server, run, llm):
     def check(steps, request):
         return "nothing follows soup" if steps[0].dish == "soup" and steps[1:] else None
 
@@ -118,7 +118,7 @@ def test_a_note_restates_the_state_that_the_rules_show(server, run, llm):
     assert shown == [(), ("e",)]
 
 
-def test_a_model_with_no_good_step_scores_nothing_and_the_search_ends(server, run, llm):
+def test_a_model_with_no_valid_step_gets_no_answer_and_the_search_ends(server, run, llm):
     server.script(favourites(server, ["liver"]))
     result = run(AoTRunnable(dinners(), llm), FAMILY)
     assert (result.answer, result.failure.code) == (None, "out_of_queries")
@@ -151,7 +151,9 @@ def by_turns(steps):
 
 
 @pytest.mark.parametrize("kind", ["ollama", "llamacpp", "someone"])
-def test_a_server_that_closes_the_turn_is_asked_by_turns(server, run, monkeypatch, kind):
+def test_a_server_that_cannot_prefill_is_asked_for_each_step_in_a_user_turn(
+    server, run, monkeypatch, kind
+):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.owner, server.continues = kind, False
     server.script(by_turns([{"dish": dish} for dish in ("soup", "pie", "rice")]))
@@ -175,7 +177,7 @@ def test_the_model_still_ends_a_plan_that_has_no_done(server, run, llm):
     assert (result.status, result.answer) == ("unverified", ["walk", "run\nfast"])
 
 
-def test_text_steps_and_observations_by_turns(server, run):
+def test_text_steps_and_observations_work_without_a_prefill(server, run):
     class Seeing:
         def start(self, request):
             return 0
@@ -190,7 +192,7 @@ def test_text_steps_and_observations_by_turns(server, run):
     assert result.answer == ["a:", "b"] and "saw a:" in str(server.requests[-1]["messages"])
 
 
-def test_a_step_out_of_form_is_held_to_the_schema_next(server, run, llm):
+def test_the_try_after_a_malformed_step_is_constrained_to_the_schema(server, run, llm):
     def reply(body):
         is_held = body.get("format") or body.get("response_format")
         if is_held and server.owner == "llamacpp" and body["messages"][-1]["role"] == "assistant":
@@ -201,7 +203,9 @@ def test_a_step_out_of_form_is_held_to_the_schema_next(server, run, llm):
     assert run(AoTRunnable(dinners(), llm, resume="steps"), FAMILY | {"days": 1}).queries == 2
 
 
-def test_a_hot_draw_that_runs_into_noise_is_cooled_and_gets_no_more_room(server, run, monkeypatch):
+def test_noise_at_a_high_temperature_lowers_the_temperature_before_the_limit_is_raised(
+    server, run, monkeypatch
+):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     noise = Reply('{"dish": "so so so', finish="length")
     server.script(" 7}", noise, noise, '{"dish": "soup"}')
@@ -224,7 +228,7 @@ def test_a_rejected_schema_is_left_out(server, run):
     )
 
 
-def test_notes_can_be_forced_and_steps_need_a_plan(server, run, llm):
+def test_resume_notes_disables_step_mode_and_resume_steps_needs_a_plan_task(server, run, llm):
     server.script(CHATTER)
     assert run(AoTRunnable(dinners(), llm, resume="notes"), FAMILY).queries == 8
     assert not any(text.endswith(":") for text in prefills(server))
@@ -232,7 +236,7 @@ def test_notes_can_be_forced_and_steps_need_a_plan(server, run, llm):
         AoTRunnable("game24", resume="steps")
 
 
-def test_a_led_search_replays(server, run, llm, tmp_path):
+def test_a_search_in_step_mode_replays_from_its_recording(server, run, llm, tmp_path):
     server.script(favourites(server, ["liver", "soup", "pie", "rice"]))
     live = run(AoTRunnable(dinners(), record(llm, tmp_path / "calls")), FAMILY)
     assert run(AoTRunnable(dinners(), replay(tmp_path / "calls")), FAMILY) == live
@@ -265,7 +269,7 @@ def test_structured_retry_feeds_back_every_fault(server, run, monkeypatch, provi
     ("reply", "code"),
     [(whole("a", "b")[:-3], "no_answer"), ("Sorry.", "no_answer"), (whole(), "declined")],
 )
-def test_structured_retry_passes_off_no_broken_plan(run, reply, code):
+def test_structured_retry_never_accepts_a_broken_or_empty_plan(run, reply, code):
     result = run(
         StructuredRetryRunnable(dinners(done=None), ScriptedChatModel(reply), rounds=3), FAMILY
     )
@@ -275,14 +279,14 @@ def test_structured_retry_passes_off_no_broken_plan(run, reply, code):
 @pytest.mark.parametrize(
     ("words", "code"), [("Impossible: no oven", "declined"), ("Sorry.", "out_of_queries")]
 )
-def test_neither_a_claim_nor_an_apology_ends_a_led_plan(run, words, code):
+def test_neither_impossible_nor_an_apology_completes_a_plan_in_step_mode(run, words, code):
     llm = ScriptedChatModel([" a\n", words + "\n"])
     task = Task("Cook.", step=str, check=lambda steps, _: None if steps == ["a"] else "no")
     result = run(AoTRunnable(task, llm, resume="steps", prefill=True), "go")
     assert result.failure.code == code
 
 
-def test_a_led_model_sees_the_draft(run):
+def test_the_model_sees_the_draft_in_step_mode(run):
     method = scripted(dinners(), ' "pie"}', ' "rice"}', resume="steps", prefill=True)
     draft = [{"dish": dish} for dish in ("soup", "liver", "zebra")]
     assert run(method, Request(FAMILY, start_from=draft)).status == "solved"

@@ -42,7 +42,7 @@ OPERATORS = {
 
 
 def value(node):
-    """An evaluator that shares nothing with the library's."""
+    """Evaluate an arithmetic expression, without using any of the library's code."""
     if isinstance(node, ast.Constant):
         return Fraction(node.value)
     return OPERATORS[type(node.op)](value(node.left), value(node.right))
@@ -99,7 +99,7 @@ def damaged_result(task, problem, reply, rng):
 
 
 @pytest.mark.parametrize("search", ["dfs", "bfs", "random"])
-def test_games(search):
+def test_damaged_game24_replies_are_never_wrongly_solved(search):
     rng, solved = Random(search), 0
     examples = worked_examples("game24", "1 2 3 4", search=search, shots=10)
     for _ in range(700):
@@ -116,7 +116,7 @@ def test_games(search):
     assert 100 < solved < 700
 
 
-def test_crosswords():
+def test_damaged_crossword_replies_give_a_well_formed_grid_or_fail():
     rng = Random(0)
     examples = worked_examples("crossword", CASES["crossword"][0])
     for _ in range(200):
@@ -131,7 +131,7 @@ def test_crosswords():
 
 
 @pytest.mark.parametrize("task", ["coin_change", "edit_distance", "qa", "creative_writing"])
-def test_other_tasks(task):
+def test_damaged_replies_to_other_tasks_are_never_wrongly_solved(task):
     rng = Random(task)
     problem, reply, _ = (SENTENCES, ESSAY, "") if task == "creative_writing" else CASES[task]
     results = [damaged_result(task, problem, reply, rng) for _ in range(100)]
@@ -141,7 +141,7 @@ def test_other_tasks(task):
     assert {result.answer for result in answered if result.status == "solved"} == proved
 
 
-def test_plans():
+def test_damaged_plans_are_solved_only_if_they_meet_the_rules():
     rng, task = Random(0), dinners()
     reply = menu("soup", "soup") + menu("liver", start=2) + menu("pie", "rice", start=2)
     results = [damaged_result(task, FAMILY, reply, rng) for _ in range(200)]

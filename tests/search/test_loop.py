@@ -1,4 +1,4 @@
-"""The loop and the shells, driven directly."""
+"""The search loop and the sync and async shells, driven directly."""
 
 import pytest
 

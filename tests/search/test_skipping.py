@@ -26,7 +26,7 @@ def search(*replies, queries=1):
         [FIRST, "- 13 - 9: skip"],
     ],
 )
-def test_a_skipped_win_is_neither_refused_nor_taken(lines):
+def test_a_skipped_winning_move_is_neither_refused_nor_played(lines):
     result, _ = search(lines)
     assert result.status == "failed" and result.text.splitlines() == lines
     assert not any(node.slip or node.outcome == "refused" for node in result.tree)
@@ -34,7 +34,7 @@ def test_a_skipped_win_is_neither_refused_nor_taken(lines):
 
 
 @pytest.mark.parametrize(("move", "left"), [("13 - 9", "6, 4"), ("13 + 9", "22, 6")])
-def test_the_numbers_before_a_skip_are_put_right_whether_they_win_or_not(move, left):
+def test_the_numbers_before_a_skip_are_corrected_whether_they_win_or_not(move, left):
     result, _ = search([FIRST, f"- {move}: (7, 6) skip"])
     assert result.text.splitlines() == [FIRST, f"- {move}: ({left}) skip"]
     assert result.status == "failed"
@@ -51,7 +51,7 @@ def test_the_numbers_before_a_skip_are_put_right_whether_they_win_or_not(move, l
         [FIRST, "- 13 - 9: (6, 4) skip", "- 13 + 9: (22, 6) skip", WIN],
     ],
 )
-def test_a_skipped_move_may_be_taken_up(lines):
+def test_a_skipped_move_may_be_played_later(lines):
     result, _ = search(lines)
     assert result.status == "solved" and not result.repairs
 
