@@ -25,8 +25,9 @@ def bench(
         str | None,
         Option(
             help="The methods to compare, separated by commas: any of aot, aot-unchecked, "
-            "aot-short, aot-long, aot-bfs, aot-random, io, cot, cot-sc, refine, best-of-n, "
-            "structured-retry, tot and tot-first, or your own chain as LABEL=FILE.py:NAME. "
+            "aot-in-context, aot-short, aot-long, aot-bfs, aot-random, io, cot, cot-sc, refine, "
+            "best-of-n, structured-retry, tot and tot-first, or your own chain as "
+            "LABEL=FILE.py:NAME. "
             "Default: aot,cot. For a checked output, the methods are aot,plain,drop."
         ),
     ] = None,
