@@ -1,24 +1,17 @@
 """Measures a real model on crosswords, with the weighted search, its controls and the baselines.
 
-    python -m benchmarks.crosswords MODEL PUZZLES RESULTS.jsonl [--methods weighted,cot]
-
-PUZZLES is `paper` for the paper's 20 test games, `everyday` for the last 30 puzzles of
-`$AOT_DATA_DIR/crosswords/everyday.jsonl`, or the paths of `.puz` or `.ipuz` files. Two more sets
+A set is `paper` for the paper's 20 test games, `everyday` for the last 30 puzzles of
+`$AOT_DATA_DIR/crosswords/everyday.jsonl`, or the path of a folder of `.puz` files. Two more sets
 show how the cost grows with the grid: `apart` is the first 14 everyday puzzles, and `joined` is the
 same puzzles in one large grid.
-
-Each finished puzzle is appended to the results file, so the same command resumes a run and prints
-its table.
 """
 
-import argparse
 import json
 import os
 import resource
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -29,29 +22,30 @@ from unittest import mock
 from aot_chain import AoTRunnable, Budget, CoTRunnable, CrosswordParser, ProposeWords
 from aot_chain.evaluation import datasets
 from aot_chain.evaluation.metrics import interval
+from aot_chain.evaluation.tables import Table
 from aot_chain.models.resolve import resolve
 from aot_chain.paper.crossword.puzzle import BLANK, BLOCK, Puzzle, read_slot, slots_of
 from aot_chain.paper.crossword.task import TASK
 from aot_chain.paper.crossword.weighted import word_list
+from benchmarks.runner import Benchmark, Row, Run, count_cell, grouped, mean_cell, spending
 
 DEVELOPMENT_PUZZLES = 20
 """The first everyday puzzles are for development, so the `everyday` set leaves them out."""
 JOINED_PUZZLES = 14
-Row = dict[str, Any]
 
 
-def load(names: list[str]) -> list[Puzzle]:
-    """Return the puzzles that the command line's PUZZLES names, with their solutions."""
-    if names == ["paper"]:
+def load(name: str) -> list[Puzzle]:
+    """Return the puzzles of a set, with their solutions."""
+    if name == "paper":
         items = datasets.load(TASK, None).items
         return [item.problem.model_copy(update={"solution": item.gold}) for item in items]
-    if names == ["everyday"]:
+    if name == "everyday":
         return everyday()[DEVELOPMENT_PUZZLES:]
-    if names == ["apart"]:
+    if name == "apart":
         return everyday()[:JOINED_PUZZLES]
-    if names == ["joined"]:
+    if name == "joined":
         return [joined(everyday()[:JOINED_PUZZLES])]
-    return [emptied(TASK.problem(Path(name))) for name in names]
+    return [emptied(TASK.problem(file)) for file in sorted(Path(name).glob("*.puz"))]
 
 
 def everyday() -> list[Puzzle]:
@@ -82,12 +76,6 @@ def emptied(puzzle: Puzzle) -> Puzzle:
     """Remove the letters that someone has already entered in a puzzle file."""
     grid = ["".join(BLOCK if c == BLOCK else BLANK for c in row) for row in puzzle.grid]
     return puzzle.model_copy(update={"grid": grid})
-
-
-def spending(outcome: Any) -> Row:
-    """Return the calls and tokens of a result or a proposal, as fields of a results row."""
-    usage = outcome.usage
-    return {"queries": outcome.queries, "read": usage.input_tokens, "written": usage.output_tokens}
 
 
 def solve(kind: Any, model: str, budget: Budget, puzzle: Puzzle, **settings: Any) -> Row:
@@ -152,60 +140,42 @@ METHODS: dict[str, Callable[[str, Budget, Puzzle], Row]] = {
 }
 
 
-def table(rows: list[Row]) -> str:
-    """Return a Markdown table with a line for each method."""
-    by_method = defaultdict(list)
-    for row in rows:
-        by_method[row["method"]].append(row)
-    lines = [
-        "| Method | Words (95% interval) | Letters | Games | Queries | Read | Written | Seconds |",
-        "|---|--:|--:|--:|--:|--:|--:|--:|",
+class Crosswords(Benchmark):
+    sets = ("paper",)
+    methods = ("weighted", "cot")
+
+    def items(self, name: str, split: str) -> list[Puzzle]:
+        return load(name)
+
+    def measure(self, run: Run) -> Row:
+        model = run.options.model
+        resolve(model, "crossword")  # Load the weights first, so that it is not timed.
+        began = time.monotonic()
+        row = METHODS[run.method](model, run.options.budget(), run.item)
+        return row | {
+            "clues": len(run.item.clues),
+            "seconds": round(time.monotonic() - began, 2),
+            "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        }
+
+    def tables(self, rows: list[Row]) -> Iterator[Table]:
+        header = ["Method", "Words (95% interval)", "Letters", "Games"]
+        header += ["Queries", "Read", "Written", "Seconds"]
+        for (name, model), set_rows in grouped(rows, "set", "model").items():
+            by_method = grouped(set_rows, "method")
+            lines = [[method, *_cells(runs)] for method, runs in by_method.items()]
+            yield Table(f"Crosswords: {name}, {model}", header, lines)
+
+
+def _cells(runs: list[Row]) -> list[str]:
+    words, low, high = interval([row["words"] for row in runs], (0, 1))
+    return [
+        f"{words:.1%} ({100 * low:.0f} to {100 * high:.0f})",
+        f"{fmean(row['letters'] for row in runs):.1%}",
+        count_cell(runs, "games"),
+        *(mean_cell(runs, field) for field in ("queries", "read", "written")),
+        mean_cell(runs, "seconds", digits=1),
     ]
-    for method, runs in by_method.items():
-        words, low, high = (100 * v for v in interval([r["words"] for r in runs], (0, 1), False))
-        mean = {key: fmean(r[key] or 0 for r in runs) for key in ("queries", "read", "written")}
-        cells = [
-            method,
-            f"{words:.1f}% ({low:.0f} to {high:.0f})",
-            f"{fmean(r['letters'] for r in runs):.1%}",
-            f"{sum(r['games'] for r in runs):.0f} of {len(runs)}",
-            *(f"{value:,.0f}" for value in mean.values()),
-            f"{fmean(r['seconds'] for r in runs):.1f}",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("puzzles", nargs="+")
-    parser.add_argument("results", type=Path)
-    parser.add_argument("--methods", default="weighted,cot", help=", ".join(METHODS))
-    parser.add_argument("--seconds", type=float, help="The time limit for one puzzle.")
-    parser.add_argument("--limit", type=int, help="Run only this many puzzles.")
-    arguments = parser.parse_args()
-
-    arguments.results.parent.mkdir(parents=True, exist_ok=True)
-    rows = []
-    with suppress(FileNotFoundError):
-        rows = [json.loads(line) for line in arguments.results.read_text().splitlines()]
-    finished = {(row["method"], row["puzzle"]) for row in rows}
-    resolve(arguments.model, "crossword")  # Load the weights now, so that it is not timed.
-    for number, puzzle in enumerate(load(arguments.puzzles)[: arguments.limit]):
-        for method in arguments.methods.split(","):
-            if (method, number) in finished:
-                continue
-            began = time.monotonic()
-            row = METHODS[method](arguments.model, Budget(seconds=arguments.seconds), puzzle)
-            seconds = round(time.monotonic() - began, 2)
-            labels = {"method": method, "puzzle": number, "clues": len(puzzle.clues)}
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-            rows.append(labels | {"seconds": seconds, "peak_megabytes": peak} | row)
-            with arguments.results.open("a") as file:
-                print(json.dumps(rows[-1]), file=file)
-    print(table(rows))
-
-
-if __name__ == "__main__":
-    main()
+BENCHMARK = Crosswords()

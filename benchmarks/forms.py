@@ -1,20 +1,20 @@
-"""Checks that refuse only the form of true items: python -m benchmarks.forms MODEL [train|test]
+"""Measures repairs under checks that refuse only the form of true items.
 
 Each request names its items, so the right answer is known. A request counts as repaired only if
 the output holds every item in the right form. It has lost an item if it returns fewer than the
 model's first reply held. The prompts were developed on the training requests alone.
 """
 
-import argparse
 import re
-import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from pydantic import create_model
 
 from aot_chain import AoTOutputParser, Budget, with_checked_output
+from aot_chain.evaluation.tables import Table
+from benchmarks.runner import Benchmark, Row, Run, grouped
 
 
 class Case(NamedTuple):
@@ -164,7 +164,7 @@ TEST = [
 # fmt: on
 
 
-def run(case: Case, llm: str) -> tuple[str, Any, Any]:
+def solve(case: Case, llm: Any) -> tuple[str, Any, Any]:
     """Return the outcome, the model's first items, and the result."""
     fields: Any = {case.field: (list[case.kind], ...)}
     schema = create_model("Answer", **fields)
@@ -187,18 +187,24 @@ def run(case: Case, llm: str) -> tuple[str, Any, Any]:
     return outcome, before, result
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a model string, such as ollama:NAME or gguf:FILE")
-    parser.add_argument("split", nargs="?", default="train", choices=["train", "test"])
-    options = parser.parse_args()
-    outcomes, began = Counter[str](), time.monotonic()
-    for case in TEST if options.split == "test" else TRAIN:
-        outcome, before, result = run(case, options.model)
-        outcomes[outcome] += 1
-        print(f"{outcome}: {before} -> {result.answer}, {result.queries} queries", flush=True)
-    print(dict(outcomes), f"in {time.monotonic() - began:.0f} s")
+class Forms(Benchmark):
+    sets = ("requests",)
+    methods = ("aot",)
+
+    def items(self, name: str, split: str) -> list[Case]:
+        return TEST if split == "test" else TRAIN
+
+    def measure(self, run: Run) -> Row:
+        outcome, first_items, result = solve(run.item, run.options.chat_model())
+        return {"outcome": outcome, "first": first_items, "answer": result.answer}
+
+    def tables(self, rows: list[Row]) -> Iterator[Table]:
+        models = list(grouped(rows, "model"))
+        lines = []
+        for outcome, runs in grouped(rows, "outcome").items():
+            counts = Counter(row["model"] for row in runs)
+            lines.append([outcome, *(str(counts[model]) for model in models)])
+        yield Table("Checks on form", ["Outcome", *models], lines)
 
 
-if __name__ == "__main__":
-    main()
+BENCHMARK = Forms()

@@ -1,174 +1,41 @@
 """Measures GenLM Control, which steers a model by sequential Monte Carlo, on the suite.
 
-    python -m benchmarks.smc WEIGHTS.gguf TOKENIZER_REPO RESULTS.jsonl
-
-This needs `pip install genlm-control`. That package has no backend for GGUF files, so it is given
-aot-chain's decoder, which batches its particles and lets them share a cache. Its sampler (AWRS)
-enforces the format of the steps, and the task's own check judges each step once its last value is
-complete. When all particles die, the search starts again, until `--seconds` have passed. Each
-finished run is a line of the results file, so the same command resumes.
+This needs `pip install genlm-control`, and a `gguf:` file of SmolLM2. The method is `critic` or
+`condition`, which is the role that the task's check has. When all particles die, the search starts
+again, until `--seconds` have passed.
 """
 
-import argparse
 import asyncio
-import json
-import math
-import time
-from functools import cache
-from pathlib import Path
-from statistics import fmean
 
-import regex
-import torch
-from genlm.backend.llm import AsyncLM
-from genlm.control import AWRS, Potential, PromptedLLM
-from transformers import AutoTokenizer
-
-from aot_chain.models.gguf import LlamaDecoder
-from aot_chain.search.prompt import Style
+from aot_chain.evaluation.tables import Table
+from benchmarks.runner import Benchmark, count_cell, grouped, mean_cell
 from benchmarks.suite.splits import MODULES, requests
 
-MOST_TOKENS = 400
-STEPS = {"rota": "Shift", "migration": "Statement", "tour": "Stop", "alphabet": "Page"}
-"""The name of each task's step class."""
-VALUES = {int: r"[1-9]\d?", str: r'"[ !#-\[\]-~]{1,80}"'}
-"""The regular expression for a field's JSON value, by the field's type."""
+SECONDS = 100
 
 
-class Backend(AsyncLM):
-    """A GenLM backend that gets its token probabilities from aot-chain's GGUF decoder."""
+class SequentialMonteCarlo(Benchmark):
+    sets = tuple(MODULES)
+    methods = ("critic",)
+    count = 10
 
-    def __init__(self, weights, tokenizer):
-        super().__init__(AutoTokenizer.from_pretrained(tokenizer))
-        self.decoder = LlamaDecoder(weights)
+    def items(self, name, split):
+        return requests(name, split)
 
-    def next_token_logprobs_sync(self, token_ids, lora_name=None):
-        return torch.from_numpy(self.decoder.logits([token_ids])[0]).log_softmax(-1)
+    def measure(self, run):
+        from benchmarks.genlm_search import load, search
 
-    async def next_token_logprobs(self, token_ids, lora_name=None):
-        future = asyncio.get_running_loop().create_future()
-        batch = await self._join_batch([(tuple(token_ids), future)])
-        if batch:  # This caller computes the batch, and passes the results to those that wait.
-            distinct = list(dict.fromkeys(tokens for tokens, _ in batch))
-            found = dict(zip(distinct, self.decoder.logits([*map(list, distinct)]), strict=True))
-            for tokens, waiting in batch:
-                waiting.set_result(torch.from_numpy(found[tokens]).log_softmax(-1))
-        return await future
+        seconds = run.options.seconds or SECONDS
+        llm = load(run.options.model)
+        return asyncio.run(search(llm, run.set, run.item, run.method, seconds))
 
-
-class Plan(Potential):
-    """A potential that allows only numbered JSON steps in the task's format, one on each line.
-
-    With `checks`, the task's check must also accept each step.
-    """
-
-    def __init__(self, llm, name, request, checks):
-        super().__init__(llm.vocab, tables=llm.token_maps.tables)
-        self.module = MODULES[name]
-        self.request = request
-        self.checks = checks
-        self.step = getattr(self.module, STEPS[name])
-        fields = [f'"{key}": {VALUES[f.annotation]}' for key, f in self.step.model_fields.items()]
-        self.form = regex.compile(r"(\d+)\. (\{" + ", ".join(fields) + r")\}?")
-        self.passes = cache(lambda steps: self.module.check(self.typed(steps), request) is None)
-
-    def typed(self, steps):
-        """Parse steps, which are JSON objects without their closing brace, into the step class."""
-        return [self.step.model_validate_json(step + "}") for step in steps]
-
-    def steps(self, context):
-        """Return the complete steps in a list of tokens, or None if it cannot become a plan."""
-        lines = b"".join(context).decode("latin-1").split("\n")
-        steps = ()
-        for number, line in enumerate(lines, 1):
-            found = self.form.fullmatch(line, partial=True)
-            mark = f"{number}."
-            if not found or line[: len(mark)] != mark[: len(line)]:
-                return None
-            if number < len(lines) and (found.partial or not line.endswith('"}')):
-                return None
-            if not found.partial:
-                steps += (found[2],)
-                if self.checks and not self.passes(steps):
-                    return None
-        return steps
-
-    def is_done(self, context):
-        steps = self.steps(context)
-        return bool(steps) and self.module.done(self.typed(steps), self.request)
-
-    async def prefix(self, context):
-        return -math.inf if self.steps(context) is None else 0
-
-    async def complete(self, context):
-        return 0 if self.is_done(context) else -math.inf
+    def tables(self, rows):
+        lines = []
+        for method, runs in grouped(rows, "method").items():
+            for name, task_runs in [*grouped(runs, "set").items(), ("all", runs)]:
+                cells = [count_cell(task_runs, "solved"), mean_cell(task_runs, "seconds")]
+                lines.append([method, name, *cells])
+        yield Table("GenLM Control", ["The check as", "Task", "Solved", "Seconds"], lines)
 
 
-async def measure(llm, name, request, options):
-    """Search until a plan is found or the time is up, and return the fields of a results row."""
-    task = MODULES[name].task
-    decoder = llm.model.decoder
-    prompt = task.prompt(task.problem(request), Style(led=True))
-    turns = [("system", prompt.instruction), ("user", prompt.request)]
-    text = decoder.render([{"role": role, "content": text} for role, text in turns])
-    llm.prompt_ids = decoder.tokenize(text)
-    checked = Plan(llm, name, request, checks=True)
-    if options.check_as == "critic":
-        # Tokens are sampled under the format alone, and the check then reweights the particles.
-        critic = checked
-        condition = Plan(llm, name, request, checks=False)
-    else:
-        critic = None
-        condition = checked
-    sampler = AWRS(llm, condition, seed=0)
-    decoder.forget()
-    started = time.monotonic()
-    best = None
-    runs = 0
-    while not best and time.monotonic() - started < options.seconds:
-        found = await sampler.smc(
-            options.particles, 0.5, MOST_TOKENS, critic, terminate_when=checked.is_done
-        )
-        plans = [context[:-1] for context, weight in found if weight > -math.inf]
-        best = next(filter(checked.is_done, plans), None)
-        runs += 1
-    answer = None
-    if best:
-        answer = [step.model_dump() for step in checked.typed(checked.steps(best))]
-    return {"answer": answer, "seconds": round(time.monotonic() - started, 1), "runs": runs}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights")
-    parser.add_argument("tokenizer")
-    parser.add_argument("results", type=Path)
-    parser.add_argument("--split", default="test", choices=["validation", "test"])
-    parser.add_argument("--count", type=int, default=10, help="requests for each task")
-    parser.add_argument("--particles", type=int, default=8, choices=range(1, 17))
-    parser.add_argument("--check-as", default="critic", choices=["condition", "critic"])
-    parser.add_argument("--seconds", type=float, default=100, help="the time limit for restarts")
-    options = parser.parse_args()
-    lines = options.results.read_text().splitlines() if options.results.exists() else []
-    rows = {(row["set"], row["request"]): row for row in map(json.loads, lines)}
-    llm = PromptedLLM(Backend(options.weights, options.tokenizer))
-    for number in range(options.count):
-        for name in MODULES:
-            if (name, number) in rows:
-                continue
-            request = requests(name, options.split, number + 1)[number]
-            row = {"set": name, "request": number}
-            row |= asyncio.run(measure(llm, name, request, options))
-            rows[name, number] = row
-            with options.results.open("a") as file:
-                print(json.dumps(row), file=file)
-    groups = [[name] for name in MODULES] + [list(MODULES)]
-    for names in groups:
-        runs = [row for row in rows.values() if row["set"] in names]
-        solved = sum(bool(row["answer"]) for row in runs)
-        seconds = fmean(row["seconds"] for row in runs)
-        print(f"{', '.join(names)}: {solved} of {len(runs)} solved, {seconds:.0f} s a request")
-
-
-if __name__ == "__main__":
-    main()
+BENCHMARK = SequentialMonteCarlo()

@@ -1,10 +1,12 @@
-"""What checking costs, against a scripted server in another process.
+"""Measures what our own code costs, against a scripted server in another process.
 
-Run from the repository's root: python -m benchmarks.speed [stream batch embedded memory start ...]
+This benchmark takes no model. Each method is one of the functions in `PARTS`, which yields a line
+of text for each figure.
 """
 
 import asyncio
 import gc
+import inspect
 import itertools
 import json
 import multiprocessing
@@ -14,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from functools import cache, partial
 from random import Random
 from statistics import median
 from typing import Annotated, Literal
@@ -35,11 +37,13 @@ from aot_chain import (
     with_checked_output,
 )
 from aot_chain.evaluation import datasets
+from aot_chain.evaluation.tables import Table
 from aot_chain.lookup import get_task
 from aot_chain.models.messages import Context, to_messages
 from aot_chain.paper.crossword.puzzle import slots_of
 from aot_chain.search.prompt import Style
 from aot_chain.testing import ScriptedChatModel
+from benchmarks.runner import Benchmark
 from tests.server import Reply, Server, error, text_of
 
 GAME24 = get_task("game24")
@@ -57,7 +61,7 @@ class Order(BaseModel):
 
 
 def order(body):
-    """As many lines as the model's name says. Under `faulty`, every tenth needs a repair."""
+    """Return the order of a model named like `clean-200`. If `faulty`, each tenth line is bad."""
     kind, count = body["model"].split("-")
     if asked := re.findall(r'Key "(lines_(\d+)_name)"', text_of(body["messages"][-1])):
         return json.dumps({key: f"item {number}" for key, number in asked})
@@ -112,12 +116,14 @@ def stream():
             median, zip(*(pair() for _ in range(max(15, 1000 // lines))), strict=True)
         )
         costs.append(checked)
-        print(f"{lines} lines: bare {bare * 1e3:.0f} ms of CPU, checked {checked / bare:.2f} times")
-    print(f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much")
+        yield (
+            f"{lines} lines: bare {bare * 1e3:.0f} ms of CPU, checked {checked / bare:.2f} times"
+        )
+    yield (f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much")
 
 
 def median_cpu(*functions, rounds):
-    """The functions take turns, so that a change in the machine's speed affects them alike."""
+    """Return each function's median CPU time. They take turns, so that noise affects them alike."""
     samples = [list(map(cpu, functions)) for _ in range(rounds + 1)]
     return list(map(median, zip(*samples[1:], strict=True)))
 
@@ -135,7 +141,7 @@ def outputs():
         for way, call in ways.items():
             calls = (partial(call, chain) for chain in (llm.with_structured_output(Order), *chains))
             bare, fields, lines = median_cpu(*calls, rounds=40)
-            print(
+            yield (
                 f"{way}, 200 items: bare {bare * 1e3:.1f} ms of CPU, {fields / bare:.2f} times "
                 f"with a check on each name, {lines / bare:.2f} times with one on each item"
             )
@@ -145,7 +151,7 @@ def outputs():
             partial(with_checked_output(m, Order, checks=on_names).invoke, "go") for m in models
         )
         small, large = median_cpu(*calls, rounds=5)
-        print(f"{kind}: 3,000 items take {large / small:.1f} times the {small:.3f} s of 300")
+        yield (f"{kind}: 3,000 items take {large / small:.1f} times the {small:.3f} s of 300")
 
 
 def agent():
@@ -168,7 +174,7 @@ def agent():
     agents = [create_agent(Idle("Done."), tools, middleware=used) for used in ([], [checked])]
     calls = (partial(each.invoke, {"messages": ["go"]}) for each in agents)
     bare, ours = median_cpu(*calls, rounds=200)
-    print(f"a clean turn with 100 checked tools: {ours / bare:.2f} times {bare * 1e3:.2f} ms")
+    yield (f"a clean turn with 100 checked tools: {ours / bare:.2f} times {bare * 1e3:.2f} ms")
 
 
 def quotes():
@@ -185,7 +191,7 @@ def quotes():
         return cpu(lambda: [check(quote, source) for quote in asked])
 
     for size in (10**6, 10**7):
-        print(
+        yield (
             f"a source of {size:,} characters: {seconds(size, 1):.3f} s for one quote, "
             f"{seconds(size, 100):.3f} s for 100, {seconds(size, 100, 'not'):.3f} s for 100 wrong"
         )
@@ -201,7 +207,7 @@ async def slow_checks():
     for config in ({}, {"max_concurrency": 20}):
         started = time.monotonic()
         await chain.ainvoke("go", config)
-        print(f"20 checks of 0.2 s, with {config}: {time.monotonic() - started:.2f} s")
+        yield (f"20 checks of 0.2 s, with {config}: {time.monotonic() - started:.2f} s")
 
 
 async def batch():
@@ -218,8 +224,8 @@ async def batch():
     results = await chain.abatch(problems, config)
     ours = time.monotonic() - started - bare
     right = sum(result.answer == f"{n + 3} + 2 + 1" for n, result in enumerate(results))
-    print(f"bare abatch: {bare:.1f} s, {sum(isinstance(r, Exception) for r in replies)} lost")
-    print(
+    yield (f"bare abatch: {bare:.1f} s, {sum(isinstance(r, Exception) for r in replies)} lost")
+    yield (
         f"ours: {ours:.1f} s, {ours / bare:.2f} times that, {right} of 1000 with their own answer"
     )
 
@@ -235,11 +241,13 @@ def embedded():
         alone = time.monotonic() - started
         method.batch(games)
         together = time.monotonic() - started - alone
-        print(f"{len(games)} games, {checked=}: {alone:.1f} s one by one, {together:.1f} s batched")
+        yield (
+            f"{len(games)} games, {checked=}: {alone:.1f} s one by one, {together:.1f} s batched"
+        )
 
 
 def measured(*arguments):
-    """A Python process's seconds and peak megabytes."""
+    """Run Python with these arguments, and return its seconds and its peak megabytes."""
     started = time.monotonic()
     quiet = subprocess.DEVNULL
     with subprocess.Popen([sys.executable, *arguments], stdout=quiet, stderr=quiet) as process:
@@ -268,7 +276,7 @@ def memory():
                 folder,
             ]
             seconds, peak = measured("-m", "aot_chain", "bench", "game24", *options)
-            print(f"a bench of {count} problems: {peak:.0f} MB, {seconds:.0f} s")
+            yield (f"a bench of {count} problems: {peak:.0f} MB, {seconds:.0f} s")
 
 
 def start():
@@ -284,7 +292,7 @@ def start():
     rounds = [[measured(*command) for command in commands.values()] for _ in range(9)]
     for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
         seconds, peak = map(median, zip(*runs, strict=True))
-        print(f"{name}: {seconds:.2f} s, {peak:.0f} MB")
+        yield (f"{name}: {seconds:.2f} s, {peak:.0f} MB")
 
 
 def warm_start():
@@ -300,7 +308,7 @@ def warm_start():
         for name, slot in slots.items()
     )
     seconds = cpu(lambda: ProposeWords(ScriptedChatModel(reply)).invoke({"grid": grid, **clues}))
-    print(f"a warm start for the {len(slots)} slots of a 21x21 grid: {seconds:.2f} s")
+    yield (f"a warm start for the {len(slots)} slots of a 21x21 grid: {seconds:.2f} s")
 
 
 def unique_steps():
@@ -313,7 +321,7 @@ def unique_steps():
             method = AoTRunnable(path, ScriptedChatModel(reply))
         return cpu(lambda: method.invoke("go"))
 
-    print(f"200 unique steps against 20: {seconds(200) / seconds(20):.1f} times the CPU")
+    yield (f"200 unique steps against 20: {seconds(200) / seconds(20):.1f} times the CPU")
 
 
 class Crate(BaseModel):
@@ -331,7 +339,7 @@ def packing(llm, count):
 
 
 def in_process():
-    """Real llama.cpp on tiny random weights, whose own time is left out."""
+    """Run llama.cpp on tiny random weights, and leave its own time out."""
     import llama_cpp
 
     from tests import tiny_gguf
@@ -356,32 +364,55 @@ def in_process():
             if number in (20, 100, 200):
                 with open("/proc/self/status") as status:
                     size = int(re.findall(r"VmRSS:\s*(\d+)", status.read())[0]) / 1024
-                print(f"after {number} requests: {size:.0f} MB")
+                yield (f"after {number} requests: {size:.0f} MB")
         short, long = (median(seconds(count) for _ in range(5)) for count in (10, 100))
-    print(f"100 steps against 10: {long / short:.1f} times the {short:.2f} s in our code")
+    yield (f"100 steps against 10: {long / short:.1f} times the {short:.2f} s in our code")
 
 
-if __name__ == "__main__":
-    here, there = multiprocessing.Pipe()
-    multiprocessing.Process(target=serve, args=[there], daemon=True).start()
-    os.environ["OPENAI_BASE_URL"] = f"{here.recv()}/v1"
-    parts = {
-        part.__name__: part
-        for part in (
-            stream,
-            outputs,
-            agent,
-            quotes,
-            slow_checks,
-            batch,
-            embedded,
-            memory,
-            start,
-            warm_start,
-            unique_steps,
-            in_process,
-        )
-    }
-    for name in sys.argv[1:] or parts:
-        if running := parts[name]():
-            asyncio.run(running)
+async def _collect(lines):
+    return [line async for line in lines]
+
+
+@cache
+def _start_server():
+    """Start the scripted server, and point OpenAI's client at it. Returns the pipe to it."""
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=[theirs], daemon=True).start()
+    os.environ["OPENAI_BASE_URL"] = f"{ours.recv()}/v1"
+    return ours
+
+
+PARTS = (
+    stream,
+    outputs,
+    agent,
+    quotes,
+    slow_checks,
+    batch,
+    embedded,
+    memory,
+    start,
+    warm_start,
+    unique_steps,
+    in_process,
+)
+
+
+class Speed(Benchmark):
+    sets = ("scripted",)
+    methods = tuple(part.__name__ for part in PARTS)
+
+    def items(self, name, split):
+        return [None]
+
+    def measure(self, run):
+        _start_server()
+        lines = PARTS[self.methods.index(run.method)]()
+        return {"lines": asyncio.run(_collect(lines)) if inspect.isasyncgen(lines) else list(lines)}
+
+    def tables(self, rows):
+        lines = [[row["method"], line] for row in rows for line in row["lines"]]
+        yield Table("Speed", ["Part", "Measured"], lines)
+
+
+BENCHMARK = Speed()

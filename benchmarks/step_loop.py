@@ -19,6 +19,8 @@ from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.checks.rules import Refuse
 from aot_chain.checks.steps import in_field
 from aot_chain.effects import complete
+from aot_chain.models.local import LocalChatModel
+from aot_chain.notations.scanner import offered
 
 MOST_CALLS = 60
 PATIENCE = 6
@@ -50,6 +52,10 @@ def _prompt(request: str, problem: PlanProblem, plan: Prefix, refusals: list[str
 def _ask(model: Any, messages: list[BaseMessage], step_schema: Any) -> tuple[Any, Any]:
     """Make one call, and return its step and its usage. The step is None if the reply has none."""
     schema = {"title": "next_step", **in_field("step", step_schema)}
+    if isinstance(model, LocalChatModel):  # It takes a schema as an argument of the call.
+        message = model.invoke(messages, format=schema)
+        data = offered(message.text, dict)
+        return data.get("step") if isinstance(data, dict) else None, message.usage_metadata
     structured = model.with_structured_output(schema, method="json_schema", include_raw=True)
     try:
         reply = structured.invoke(messages)

@@ -1,6 +1,5 @@
 """Runs one item under each method. All but the step loop start from the same first reply."""
 
-import time
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -9,21 +8,20 @@ from typing import Any
 from langchain_core.messages import convert_to_openai_messages
 from pydantic import BaseModel
 
-from aot_chain import AoTOutputParser, Budget, with_checked_output
+from aot_chain import Budget, with_checked_output
 from aot_chain.effects import complete
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.notations.scanner import spelt, value_at
-from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.runnables.planned_output import PlannedOutput
 from aot_chain.testing import record
 from aot_chain.text import one_line
 from benchmarks.gold import peers
 from benchmarks.gold.data import Item
+from benchmarks.runner import Row, result_of
 from benchmarks.step_loop import step_by_step
 
 PEERS = {"instructor": peers.with_instructor, "pydantic-ai": peers.with_pydantic_ai}
 METHODS = ("plain", "drop", *PEERS, "step-loop", "aot")
-Row = dict[str, Any]
 
 
 def reasons(task: OutputTask, request: Any, output: BaseModel) -> str:
@@ -50,12 +48,13 @@ class Trial:
     """One item of a gold set, ready to be run under each method.
 
     Creating a trial makes the plain call, or replays it. `calls` is the file for the item's
-    recorded calls, of which that call is the first. `at_once` is the number of concurrent requests.
+    recorded calls, of which that call is the first.
     """
 
-    def __init__(self, module: ModuleType, item: Item, llm: Any, calls: Path, at_once: int) -> None:
-        # Concurrent requests slow each other down, so the default time limit is multiplied.
-        self.budget = Budget(seconds=(CheckedOutput.default_budget.seconds or 0) * at_once)
+    def __init__(
+        self, module: ModuleType, item: Item, llm: Any, calls: Path, budget: Budget
+    ) -> None:
+        self.budget = budget
         self.module = module
         self.request = item.request
         self.llm = llm
@@ -82,15 +81,12 @@ class Trial:
     def run(self, method: str) -> Row:
         """Run one method, and return the fields of its results row.
 
-        Every method but the step loop is charged for the tokens and the time of the first call.
+        Every method but the step loop is charged for the tokens of the first call.
         """
-        started = time.monotonic()
         usage = [self.first_call["tokens"]]
-        first_call_seconds = self.first_call["elapsed"]
         extra: Row = {}
         if method == "plain":
             answer = self.plain.answer
-            extra = {"call": self.first_call}
         elif method == "drop":
             answer = self._without_refused_values(self.plain.text)
         elif method == "aot":
@@ -99,7 +95,6 @@ class Trial:
         elif method == "step-loop":
             outcome = step_by_step(self.llm, self.messages, self.task.chain.problem(self.request))
             answer = {"steps": outcome.steps}
-            first_call_seconds = 0
             usage = [
                 {"input": u["input_tokens"], "output": u["output_tokens"]} for u in outcome.usage
             ]
@@ -109,10 +104,9 @@ class Trial:
         return {
             "answer": answer,
             "valid": answer is not None and not self.task.faults(answer, self.request),
-            "calls": len(usage),
-            "input_tokens": sum(call["input"] for call in usage),
-            "output_tokens": sum(call["output"] for call in usage),
-            "seconds": round(first_call_seconds + time.monotonic() - started, 1),
+            "queries": len(usage),
+            "read": sum(call["input"] for call in usage),
+            "written": sum(call["output"] for call in usage),
         } | extra
 
     def _without_refused_values(self, reply: str) -> Any:
@@ -131,9 +125,7 @@ class Trial:
         recording = record(self.llm, self.calls)
         settings = getattr(self.module, "OURS", self.module.SETTINGS)
         output = self._chain(recording, settings).invoke(self.request)
-        result = AoTOutputParser(strict=False).invoke(output["raw"])
-        if result.failure and result.failure.code == "server_error":
-            raise ConnectionError(result.failure.message)
+        result = result_of(output["raw"])
         answer = None if result.failure else result.answer
         later_usage = [call["tokens"] for call in recording.journal.records[1:]]
         return answer, later_usage, {"tries": len(result.tree) - 1}
@@ -146,8 +138,9 @@ class Trial:
         """
         faults = partial(reasons, self.task, self.request)
         messages = convert_to_openai_messages(self.messages)
-        wire = peers.Wire(messages, self.plain.text, self.first_call["ending"] == "length")
-        output = PEERS[name](self.llm, self.module.Schema, faults, wire)
+        was_cut = self.first_call["ending"] == "length"
+        wire = peers.Wire(self.llm, messages, self.plain.text, was_cut)
+        output = PEERS[name](self.module.Schema, faults, wire)
         later_usage = [
             {"input": u["prompt_tokens"], "output": u["completion_tokens"]} for u in wire.usage
         ]

@@ -13,8 +13,14 @@ import httpx2
 from openai import APIError, AsyncOpenAI, OpenAI
 from pydantic import BaseModel, create_model, model_validator
 
+from aot_chain.models.grammars import closed
+from aot_chain.models.local import LocalChatModel
+from benchmarks.gold.scores import MAX_TOKENS
+
 RETRIES = 3
 TEMPERATURE = 0.7
+UNUSED_URL = "http://127.0.0.1/v1"
+"""The address that a peer's client is given. `Wire` handles its requests, so none goes there."""
 Faults = Callable[[BaseModel], str]
 """Returns a text of all that the checks refuse in an output, or "" if the output passes."""
 
@@ -22,11 +28,13 @@ Faults = Callable[[BaseModel], str]
 class Wire(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """An HTTP transport that answers a peer's first request with the plain call's reply.
 
-    It forwards each later request to the server, and keeps its reply and usage. `was_cut` says
+    It passes each later request on to `llm`, and keeps the reply and its usage. `was_cut` says
     whether the plain call's reply ended at its token limit.
     """
 
-    def __init__(self, messages: list[dict[str, Any]], reply: str, was_cut: bool) -> None:
+    def __init__(self, llm: Any, messages: list[dict[str, Any]], reply: str, was_cut: bool) -> None:
+        self._llm = llm
+        self.model_name = getattr(llm, "model_name", "in-process")
         self.messages = messages
         self.replies = [reply]
         self._was_cut = was_cut
@@ -36,28 +44,48 @@ class Wire(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         body = json.loads(request.content)
         if self._has_answered:
-            data = self.send(str(request.url), body)
+            data = self._send(body)
             self.replies.append(data["choices"][0]["message"]["content"])
             self.usage.append(data["usage"])
             return httpx2.Response(200, json=data)
         if body["messages"] != self.messages or "json_schema" not in body["response_format"]:
             raise ValueError(f"this is not the plain call's request: {body}")
         self._has_answered = True
-        message = {"role": "assistant", "content": self.replies[0]}
         ending = "length" if self._was_cut else "stop"
-        choices = [{"index": 0, "message": message, "finish_reason": ending}]
-        fields = {"id": "shared", "object": "chat.completion", "created": 1, "model": body["model"]}
-        return httpx2.Response(200, json=fields | {"choices": choices})
+        return httpx2.Response(200, json=self._completion(self.replies[0], ending))
 
-    def send(self, url: str, body: dict[str, Any]) -> Any:
-        """Send a request to the server, and return the JSON of its response."""
-        return httpx2.post(url, json=body, timeout=None).raise_for_status().json()
+    def _completion(self, text: str, ending: str) -> dict[str, Any]:
+        """Return a reply as the JSON of a chat completion."""
+        message = {"role": "assistant", "content": text}
+        return {
+            "id": "reply",
+            "object": "chat.completion",
+            "created": 1,
+            "model": self.model_name,
+            "choices": [{"index": 0, "message": message, "finish_reason": ending}],
+        }
+
+    def _send(self, body: dict[str, Any]) -> Any:
+        """Have the model answer a request, and return the JSON of the chat completion."""
+        llm = self._llm
+        if not isinstance(llm, LocalChatModel):
+            url = llm.root_client.base_url.join("chat/completions")
+            return httpx2.post(str(url), json=body, timeout=None).raise_for_status().json()
+        schema = closed(body["response_format"]["json_schema"]["schema"])
+        reply = llm.invoke(body["messages"], format=schema, temperature=body["temperature"])
+        usage = {
+            "prompt_tokens": reply.usage_metadata["input_tokens"],
+            "completion_tokens": reply.usage_metadata["output_tokens"],
+            "total_tokens": reply.usage_metadata["total_tokens"],
+        }
+        ending = reply.response_metadata["finish_reason"]
+        return self._completion(reply.text, ending) | {"usage": usage}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         return self.handle_request(request)
 
 
-def with_instructor(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wire) -> Any:
+def with_instructor(schema: type[BaseModel], faults: Faults, wire: Wire) -> Any:
     """Return the output that Instructor accepts, or None if it gives up."""
     import instructor
     from instructor.core import IncompleteOutputException, InstructorRetryException
@@ -69,17 +97,17 @@ def with_instructor(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wir
 
     validators: Any = {"check": model_validator(mode="after")(check)}
     http = httpx2.Client(transport=wire)
-    client = OpenAI(base_url=llm.openai_api_base, api_key="none", http_client=http)
+    client = OpenAI(base_url=UNUSED_URL, api_key="none", http_client=http)
     try:
         return instructor.from_openai(client, mode=instructor.Mode.JSON_SCHEMA).create(
-            model=llm.model_name,
+            model=wire.model_name,
             messages=list(wire.messages),
             response_model=create_model("Schema", __base__=schema, __validators__=validators),
             max_retries=RETRIES,
             # Strict mode refuses dict fields, and the server enforces the schema anyway.
             strict=False,
             temperature=TEMPERATURE,
-            max_tokens=llm.max_tokens,
+            max_tokens=MAX_TOKENS,
         )
     except (InstructorRetryException, IncompleteOutputException) as error:
         if isinstance(error.__cause__, APIError):
@@ -87,7 +115,7 @@ def with_instructor(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wir
         return None
 
 
-def with_pydantic_ai(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wire) -> Any:
+def with_pydantic_ai(schema: type[BaseModel], faults: Faults, wire: Wire) -> Any:
     """Return the output that pydantic-ai accepts, or None if it gives up."""
     from pydantic_ai import Agent, ModelRetry, NativeOutput, UnexpectedModelBehavior
     from pydantic_ai import messages as parts
@@ -95,12 +123,12 @@ def with_pydantic_ai(llm: Any, schema: type[BaseModel], faults: Faults, wire: Wi
     from pydantic_ai.providers.openai import OpenAIProvider
 
     http = httpx2.AsyncClient(transport=wire)
-    client = AsyncOpenAI(base_url=llm.openai_api_base, api_key="none", http_client=http)
+    client = AsyncOpenAI(base_url=UNUSED_URL, api_key="none", http_client=http)
     agent = Agent(
-        OpenAIChatModel(llm.model_name, provider=OpenAIProvider(openai_client=client)),
+        OpenAIChatModel(wire.model_name, provider=OpenAIProvider(openai_client=client)),
         output_type=NativeOutput(schema),
         retries=RETRIES,
-        model_settings={"temperature": TEMPERATURE, "max_tokens": llm.max_tokens},
+        model_settings={"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS},
     )
 
     @agent.output_validator

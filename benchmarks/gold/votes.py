@@ -1,93 +1,74 @@
-"""Measures `samples` and `repair_with` on SQL and tool calls, with two GGUF files.
+"""Measures `samples` and `repair_with` on SQL and tool calls. The methods are:
 
-    python -m benchmarks.gold.votes SMALL.gguf LARGE.gguf RESULTS.jsonl
+    one                 one checked answer from the model
+    vote                `samples=8`
+    instructor-vote     the same vote, over answers that each have Instructor's three retries
+    escalate            `repair_with=` the model of `--larger-model`
+    large               one checked answer from that model
 
-Each finished run is a line of the results file, so the same command resumes. All the methods that
-begin with the small model share its recorded replies. Instructor's retries run on the same engine.
+All the methods that begin with the small model share its recorded replies. A vote's time is
+meaningful only without `--concurrency`.
 """
 
-import argparse
-import json
-import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from statistics import fmean
-from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.messages import convert_to_openai_messages
 
-from aot_chain import AoTOutputParser, Result, with_checked_output
+from aot_chain import with_checked_output
 from aot_chain.evaluation.outputs import OutputTask
-from aot_chain.models.gguf import GgufChatModel
-from aot_chain.models.grammars import closed
+from aot_chain.evaluation.tables import Table
 from aot_chain.policy import POLICY
 from aot_chain.testing import record
 from benchmarks.gold import data, peers
 from benchmarks.gold.methods import reasons
-from benchmarks.gold.table import SETS, lead, points
+from benchmarks.gold.scores import MAX_TOKENS, SETS, lead, points
+from benchmarks.runner import Benchmark, Row, Run, grouped, result_of
 
-SAMPLES, MOST_TOKENS, CONFIDENT_VOTES = 8, 400, 3
-METHODS = ("one", "vote", "escalate", "large", "instructor-vote")
-Row = dict[str, Any]
-
-
-class InProcess(peers.Wire):
-    """Answers Instructor's retries from a GGUF model."""
-
-    llm: GgufChatModel
-
-    def send(self, url: str, body: dict[str, Any]) -> Any:
-        schema = closed(body["response_format"]["json_schema"]["schema"])
-        reply = self.llm.invoke(body["messages"], format=schema, temperature=body["temperature"])
-        usage = reply.usage_metadata
-        choice = {"index": 0, "finish_reason": reply.response_metadata["finish_reason"]}
-        return {
-            "id": "retry",
-            "object": "chat.completion",
-            "created": 1,
-            "model": body["model"],
-            "choices": [choice | {"message": {"role": "assistant", "content": reply.text}}],
-            "usage": {
-                "prompt_tokens": usage["input_tokens"],
-                "completion_tokens": usage["output_tokens"],
-                "total_tokens": usage["total_tokens"],
-            },
-        }
+SAMPLES = 8
+CONFIDENT_VOTES = 3
 
 
 class Trial:
-    def __init__(self, name: str, item: data.Item, options: argparse.Namespace) -> None:
-        self.module, self.request = SETS[name], item.request
-        self.calls = options.calls / name / f"{item.id}.jsonl"
-        self.small, self.large = (
-            GgufChatModel(model=str(file), max_tokens=MOST_TOKENS)
-            for file in (options.small, options.large)
-        )
+    """One item, ready to be run under any of the methods."""
+
+    def __init__(self, run: Run) -> None:
+        self.module = SETS[run.set]
+        self.request = run.item.request
+        self.options = run.options
+        self.calls = run.calls_file
+        self.small = run.options.chat_model(max_tokens=MAX_TOKENS)
 
     def _chain(self, llm: Any, **more: Any) -> Any:
         module = self.module
-        settings = module.SETTINGS | {"prompt": module.PROMPT, "include_raw": True}
-        return with_checked_output(llm, module.Schema, **settings, **more)
+        settings = module.SETTINGS | {"prompt": module.PROMPT, "budget": self.options.budget()}
+        return with_checked_output(llm, module.Schema, include_raw=True, **settings, **more)
 
-    def run(self, method: str) -> Row:
-        if method == "instructor-vote":
-            return self._instructor()
+    def _large(self) -> Any:
+        if not self.options.larger_model:
+            raise SystemExit("The methods `escalate` and `large` need --larger-model.")
+        return self.options.chat_model(self.options.larger_model, max_tokens=MAX_TOKENS)
+
+    def run_ours(self, method: str) -> Row:
         keys: list[Any] = []
 
         def agree_on(output: Any, request: Any) -> Any:
             keys.append(self.module.agree_on(output, request))
             return keys[-1]
 
-        more = {
-            "vote": {"samples": SAMPLES, "agree_on": agree_on},
-            "escalate": {"repair_with": self.large},
-        }.get(method, {})
-        llm = self.large if method == "large" else record(self.small, self.calls)
-        output = self._chain(llm, **more).invoke(self.request)
-        result: Result = AoTOutputParser(strict=False).invoke(output["raw"])
+        if method == "one":
+            self.calls.unlink(missing_ok=True)  # Replayed calls would take no time.
+            chain = self._chain(record(self.small, self.calls))
+        elif method == "vote":
+            chain = self._chain(record(self.small, self.calls), samples=SAMPLES, agree_on=agree_on)
+        elif method == "escalate":
+            chain = self._chain(record(self.small, self.calls), repair_with=self._large())
+        else:
+            chain = self._chain(self._large())
+        result = result_of(chain.invoke(self.request)["raw"])
         usages = list(result.usage_by_model.values()) or [result.usage]
         return {
             "answer": None if result.failure else result.answer,
@@ -95,46 +76,50 @@ class Trial:
             "tokens": [[usage.input_tokens, usage.output_tokens] for usage in usages],
         }
 
-    def _first_replies(self) -> Iterator[tuple[str, list[int]]]:
-        """Yield the first reply of each of our samples with its tokens, and then new ones."""
+    def _first_replies(self) -> Iterator[tuple[str, int, int]]:
+        """Yield the first reply of each of our samples, and then new ones.
+
+        Each comes with the tokens that were read and written for it.
+        """
         for call in data.rows(self.calls.read_text()):
             if call["call"] == 1:
-                yield call["reply"], [call["tokens"]["input"], call["tokens"]["output"]]
+                yield call["reply"], call["tokens"]["input"], call["tokens"]["output"]
         task = OutputTask(self._chain(self.small, temperature=POLICY.vote_temperature))
         while True:
             result = task.plain(self.small).invoke(self.request)
-            yield result.text, [result.usage.input_tokens, result.usage.output_tokens]
+            yield result.text, result.usage.input_tokens, result.usage.output_tokens
 
-    def _instructor(self) -> Row:
-        """The same vote, over answers that each have Instructor's three retries."""
+    def run_instructor(self) -> Row:
         module = self.module
-        faults = partial(reasons, OutputTask(self._chain(self.small)), self.request)
+        feedback = partial(reasons, OutputTask(self._chain(self.small)), self.request)
         messages = convert_to_openai_messages(module.PROMPT.invoke(self.request).to_messages())
-        client = SimpleNamespace(
-            openai_api_base="http://127.0.0.1/v1", model_name="small", max_tokens=MOST_TOKENS
-        )
-        outputs, keys, tokens, is_first_try = [], [], [], []
-        for drawn, (reply, spent) in enumerate(self._first_replies(), 1):
-            wire = InProcess(messages, reply, was_cut=spent[1] >= MOST_TOKENS)
-            wire.llm = self.small
-            output = peers.with_instructor(client, module.Schema, faults, wire)
-            tokens += [spent, *([u["prompt_tokens"], u["completion_tokens"]] for u in wire.usage)]
+        answers = []
+        keys = []
+        needed_no_retry = []
+        total_read = 0
+        total_written = 0
+        for drawn, (reply, read, written) in enumerate(self._first_replies(), 1):
+            wire = peers.Wire(self.small, messages, reply, was_cut=written >= MAX_TOKENS)
+            output = peers.with_instructor(module.Schema, feedback, wire)
+            total_read += read + sum(usage["prompt_tokens"] for usage in wire.usage)
+            total_written += written + sum(usage["completion_tokens"] for usage in wire.usage)
             if output is not None:
-                outputs.append(output.model_dump(mode="json"))
+                answers.append(output.model_dump(mode="json"))
                 keys.append(module.agree_on(output, self.request))
-                is_first_try.append(not wire.usage)
+                needed_no_retry.append(not wire.usage)
             best, second, *_ = [*sorted(_votes(keys).values(), reverse=True), 0, 0]
             if drawn == SAMPLES or best - second > SAMPLES - drawn:
                 break
 
         def rank(index: int) -> tuple[int, int]:
+            """Rank an answer by its votes, and break a tie as `samples` does."""
             alike = [n for n, key in enumerate(keys) if key is not None and key == keys[index]]
-            return len(alike), sum(is_first_try[n] for n in alike)
+            return len(alike), sum(needed_no_retry[n] for n in alike)
 
         return {
-            "answer": outputs[max(range(len(outputs)), key=rank)] if outputs else None,
+            "answer": answers[max(range(len(answers)), key=rank)] if answers else None,
             "votes": _most_votes(keys),
-            "tokens": [list(map(sum, zip(*tokens, strict=True)))],
+            "tokens": [[total_read, total_written]],
         }
 
 
@@ -146,68 +131,58 @@ def _most_votes(keys: list[Any]) -> int:
     return max(_votes(keys).values(), default=0)
 
 
-def run(options: argparse.Namespace) -> None:
-    rows = data.rows(options.results.read_text()) if options.results.exists() else []
-    if any(row["split"] != options.split for row in rows):
-        raise SystemExit(f"{options.results} holds results of another split")
-    done = {(row["set"], row["item"], row["method"]) for row in rows}
-    for name in options.sets.split(","):
-        for item in SETS[name].items(options.split)[: options.count]:
-            for method in options.methods.split(","):
-                if (name, item.id, method) in done:
-                    continue
-                trial = Trial(name, item, options)
-                if method == "one":  # Replayed calls would take no time.
-                    trial.calls.unlink(missing_ok=True)
-                row = {"split": options.split, "set": name, "item": item.id, "method": method}
-                started = time.process_time()
-                row |= trial.run(method)
-                row["seconds"] = round(time.process_time() - started, 1)
-                row["score"] = SETS[name].score(row["answer"], item)
-                with options.results.open("a") as file:
-                    print(json.dumps(row), file=file)
+class Votes(Benchmark):
+    sets = ("sql", "calls")
+    methods = ("one", "vote", "instructor-vote", "escalate", "large")
+    count = 60
+
+    def items(self, name: str, split: str) -> list[data.Item]:
+        return SETS[name].items(split)
+
+    def measure(self, run: Run) -> Row:
+        trial = Trial(run)
+        if run.method == "instructor-vote":
+            row = trial.run_instructor()
+        else:
+            row = trial.run_ours(run.method)
+        return row | {"score": SETS[run.set].score(row["answer"], run.item)}
+
+    def tables(self, rows: list[Row]) -> Iterator[Table]:
+        lines = []
+        for name, set_rows in grouped(rows, "set").items():
+            by_method = grouped(set_rows, "method")
+            for method in self.methods:
+                if runs := by_method.get(method):
+                    lines.append([name, method, *_cells(runs, by_method["one"])])
+        header = ["Set", "Method", "Items", "Gold", "Lead over one answer (95% interval)"]
+        header += [f"Right, of those with {CONFIDENT_VOTES} votes", "Tokens", "Time"]
+        note = "Tokens are those read and written, by each model in turn."
+        yield Table("Votes and escalation", header, lines, note)
 
 
-def table(rows: list[Row]) -> Iterator[str]:
-    """Yield a line for each set and method. Tokens are read and written, for each model in turn."""
-    groups: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
-    for row in rows:
-        groups[row["set"], row["method"]][row["item"]] = row
-    for (name, method), own in sorted(groups.items()):
-        one, runs = groups[name, "one"], list(own.values())
-        line = f"{name}, {method}: {points(runs):.1f} on {len(runs)} items"
-        if method != "one":
-            line += f", against one answer {lead(own, one)}"
-        for model in range(max(len(row["tokens"]) for row in runs)):
-            pairs = [[*row["tokens"], [0, 0]][model] for row in runs]
-            read, written = map(fmean, zip(*pairs, strict=True))
-            line += f"; tokens {read:,.0f} and {written:,.0f}"
-        if method == "instructor-vote":
-            line += f"; our vote leads it by {lead(groups[name, 'vote'], own)}"
-        if method == "vote":  # Its first sample was replayed.
-            alone = sum(one[item]["seconds"] for item in own)
-            line += f"; {1 + sum(row['seconds'] for row in runs) / alone:.1f} times the time"
-        if method == "one":
-            line += f"; {fmean(row['seconds'] for row in runs):.1f} s"
-        if confident := [row for row in runs if row["votes"] >= CONFIDENT_VOTES]:
-            right = sum(row["score"][0] for row in confident)
-            line += f"; {len(confident)} had {CONFIDENT_VOTES} votes, and {right} were right"
-        yield line
+def _cells(runs: list[Row], single_answers: list[Row]) -> list[str]:
+    confident = [row for row in runs if row["votes"] >= CONFIDENT_VOTES]
+    right = sum(row["score"][0] for row in confident)
+    time = ""
+    if runs[0]["method"] == "vote":  # Its first sample was replayed, so that time is added.
+        seconds = {row["problem"]: row["seconds"] for row in single_answers}
+        alone = sum(seconds[row["problem"]] for row in runs)
+        time = f"{1 + sum(row['seconds'] for row in runs) / alone:.1f} times"
+    return [
+        str(len(runs)),
+        f"{points(runs):.1f}",
+        lead(runs, single_answers),
+        f"{right:g} of {len(confident)}" if confident else "",
+        "; ".join(_mean_tokens(runs)),
+        time,
+    ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("small", type=Path)
-    parser.add_argument("large", type=Path)
-    parser.add_argument("results", type=Path)
-    parser.add_argument("--split", default="test", choices=["train", "test"])
-    parser.add_argument("--count", type=int, default=60, help="items of each set")
-    parser.add_argument("--sets", default="sql,calls")
-    parser.add_argument("--methods", default=",".join(METHODS))
-    parser.add_argument("--calls", type=Path, default=Path("runs/votes"), help="recorded calls")
-    run(options := parser.parse_args())
-    print(*table(data.rows(options.results.read_text())), sep="\n")
+def _mean_tokens(runs: list[Row]) -> Iterator[str]:
+    for model in range(max(len(row["tokens"]) for row in runs)):
+        pairs = [[*row["tokens"], [0, 0]][model] for row in runs]
+        read, written = map(fmean, zip(*pairs, strict=True))
+        yield f"{read:,.0f} and {written:,.0f}"
 
 
-if __name__ == "__main__":
-    main()
+BENCHMARK = Votes()

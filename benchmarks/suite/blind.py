@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from benchmarks.suite import alphabet, migration, rota, tour
-from benchmarks.suite.splits import MODULES
+from benchmarks.suite import alphabet, migration, rota, sums, tour
+from benchmarks.suite.splits import TASKS
 
 STATEMENTS = (
     "ALTER TABLE {table} ADD {word} {other}",
@@ -50,11 +50,16 @@ def _page(position: int, book: alphabet.Book, rng: Random) -> BaseModel:
     return alphabet.Page(letter=list(book.pages)[position], word=word)
 
 
-GUESSERS: dict[str, Callable[[int, Any, Random], BaseModel]] = {
+def _price(position: int, basket: sums.Basket, rng: Random) -> int:
+    return rng.choice(basket.prices)
+
+
+GUESSERS: dict[str, Callable[[int, Any, Random], Any]] = {
     "rota": _shift,
     "migration": _statement,
     "tour": _stop,
     "alphabet": _page,
+    "sums": _price,
 }
 """For each task, a function that returns a random step for a position (from 0) in the plan."""
 
@@ -66,7 +71,7 @@ def guess(
 
     After `patience` refusals in a row, the guesser removes its last step.
     """
-    module = MODULES[name]
+    module = TASKS[name]
     steps: list[BaseModel] = []
     refusals = 0
     for _ in range(tries):

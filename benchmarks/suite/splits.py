@@ -5,21 +5,24 @@ from random import Random
 
 from pydantic import BaseModel
 
-from benchmarks.suite import alphabet, migration, rota, tour
+from benchmarks.suite import alphabet, migration, rota, sums, tour
 
 MODULES = {"rota": rota, "migration": migration, "tour": tour, "alphabet": alphabet}
+"""The four tasks of the suite."""
+TASKS = MODULES | {"sums": sums}
+"""The suite, and a fifth task that is reported separately because it is mostly backtracking."""
 SPLITS = ("train", "validation", "test")
 MAX_COUNT = 1000
 """The most requests that may be asked for. The tour has only about 3,000 in each split."""
 
 
-def requests(name: str, split: str, count: int) -> list[BaseModel]:
+def requests(name: str, split: str, count: int = 100) -> list[BaseModel]:
     """Return the first `count` distinct requests of a task's split.
 
     A request's hash decides which split it belongs to, so no request can be in two.
     """
-    if name not in MODULES:
-        raise ValueError(f"name must be one of {', '.join(MODULES)}, not {name!r}")
+    if name not in TASKS:
+        raise ValueError(f"name must be one of {', '.join(TASKS)}, not {name!r}")
     if split not in SPLITS:
         raise ValueError(f"split must be one of {', '.join(SPLITS)}, not {split!r}")
     if not 0 <= count <= MAX_COUNT:
@@ -27,7 +30,7 @@ def requests(name: str, split: str, count: int) -> list[BaseModel]:
     rng = Random(f"{name} {split}")
     found: dict[str, BaseModel] = {}
     while len(found) < count:
-        request = MODULES[name].draw(rng)
+        request = TASKS[name].draw(rng)
         text = request.model_dump_json()
         if SPLITS[int(sha256(text.encode()).hexdigest(), 16) % len(SPLITS)] == split:
             found[text] = request
