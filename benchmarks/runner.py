@@ -10,6 +10,7 @@ A subclass of `Benchmark` says only what its items are, how to measure one run, 
 tables of the rows.
 """
 
+import os
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -61,6 +62,8 @@ class Options:
 
             if provider == "ollama" and "max_tokens" in settings:
                 settings["num_predict"] = settings.pop("max_tokens")
+            if provider == "openai":  # The client needs a key, although your own server does not.
+                settings["api_key"] = os.environ.get("OPENAI_API_KEY", "none")
             return init_chat_model(name, **settings)
 
         from aot_chain.models.gguf import GgufChatModel

@@ -1,17 +1,13 @@
 """The gold benchmark's data, scores and baselines. The model is scripted."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from benchmarks.gold import blocks, calls, data, entities, sql
-from benchmarks.gold.table import SETS, lead
+from benchmarks.gold.scores import SETS, lead
+from tests.benchmark_runs.commands import benchmark, stored_rows
 from tests.server import Reply
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -68,8 +64,8 @@ def test_changed_data_is_refused(data_dir, tmp_path, monkeypatch):
 
 
 def test_the_interval_of_a_lead_is_paired_by_item():
-    other = {str(n): {"score": [n % 2 / 2, 1, 1]} for n in range(20)}
-    one = {n: {"score": [row["score"][0] + 0.1, 1, 1]} for n, row in other.items()}
+    other = [{"problem": n, "score": [n % 2 / 2, 1, 1]} for n in range(20)]
+    one = [row | {"score": [row["score"][0] + 0.1, 1, 1]} for row in reversed(other)]
     assert lead(one, other) == "+10.0 (10.0 to 10.0)"
 
 
@@ -79,13 +75,11 @@ def test_a_querys_columns_may_be_in_any_order_but_not_its_cells(data_dir):
     assert [sql.score({"sql": query}, item).right for query in queries] == [1, 0, 0]
 
 
-def measured(server, folder, name, methods="plain,drop,instructor,pydantic-ai,step-loop,aot"):
+def measured(folder, name, methods="plain,drop,instructor,pydantic-ai,step-loop,aot"):
     """Run the benchmark on a set's first item, and return its results rows by method."""
-    command = [sys.executable, "-m", "benchmarks.gold", f"{server.url}/v1", "m", folder / "rows"]
-    command += ["--sets", name, "--count", "1", "--calls", folder, "--methods", methods]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert "| plain |" in done.stdout, done.stderr
-    return {row["method"]: row for row in data.rows((folder / "rows").read_text())}
+    printed = benchmark("gold", "openai:m", folder, sets=name, count=1, methods=methods)
+    assert "| plain |" in printed
+    return {row["method"]: row for row in stored_rows(folder)}
 
 
 @pytest.mark.slow
@@ -93,13 +87,14 @@ def test_the_methods_share_one_first_reply(data_dir, server, tmp_path):
     server.script(
         lambda body: Reply('{"step": "put down red"}' if "alone" in str(body) else '{"steps": []}')
     )
-    rows = measured(server, tmp_path, "blocks")
-    assert measured(server, tmp_path, "blocks") == rows
+    rows = measured(tmp_path, "blocks")
+    assert measured(tmp_path, "blocks") == rows
     spent = [
-        rows[name]["calls"] for name in ("plain", "drop", "instructor", "pydantic-ai", "step-loop")
+        rows[name]["queries"]
+        for name in ("plain", "drop", "instructor", "pydantic-ai", "step-loop")
     ]
     assert spent == [1, 1, 4, 4, 60]
-    assert len(server.requests) == sum(row["calls"] for row in rows.values()) - 4
+    assert len(server.requests) == sum(row["queries"] for row in rows.values()) - 4
     assert json.dumps(server.requests).count("State after 0 steps") == 12
 
 
@@ -110,7 +105,7 @@ def test_the_step_loop_is_not_offered_a_refused_step_again(data_dir, server, tmp
         return Reply(json.dumps({"step": schema["step"]["enum"][0]} if "step" in schema else {}))
 
     server.script(first_offered)
-    assert measured(server, tmp_path, "blocks", "plain,step-loop")["step-loop"]["answer"]["steps"]
+    assert measured(tmp_path, "blocks", "plain,step-loop")["step-loop"]["answer"]["steps"]
     asked = [json.dumps(body) for body in server.requests]
     assert len(set(asked)) == len(asked)
 
@@ -127,5 +122,5 @@ def test_a_peer_that_gives_up_falls_back_on_its_first_reply(data_dir, server, tm
     server.script(
         lambda body: Reply(json.dumps({"calls": [bad] if "nothing" in str(body) else [good, bad]}))
     )
-    rows = measured(server, tmp_path, "calls")
+    rows = measured(tmp_path, "calls")
     assert rows["instructor"]["answer"] == rows["pydantic-ai"]["answer"] == {"calls": [good]}
