@@ -1,7 +1,7 @@
 """The numbers that tune searches and repairs. Limits on input are defined where they apply.
 
 Each docstring says what its number controls, and the reasoning behind the value. That reasoning
-often fixes only the rough size. `search/plans/tries.py` explains the terms of step-by-step mode.
+often fixes only the rough size. `plans/tries.py` explains the terms of step-by-step mode.
 """
 
 from dataclasses import dataclass

@@ -14,10 +14,11 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
-from aot_chain.models.decoding import Logits
-from aot_chain.models.gguf import GgufChatModel, LlamaDecoder
-from aot_chain.models.gguf_caches import RewindCache
-from aot_chain.models.rewinding import Loaded
+from aot_chain.local.decoding import Logits
+from aot_chain.local.gguf import LlamaDecoder
+from aot_chain.local.gguf_caches import RewindCache
+from aot_chain.local.sharing import Loaded
+from aot_chain.models.gguf import GgufChatModel
 
 CELLS = 24_576
 SLOTS = 64

@@ -16,7 +16,7 @@ from genlm.backend.llm import AsyncLM
 from genlm.control import AWRS, Potential, PromptedLLM
 from transformers import AutoTokenizer
 
-from aot_chain.models.gguf import LlamaDecoder
+from aot_chain.local.gguf import LlamaDecoder
 from aot_chain.search.prompt import Style
 from benchmarks.suite.splits import MODULES
 
@@ -102,7 +102,7 @@ async def search(llm, name, request, check_as, seconds):
     """Search until a plan is found or the time is up, and return the fields of a results row."""
     task = MODULES[name].task
     decoder = llm.model.decoder
-    prompt = task.prompt(task.problem(request), Style(led=True))
+    prompt = task.prompt(task.problem(request), Style(step_by_step=True))
     turns = [("system", prompt.instruction), ("user", prompt.request)]
     text = decoder.render([{"role": role, "content": text} for role, text in turns])
     llm.prompt_ids = decoder.tokenize(text)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pooch
 
-from aot_chain.models.decoding import Logits, likeliest
+from aot_chain.local.decoding import Logits, likeliest
 from benchmarks.batching import BatchingChatModel, BatchingDecoder
 
 STORED_TOKENS = 1000

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage, HumanMessage
 from openai import LengthFinishReasonError
 
-from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.checks.rules import Refuse
-from aot_chain.checks.steps import in_field
 from aot_chain.effects import complete
-from aot_chain.models.local import LocalChatModel
-from aot_chain.notations.scanner import offered
+from aot_chain.models.in_process import LocalChatModel
+from aot_chain.notations.scanner import offered_json
+from aot_chain.plans.step_formats import in_field
+from aot_chain.plans.tree import PlanProblem, Prefix
 
 MOST_CALLS = 60
 PATIENCE = 6
@@ -54,7 +54,7 @@ def _ask(model: Any, messages: list[BaseMessage], step_schema: Any) -> tuple[Any
     schema = {"title": "next_step", **in_field("step", step_schema)}
     if isinstance(model, LocalChatModel):  # It takes a schema as an argument of the call.
         message = model.invoke(messages, format=schema)
-        data = offered(message.text, dict)
+        data = offered_json(message.text, dict)
         return data.get("step") if isinstance(data, dict) else None, message.usage_metadata
     structured = model.with_structured_output(schema, method="json_schema", include_raw=True)
     try:
@@ -92,7 +92,9 @@ def step_by_step(llm: Any, messages: list[BaseMessage], problem: PlanProblem) ->
         usage.append(spent)
 
         verdict = complete(problem.advance_by(plan, step))
-        if not isinstance(verdict, Refuse) and verdict.state in (p.state for p in plan.upward()):
+        if not isinstance(verdict, Refuse) and verdict.state in (
+            p.state for p in plan.and_ancestors()
+        ):
             verdict = Refuse("it leads back to an earlier state")
         tried[-1].append(step)
         if isinstance(verdict, Refuse):

@@ -6,7 +6,7 @@ must use only names that the commit has too.
 
 import json
 import time
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from itertools import pairwise
 from statistics import fmean
@@ -81,18 +81,22 @@ class InProcess:
 
     def __init__(self, file):
         gguf = import_module("aot_chain.models.gguf")
+        self.file = file
         self.decoder = gguf.GgufChatModel(model=file).load().decoder
-        threads = {"n_threads": gguf.threads(), "n_threads_batch": gguf.threads()}
-        self.llama = gguf.llama_cpp.Llama(
-            file, n_ctx=2048, flash_attn=True, verbose=False, **threads
-        )
+
+    @cached_property
+    def llama(self):
+        count = import_module("aot_chain.local.gguf_caches").threads()
+        threads = {"n_threads": count, "n_threads_batch": count}
+        kind = import_module("llama_cpp").Llama
+        return kind(self.file, n_ctx=2048, flash_attn=True, verbose=False, **threads)
 
     def forget(self):
-        """Empty the prompt caches."""
-        self.llama.reset()
+        """Empty the prompt cache of the `gguf:` decoder."""
         self.decoder.forget()
 
     def stream(self, messages):
+        self.llama.reset()
         return self.llama.create_chat_completion(
             messages, temperature=0, max_tokens=PROBE_TOKENS, stream=True
         )
@@ -139,7 +143,7 @@ def probe(model, task_name, request, answer):
         {"role": "system", "content": module.INSTRUCTION},
         {"role": "user", "content": module.task.problem(request).request_text()},
     ]
-    tokens = engine.count_tokens(answer) if answer else None
+    tokens = engine.count_tokens(answer or "[]")  # This also loads the engine of the probe.
     engine.forget()
     started = time.monotonic()
     times = [time.monotonic() for _ in engine.stream(messages)]
@@ -147,5 +151,5 @@ def probe(model, task_name, request, answer):
     return {
         "reading": round(times[0] - started, 2),
         "tokens_a_second": round(1 / fmean(gaps), 2),
-        "tokens": tokens,
+        "tokens": tokens if answer else None,
     }

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from aot_chain import templates
 from aot_chain.checks.schemas import Schema, variants
 from aot_chain.notations.json_schema import required_by
-from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, spelt, value_at
+from aot_chain.notations.scanner import CONTAINERS, MISSING, Location, format_location, value_at
 from aot_chain.text import letters
 
 Reasons = dict[Location, str]
@@ -198,7 +198,7 @@ class Part:
             is_data = isinstance(key, str) and not (part and key in part.fields)
             steps.append("*" if is_data else key)
             part = part.child(key) if part else None
-        return spelt(tuple(steps))
+        return format_location(tuple(steps))
 
     def has(self, path: str) -> bool:
         try:

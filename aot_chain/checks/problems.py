@@ -21,7 +21,7 @@ class UserProblem:
         self.must_be_shown = False
         """Whether the model must see the earlier plan or draft even if it passes the checks. New
         messages or text came with it, and they may ask for a change that no check can detect."""
-        self.told = set[str]()
+        self.user_texts = set[str]()
         """The reasons, states and observations from the user's code, as they appear in prompts."""
 
     def request_text(self, compact: bool = False) -> str:

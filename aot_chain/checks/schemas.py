@@ -27,7 +27,7 @@ from referencing.jsonschema import DRAFT202012
 
 from aot_chain import reading
 from aot_chain.notations.json_schema import referent, required_by
-from aot_chain.notations.scanner import MAX_DEPTH, Location, spelt
+from aot_chain.notations.scanner import MAX_DEPTH, Location, format_location
 from aot_chain.text import clip
 
 _FORMATS = Draft202012Validator.FORMAT_CHECKER
@@ -170,7 +170,9 @@ class Schema:
             draft: Any = validator_for(schema, Draft202012Validator)
             draft.check_schema(schema, format_checker=None)
         except SchemaError as error:
-            raise ValueError(f"{spelt((field, *error.absolute_path))}: {error.message}") from None
+            raise ValueError(
+                f"{format_location((field, *error.absolute_path))}: {error.message}"
+            ) from None
         for reference in set(_references(schema)):
             try:
                 self.resolve(reference)
@@ -213,7 +215,10 @@ class Schema:
 
 def explain(faults: Mapping[Location, str], most: int = 5) -> str:
     """Join the first `most` errors into one message, each preceded by its location."""
-    texts = (f"{spelt(where)}: {reason}" if where else reason for where, reason in faults.items())
+    texts = (
+        f"{format_location(where)}: {reason}" if where else reason
+        for where, reason in faults.items()
+    )
     return "; ".join(islice(texts, most))
 
 

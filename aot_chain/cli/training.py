@@ -92,6 +92,8 @@ def train(
 
     if width % 8:
         raise ValueError(f"--width must be a multiple of 8, not {width}")
+    if learning_rate == 0:
+        raise ValueError("--learning-rate must be above 0")
     if source.endswith(".jsonl"):
         curriculum = lessons.from_file(Path(source))
     else:

@@ -15,12 +15,12 @@ from langchain_core.runnables import Runnable
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.effects import complete
 from aot_chain.masking import masked
 from aot_chain.models import prices
 from aot_chain.models.receiver import tokens_of
-from aot_chain.notations.scanner import offered
+from aot_chain.notations.scanner import offered_json
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.message import stored_result
 from aot_chain.runnables.unsolved import Unsolved
@@ -109,7 +109,7 @@ def _plan_steps_in(output: Any) -> list[Any] | None:
     """Return the list of steps in a chain's output, or None if it is to be read as plain text."""
     if isinstance(output, str):
         looks_like_json = output.lstrip("`json \n")[:1] in ("{", "[")
-        return whole.steps_in(offered(output, dict | list)) if looks_like_json else None
+        return whole.steps_in(offered_json(output, dict | list)) if looks_like_json else None
     steps = whole.steps_in(to_jsonable_python(output, by_alias=True))
     if steps is None and output is not None:
         raise TypeError(

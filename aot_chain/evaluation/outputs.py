@@ -24,7 +24,6 @@ from pydantic_core import to_jsonable_python
 from aot_chain import reading
 from aot_chain.checks.judge import Judge
 from aot_chain.checks.parts import Part, Reasons
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.problems import UserProblem
 from aot_chain.checks.schemas import explain
 from aot_chain.effects import Program, complete
@@ -36,19 +35,20 @@ from aot_chain.models.job import Job
 from aot_chain.notations.scanner import (
     MISSING,
     Location,
-    offered,
+    format_location,
+    offered_json,
     only_value,
     scan,
-    spelt,
     value_at,
 )
 from aot_chain.outputs import NAME
 from aot_chain.outputs.document import Document
+from aot_chain.plans import notes
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Failure, Result
 from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.runnables.planned_output import PlannedOutput
 from aot_chain.search.checker import NO_ANSWER
-from aot_chain.search.plans import notes
 from aot_chain.tasks.base import Scored
 from aot_chain.tasks.readers import DataLayout
 from aot_chain.text import clip, one_line
@@ -61,7 +61,7 @@ def document_in(reply: str, root: Part) -> Any:
     if alone is not MISSING:
         return alone
     expects_list = root.takes("array") and not root.takes("object")
-    return offered(reply, list if expects_list else dict)
+    return offered_json(reply, list if expects_list else dict)
 
 
 def _unjudged_result(problem: UserProblem, data: Any, text: str, failure: Failure | None) -> Result:
@@ -282,7 +282,7 @@ class OutputTask(Scored[Any]):
             plan_location = self._plan.location_in(document.data)
             steps = document.at(plan_location)
             last, _ = complete(problem.follow(steps if isinstance(steps, list) else []))
-            complete_lengths = [prefix.length for prefix in last.upward() if prefix.complete]
+            complete_lengths = [prefix.length for prefix in last.and_ancestors() if prefix.complete]
             if complete_lengths:
                 document.put({plan_location: steps[: min(complete_lengths)]}, {})
         return document.data
@@ -303,7 +303,7 @@ class OutputTask(Scored[Any]):
             "answer": data,
             "status": "failed" if faults else "unverified",
             "failure": Failure("wrong_answer", explain(faults)) if faults else None,
-            "faults": {spelt(location): reason for location, reason in faults.items()},
+            "faults": {format_location(location): reason for location, reason in faults.items()},
         }
         return result.model_copy(update=update)
 

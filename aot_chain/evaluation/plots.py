@@ -19,13 +19,17 @@ _MARKERS = "osD^vP"
 
 
 def draw(
-    figures: Figures, scores: Mapping[str, Interval], measure: str, controls: dict[str, Any]
+    figures: Figures,
+    scores: Mapping[str, Interval],
+    measure: str,
+    is_percent: bool,
+    controls: dict[str, Any],
 ) -> dict[str, bytes]:
     """Return the plots as PNG images by name. `scores` has each method's result by `measure`.
 
     The plots of search sizes are drawn only for AoT methods, on a task that has a DFS control.
     """
-    images = {"success-against-tokens": _against_tokens(figures, scores, measure)}
+    images = {"success-against-tokens": _against_tokens(figures, scores, measure, is_percent)}
     searches = {name: found for name, found in figures.items() if name.startswith("aot")}
     if searches and controls["dfs"]:
         images["nodes-visited"] = _nodes(searches, controls["dfs"])
@@ -49,10 +53,11 @@ def _panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
     return figure, panels
 
 
-def _against_tokens(figures: Figures, scores: Mapping[str, Interval], measure: str) -> Figure:
+def _against_tokens(
+    figures: Figures, scores: Mapping[str, Interval], measure: str, is_percent: bool
+) -> Figure:
     """Plot each method's score, with its interval, against its mean tokens for a problem."""
     figure, (axes,) = _panels(1, 4)
-    is_percent = measure != "coherence"
     scale = 100 if is_percent else 1
     for n, (name, (mean, low, high)) in enumerate(scores.items()):
         input_tokens = figures[name].mean("input_tokens")
@@ -66,8 +71,10 @@ def _against_tokens(figures: Figures, scores: Mapping[str, Interval], measure: s
     axes.set(xscale="log", xlabel="tokens a problem, prompt and completion")
     if is_percent:
         axes.set(ylabel=f"{measure} (%)", ylim=(0, 102))
-    else:
+    elif measure == "coherence":
         axes.set(ylabel=measure, ylim=(0, 10.2))
+    else:  # A user's own metric may have any range.
+        axes.set(ylabel=measure)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 

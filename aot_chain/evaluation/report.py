@@ -273,7 +273,9 @@ class Report:
         }
         if not main_scores:
             return {}
-        return plots.draw(self._figures, main_scores, self._measures[0], self._controls)
+        measure = self._measures[0]
+        is_percent = self._scales[measure].bounds == (0, 1)
+        return plots.draw(self._figures, main_scores, measure, is_percent, self._controls)
 
     def to_markdown(self) -> str:
         sections = [f"# {markdown_text(self.title)}", *(table.markdown() for table in self.tables)]

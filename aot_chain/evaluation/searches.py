@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.evaluation.log import Key, Log
 from aot_chain.notations.numbered import written
+from aot_chain.plans import notes
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
-from aot_chain.search.plans import notes
 from aot_chain.search.prompt import Prompt, Style, Transcript, Turn
 from aot_chain.tasks.base import BaseTask
 

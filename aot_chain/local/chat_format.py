@@ -17,8 +17,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from aot_chain.models.decoding import Decoder
-from aot_chain.models.local import Turns
+from aot_chain.local.decoding import Decoder
+from aot_chain.local.sampling import Turns
 from aot_chain.text import letters
 
 _SEAM = "\ud800"

@@ -21,8 +21,8 @@ from typing import Any
 
 import ctranslate2
 
-from aot_chain.models import tuned
-from aot_chain.models.local import Sampling
+from aot_chain.local import tuned
+from aot_chain.local.sampling import Sampling
 
 _THREAD_NAME = "aot-chain-generation"
 _SHORT_REPLY_TOKENS = 384

@@ -28,8 +28,8 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
-from aot_chain.models.grammars import loosened, with_local_times
-from aot_chain.models.local import Sampling, Token
+from aot_chain.checks.grammars import loosened, with_local_times
+from aot_chain.local.sampling import Sampling, Token
 
 Logits = NDArray[np.float32]
 _ReadLogits = Callable[[list[list[int]]], list[Logits]]
@@ -94,7 +94,7 @@ class Decoder(Protocol):
         """
 
 
-def shared(one: Sequence[int], other: Sequence[int]) -> int:
+def common_length(one: Sequence[int], other: Sequence[int]) -> int:
     """Return the length of the longest common prefix of two token sequences."""
     low = 0
     high = min(len(one), len(other))
@@ -291,7 +291,7 @@ class Generation:
         yield self._rewind(prompt)
         vocabulary = self._vocabulary
         random = np.random.default_rng(sampling.seed)
-        reply = _Branch(vocabulary, prompt, sampling.schema, sampling.begun)
+        reply = _Branch(vocabulary, prompt, sampling.schema, sampling.step_prefix)
         others = [
             _Branch(vocabulary, branch_prompt, sampling.schema, step_prefix)
             for step_prefix, branch_prompt in sampling.branches
@@ -320,7 +320,7 @@ class Generation:
 
     def _rewind(self, prompt: list[int]) -> Token:
         """Make `prompt` the current sequence, and report what was kept and what was discarded."""
-        kept = shared(prompt, self._tokens)
+        kept = common_length(prompt, self._tokens)
         discarded = sum(self._is_generated[kept:])
         self._tokens[kept:] = prompt[kept:]
         self._is_generated[kept:] = [False] * (len(prompt) - kept)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import llama_cpp
 import numpy as np
 
-from aot_chain.models.decoding import Logits, Query, Scores, shared
+from aot_chain.local.decoding import Logits, Query, Scores, common_length
 
 BATCH = 512
 """The most tokens that llama.cpp reads in one step."""
@@ -136,7 +136,7 @@ class RewindCache:
     def _rewind(self, tokens: list[int], taken: list[int]) -> int:
         """Return a slot that holds the longest cached prefix of these tokens."""
         held = self._held
-        lengths = {slot: shared(held[slot], tokens) for slot in held}
+        lengths = {slot: common_length(held[slot], tokens) for slot in held}
         best = max(held, key=lambda s: (lengths[s], s not in taken, -len(held[s])))
         is_spare = best not in taken and len(held[best]) - lengths[best] < _WORTH_KEEPING
         slot = best if is_spare else next(slot for slot in held if slot not in taken)
@@ -199,7 +199,7 @@ class SnapshotCache:
 
     def _logits(self, tokens: list[int]) -> Logits:
         stops = []
-        agreed = shared(self._working, tokens[:-1])
+        agreed = common_length(self._working, tokens[:-1])
         if agreed < len(self._working):
             self._restore(tokens[:-1])
             stops.append(agreed)

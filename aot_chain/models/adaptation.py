@@ -37,30 +37,30 @@ def digest(data: Any) -> str:
 
 def prompt_key(call: Call, turns: Sequence[Turn] | None = None) -> str:
     """Return the hash of a call's prompt, or the hash that it would have with other turns."""
-    return digest([turns or call.checkpoint.prompt.turns, call.checkpoint.temperature])
+    return digest([turns or call.spec.prompt.turns, call.spec.temperature])
 
 
 def open_line(call: Call) -> str:
     """Return the unfinished last line of a call's prefill, which the reply continues."""
-    return call.checkpoint.prompt.prefill.rpartition("\n")[2]
+    return call.spec.prompt.prefill.rpartition("\n")[2]
 
 
 def adapt(record: Record, call: Call) -> Record | None:
     """Fit a reply that was recorded for another prompt to this call, or return None."""
     line = open_line(call)
     if "open_line" in record:
-        if record["asks_for"] != call.checkpoint.asks_for:
+        if record["asks_for"] != call.spec.asks_for:
             return None
         return _continuation_of(record, record["open_line"], line)
     # Earlier releases sampled some replies that are now greedy, such as a continuation.
-    if digest([call.checkpoint.prompt.turns, POLICY.sampling]) == record["key"]:
+    if digest([call.spec.prompt.turns, POLICY.sampling]) == record["key"]:
         return record
-    if call.checkpoint.asks_for:
+    if call.spec.asks_for:
         return None
     if line:
         return _with_shorter_prefill(record, call) or _with_unquoted_steps(record, call)
     # Token probabilities were only requested for parts of a line or of a document.
-    is_fragment = record.get("choices") and not call.checkpoint.prediction
+    is_fragment = record.get("choices") and not call.spec.prediction
     return None if is_fragment else record
 
 
@@ -73,7 +73,7 @@ def _with_shorter_prefill(record: Record, call: Call) -> Record | None:
     number = line.rstrip(' "')
     if not _STEP_NUMBER.fullmatch(number):
         return None
-    *earlier, (role, prefill) = call.checkpoint.prompt.turns
+    *earlier, (role, prefill) = call.spec.prompt.turns
     turns = [*earlier, (role, prefill.removesuffix(line) + number)]
     if prompt_key(call, turns) != record["key"]:
         return None
@@ -85,7 +85,7 @@ def _with_unquoted_steps(record: Record, call: Call) -> Record | None:
 
     Version 2 asked for text steps without quotes, and showed the earlier steps that way too.
     """
-    turns = [_without_quotes(turn) for turn in call.checkpoint.prompt.turns]
+    turns = [_without_quotes(turn) for turn in call.spec.prompt.turns]
     return record if prompt_key(call, turns) == record["key"] else None
 
 

@@ -34,7 +34,7 @@ class Entry(NamedTuple):
         reply that we cancelled never answers the user's own call. It omits reasoning that is sent
         back to the model, because a cached reply has none.
         """
-        asked = call.checkpoint
+        asked = call.spec
         prompt = asked.prompt.showing(asked.structured.schema) if asked.structured else asked.prompt
         plain = to_messages(prompt, context)
         messages = [message.model_copy(update={"id": None}) for message in plain]

@@ -185,17 +185,19 @@ def _install_hooks(sdk: Any) -> None:
                     installed["response"].append(on_response)
 
 
-def taken_over(llm: Any) -> Any:
+def with_our_hooks(llm: Any) -> Any:
     """Return a copy of a model, or of wrappers around models, with our hooks and no SDK retries.
 
     We do the retrying ourselves, so that the budget counts every request.
     """
     if isinstance(llm, list | tuple):
-        return list(map(taken_over, llm))
+        return list(map(with_our_hooks, llm))
     if isinstance(llm, RunnableRetry):
-        return taken_over(RunnableBinding(bound=llm.bound, kwargs=llm.kwargs, config=llm.config))
+        return with_our_hooks(
+            RunnableBinding(bound=llm.bound, kwargs=llm.kwargs, config=llm.config)
+        )
     if names := _wrapped_fields(llm):
-        parts = {name: taken_over(getattr(llm, name)) for name in names}
+        parts = {name: with_our_hooks(getattr(llm, name)) for name in names}
         # A configurable model is rebuilt from its default's fields, so that cannot be a binding.
         is_usable = not isinstance(parts.get("default"), RunnableBinding)
         return llm.model_copy(update=parts) if is_usable else llm

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from aot_chain.errors import InvalidProblem, MissingExtra
-from aot_chain.models import tuned
-from aot_chain.models.local import LocalChatModel, Sampling, Token, Turns
+from aot_chain.local import tuned
+from aot_chain.local.sampling import Sampling, Token, Turns
+from aot_chain.models.in_process import LocalChatModel
 
 WEIGHTS = str(Path(__file__).parent / "weights")
 CONTEXT = 4096
@@ -122,7 +123,7 @@ class EmbeddedChatModel(LocalChatModel):
     ) -> Generator[Token, None, None]:
         from tokenizers.decoders import DecodeStream
 
-        from aot_chain.models.generation import Generation
+        from aot_chain.local.ctranslate import Generation
 
         tokenizer, line_ends = self.load()
         folder = Path(self.model) / tuned.RUNTIME

@@ -5,12 +5,11 @@ tokens into chunks. A subclass encodes the prompt and generates the tokens.
 """
 
 import json
-import threading
 from abc import abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.exceptions import ContextOverflowError
@@ -20,50 +19,12 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-from aot_chain.models import tuned
+from aot_chain.local import tuned
+from aot_chain.local.sampling import Sampling, Token, Turns
 from aot_chain.models.messages import attachments
 from aot_chain.text import scrub
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
-Turns = list[tuple[str, str]]
-"""A conversation, as the role and the text of each message."""
-
-
-class Sampling(NamedTuple):
-    """The settings that control how one reply is generated."""
-
-    temperature: float
-    schema: dict[str, Any] | None = None
-    """A JSON Schema that the reply is constrained to."""
-    alternatives: int = 0
-    """The number of likely tokens to list at each position, with their log probabilities."""
-    seed: int | None = None
-    by_line: bool = False
-    """Whether a whole line may be sent as one chunk, which is far faster than a chunk per token."""
-    begun: str | None = None
-    """If `schema` describes one step of a plan, the prefix of that step with which the prompt ends.
-    It is None if `schema` describes the whole reply."""
-    branches: Sequence[tuple[str, list[int]]] = ()
-    """Other prefixes of the same step that the caller may try next, each with its whole prompt."""
-    search: threading.Event | None = None
-    """Identifies the search that this call belongs to. The event is set when the search is over."""
-    rewinds: bool = False
-    """Whether this call rewinds and continues the earlier calls of its search, so that together
-    they count as one generation."""
-
-
-class Token(NamedTuple):
-    """A piece of a streamed reply: one token, a line of tokens, or an empty report of a rewind."""
-
-    text: str
-    logprobs: dict[str, Any] | None = None
-    """The log probabilities of the token and its alternatives, in Ollama's format."""
-    length: int = 1
-    """The number of tokens in `text`."""
-    cached: int = 0
-    """After a rewind, the number of prompt tokens that were kept from the previous call."""
-    discarded: int = 0
-    """After a rewind, the number of generated tokens that were removed."""
 
 
 class LocalChatModel(BaseChatModel):
@@ -116,7 +77,7 @@ class LocalChatModel(BaseChatModel):
 
     def _sampling(self, turns: Turns, settings: dict[str, Any]) -> Sampling:
         """Build the sampling settings of a call from its keyword arguments."""
-        step_prefix = settings.get("begun")
+        step_prefix = settings.get("step_prefix")
         # The prompt of a branch is this prompt, with another prefix at the end of the prefill.
         prefill = turns[-1][1]
         before_step = prefill.removesuffix(step_prefix or "")
@@ -131,7 +92,7 @@ class LocalChatModel(BaseChatModel):
             alternatives=settings.get("top_logprobs", 0),
             seed=settings.get("seed"),
             by_line=settings.get("by_line", False),
-            begun=step_prefix,
+            step_prefix=step_prefix,
             branches=branches,
             search=settings.get("search"),
             rewinds=settings.get("rewinds", False),

@@ -123,7 +123,7 @@ class Journal:
         """
         key = prompt_key(call)
         total = len(self._version_1_records)
-        is_whole_reply = not (open_line(call) or call.checkpoint.asks_for)
+        is_whole_reply = not (open_line(call) or call.spec.asks_for)
         positions = self._positions_by_prompt.get(key, [])
         with self._lock:
             if (index := self._next_index(key, len(positions))) is not None:
@@ -187,10 +187,10 @@ class Playback:
 
     def _digest_of_told(self, call: Call) -> str | None:
         """Return a hash of the texts from the user's code in a call's prompt, or None if none."""
-        if prediction := call.checkpoint.prediction:
+        if prediction := call.spec.prediction:
             # Recorded tokens are valid only for the same prefixes, whatever the call's number.
             return digest(prediction.prefixes)
-        prompt = call.checkpoint.prompt
+        prompt = call.spec.prompt
         shown = "\n".join([prompt.request, *(text for _, text in prompt.follow_up)])
         found: list[tuple[int, str]] = []
         for text in filter(None, list(self._told)):
@@ -228,11 +228,11 @@ class Playback:
                 "subject": self._subject,
                 "call": call.number,
                 "key": prompt_key(call),
-                "asks_for": call.checkpoint.asks_for,
+                "asks_for": call.spec.asks_for,
                 "open_line": open_line(call),
                 "told": self._told_by_call.pop(call, None),
                 "speakers": self._speakers,
-                "is_prediction": call.checkpoint.prediction is not None,
+                "is_prediction": call.spec.prediction is not None,
                 "traits": traits._asdict(),
                 "elapsed": self.journal.elapsed,
                 **record_of(call),

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from aot_chain.models.provider import Provider
-from aot_chain.search.call import Call, Checkpoint
+from aot_chain.search.call import Call, CallSpec
 from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
 
@@ -191,14 +191,14 @@ class History:
         """Remember a complete reply if it holds more than text, such as signed reasoning."""
         holds_more = not isinstance(reply.content, str) or reply.additional_kwargs
         if holds_more and not getattr(reply, "tool_calls", None):  # A tool call needs a result.
-            self._replies[len(call.checkpoint.prompt.follow_up), call.visible_text] = reply
+            self._replies[len(call.spec.prompt.follow_up), call.visible_text] = reply
 
     def restore(
-        self, messages: list[BaseMessage], checkpoint: Checkpoint, without: frozenset[str]
+        self, messages: list[BaseMessage], spec: CallSpec, without: frozenset[str]
     ) -> set[str]:
         """Add saved reasoning and cache marks to `messages`, and return the features now in use."""
-        prompt = checkpoint.prompt
-        asked = checkpoint.structured
+        prompt = spec.prompt
+        asked = spec.structured
         features: set[str] = set()
         start = len(messages) - len(prompt.follow_up)
         for position, (role, text) in enumerate(prompt.follow_up):
@@ -212,7 +212,7 @@ class History:
         elif "cache" not in without:
             ends = [self._end_of_prefix(prompt)]
             # Each prompt of a search extends the previous one, but no repair extends another.
-            if not (checkpoint.asks_for or (asked and asked.given)):
+            if not (spec.asks_for or (asked and asked.given)):
                 ends.append(self._end_of_search(messages, prompt))
             for index in ends:
                 if index is not None and self._add_cache_mark(messages, index):

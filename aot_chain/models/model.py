@@ -17,9 +17,9 @@ from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from aot_chain.models import prices
-from aot_chain.models.clients import taken_over, without_cache
+from aot_chain.models.clients import with_our_hooks, without_cache
 from aot_chain.models.messages import Context, History, to_messages
-from aot_chain.models.provider import TOKEN_LIMITS, Arguments, Provider, Wanted, given
+from aot_chain.models.provider import TOKEN_LIMITS, Arguments, CallSettings, Provider, without_none
 from aot_chain.models.quirks import provider_of
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import Bound, unwrap
@@ -47,7 +47,7 @@ class Prepared(NamedTuple):
     """The model's rate limiter. The shell waits on it, so that a stopped call is never sent."""
 
 
-def _with_fields(provider: Provider, wanted: Wanted) -> tuple[Any, Arguments]:
+def _with_fields(provider: Provider, wanted: CallSettings) -> tuple[Any, Arguments]:
     """Return a model with the wanted temperature and limit set as fields, and its arguments.
 
     This serves clients with no `Quirks.arguments`, because call arguments are not portable.
@@ -55,7 +55,7 @@ def _with_fields(provider: Provider, wanted: Wanted) -> tuple[Any, Arguments]:
     llm = provider.llm
     fields = getattr(type(llm), "model_fields", {})
     limit = next((name for name in (*TOKEN_LIMITS, "max_new_tokens") if name in fields), "")
-    settings = given(temperature=wanted.temperature, **{limit: wanted.max_tokens})
+    settings = without_none(temperature=wanted.temperature, **{limit: wanted.max_tokens})
     update = {name: value for name, value in settings.items() if name in fields}
     arguments = provider.bound | {n: value for n, value in settings.items() if n in provider.bound}
     return (llm.model_copy(update=update) if update else llm), arguments
@@ -76,7 +76,7 @@ class Model:
         config: RunnableConfig | None = None,
     ) -> None:
         owners_model, bound, self.config = unwrap(llm, bound or {}, config or {})
-        llm, bound, _ = unwrap(taken_over(owners_model), bound, {})
+        llm, bound, _ = unwrap(with_our_hooks(owners_model), bound, {})
         provider = provider_of(llm, bound, from_string)
         provider.owners_model = owners_model
         self.provider = provider
@@ -124,8 +124,8 @@ class Model:
     def find_traits(self, seconds: float) -> Traits:
         """Probe the server if that has not been done yet, and return the updated traits."""
         provider = self.provider
-        if provider.quirks.look and provider.server is None:
-            provider.server = provider.facts.server or provider.quirks.look(provider, seconds)
+        if provider.quirks.probe and provider.server is None:
+            provider.server = provider.facts.server or provider.quirks.probe(provider, seconds)
             if provider.server.has_answered:
                 provider.facts.server = provider.server
         self.traits = self._traits()
@@ -164,32 +164,32 @@ class Model:
     def _limit(self, call: Call) -> int | None:
         """Return the limit of output tokens to send, or None to keep the model's own."""
         thinking = self.provider.thinking_budget
-        if call.checkpoint.limit == "none":
+        if call.spec.limit == "none":
             return None
         # A limit within the thinking budget is rejected, so we send more and enforce ours locally.
         return call.max_tokens if call.max_tokens > thinking else thinking + _ROOM_AFTER_THINKING
 
     def prepare(self, call: Call, context: Context) -> Prepared:
         """Build the request for a call, leaving out the features named in `call.without`."""
-        if call.checkpoint.prediction:
+        if call.spec.prediction:
             from aot_chain.models import prediction  # Only a crossword needs it.
 
             predictor, texts = prediction.prepare(self.provider, call, context)
             limiter = vars(self.provider.llm).get("rate_limiter")
             return Prepared(predictor, texts, {}, {"prediction"}, limiter)
-        checkpoint = call.checkpoint
+        spec = call.spec
         provider = self.provider
         quirks = provider.quirks
         without = call.without
-        asked = checkpoint.structured
+        asked = spec.structured
         # Ollama's client streams in any case, and a model in this process stops only if it streams.
         must_stream = quirks.token_a_chunk or quirks.in_process or provider.setting("streaming")
-        if checkpoint.unstreamed and not must_stream:
+        if spec.unstreamed and not must_stream:
             without |= {"stream"}
         enforced: Bound | None = None  # The request that makes the provider enforce the schema.
         if asked and "schema" not in without and (asked.given or self.traits.schema):
             enforced = provider.structured(asked)
-        prompt = checkpoint.prompt
+        prompt = spec.prompt
         if enforced:
             call.answer_tools = enforced.answer_tools
             provider = copy(provider)
@@ -198,11 +198,11 @@ class Model:
         elif asked:
             prompt = self._with_schema_shown(prompt, asked)
         is_embedded = quirks.in_process and not quirks.local  # It cannot read the user's messages.
-        if is_embedded or checkpoint.stands_alone:
+        if is_embedded or spec.stands_alone:
             context = Context()
         one_system = not quirks.second_system or bool(provider.address)
         messages = to_messages(prompt, context, one_system)
-        features = self.history.restore(messages, checkpoint, without)
+        features = self.history.restore(messages, spec, without)
         if enforced:
             for step in enforced.before:
                 messages = step.invoke(messages)
@@ -247,14 +247,14 @@ class Model:
             return prompt.showing(asked.original).ending_with_schema(asked.schema)
         return prompt.showing(asked.schema)
 
-    def _wanted(self, call: Call, without: frozenset[str]) -> Wanted:
-        temperature = self._temperature(call.checkpoint.temperature)
+    def _wanted(self, call: Call, without: frozenset[str]) -> CallSettings:
+        temperature = self._temperature(call.spec.temperature)
         has_alternatives = self.traits.local and "alternatives" not in without
-        return Wanted(
+        return CallSettings(
             call,
             temperature=None if "temperature" in without else temperature,
             max_tokens=None if "max_tokens" in without else self._limit(call),
-            alternatives=call.checkpoint.alternatives and has_alternatives,
+            alternatives=call.spec.alternatives and has_alternatives,
             without=without,
         )
 

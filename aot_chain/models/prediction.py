@@ -18,7 +18,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda
 
 from aot_chain.models.messages import Context
-from aot_chain.models.provider import Provider, Wanted
+from aot_chain.models.provider import CallSettings, Provider
 from aot_chain.models.servers import MOST_LISTED, Server, root_of
 from aot_chain.search.call import Call, NextTokens, Predicted, Prediction
 from aot_chain.text import scrub
@@ -39,7 +39,7 @@ def prepare(
     provider: Provider, call: Call, context: Context
 ) -> tuple[Runnable[Any, Predicted], list[BaseMessage]]:
     """Return the Runnable that makes a call's prediction, and the input to show in traces."""
-    asked = call.checkpoint.prediction
+    asked = call.spec.prediction
     assert asked
     user_texts = [scrub(str(message.text)).strip() for message in context.earlier]
     notes = "".join(f"\n{text}\n\n" for text in user_texts if text)
@@ -89,7 +89,7 @@ def _on_a_server(provider: Provider, call: Call, text: str) -> _Request:
         raise ValueError(f"{provider.name} cannot be reached, or lists no token probabilities")
     llm = provider.llm
     # This raises if the text would not fit the server's context.
-    arguments = provider.quirks.arguments(provider, Wanted(call, 0.0, 1, False, frozenset()))
+    arguments = provider.quirks.arguments(provider, CallSettings(call, 0.0, 1, False, frozenset()))
     body: dict[str, Any] = {"model": provider.name, "prompt": text, "stream": False}
     for_ollama = {"raw": True, "logprobs": True, "top_logprobs": MOST_LISTED}
 

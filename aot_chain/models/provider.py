@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from aot_chain.models.grammars import SELDOM_HELD, can_be_strict, closed, loosened, must_stay_open
+from aot_chain.checks.grammars import SELDOM_HELD, can_be_strict, closed, loosened, must_stay_open
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import UNFIT, Bound, structured_request
 from aot_chain.search.call import Call, Structured
@@ -53,7 +53,7 @@ def facts_about(model: str) -> ServerFacts:
     return ServerFacts()
 
 
-class Wanted(NamedTuple):
+class CallSettings(NamedTuple):
     """The provider-neutral settings of one call. None keeps the model's own setting."""
 
     call: Call
@@ -67,13 +67,13 @@ class Wanted(NamedTuple):
 class Quirks:
     """How one LangChain client and its servers differ from others. See `quirks.py`."""
 
-    arguments: Callable[["Provider", Wanted], Arguments] | None = None
+    arguments: Callable[["Provider", CallSettings], Arguments] | None = None
     """Builds the keyword arguments of one call. If it is None, we set the model's fields."""
     structured: Callable[["Provider", Arguments], Arguments] | None = None
     """Rewrites the arguments that LangChain binds for structured output. OpenAI's protocol only."""
     address: Callable[["Provider"], str | None] | None = None
     """Returns the URL of the model's server, if that server may be the user's own."""
-    look: Callable[["Provider", float], Server] | None = None
+    probe: Callable[["Provider", float], Server] | None = None
     """Probes the model's server, with a timeout in seconds, to find out what it supports."""
     priced_as: str | None = None
     """The provider's id in the genai-prices library."""
@@ -184,7 +184,7 @@ class Provider:
             return {"enabled": bool(found)}
         budget = self.setting("thinking_budget")
         effort = self.setting("reasoning_effort")
-        return dict(found or given(budget_tokens=budget) or given(effort=effort))
+        return dict(found or without_none(budget_tokens=budget) or without_none(effort=effort))
 
     @property
     def thinks(self) -> bool | None:
@@ -312,6 +312,6 @@ class Provider:
         return bound
 
 
-def given(**arguments: Any) -> Arguments:
+def without_none(**arguments: Any) -> Arguments:
     """Return the keyword arguments whose value is not None."""
     return {name: value for name, value in arguments.items() if value is not None}

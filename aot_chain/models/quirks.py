@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.runnables import RunnableSequence, RunnableWithFallbacks
 
+from aot_chain.checks.grammars import BOUNDS, SELDOM_HELD, closed, loosened
 from aot_chain.models import servers
-from aot_chain.models.grammars import BOUNDS, SELDOM_HELD, closed, loosened
-from aot_chain.models.provider import Arguments, Provider, Quirks, Wanted, given
+from aot_chain.models.provider import Arguments, CallSettings, Provider, Quirks, without_none
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import unwrap
 
@@ -29,21 +29,25 @@ _RAISE_CONTEXT = "raise OLLAMA_CONTEXT_LENGTH, or use ollama:NAME"
 _SHORTEN = "split the document, or choose a model with a longer context"
 
 
-def _plain_arguments(provider: Provider, wanted: Wanted) -> Arguments:
+def _plain_arguments(provider: Provider, wanted: CallSettings) -> Arguments:
     limit = "max_completion_tokens" if provider.setting("max_completion_tokens") else "max_tokens"
-    return provider.bound | given(temperature=wanted.temperature, **{limit: wanted.max_tokens})
+    return provider.bound | without_none(
+        temperature=wanted.temperature, **{limit: wanted.max_tokens}
+    )
 
 
-def _gemini_arguments(provider: Provider, wanted: Wanted) -> Arguments:
-    return provider.bound | given(
+def _gemini_arguments(provider: Provider, wanted: CallSettings) -> Arguments:
+    return provider.bound | without_none(
         temperature=wanted.temperature, max_output_tokens=wanted.max_tokens
     )
 
 
-def _openai_arguments(provider: Provider, wanted: Wanted, limit: str = "max_tokens") -> Arguments:
+def _openai_arguments(
+    provider: Provider, wanted: CallSettings, limit: str = "max_tokens"
+) -> Arguments:
     """Return a call's arguments under OpenAI's protocol. `limit` names the output limit."""
-    arguments = provider.bound | given(temperature=wanted.temperature)
-    body: Arguments = dict(servers.CONTINUE) if wanted.call.checkpoint.prompt.prefill else {}
+    arguments = provider.bound | without_none(temperature=wanted.temperature)
+    body: Arguments = dict(servers.CONTINUE) if wanted.call.spec.prompt.prefill else {}
     server = provider.server or Server()
     _require_room(provider, wanted, server.trained_context, _SHORTEN)
     _require_room(provider, wanted, server.context, _RAISE_CONTEXT)
@@ -100,10 +104,10 @@ def _openai_address(provider: Provider) -> str | None:
 def _ollama_options(provider: Provider) -> Arguments:
     """Return the user's Ollama options. A call's options replace them, so it must repeat them."""
     own = {name: getattr(provider.llm, name, None) for name in _OLLAMA_OPTIONS}
-    return given(**provider.bound.get("options") or own | {"stop": provider.setting("stop")})
+    return without_none(**provider.bound.get("options") or own | {"stop": provider.setting("stop")})
 
 
-def _require_room(provider: Provider, wanted: Wanted, context: int, remedy: str) -> None:
+def _require_room(provider: Provider, wanted: CallSettings, context: int, remedy: str) -> None:
     """Raise if the prompt exceeds `context` (0 if unknown), as Ollama would silently cut it."""
     if 0 < context < wanted.call.prompt_tokens:
         raise ContextOverflowError(
@@ -112,7 +116,7 @@ def _require_room(provider: Provider, wanted: Wanted, context: int, remedy: str)
         )
 
 
-def _ollama_context(provider: Provider, wanted: Wanted) -> int | None:
+def _ollama_context(provider: Provider, wanted: CallSettings) -> int | None:
     """Return a `num_ctx` with room for the prompt and a reply, or None to keep Ollama's own."""
     call = wanted.call
     facts = provider.facts
@@ -126,34 +130,36 @@ def _ollama_context(provider: Provider, wanted: Wanted) -> int | None:
     return facts.context or None
 
 
-def _ollama_arguments(provider: Provider, wanted: Wanted) -> Arguments:
+def _ollama_arguments(provider: Provider, wanted: CallSettings) -> Arguments:
     options = _ollama_options(provider)
     call = wanted.call
     _require_room(provider, wanted, (provider.server or Server()).trained_context, _SHORTEN)
     if own := options.get("num_ctx"):
         _require_room(provider, wanted, own, f"raise num_ctx={own}, or leave it unset")
     elif provider.quirks.local:  # Models in Ollama's cloud always have their full context.
-        options |= given(num_ctx=_ollama_context(provider, wanted))
-    options |= given(temperature=wanted.temperature, num_predict=wanted.max_tokens)
+        options |= without_none(num_ctx=_ollama_context(provider, wanted))
+    options |= without_none(temperature=wanted.temperature, num_predict=wanted.max_tokens)
     if wanted.alternatives and "logprobs" not in type(provider.llm).model_fields:
         raise ImportError('this langchain-ollama is too old: pip install "langchain-ollama>=1.2"')
-    if call.checkpoint.is_whole or call.checkpoint.limit == "step":
+    if call.spec.is_whole or call.spec.limit == "step":
         options.setdefault("repeat_penalty", 1.0)  # JSON repeats tokens, so do not penalise that.
     return provider.bound | {"options": options} | (_ALTERNATIVES if wanted.alternatives else {})
 
 
 def _probe_ollama(provider: Provider, seconds: float) -> Server:
-    options = given(num_ctx=provider.facts.context or None) | _ollama_options(provider)
-    return servers.look_at_ollama(provider.llm._client._client, provider.name, options, seconds)
+    options = without_none(num_ctx=provider.facts.context or None) | _ollama_options(provider)
+    return servers.probe_ollama(provider.llm._client._client, provider.name, options, seconds)
 
 
-def _in_process_arguments(provider: Provider, wanted: Wanted) -> Arguments:
-    settings = given(temperature=wanted.temperature, max_tokens=wanted.max_tokens, by_line=True)
+def _in_process_arguments(provider: Provider, wanted: CallSettings) -> Arguments:
+    settings = without_none(
+        temperature=wanted.temperature, max_tokens=wanted.max_tokens, by_line=True
+    )
     if (seed := provider.bound.get("seed")) is not None:  # The samples of one prompt must differ.
         settings["seed"] = Random(f"{seed} {wanted.call.number}").getrandbits(31)
-    if (asked := wanted.call.checkpoint.structured) and provider.quirks.holds_schema:
+    if (asked := wanted.call.spec.structured) and provider.quirks.holds_schema:
         settings["format"] = closed(loosened(asked.schema, SELDOM_HELD))
-        settings |= given(begun=asked.begun, branches=asked.branches or None)
+        settings |= without_none(step_prefix=asked.step_prefix, branches=asked.branches or None)
     if provider.quirks.local:
         settings |= {"search": provider.is_over, "rewinds": wanted.call.rewinds}
     return provider.bound | settings | (_ALTERNATIVES if wanted.alternatives else {})
@@ -186,7 +192,7 @@ _BY_CLASS = {
     "ChatOpenAI": replace(
         _OPENAI,
         address=_openai_address,
-        look=lambda p, seconds: servers.look_at_openai_protocol(p.llm.root_client, p.name, seconds),
+        probe=lambda p, seconds: servers.probe_openai_protocol(p.llm.root_client, p.name, seconds),
     ),
     "AzureChatOpenAI": replace(
         _OPENAI,
@@ -240,7 +246,7 @@ _BY_CLASS = {
     "ChatOllama": Quirks(
         _ollama_arguments,
         address=lambda provider: str(provider.llm._client._client.base_url),
-        look=_probe_ollama,
+        probe=_probe_ollama,
         holds_schema=True,
         local=True,
         shows_thinking=True,

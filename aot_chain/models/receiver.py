@@ -15,10 +15,10 @@ from langchain_core.exceptions import ContextOverflowError, IncompleteStreamErro
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
 from aot_chain.models import wire
-from aot_chain.models.faults import Sent, classify
 from aot_chain.models.model import Model
 from aot_chain.models.servers import Server
-from aot_chain.search.call import Call, Choice, Ending, Fault, Predicted, Tokens
+from aot_chain.models.transport_errors import SentRequest, classify
+from aot_chain.search.call import Call, Choice, Ending, Predicted, Tokens, TransportError
 
 _MAX_INCIDENTAL_EMPTY_CHUNKS = 16
 """More chunks without text than this mean reasoning. A server may send a few in any case."""
@@ -131,7 +131,7 @@ class Receiver:
         """The first piece of the tool call that is being read."""
         self._has_answer_call = False
         repeats = (model.provider.server or Server()).kind == "llamacpp"
-        self._echo = call.checkpoint.prompt.prefill if repeats else ""
+        self._echo = call.spec.prompt.prefill if repeats else ""
         """The prefill, which llama.cpp's server may repeat at the start of its reply."""
         self._withheld = ""
         if model.provider.quirks.token_a_chunk:
@@ -154,7 +154,7 @@ class Receiver:
         text = chunk.content if type(chunk.content) is str else str(chunk.text)
         if call.answer_tools:
             text = self._with_arguments(chunk, text)
-        elif (asked := call.checkpoint.structured) and "tools" in asked.options:
+        elif (asked := call.spec.structured) and "tools" in asked.options:
             call.has_tool_calls |= bool(_tool_call_pieces(chunk))
         if usage := getattr(chunk, "usage_metadata", None):
             self._add_usage(usage)
@@ -174,7 +174,7 @@ class Receiver:
         self._started = True
         if call.chunks is not None and not usage:
             call.chunks += 1
-        if call.checkpoint.alternatives and not call.is_left:
+        if call.spec.alternatives and not call.is_left:
             call.choices += _choices(chunk.response_metadata.get("logprobs"))
         return call.feed(self._without_echo(text) if self._echo else text, hidden)
 
@@ -257,7 +257,9 @@ class Receiver:
         else:
             cause = "the stream ended before the reply did"
         error = IncompleteStreamError(f"{provider.name}: {cause}")
-        call.end("fault", Fault("transient", error, "schema" if self._is_off_schema else ""))
+        call.end(
+            "fault", TransportError("transient", error, "schema" if self._is_off_schema else "")
+        )
 
     def finish(self) -> None:
         """End the call after its stream has ended without an error, and keep its reply."""
@@ -288,13 +290,13 @@ class Receiver:
         context = (provider.server or Server()).context
         if provider.quirks.structured and 0 < context <= read + 1:
             message = f"Ollama has cut the prompt, which is too long{self._describe_sizes()}"
-            self.call.end("fault", Fault("overflow", ContextOverflowError(message)))
+            self.call.end("fault", TransportError("overflow", ContextOverflowError(message)))
 
     def fail(self, error: Exception, features: Collection[str]) -> None:
         """End the call with an error. `features` names the optional features of its request."""
         over_http = self.model.provider.over_http
         sizes = self._describe_sizes()
-        sent = Sent(features, self.call.max_tokens, over_http, self._started, sizes)
+        sent = SentRequest(features, self.call.max_tokens, over_http, self._started, sizes)
         fault = classify(error, self.model.name, sent)
         was_written = self._started or (fault.kind == "transient" and fault.feature)
         self.call.was_turned_away = not was_written and wire.was_turned_away(error)

@@ -58,7 +58,7 @@ def default_model(task: str) -> str:
     )
 
 
-def takes_turns(llm: Any) -> bool:
+def serves_one_at_a_time(llm: Any) -> bool:
     """Return whether `llm` names a `gguf:` or `hf:` model, which serves one request at a time."""
     named = _from_environment() if llm is None else llm
     return isinstance(named, str) and named.startswith(("gguf:", "hf:"))

@@ -143,9 +143,7 @@ def _ends_with_prefill(prompt: object) -> bool:
     return isinstance(prompt, str) and prompt.rstrip().endswith(_PREFILL)
 
 
-def look_at_ollama(
-    http: httpx.Client, model: str, options: dict[str, Any], seconds: float
-) -> Server:
+def probe_ollama(http: httpx.Client, model: str, options: dict[str, Any], seconds: float) -> Server:
     """Probe an Ollama server. Pass the model's own `options`, so that it is not reloaded."""
 
     def send(path: str, body: dict[str, Any] | None) -> Any:
@@ -156,7 +154,7 @@ def look_at_ollama(
     return _run_probe(send, probe)
 
 
-def look_at_openai_protocol(client: Any, model: str, seconds: float) -> Server:
+def probe_openai_protocol(client: Any, model: str, seconds: float) -> Server:
     """Probe the server behind an OpenAI client, which may be Ollama, llama.cpp or vLLM."""
     client = client.with_options(max_retries=0, timeout=seconds)
     root = root_of(client)

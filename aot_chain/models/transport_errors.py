@@ -13,7 +13,7 @@ from langchain_core import exceptions as lc
 
 from aot_chain.masking import masked
 from aot_chain.models import wire
-from aot_chain.search.call import Fault
+from aot_chain.search.call import TransportError
 from aot_chain.text import clip
 
 _FEATURE_PATTERNS = {
@@ -68,7 +68,7 @@ _CAUSES: dict[int, tuple[type[lc.ModelError], str]] = {
 }
 
 
-class Sent(NamedTuple):
+class SentRequest(NamedTuple):
     """What `classify` needs to know about the request that failed."""
 
     features: Collection[str]
@@ -80,7 +80,7 @@ class Sent(NamedTuple):
     """The sizes of the prompt and the context, for a server whose errors do not give them."""
 
 
-def _rejected_feature(text: str, status: int | None, sent: Sent) -> str | None:
+def _rejected_feature(text: str, status: int | None, sent: SentRequest) -> str | None:
     """Return the feature that the server rejected, if any. "size" means the output limit."""
     if "prediction" in sent.features and status in _NO_SUCH_ENDPOINT:
         return "prediction"
@@ -100,14 +100,16 @@ def _rejected_feature(text: str, status: int | None, sent: Sent) -> str | None:
     return None
 
 
-def classify(error: Exception, model: str, sent: Sent) -> Fault:
-    """Return a `Fault` that says how to handle a call's error. API keys in its text are masked."""
+def classify(error: Exception, model: str, sent: SentRequest) -> TransportError:
+    """Decide how to handle a call's error. API keys in its text are masked."""
     status = wire.status_of(error)
     text = str(error) or type(error).__name__
     is_garbled = sent.over_http and wire.is_garbled(error, sent.has_begun)
     if not (status or is_garbled or wire.is_of_a_client(error)):
         error.args = tuple(masked(part) if isinstance(part, str) else part for part in error.args)
-        return Fault("fatal", error)  # The error is not from the provider, so it keeps its type.
+        return TransportError(
+            "fatal", error
+        )  # The error is not from the provider, so it keeps its type.
 
     detail = clip(masked(text), 500)
 
@@ -115,28 +117,34 @@ def classify(error: Exception, model: str, sent: Sent) -> Fault:
         return kind(f"{model}: {cause} ({detail})")
 
     if status in (400, 403, None) and _FILTERED.search(f"{text} {getattr(error, 'code', '')}"):
-        return Fault("filtered", explained(lc.ModelInvalidRequestError, "the prompt was filtered"))
+        return TransportError(
+            "filtered", explained(lc.ModelInvalidRequestError, "the prompt was filtered")
+        )
     if _BAD_SAMPLE.search(text) and "schema" in sent.features:
         # Retry without the schema, so that we receive the invalid reply and can repair it.
         invalid = explained(lc.ModelAPIError, "the reply broke its schema")
-        return Fault("transient", invalid, feature="schema", retry_after=0)
+        return TransportError("transient", invalid, feature="schema", retry_after=0)
     if feature := _rejected_feature(text, status, sent):
-        return Fault("feature", explained(lc.ModelInvalidRequestError, feature), feature)
+        return TransportError("feature", explained(lc.ModelInvalidRequestError, feature), feature)
     if _QUOTA_USED_UP.search(f"{text} {getattr(error, 'code', '')}"):
-        return Fault("fatal", explained(*_CAUSES[402]))
+        return TransportError("fatal", explained(*_CAUSES[402]))
     if status == 429 and not _NO_ROOM.search(text):
         limited = explained(lc.ModelAPIError, "the rate limit was reached")
-        return Fault("limited", limited, retry_after=wire.pause_of(error))
+        return TransportError("limited", limited, retry_after=wire.pause_of(error))
     if isinstance(error, lc.ContextOverflowError) or status in (413, 429) or _OVERFLOW.search(text):
         cause = "the prompt is too long" + (sent.sizes if status else "")
-        return Fault("overflow", explained(lc.ContextOverflowError, cause))
+        return TransportError("overflow", explained(lc.ContextOverflowError, cause))
     if status in _CAUSES:
-        return Fault("fatal", explained(*_CAUSES[status]))
+        return TransportError("fatal", explained(*_CAUSES[status]))
     if status is None and isinstance(error, lc.ModelError):
         transient = error.is_retryable
     else:
         transient = status is None or status in (408, 409, 424) or status >= 500
     if not transient:
-        return Fault("fatal", explained(lc.ModelInvalidRequestError, "the request was rejected"))
+        return TransportError(
+            "fatal", explained(lc.ModelInvalidRequestError, "the request was rejected")
+        )
     cause = "the server failed" if status or is_garbled else "the connection failed"
-    return Fault("transient", explained(lc.ModelAPIError, cause), retry_after=wire.pause_of(error))
+    return TransportError(
+        "transient", explained(lc.ModelAPIError, cause), retry_after=wire.pause_of(error)
+    )

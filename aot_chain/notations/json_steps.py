@@ -20,9 +20,9 @@ from aot_chain.notations.numbered import (
     FENCE,
     Heading,
     Item,
-    Loose,
     Numbered,
     Prose,
+    Unnumbered,
     Written,
     is_below,
     numbered_line,
@@ -132,7 +132,7 @@ class _PendingValue:
     def unreadable(self, fault: str) -> list[Item]:
         """Return the item for this value when it is malformed, with `fault` as a step's reason."""
         if self.number is None:
-            return [Loose(None, self.lines)]
+            return [Unnumbered(None, self.lines)]
         return [Written(self.number, self.text, self.lines, fault)]
 
     def items(self) -> list[Item] | None:
@@ -148,7 +148,7 @@ class _PendingValue:
         if end is None or not _is_strict(text):
             return self.unreadable(templates.text("plan_broken_json"))
         if self.number is None:
-            return [Loose(data, self.lines)]
+            return [Unnumbered(data, self.lines)]
         if tail.strip("`*.,; \t"):
             return self.unreadable(templates.text("plan_runs_on"))
         return [Written(self.number, text, self.lines)]

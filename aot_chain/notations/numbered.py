@@ -51,14 +51,14 @@ class Heading(NamedTuple):
     fault: str | None = None
 
 
-class Loose(NamedTuple):
+class Unnumbered(NamedTuple):
     """A JSON object with no number: a step that the model only discusses, or a malformed step."""
 
     data: Any
     lines: list[str]
 
 
-Item = Prose | Written | Heading | Loose
+Item = Prose | Written | Heading | Unnumbered
 
 
 class Reader(Protocol):

@@ -190,7 +190,7 @@ def first_value(text: str) -> tuple[Scanner, list[Value]]:
     return scan(text[bracket.start() :] if bracket else text)
 
 
-def offered(reply: str, kind: type | UnionType) -> Any:
+def offered_json(reply: str, kind: type | UnionType) -> Any:
     """Return the JSON value of type `kind` that a reply gives as its answer, on lines of its own.
 
     JSON inside a sentence is never the answer. Returns `MISSING` if there is no answer or it is
@@ -217,7 +217,7 @@ def offered(reply: str, kind: type | UnionType) -> Any:
     return MISSING if has_rival or any(other != value for other in found) else value
 
 
-def spelt(location: Location) -> str:
+def format_location(location: Location) -> str:
     """Format a location as a path such as `days[2].city`. The whole document is `$`."""
     steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in location)
     return "".join(steps).removeprefix(".") or "$"

@@ -14,8 +14,8 @@ from aot_chain.notations.scanner import MAX_DEPTH, MISSING
 from aot_chain.outputs.answers import Unreadable, answer_in
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
-from aot_chain.search.call import Call, Checkpoint, Read
-from aot_chain.search.session import CUT_SHORT, Faults, Session
+from aot_chain.search.call import Call, CallSpec, Read
+from aot_chain.search.session import CUT_SHORT, RetryCounts, Session
 from aot_chain.search.signals import Stop
 from aot_chain.text import one_line
 
@@ -34,14 +34,16 @@ class Reply(NamedTuple):
 
 
 class Asker:
-    def __init__(self, session: Session, first: Callable[[], Checkpoint], told: set[str]) -> None:
+    def __init__(
+        self, session: Session, first: Callable[[], CallSpec], user_texts: set[str]
+    ) -> None:
         """`first` builds the request that `with_structured_output` would send to the current model.
-        `told` collects the reasons that prompts may show, by which a recording tells calls apart.
+        `user_texts` collects the reasons that prompts show, by which a recording tells calls apart.
         """
         self.session = session
         self._build_first = first
-        self._firsts: dict[bool, Checkpoint] = {}
-        self.told = told
+        self._firsts: dict[bool, CallSpec] = {}
+        self.user_texts = user_texts
         self.stalls = 0
         """Attempts in a row that brought no new version of the document."""
         self.complaint = ""
@@ -56,7 +58,7 @@ class Asker:
         self._restarts = 0
 
     @property
-    def first(self) -> Checkpoint:
+    def first(self) -> CallSpec:
         is_escalated = self.session.is_escalated
         if is_escalated not in self._firsts:
             self._firsts[is_escalated] = self._build_first()
@@ -73,7 +75,7 @@ class Asker:
             self._versions.add(version)
             self.stalls = 0
 
-    def repair_request(self, shown: Any, note: str, tokens: int, asks_for: str) -> Checkpoint:
+    def repair_request(self, shown: Any, note: str, tokens: int, asks_for: str) -> CallSpec:
         """Return the first request, followed by a document and a note about its faults.
 
         `tokens` is the length of what is to be written again.
@@ -87,13 +89,13 @@ class Asker:
             asks_for=asks_for,
         )
 
-    def ask(self, checkpoint: Checkpoint, follow: Follow | None = None) -> Program[Reply]:
+    def ask(self, spec: CallSpec, follow: Follow | None = None) -> Program[Reply]:
         """Make one call for a JSON answer, building on an earlier failure of the same request."""
-        if checkpoint.asks_for != self._asked_for:
+        if spec.asks_for != self._asked_for:
             self._unreadable = self._complete_part = ""
-        self._asked_for = checkpoint.asks_for
+        self._asked_for = spec.asks_for
         begun = self._complete_part
-        call = yield from self.send(self._next_try(checkpoint), None if begun else follow)
+        call = yield from self.send(self._next_try(spec), None if begun else follow)
         self._unreadable = self._complete_part = self.complaint = ""
         text = begun + call.text
         is_finished = call.ending == "stop" or len(text) - len(text.rstrip()) > POLICY.padding
@@ -103,18 +105,18 @@ class Asker:
             data = answer_in(text)
         return Reply(call, text, data if is_finished else MISSING)
 
-    def _next_try(self, checkpoint: Checkpoint) -> Checkpoint:
-        prompt = checkpoint.prompt
-        if self._complete_part and checkpoint.structured:
-            prompt = prompt.showing(checkpoint.structured.schema).begun(self._complete_part)
-            return replace(checkpoint, prompt=prompt, structured=None)
+    def _next_try(self, spec: CallSpec) -> CallSpec:
+        prompt = spec.prompt
+        if self._complete_part and spec.structured:
+            prompt = prompt.showing(spec.structured.schema).with_prefill(self._complete_part)
+            return replace(spec, prompt=prompt, structured=None)
         if self._unreadable:
             prompt = prompt.then(("assistant", self._unreadable))
-            prompt = prompt.told(templates.text("output_unread"))
+            prompt = prompt.with_user_text(templates.text("output_unread"))
             if self.complaint == templates.text("bad_escape"):
-                prompt = prompt.told(self.complaint)
-        temperature = POLICY.sampling if self.stalls else checkpoint.temperature
-        return replace(checkpoint, prompt=prompt, temperature=temperature)
+                prompt = prompt.with_user_text(self.complaint)
+        temperature = POLICY.sampling if self.stalls else spec.temperature
+        return replace(spec, prompt=prompt, temperature=temperature)
 
     def reject(self, reply: Reply) -> Program[None]:
         """Prepare the next try after a reply that is of no use, or stop if none would help."""
@@ -127,7 +129,7 @@ class Asker:
             self.complaint = unreadable.reason if reply.data is MISSING else ""
             return
         self._limits_reached += reply.call.ending == "length"
-        begun = reply.call.checkpoint.prompt.prefill
+        begun = reply.call.spec.prompt.prefill
         # A continuation that only repeats earlier values is a loop, and more room would not end it.
         may_continue = unreadable.complete_part and unreadable.has_new_value_after(len(begun))
         if may_continue and (yield from self.session.can_prefill()):
@@ -137,17 +139,18 @@ class Asker:
             if self._restarts > POLICY.restarts:
                 raise Stop(CUT_SHORT["length"])
 
-    def send(self, checkpoint: Checkpoint, follow: Follow | None = None) -> Program[Call]:
+    def send(self, spec: CallSpec, follow: Follow | None = None) -> Program[Call]:
         """Make one call, with retries if the server fails. Raises `Stop` if it brings no reply."""
-        session, faults = self.session, Faults()
+        session = self.session
+        retries = RetryCounts()
         while True:
-            yield from session.look_before(checkpoint)
-            call = session.search_from(checkpoint)
+            yield from session.probe_before(spec)
+            call = session.search_from(spec)
             if isinstance(call, Failure):
                 raise Stop(call)
             yield from self._read(call, follow)
             if call.fault:
-                failure = yield from session.recover(call, faults)
+                failure = yield from session.recover(call, retries)
             elif call.ending in ("timeout", "refusal", "content_filter"):
                 failure = session.cut_short(call)
             else:
@@ -166,5 +169,5 @@ class Asker:
         while call.ending is None and not is_cancelled:
             yield Read(call)
         # A tracer would show a cancelled stream as a failure, so a short reply is read to its end.
-        must_finish = self.session.is_traced and call.checkpoint.is_whole is not None
+        must_finish = self.session.is_traced and call.spec.is_whole is not None
         yield from self.session.close(call, is_last=not is_cancelled, must_finish=must_finish)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from aot_chain.checks.schemas import identity
-from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
+from aot_chain.notations.scanner import MISSING, Location, format_location, value_at
 from aot_chain.text import one_line
 
 Edits = Mapping[Location, Any]
@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 def shown(location: Location, data: Any) -> str:
     """Return a value with its path, as in `names[1]: "Ada"`."""
-    return f"{spelt(location)}: {'' if data is MISSING else one_line(data)}".strip()
+    return f"{format_location(location)}: {'' if data is MISSING else one_line(data)}".strip()
 
 
 def edited(data: Any, edits: Edits) -> Any:

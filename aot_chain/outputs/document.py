@@ -11,7 +11,7 @@ from aot_chain.checks.judge import Judge, Judgement
 from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.schemas import explain
 from aot_chain.effects import Program
-from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
+from aot_chain.notations.scanner import MISSING, Location, format_location, value_at
 from aot_chain.outputs.answers import answer_in
 from aot_chain.outputs.changes import Edits, differences, edited, shown
 from aot_chain.result import Repair
@@ -169,9 +169,10 @@ class Document:
                 break
             replacements += bool(judgement.replacements)
             if replacements > _MOST_REPLACEMENTS:
+                path = format_location(next(iter(judgement.replacements)))
                 raise ValueError(
-                    f"the check at {spelt(next(iter(judgement.replacements)))} keeps replacing its "
-                    "own replacement: it must return None for a value that is already right"
+                    f"the check at {path} keeps replacing its own replacement: "
+                    "it must return None for a value that is already right"
                 )
         if rules and not faults:
             faults = yield from rules.faults_after_validation(judgement.value, self.data)

@@ -11,7 +11,7 @@ from aot_chain.outputs.answers import await_opening, closing_values
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
 from aot_chain.result import Failure
-from aot_chain.search.call import Call, Checkpoint, Read
+from aot_chain.search.call import Call, CallSpec, Read
 from aot_chain.search.signals import Stop
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class FirstReply:
         return scanner.is_too_deep
 
 
-def for_model_in_process(request: Checkpoint, messages: list[str]) -> Checkpoint:
+def for_model_in_process(request: CallSpec, messages: list[str]) -> CallSpec:
     """Adapt the first request to a model that our own grammar holds to the schema.
 
     `messages` are the texts of the system and tool messages that go with the request.

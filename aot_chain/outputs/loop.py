@@ -122,7 +122,7 @@ class RepairLoop:
             return False
         if not document.is_checked:
             yield from document.check()
-            self._asker.told.update(document.faults.values())
+            self._asker.user_texts.update(document.faults.values())
             _log_refusals(document)
             for location, reason in document.faults.items():
                 self._tree.refuse(ROOT, clip(shown(location, document.at(location))), reason)

@@ -15,16 +15,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from aot_chain import templates
-from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written, written
+from aot_chain.plans import notes
+from aot_chain.plans.reply import BestPlan, Reply
+from aot_chain.plans.reply_checker import AFTER_THE_END, ReplyChecker
+from aot_chain.plans.trail import Refusal
+from aot_chain.plans.tree import PlanProblem, Prefix
 from aot_chain.result import Repair, Status
 from aot_chain.search.checker import NO_ANSWER, Retreat, Verdict, failed
 from aot_chain.search.loop import Ruling, keep
-from aot_chain.search.plans import notes
-from aot_chain.search.plans.reading import AFTER_THE_END, ReplyChecker
-from aot_chain.search.plans.reply import BestPlan, Reply
-from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import clip
 from aot_chain.tree import ROOT
 
@@ -36,7 +36,7 @@ class PlanChecker(ReplyChecker):
         super().__init__(problem, label, strict)
         self.draft = ""
         """A note for the model, with the given steps that follow the first refused one."""
-        self._given = deque(problem.start_from if problem.goes_on else ())
+        self._given = deque(problem.start_from if problem.continues_given_steps else ())
         """The steps that came as data, and that `begin` has yet to check."""
         self._given_by_model = False
         """Whether the given steps are from a model's JSON, and not from the user's `start_from`."""
@@ -70,7 +70,9 @@ class PlanChecker(ReplyChecker):
             return ruling
         if not self.trail.current.length:
             reached, _ = yield from self.problem.follow(given, stops_to_show=self._given_by_model)
-            complete_lengths = (prefix.length for prefix in reached.upward() if prefix.complete)
+            complete_lengths = (
+                prefix.length for prefix in reached.and_ancestors() if prefix.complete
+            )
             self._given_plan_length = next(complete_lengths, 0)
         if self.rule_set.objective:
             ruling = keep()
@@ -158,7 +160,7 @@ class PlanChecker(ReplyChecker):
         state = yield from self.problem.show(prefix)
         return notes.valid_steps(prefix, state, may_end)
 
-    def last_words(self, kept: Sequence[str]) -> Sequence[str]:
+    def lines_to_prefill(self, kept: Sequence[str]) -> Sequence[str]:
         return self.trail.lines(self.trail.current)
 
     def retreat(self) -> Retreat:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from aot_chain import templates
-from aot_chain.checks.plans import Prefix
-from aot_chain.checks.steps import numbered
 from aot_chain.notations.quoting import labelled
+from aot_chain.plans.step_formats import numbered
+from aot_chain.plans.trail import Refusal
+from aot_chain.plans.tree import Prefix
 from aot_chain.policy import POLICY
-from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import clip, one_line
 
 STATE = "State: "

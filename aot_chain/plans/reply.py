@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from aot_chain.checks.plans import Prefix
-from aot_chain.notations.numbered import Heading, Loose, Reader, Written, is_prose, says_done
+from aot_chain.notations.numbered import Heading, Reader, Unnumbered, Written, is_prose, says_done
+from aot_chain.plans.trail import Refusal
+from aot_chain.plans.tree import Prefix
 from aot_chain.policy import POLICY
-from aot_chain.search.plans.trail import Refusal
 from aot_chain.text import one_line
 
 
@@ -43,7 +43,7 @@ class Reply:
 
     # The asides, which are the lines since the latest step:
     headings: list[Heading] = field(default_factory=list)
-    loose: list[Loose] = field(default_factory=list)
+    loose: list[Unnumbered] = field(default_factory=list)
     prose: list[str] = field(default_factory=list)
 
     def forget_asides(self) -> None:
@@ -61,7 +61,9 @@ class Reply:
         """Whether the reply has a valid step, and no prose after its latest step."""
         return self.has_valid_step and not any(map(is_prose, self.prose))
 
-    def steplike_objects(self, schema: Any, plan: Sequence[Any], coming: Any = None) -> list[Loose]:
+    def steplike_objects(
+        self, schema: Any, plan: Sequence[Any], coming: Any = None
+    ) -> list[Unnumbered]:
         """Return the unnumbered JSON objects since the latest step that look like steps.
 
         Objects that only recap `plan`, or that are a draft of the step `coming`, are left out.

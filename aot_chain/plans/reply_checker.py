@@ -13,7 +13,7 @@ holds nothing else, so the third line withdraws them. Whenever a reply can be re
 is refused and the model is asked again.
 
 A line that is not a step is called an aside: prose, a numbered line with no step on it (`Heading`),
-or a JSON object with no number (`Loose`).
+or a JSON object with no number (`Unnumbered`).
 """
 
 from collections.abc import Sequence
@@ -21,25 +21,25 @@ from copy import copy
 from typing import Literal
 
 from aot_chain import templates
-from aot_chain.checks.plans import PlanProblem, Prefix
-from aot_chain.checks.steps import numbered
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import (
     Heading,
     Item,
-    Loose,
     Prose,
+    Unnumbered,
     Written,
     is_prose,
     numbered_line,
 )
+from aot_chain.plans import notes
+from aot_chain.plans.notes import STATE
+from aot_chain.plans.reply import Reply
+from aot_chain.plans.step_checker import StepChecker
+from aot_chain.plans.step_formats import numbered
+from aot_chain.plans.tree import PlanProblem, Prefix
 from aot_chain.result import Repair
 from aot_chain.search.checker import RESTART
 from aot_chain.search.loop import Ruling, keep
-from aot_chain.search.plans import notes
-from aot_chain.search.plans.notes import STATE
-from aot_chain.search.plans.reply import Reply
-from aot_chain.search.plans.steps import StepChecker
 from aot_chain.text import clip
 
 EarlyEnd = Literal["stored", "silent", "runs on"]
@@ -91,11 +91,11 @@ class ReplyChecker(StepChecker):
                 lines += yield from self._read_aside(item)
         return ruling._replace(lines=lines)
 
-    def _read_aside(self, item: Prose | Heading | Loose) -> Program[Sequence[str]]:
+    def _read_aside(self, item: Prose | Heading | Unnumbered) -> Program[Sequence[str]]:
         """Take note of something that is not a step, and return the lines to keep for it."""
         reply = self._reply
         trail = self.trail
-        item_lines = item.lines if isinstance(item, Loose) else [item.line]
+        item_lines = item.lines if isinstance(item, Unnumbered) else [item.line]
         if item_lines == [RESTART]:
             self._reply = Reply(
                 reply.reader,
@@ -115,7 +115,7 @@ class ReplyChecker(StepChecker):
 
         if isinstance(item, Heading):
             reply.headings.append(item)
-        elif isinstance(item, Loose):
+        elif isinstance(item, Unnumbered):
             reply.loose.append(item)
         else:
             line = item.line
@@ -125,7 +125,7 @@ class ReplyChecker(StepChecker):
             if is_echo or line.startswith(templates.text("note_mark")):
                 return lines
             self._kept_prose.add(line)
-            if self.rule_set.restates and line.startswith(STATE) and not self.awaits_end:
+            if self.rule_set.has_state_lines and line.startswith(STATE) and not self.awaits_end:
                 ruling = yield from self._judge_state_line(line)
                 return ruling.lines
 
@@ -251,7 +251,7 @@ class ReplyChecker(StepChecker):
         if not reply.refusal and not self.claim:
             self._refuse_strays()
 
-        final = next(filter(self._is_final, prefix.upward()), None)
+        final = next(filter(self._is_final, prefix.and_ancestors()), None)
         if final and not self.claim and (not reply.refusal or reply.refusal.number > final.length):
             return (yield from self._end_on_final_plan(final))
         if reply.refusal:

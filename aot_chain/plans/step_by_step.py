@@ -1,9 +1,8 @@
-"""The search of a plan: first in free replies and, if those fail, in step-by-step mode.
+"""The driver that searches for a plan with one call for each step, where free replies fail.
 
-In a free reply the model writes as many numbered steps as it likes, and `LineSearch` resumes it
-with a note. That is cheap, but a small model may ignore the format or repeat a refused step. In
-step-by-step mode, each call asks for one step. We prefill the valid steps, the next number and the
-beginning of the step, so the model only has to complete it:
+Free replies (`free_replies.py`) are cheap, but a small model may ignore the format or repeat a
+refused step. In step-by-step mode, we prefill the valid steps, the next number and the beginning of
+the step, so the model only has to complete it. Both drivers extend the same tree (`tree.py`).
 
     call    prefill                 the model writes    verdict
     1       1. {"dish":             "liver"}            refused
@@ -23,35 +22,39 @@ A call in step-by-step mode has one of three forms:
     a question          a user turn asks for the step as structured output. This is for when a
                         prefill cannot be used, or a probe of the end was unclear
 
-A model in this process begins in step-by-step mode, and so does any with `resume="steps"`. On the
-user's own server, the search switches after a reply that makes no progress. At a provider, it
-switches only if the model keeps failing to follow the format.
+`strategy.py` decides whether a model begins in this mode, and when it switches to it.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from aot_chain import templates
-from aot_chain.checks.plans import Prefix
-from aot_chain.checks.steps import in_field
 from aot_chain.effects import Program, at_once
 from aot_chain.notations.numbered import says_done, written
 from aot_chain.notations.openings import in_written_order
-from aot_chain.notations.scanner import offered
+from aot_chain.notations.scanner import offered_json
 from aot_chain.notations.shapes import is_whole_object, shape_of
+from aot_chain.plans import notes
+from aot_chain.plans.checker import PlanChecker
+from aot_chain.plans.free_replies import FreeReplySearch
+from aot_chain.plans.step_formats import in_field
+from aot_chain.plans.strategy import (
+    Strategy,
+    Switch,
+    begins_with_steps,
+    can_afford_steps,
+    strategy_for,
+)
+from aot_chain.plans.tree import Prefix
+from aot_chain.plans.tries import Stepper, Tries
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Call, Checkpoint, Choice, Read, Structured, Traits, WasThinking
+from aot_chain.search.call import Call, CallSpec, Choice, Read, Structured
 from aot_chain.search.checker import claim_in
-from aot_chain.search.lines import LineSearch
 from aot_chain.search.loop import Ruling, State, keep
-from aot_chain.search.plans import notes
-from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.reading import EarlyEnd
-from aot_chain.search.plans.tries import Stepper, Tries
 from aot_chain.search.prompt import Prompt, Resume, Transcript
 from aot_chain.search.session import Session
 from aot_chain.text import estimate_tokens
@@ -63,7 +66,7 @@ _ANOTHER_STEP = re.compile(r"[\W_]{0,4}(?i:step )?\d|[-*] |[{\[]")
 def _transcript_of(plan: Prefix) -> Transcript:
     """Return a transcript of a plan's steps and observations, with no dead ends and no prose."""
     transcript = Transcript()
-    for prefix in reversed([*plan.upward()]):
+    for prefix in reversed([*plan.and_ancestors()]):
         if prefix.step:
             transcript.keep([written(prefix.length, prefix.step.text)])
         if prefix.observation is not None:
@@ -88,20 +91,8 @@ def _continues_with(call: Call, offset: int, expected: str) -> Program[bool]:
     return call.text.startswith(expected, offset)
 
 
-def _can_afford_steps(session: Session) -> bool:
-    """Return whether the budget has enough queries for step-by-step mode."""
-    return bool(session.spare_queries) or session.queries_left >= POLICY.min_queries_for_steps
-
-
-def leads_at_once(session: Session) -> bool:
-    """Return whether a plan should begin in step-by-step mode, as a free reply would be wasted."""
-    return session.traits.rewinds or (session.traits.needs_leading and _can_afford_steps(session))
-
-
-class PlanSearch(LineSearch):
+class PlanSearch(FreeReplySearch):
     """A search for a plan of numbered steps, which can switch to one call for each step."""
-
-    checker: PlanChecker
 
     def __init__(
         self,
@@ -117,8 +108,8 @@ class PlanSearch(LineSearch):
         self._allows_step_mode = (
             resume != "notes" and not self.keeps_replies and not session.traits.tuned
         )
-        begins_with_steps = leads_at_once(session) and not checker.problem.must_be_shown
-        self._in_step_mode = self._allows_step_mode and (resume == "steps" or begins_with_steps)
+        prefers_steps = begins_with_steps(session, resume) and not checker.problem.must_be_shown
+        self._in_step_mode = self._allows_step_mode and (resume == "steps" or prefers_steps)
         self._schema = checker.rule_set.form.schema
         """The JSON Schema of one step, or None if steps are plain text."""
         self._shape = shape_of(self._schema)
@@ -127,8 +118,11 @@ class PlanSearch(LineSearch):
         self._hot_sampling_failed = False
         """Whether a try at `POLICY.local_retry_temperature` has run to its token limit."""
         self._last_call_was_step = False
-        self._early_end: EarlyEnd | None = None
-        """Why `_lines_to_check` stopped before the end of the current reply, if it did."""
+
+    @property
+    def _strategy(self) -> Strategy:
+        """It follows the model's traits, which may change once the server has been probed."""
+        return strategy_for(self.session.traits)
 
     @cached_property
     def _grammar_schema(self) -> dict[str, Any]:
@@ -136,9 +130,9 @@ class PlanSearch(LineSearch):
         return in_written_order(self._schema or {"type": "string"})
 
     def last_call_was_cheap(self) -> bool:
-        is_local_step = self._last_call_was_step and self.session.traits.local
+        is_cheap_step = self._last_call_was_step and self._strategy.refunds_steps
         idle_tries = self._stepper.tries_without_progress
-        return is_local_step and idle_tries < POLICY.max_free_tries_without_progress
+        return is_cheap_step and idle_tries < POLICY.max_free_tries_without_progress
 
     def handle_stalls(self) -> Program[None]:
         """Handle stalls in free replies. In step-by-step mode, the `Stepper` backtracks instead."""
@@ -146,43 +140,40 @@ class PlanSearch(LineSearch):
 
     # Building the next request
 
-    def checkpoint(self) -> Program[Checkpoint]:
+    def next_call(self) -> Program[CallSpec]:
         session = self.session
         checker = self.checker
         has_failed = self.state in (State.REFUSED, State.CUT_SHORT)
         if self._allows_step_mode and not self._in_step_mode and has_failed:
-            traits = yield from session.find_traits()
-            self._in_step_mode = self._should_switch_to_steps(traits)
+            yield from session.find_traits()
+            self._in_step_mode = self._should_switch_to_steps()
         # Asking for a better plan, or for a second look at a complete or "impossible" one, takes a
         # note and a free reply, even in step-by-step mode.
         needs_free_reply = checker.has_answer or checker.awaits_end or self.state is State.DECLINED
         if self._in_step_mode and not needs_free_reply:
-            return (yield from self._step_checkpoint())
-        checkpoint = yield from super().checkpoint()
-        if self._allows_step_mode and session.traits.local:
-            self.idle_tokens = POLICY.max_tokens_without_step
-        return checkpoint
+            return (yield from self._next_step_call())
+        spec = yield from super().next_call()
+        if self._allows_step_mode:
+            self.idle_tokens = self._strategy.max_prose_tokens
+        return spec
 
-    def _should_switch_to_steps(self, traits: Traits) -> bool:
-        """Return whether free replies have failed, so that step-by-step mode should take over.
-
-        A call for each step is expensive at a provider, so there it only remedies a bad format.
-        """
-        if not _can_afford_steps(self.session):
+    def _should_switch_to_steps(self) -> bool:
+        """Return whether free replies have failed, so that step-by-step mode should take over."""
+        switch = self._strategy.switch
+        if switch is Switch.NEVER or not can_afford_steps(self.session):
             return False
-        if traits.local:
+        if switch is Switch.AFTER_A_STALL:
             return self.stalls > 0
-        ignores_format = self.checker.unformatted_replies >= POLICY.unformatted_replies_before_steps
-        return traits.schema and ignores_format and not traits.reasons
+        return self.checker.unformatted_replies >= POLICY.unformatted_replies_before_steps
 
-    def _step_checkpoint(self) -> Program[Checkpoint]:
+    def _next_step_call(self) -> Program[CallSpec]:
         """Return the request for the next try in step-by-step mode."""
         session = self.session
         checker = self.checker
         prefills = yield from session.can_prefill()
         here = self._stepper.choose()
         self._stepper.fork = None
-        prompt = self.prompt.told(checker.draft) if checker.draft else self.prompt
+        prompt = self.prompt.with_user_text(checker.draft) if checker.draft else self.prompt
         plan = _transcript_of(here.prefix)
         note = ""
         if reason := here.reason_to_show():
@@ -191,7 +182,7 @@ class PlanSearch(LineSearch):
 
         if prefills and here.may_end and here.prefix.observation is None and not here.has_rambled:
             # Probe the end: prefill only the plan. If no step follows, the model has ended it.
-            return Checkpoint(
+            return CallSpec(
                 plan.after(prompt),
                 temperature=self.temperature,
                 size=self._step_token_limit,
@@ -202,29 +193,27 @@ class PlanSearch(LineSearch):
         # After a malformed step, the next is constrained to the schema. Moves are not JSON, and a
         # model that rewinds is always constrained.
         must_constrain = here.was_malformed and not (
-            checker.rule_set.restates or session.traits.rewinds
+            checker.rule_set.has_state_lines or self._strategy.constrains_every_step
         )
         schema_excludes_prefill = (
             session.traits.grammar_covers_prefill or "held_prefill" in session.rejected
         )
         if not prefills or here.may_end or (must_constrain and schema_excludes_prefill):
-            checkpoint = self._question(here, plan, prompt, note)
+            spec = self._question(here, plan, prompt, note)
         else:
-            checkpoint = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)
+            spec = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)
 
         size = self._step_token_limit
-        if self._is_alternative(here) and checkpoint.reading != "tokens":
+        if self._is_alternative(here) and spec.reading != "tokens":
             size = min(size, self._stepper.fork_token_limit)
         temperature = self._step_temperature(here)
-        return replace(checkpoint, temperature=temperature, size=size, limit="step")
+        return replace(spec, temperature=temperature, size=size, limit="step")
 
     def _step_temperature(self, here: Tries) -> float | None:
         """Return the temperature of a try. A retry with no fork must sample, or it would repeat."""
         if not here.count or self._stepper.fork:
             return self.temperature
-        if self.session.traits.local and not self._hot_sampling_failed:
-            return POLICY.local_retry_temperature
-        return POLICY.sampling
+        return POLICY.sampling if self._hot_sampling_failed else self._strategy.retry_temperature
 
     def _is_alternative(self, here: Tries) -> bool:
         """Return whether the current try completes a fork of a step that was already written whole.
@@ -236,7 +225,7 @@ class PlanSearch(LineSearch):
 
     def _prefilled(
         self, here: Tries, prompt: Prompt, reason: str | None, must_constrain: bool
-    ) -> Checkpoint:
+    ) -> CallSpec:
         """Return a request that prefills the next step's number and, where it can, a fork."""
         shape = self._shape
         stepper = self._stepper
@@ -245,23 +234,23 @@ class PlanSearch(LineSearch):
         number = here.prefix.length + 1
         if must_constrain:  # A server applies the schema to the whole step, so no fork is used.
             stepper.prefill = ""
-            return Checkpoint(
-                prompt.begun(f"{number}."),
+            return CallSpec(
+                prompt.with_prefill(f"{number}."),
                 structured=Structured(schema),
                 is_whole=lambda text: bool(shape.whole(text)),
             )
 
         stepper.take_fork(frontier)
         prefill = stepper.prefill
-        prompt = prompt.begun(f"{number}.{prefill}")
+        prompt = prompt.with_prefill(f"{number}.{prefill}")
         structured = None
-        if self.session.traits.rewinds and not self.checker.rule_set.restates:
+        if self._strategy.constrains_every_step and not self.checker.rule_set.has_state_lines:
             branches = stepper.forks_to_batch(here, frontier)
-            structured = Structured(schema, begun=prefill, branches=branches)
+            structured = Structured(schema, step_prefix=prefill, branches=branches)
         elif stepper.fork and not (reason or shape.listed):
             # This reply is read token by token, so that any further steps in it can be taken.
-            return Checkpoint(prompt, reading="tokens", alternatives=True)
-        return Checkpoint(
+            return CallSpec(prompt, reading="tokens", alternatives=True)
+        return CallSpec(
             prompt,
             structured=structured,
             alternatives=True,
@@ -276,7 +265,7 @@ class PlanSearch(LineSearch):
         """
         return (self._schema or {}).get("type") == "object" and not here.may_end
 
-    def _question(self, here: Tries, plan: Transcript, prompt: Prompt, note: str) -> Checkpoint:
+    def _question(self, here: Tries, plan: Transcript, prompt: Prompt, note: str) -> CallSpec:
         """Return a request in which a user turn asks for the next step as structured output."""
         if self._asks_for_step_itself(here):
             schema = self._schema or {}
@@ -288,12 +277,12 @@ class PlanSearch(LineSearch):
         if here.may_end:
             parts.append(templates.text("plan_or_null"))
         prompt = plan.after(prompt, " ".join(filter(None, parts)))
-        return Checkpoint(prompt, structured=Structured(schema), is_whole=is_whole_object)
+        return CallSpec(prompt, structured=Structured(schema), is_whole=is_whole_object)
 
     # Reading a reply in step-by-step mode
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        request = call.checkpoint
+        request = call.spec
         here = self._stepper.here
         self._last_call_was_step = request.limit == "step"
         if not (self._last_call_was_step and here):
@@ -331,7 +320,7 @@ class PlanSearch(LineSearch):
 
         The step itself is discarded: we never finish a step for the model.
         """
-        was_hot = call.checkpoint.temperature == POLICY.local_retry_temperature
+        was_hot = call.spec.temperature == POLICY.local_retry_temperature
         if was_hot and not self._hot_sampling_failed:
             self._hot_sampling_failed = True  # A higher limit would only buy more noise.
         elif not self._is_alternative(here):
@@ -344,7 +333,7 @@ class PlanSearch(LineSearch):
         Returns None if the model has ended the plan. If the reply is not the object that was asked
         for, the result is the reply itself or, for a step of plain text, a blank step.
         """
-        data = offered(reply, dict)
+        data = offered_json(reply, dict)
         is_step_itself = self._asks_for_step_itself(here)
         if not isinstance(data, dict) or not (is_step_itself or _FIELD in data):
             return " " if self._schema is None else reply
@@ -407,7 +396,7 @@ class PlanSearch(LineSearch):
 
     def _try_reply(self, call: Call, here: Tries, step: str) -> Program[Ruling]:
         """Check the one step of a finished reply, and then any steps that need no further call."""
-        was_constrained = bool(call.checkpoint.structured)
+        was_constrained = bool(call.spec.structured)
         tokens = call.tokens().output
         ruling = yield from self._try_step(here, step, call.choices, tokens, was_constrained)
         return (yield from self._try_known_steps(here, ruling))
@@ -451,52 +440,3 @@ class PlanSearch(LineSearch):
             if new_ruling != keep():
                 ruling = yield from self.take(new_ruling)
         return ruling
-
-    # Reading a free reply
-
-    def _lines_to_check(self, call: Call) -> Iterator[str | Read | WasThinking]:
-        """Yield what `Call.lines` does, but stop if silence or a long text follows a full plan."""
-        checker = self.checker
-        tokens_after_plan = 0
-        for line in call.lines():
-            if isinstance(line, Read) and checker.surplus_steps is not None:
-                pieces_before = call.pieces
-                yield Read(call, POLICY.silence_seconds)
-                is_silent = call.ending is None and call.pieces == pieces_before
-                if is_silent and not checker.reply_has_bare_steps:
-                    self._early_end = "silent"
-                    return
-                continue
-            yield line
-            surplus_steps = checker.surplus_steps
-            if surplus_steps is not None and isinstance(line, str):
-                tokens_after_plan += estimate_tokens(line) + 1
-                runs_on = (
-                    surplus_steps > POLICY.max_dropped_lines
-                    or tokens_after_plan > POLICY.max_tokens_after_plan
-                )
-                if runs_on and not checker.reads_on and call.ending != "stop":
-                    self._early_end = "runs on"
-                    return
-
-    def _rule_on_cut_reply(self, call: Call) -> Program[Ruling | None]:
-        why = self._why_ended_early(call)
-        self._early_end = None
-        if why is None:
-            return None
-        ruling = yield from self.checker.end_early(why)
-        yield from self.take(ruling)
-        return None if ruling.action == "keep" else ruling
-
-    def _why_ended_early(self, call: Call) -> EarlyEnd | None:
-        """Return why an unfinished reply may still hold the answer, or None if it was just cut."""
-        if self._early_end:
-            return self._early_end
-        if call.was_left:
-            return "stored"
-        # A reply that was cut off after a complete plan is like one that fell silent there, unless
-        # it had begun a line that could still change the plan.
-        checker = self.checker
-        if checker.reply_is_only_a_plan and (checker.surplus_steps or not call.last_line.strip()):
-            return "silent"
-        return None

@@ -20,16 +20,16 @@ from collections.abc import Sequence
 from copy import copy
 
 from aot_chain import templates
-from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written, written
+from aot_chain.plans import notes
+from aot_chain.plans.reply import BestPlan, Reply, UnfinishedWork
+from aot_chain.plans.trail import Refusal, Trail
+from aot_chain.plans.tree import PlanProblem, Prefix
 from aot_chain.result import Repair
 from aot_chain.search.checker import Checker
 from aot_chain.search.loop import Ruling, finish, keep
-from aot_chain.search.plans import notes
-from aot_chain.search.plans.reply import BestPlan, Reply, UnfinishedWork
-from aot_chain.search.plans.trail import Refusal, Trail
 from aot_chain.text import clip, one_line
 from aot_chain.tree import PlanStep
 
@@ -119,7 +119,7 @@ class StepChecker(Checker):
             # The plan is complete, and the user's rules may not expect another step.
             reply.surplus.append(item)
             return keep()
-        if self.rule_set.restates and self.awaits_end and number:
+        if self.rule_set.has_state_lines and self.awaits_end and number:
             verdict = yield from self.verdict_on(trail.current.back_to(number - 1), item)
             if isinstance(verdict, Refuse):
                 return keep()  # This is a remark on the finished route, and not a move.
@@ -172,9 +172,9 @@ class StepChecker(Checker):
         self._unfinished.note_accepted(prefix, is_new=not trail.has_seen(prefix))
         trail.enter(prefix, item.lines)
         lines = [] if is_echo else trail.text_up_to(prefix, item.is_bare)
-        if self.rule_set.restates and item.text != prefix.step.text:
-            spelt = written(prefix.length, prefix.step.text)
-            self.correct("\n".join(item.lines), spelt, "the move is spelt as the task lists it")
+        if self.rule_set.has_state_lines and item.text != prefix.step.text:
+            as_listed = written(prefix.length, prefix.step.text)
+            self.correct("\n".join(item.lines), as_listed, "the move is spelt as the task lists it")
         if prefix.complete and self.rule_set.objective and not self.rule_set.open_ended:
             yield from self._accept_plan(prefix, lines)
         has_new_observation = prefix.observation is not None and prefix not in self._observed

@@ -95,7 +95,7 @@ class Steps:
         """Return the JSON data of a step's text. This is the inverse of `text_of`."""
         return json.loads(text)
 
-    def given(self, step: Any) -> str:
+    def text_of_given(self, step: Any) -> str:
         """Return the text that a model would write for a step that the user has supplied."""
         if self.schema is None and not isinstance(step, str):
             raise TypeError(f"a step of this task must be a string, not {step!r}")

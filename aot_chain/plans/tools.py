@@ -15,8 +15,8 @@ from aot_chain import templates
 from aot_chain.checks.arguments import Tool
 from aot_chain.checks.rules import Accept, Malformed, Refuse
 from aot_chain.checks.schemas import explain, with_definitions
-from aot_chain.checks.steps import Step, Steps
 from aot_chain.masking import masked
+from aot_chain.plans.step_formats import Step, Steps
 from aot_chain.text import one_line
 
 _IGNORED_KEYS = ("id", "type")

@@ -15,8 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from aot_chain.checks.plans import Prefix
 from aot_chain.notations.numbered import is_prose, written
+from aot_chain.plans.tree import Prefix
 from aot_chain.result import Observation
 from aot_chain.search.checker import RESTART
 from aot_chain.text import clip
@@ -40,7 +40,7 @@ def _canonical_lines(prefixes: Iterable[Prefix]) -> list[str]:
 def _unshared(plan: Prefix, other: Prefix) -> list[Prefix]:
     """Return the prefixes of `plan` that are not prefixes of `other`, longest first."""
     unshared = []
-    for prefix in plan.upward():
+    for prefix in plan.and_ancestors():
         other = other.back_to(prefix.length)
         if other is prefix:
             break
@@ -183,7 +183,7 @@ class Trail:
         self._plan_in_text = prefix
         self._text_has_bare_steps = False
         self._text_has_other_lines = True
-        return [RESTART, *_canonical_lines(reversed([*prefix.upward()]))]
+        return [RESTART, *_canonical_lines(reversed([*prefix.and_ancestors()]))]
 
     def withdraw(self, prefix: Prefix) -> list[str]:
         """Move back to `prefix`, because the later lines were not meant as steps.

@@ -27,11 +27,11 @@ from aot_chain import templates
 from aot_chain.checks.problems import UserProblem
 from aot_chain.checks.rules import Accept, AcceptMove, Refuse, Rules, reason_of
 from aot_chain.checks.snapshots import own_copy
-from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import OutOfTime, Program, call_user
 from aot_chain.masking import masked_reason
 from aot_chain.notations import quoting
 from aot_chain.notations.numbered import Written, written
+from aot_chain.plans.step_formats import Step, Steps
 from aot_chain.text import scrub
 
 
@@ -48,7 +48,7 @@ class RuleSet:
     objective: Callable[[list[Any], Any], Any] | None = None
     judges_empty: bool = True
     """Whether `done` is safe to call on an empty plan. A user's function may read `steps[-1]`."""
-    restates: bool = False
+    has_state_lines: bool = False
     """Whether the notation has lines that restate the state."""
     tools: Rules | None = None
     """Stateless rules that run a step's tool, only after `rules` has accepted the step."""
@@ -91,7 +91,7 @@ class Prefix:
     after: "dict[str, Prefix | Refuse]" = field(default_factory=dict)
     """For each step that was tried next, the longer plan or the refusal."""
 
-    def upward(self) -> Iterator["Prefix"]:
+    def and_ancestors(self) -> Iterator["Prefix"]:
         """Yield this prefix and then each shorter one, ending with the empty plan."""
         at: Prefix | None = self
         while at:
@@ -100,11 +100,11 @@ class Prefix:
 
     def back_to(self, length: int) -> "Prefix":
         """Return the longest prefix of this plan that has at most `length` steps."""
-        return next(at for at in self.upward() if at.length <= length)
+        return next(at for at in self.and_ancestors() if at.length <= length)
 
     @property
     def steps(self) -> list[Step]:
-        return [at.step for at in self.upward() if at.step][::-1]
+        return [at.step for at in self.and_ancestors() if at.step][::-1]
 
 
 class PlanProblem(UserProblem):
@@ -113,14 +113,14 @@ class PlanProblem(UserProblem):
     def __init__(self, rule_set: RuleSet, request: Any, data: Any) -> None:
         super().__init__(request, data)
         self.rule_set = rule_set
-        self.goes_on = False
+        self.continues_given_steps = False
         """Whether the method continues from the steps of `start_from`. If it does not, those steps
         are shown to the model as a draft."""
         self._root: Prefix | None = None
 
     def request_text(self, compact: bool = False) -> str:
         text = super().request_text(compact)
-        if self.start_from and not self.goes_on:
+        if self.start_from and not self.continues_given_steps:
             text += "\n\n" + templates.fill(
                 "plan_whole_draft", plan=self.in_notation(self.start_from)
             )
@@ -221,11 +221,11 @@ class PlanProblem(UserProblem):
             elif ran.observation is not None:
                 verdict = _with_output(verdict, ran.observation)
         if isinstance(verdict, Refuse):
-            self.told.add(verdict.reason.rstrip("."))
+            self.user_texts.add(verdict.reason.rstrip("."))
             return verdict
         observation = _as_json(verdict.observation)
         if observation is not None:
-            self.told.add(quoting.labelled("", observation))
+            self.user_texts.add(quoting.labelled("", observation))
         reached = Prefix(verdict.state, prefix, step, prefix.length + 1, observation)
         if isinstance(verdict, AcceptMove):
             # Store the move under its exact name, so that all its spellings lead to one node.
@@ -268,7 +268,7 @@ class PlanProblem(UserProblem):
         prefix.lacking = masked_reason(scrub(answer.strip())) if isinstance(answer, str) else ""
         prefix.complete = answer is True
         if prefix.lacking:
-            self.told.add(prefix.lacking)
+            self.user_texts.add(prefix.lacking)
 
     def needs_no_step(self) -> Program[bool]:
         """Return whether the empty plan is already complete.
@@ -300,7 +300,7 @@ class PlanProblem(UserProblem):
         show = getattr(self.rule_set.rules, "show", None)
         if show and prefix.shown is None:
             prefix.shown = str((yield from self._call(prefix, show, prefix.state)))
-            self.told.add(prefix.shown)
+            self.user_texts.add(prefix.shown)
         return prefix.shown
 
     def _call(

@@ -34,18 +34,18 @@ from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from aot_chain.checks.plans import Prefix
 from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.snapshots import is_same
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written
 from aot_chain.notations.scanner import scan
 from aot_chain.notations.shapes import Shape
+from aot_chain.plans.checker import PlanChecker
+from aot_chain.plans.tree import Prefix
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Choice
 from aot_chain.search.frontier import Frontier
 from aot_chain.search.loop import Ruling, keep
-from aot_chain.search.plans.checker import PlanChecker
 
 
 def _mention_pattern(value: object) -> re.Pattern[str]:
@@ -287,7 +287,7 @@ class Stepper:
         if current is None:
             # Step-by-step mode begins with the longest plan that free replies have made.
             longest = self._checker.trail.longest
-            for prefix in reversed([*longest.upward()]):
+            for prefix in reversed([*longest.and_ancestors()]):
                 self._tries_after(prefix)
             current = self._tries[longest]
         step_tokens = fmean(self._first_try_costs or [1])

@@ -4,16 +4,17 @@ import warnings
 from functools import partial
 from typing import Any, ClassVar, Unpack
 
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.effects import Program, Run
+from aot_chain.plans.checker import PlanChecker
+from aot_chain.plans.step_by_step import PlanSearch
+from aot_chain.plans.strategy import begins_with_steps
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
-from aot_chain.runnables.inputs import Asked
+from aot_chain.runnables.inputs import ParsedInput
 from aot_chain.runnables.method import Method, TaskLike
 from aot_chain.runnables.settings import MethodSettings, ModelLike
 from aot_chain.search.checker import Checker
 from aot_chain.search.lines import LineSearch, UncheckedSearch
-from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.stepwise import PlanSearch, leads_at_once
 from aot_chain.search.prediction import SearchKind, try_weighted
 from aot_chain.search.prompt import Length, Prompt, Resume, SearchOrder, Style
 from aot_chain.search.session import Budget, Session
@@ -129,10 +130,10 @@ class AoTRunnable(Method):
         kind = LineSearch if self.checked else UncheckedSearch
         return kind(session, prompt, checker, self.temperature)
 
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         asked = super()._read(given)
         if isinstance(asked.problem, PlanProblem):
-            asked.problem.goes_on = self.checked
+            asked.problem.continues_given_steps = self.checked
         return asked
 
     def _wants(self) -> tuple[str, bool | None]:
@@ -166,7 +167,7 @@ class AoTRunnable(Method):
         if not failure or failure.code == "out_of_tokens":
             shots = self._shots(session)
             tuned = session.traits.tuned
-            is_step_by_step = self.checked and self.resume != "notes" and leads_at_once(session)
+            is_step_by_step = self.checked and begins_with_steps(session, self.resume)
             style = Style(shots, self._order, self.length, tuned, self.checked, is_step_by_step)
             # Building the prompt is an effect, because writing examples may run the user's code.
             prompt = yield Run(partial(task.prompt, problem, style))

@@ -23,10 +23,10 @@ from aot_chain import reading, templates
 from aot_chain.effects import Emit, Program
 from aot_chain.models.job import EVENT_NAME, Invocation, Job
 from aot_chain.models.model import Model
-from aot_chain.models.resolve import aresolve, resolve, takes_turns, validate
+from aot_chain.models.resolve import aresolve, resolve, serves_one_at_a_time, validate
 from aot_chain.models.sync_shell import SyncShell
 from aot_chain.policy import POLICY
-from aot_chain.runnables.inputs import Asked
+from aot_chain.runnables.inputs import ParsedInput
 from aot_chain.search.call import Traits
 from aot_chain.search.session import Budget
 
@@ -122,7 +122,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         return self.budget.over(replace(default, output_tokens=tokens, seconds=seconds))
 
     @abstractmethod
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         """Parse and validate the input. This runs before any model is built or called."""
 
     @abstractmethod
@@ -167,7 +167,9 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         """The stronger model that takes over once a check has refused something, or None."""
         return None
 
-    def _job(self, models: list[Model], asked: Asked, invocation: Invocation, streams: bool) -> Job:
+    def _job(
+        self, models: list[Model], asked: ParsedInput, invocation: Invocation, streams: bool
+    ) -> Job:
         """Set up one call. `models` holds the main model, and then any model for repairs."""
         model, *stronger = models
         problem, context = asked
@@ -188,7 +190,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         job.streams = streams
         job.context = context
         job.wording = tuple((self.wording or {}).items())
-        job.session.given = self.budget
+        job.session.user_budget = self.budget
         job.session.has_attachments = context.has_attachments
         job.session.context_tokens = context.estimated_tokens()
         for playback in self._playbacks(model, asked):
@@ -199,7 +201,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         job.program = self._program(job, problem)
         return job
 
-    def _playbacks(self, model: Model, asked: Asked, *role: str) -> list["Playback"]:
+    def _playbacks(self, model: Model, asked: ParsedInput, *role: str) -> list["Playback"]:
         """Return this problem's `Playback` for each recording that a model writes or replays."""
         if not model.journals:
             return []
@@ -209,8 +211,10 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         subject = self._subject(problem)
         if extras := [*context.summary(), *role]:
             subject = [subject, *extras]
-        told = getattr(problem, "told", ())
-        return [Playback(journal, subject, told, context.speakers()) for journal in model.journals]
+        user_texts = getattr(problem, "user_texts", ())
+        return [
+            Playback(journal, subject, user_texts, context.speakers()) for journal in model.journals
+        ]
 
     def _run(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
@@ -289,7 +293,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
         Such a model serves one request at a time, so the others would use up their time waiting.
         """
-        override: RunnableConfig = {"max_concurrency": 1} if takes_turns(self.llm) else {}
+        override: RunnableConfig = {"max_concurrency": 1} if serves_one_at_a_time(self.llm) else {}
         return [each | override for each in get_config_list(config, count)]
 
     def batch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Output]:

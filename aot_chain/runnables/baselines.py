@@ -15,7 +15,7 @@ from aot_chain.effects import Emit, Program
 from aot_chain.result import Repair, Result
 from aot_chain.runnables.method import Method, TaskLike
 from aot_chain.runnables.settings import BaselineSettings, ModelLike
-from aot_chain.search.call import Checkpoint
+from aot_chain.search.call import CallSpec
 from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Budget, Completion, Session
@@ -76,7 +76,7 @@ class Baseline(Method):
 
     def _attempt(self, session: Session, problem: Any, prompt: Prompt) -> Program[Attempt]:
         """Send a prompt to the model once, and check the reply."""
-        reply = yield from session.ask(Checkpoint(prompt, self.temperature))
+        reply = yield from session.ask(CallSpec(prompt, self.temperature))
         return (yield from self._assess(problem, reply))
 
     @staticmethod
@@ -278,7 +278,7 @@ class RefineRunnable(UntilItPasses):
     def _next_prompt(self, prompt: Prompt, attempt: Attempt) -> Prompt:
         feedback = templates.fill("refine", reason=_failure_reason(attempt))
         if not attempt.reply.text.strip():
-            return prompt.told(templates.text("empty_reply"))
+            return prompt.with_user_text(templates.text("empty_reply"))
         if _has_declined(attempt):
             feedback = templates.fill("declined", claim=_failure_reason(attempt))
         return prompt.then(("assistant", attempt.reply.text), ("user", feedback))

@@ -63,9 +63,9 @@ def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt
             elif isinstance(step, Run | Wait):
                 outcome = perform(step)
             elif isinstance(step, Read):
-                prompt = step.call.checkpoint.prompt
+                prompt = step.call.spec.prompt
                 prompts.setdefault(prompt.instruction, prompt)
-                if asked := step.call.checkpoint.prediction:
+                if asked := step.call.spec.prediction:
                     step.call.choices = [_EMPTY_PREDICTION] * len(asked.prefixes)
                 step.call.end("stop")
         return step.value

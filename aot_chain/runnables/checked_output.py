@@ -21,9 +21,9 @@ from aot_chain.checks.problems import UserProblem
 from aot_chain.effects import Program
 from aot_chain.logs import listed, logger
 from aot_chain.models.job import Job
-from aot_chain.models.provider import given
+from aot_chain.models.provider import without_none
 from aot_chain.models.resolve import validate
-from aot_chain.notations.scanner import MISSING, spelt
+from aot_chain.notations.scanner import MISSING, format_location
 from aot_chain.outputs import NAME
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
@@ -32,11 +32,11 @@ from aot_chain.outputs.loop import OnFailure, RepairLoop
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Result, Status
 from aot_chain.runnables.base import ProgramRunnable
-from aot_chain.runnables.inputs import Asked, Request, conversation, read, with_request
+from aot_chain.runnables.inputs import ParsedInput, Request, conversation, read, with_request
 from aot_chain.runnables.message import message_fields
 from aot_chain.runnables.outcome import Outcome
 from aot_chain.runnables.unsolved import Unsolved
-from aot_chain.search.call import Checkpoint, Structured
+from aot_chain.search.call import CallSpec, Structured
 from aot_chain.search.prompt import Prompt, Resume
 from aot_chain.search.session import Budget, Session
 from aot_chain.search.signals import emit
@@ -125,7 +125,7 @@ class CheckedOutput(ProgramRunnable[Any]):
 
     # The input
 
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         if isinstance(given, Request):
             asked = self._read(given.value)
             earlier = given.start_from
@@ -137,12 +137,12 @@ class CheckedOutput(ProgramRunnable[Any]):
         messages = self.prompt.invoke(given) if self.prompt else given
         if self.reader.input or not (said := conversation(self.reader, messages)):
             problem, context = read(self.reader, given)
-            return Asked(self._as_own(problem), context)
+            return ParsedInput(self._as_own(problem), context)
         problem = UserProblem(given if self.prompt else said.text_with_documents, said.text)
         last = said.context.last
         if said.context.earlier or not last or last.text != last.content:
             problem.verbatim = str(last.text) if last else ""
-        return Asked(self._as_own(problem), said.context)
+        return ParsedInput(self._as_own(problem), said.context)
 
     def _as_own(self, problem: UserProblem) -> UserProblem:
         return problem
@@ -202,7 +202,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         tree = Tree(clip(one_line(problem.data)))
         output = self._growing_output(document) if job.streams and not self.include_raw else None
         plan = self._plan_repair(session, problem, document, output, tree)
-        asker = Asker(session, partial(self._first, job, problem), problem.told)
+        asker = Asker(session, partial(self._first, job, problem), problem.user_texts)
         loop = RepairLoop(asker, document, tree, output, plan, self.on_failure, self.repairs)
         failure = yield from loop.run()
         if not failure:
@@ -274,17 +274,17 @@ class CheckedOutput(ProgramRunnable[Any]):
     ) -> "PlanRepair | None":
         return None
 
-    def _first(self, job: Job, problem: UserProblem) -> Checkpoint:
+    def _first(self, job: Job, problem: UserProblem) -> CallSpec:
         """Return the request that `with_structured_output` would send."""
         last, output = job.context.last, self.output
         prompt = Prompt(
             self.reader.with_fields(self.instruction or ""),
             str(last.text) if last else problem.request_text(),
         )
-        options = given(method=self.method, strict=self.strict) | self.options
+        options = without_none(method=self.method, strict=self.strict) | self.options
         if job.session.is_escalated:  # The user chose these options for the first model.
             options = {}
-        checkpoint = Checkpoint(
+        spec = CallSpec(
             prompt,
             self.temperature,
             size=self.budget.output_tokens,
@@ -294,9 +294,9 @@ class CheckedOutput(ProgramRunnable[Any]):
             unstreamed=not (job.is_watched or self.budget.output_tokens),
         )
         if not job.session.traits.rewinds:
-            return checkpoint
+            return spec
         shown = [str(m.text) for m in job.context.earlier if m.type in ("system", "tool")]
-        return for_model_in_process(checkpoint, shown)
+        return for_model_in_process(spec, shown)
 
     def _is_proved(self) -> bool:
         return bool(self.checks)
@@ -321,7 +321,7 @@ class CheckedOutput(ProgramRunnable[Any]):
             answer=None if data is MISSING else data,
             status="failed" if failure else status,
             failure=failure,
-            faults={spelt(location): reason for location, reason in faults.items()},
+            faults={format_location(location): reason for location, reason in faults.items()},
             tree=tree.nodes,
             repairs=document.repairs,
             text="".join(line + "\n" for line in search.text) if search else text,

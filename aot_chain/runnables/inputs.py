@@ -51,7 +51,7 @@ class Parsed(NamedTuple):
     problem: Any
 
 
-class Asked(NamedTuple):
+class ParsedInput(NamedTuple):
     """A parsed input: the problem, and the chat messages that came with it."""
 
     problem: Any
@@ -118,10 +118,10 @@ def _joined(messages: list[BaseMessage], texts: list[str]) -> str:
     return "\n\n".join(f"{m.type}: {text}" for m, text in zip(messages, texts, strict=True))
 
 
-def read(task: ProblemReader[Any], given: Any) -> Asked:
+def read(task: ProblemReader[Any], given: Any) -> ParsedInput:
     """Parse any input of a method: a problem, chat messages, a `Request` or a `Parsed`."""
     if isinstance(given, Parsed):
-        return Asked(copy(given.problem))  # Separate runs of a problem must not share state.
+        return ParsedInput(copy(given.problem))  # Separate runs of a problem must not share state.
     if isinstance(given, Request):
         asked = read(task, given.value)
         if given.start_from is not None:
@@ -131,13 +131,13 @@ def read(task: ProblemReader[Any], given: Any) -> Asked:
     if messages := _messages_in(task, given):
         return _read_messages(task, messages)
     try:
-        return Asked(task.problem(given))
+        return ParsedInput(task.problem(given))
     except InvalidProblem:
         reading.check_size(given, "the problem")
         data = _as_data(given)  # Try again if the input holds Documents or messages.
         if data is given:
             raise
-    return Asked(task.problem(data))
+    return ParsedInput(task.problem(data))
 
 
 def _phrases(data: Any) -> set[str]:
@@ -157,7 +157,7 @@ def _has_new_text(data: Any, earlier: Any) -> bool:
     return earlier is not None and bool(_phrases(data) - _phrases(earlier))
 
 
-def with_request(asked: Asked, request: Request) -> Asked:
+def with_request(asked: ParsedInput, request: Request) -> ParsedInput:
     """Add a `Request`'s messages to its parsed problem, and set the problem's `must_be_shown`.
 
     Messages or new text may ask for a change to `start_from` that no check can detect.
@@ -167,16 +167,16 @@ def with_request(asked: Asked, request: Request) -> Asked:
         is_new_text = _has_new_text(problem.data, problem_of(request.start_from))
         problem.must_be_shown = bool(request.messages or context.earlier or is_new_text)
     earlier = [*_to_messages(request.messages), *context.earlier]
-    return Asked(problem, context._replace(earlier=earlier))
+    return ParsedInput(problem, context._replace(earlier=earlier))
 
 
-def _read_messages(task: ProblemReader[Any], messages: list[BaseMessage]) -> Asked:
+def _read_messages(task: ProblemReader[Any], messages: list[BaseMessage]) -> ParsedInput:
     """Parse the user's last message as the problem, and keep the other messages as context.
 
     If a user's task takes free text, its checks receive the whole conversation as the request.
     """
     if len(messages) == 1 and messages[0].type != "human":
-        return Asked(task.problem(str(messages[0].text)))
+        return ParsedInput(task.problem(str(messages[0].text)))
     user_texts = [str(message.text) for message in messages if message.type == "human"]
     chat = conversation(task, messages) if user_texts else None
     if chat is None:
@@ -188,8 +188,8 @@ def _read_messages(task: ProblemReader[Any], messages: list[BaseMessage]) -> Ask
             problem.verbatim = user_texts[-1]
             if chat.text_with_documents != chat.text:
                 problem.request = chat.text_with_documents
-            return Asked(problem, chat.context)
-    return Asked(task.problem(user_texts[-1]), chat.context)
+            return ParsedInput(problem, chat.context)
+    return ParsedInput(task.problem(user_texts[-1]), chat.context)
 
 
 def _as_data(value: Any) -> Any:

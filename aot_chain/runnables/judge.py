@@ -16,7 +16,7 @@ from aot_chain.models.job import Job
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Result, Usage
 from aot_chain.runnables.base import ProgramRunnable
-from aot_chain.runnables.inputs import Asked
+from aot_chain.runnables.inputs import ParsedInput
 from aot_chain.runnables.message import stored_result
 from aot_chain.runnables.settings import ModelLike
 from aot_chain.search.prompt import Prompt
@@ -63,7 +63,7 @@ class CoherenceJudge(ProgramRunnable[Coherence]):
     ) -> None:
         super().__init__(llm, budget=budget, wording=wording, name=name)
 
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         if isinstance(given, BaseMessage):
             stored = stored_result(given)
             given = stored["answer"] if stored else str(given.text)
@@ -72,7 +72,7 @@ class CoherenceJudge(ProgramRunnable[Coherence]):
             raise InvalidProblem(
                 "there is no passage to judge: give text, or a result whose answer is text"
             )
-        return Asked(passage)
+        return ParsedInput(passage)
 
     def typical_queries(self) -> int:
         return _RATINGS

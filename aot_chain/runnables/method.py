@@ -9,13 +9,13 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable
 from pydantic import Field, WithJsonSchema
 
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.effects import Emit, OutOfTime, Program
 from aot_chain.lookup import get_task
 from aot_chain.models.job import Job
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
 from aot_chain.runnables.base import ProgramRunnable
-from aot_chain.runnables.inputs import Asked, read
+from aot_chain.runnables.inputs import ParsedInput, read
 from aot_chain.runnables.message import message_fields
 from aot_chain.search.prompt import Style
 from aot_chain.search.session import Session
@@ -79,7 +79,7 @@ class Method(ProgramRunnable[AIMessage]):
     def OutputType(self) -> Any:
         return AIMessage
 
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         return read(self.definition, given)
 
     def _wants(self) -> tuple[str, bool | None]:

@@ -12,7 +12,7 @@ from aot_chain import templates
 from aot_chain.checks.outputs import Output
 from aot_chain.checks.rules import Check, Done, Objective, Rules
 from aot_chain.checks.verdicts import PathCheck
-from aot_chain.models.provider import given
+from aot_chain.models.provider import without_none
 from aot_chain.outputs import NAME
 from aot_chain.outputs.loop import OnFailure
 from aot_chain.runnables.base import read_wording
@@ -115,7 +115,9 @@ def with_checked_output(
     """
     own: dict[str, Any] = dict(settings)
     own["options"] = _take_options(own)
-    rules = given(**{name: own.pop(name, None) for name in ("check", "done", "rules", "objective")})
+    rules = without_none(
+        **{name: own.pop(name, None) for name in ("check", "done", "rules", "objective")}
+    )
     if examples := own.pop("examples", None):
         rules["examples"] = examples
     is_plan = bool(rules or steps) or own.get("resume") == "steps"
@@ -140,7 +142,7 @@ def _take_options(settings: dict[str, Any]) -> dict[str, Any]:
     for name in options:
         if close := get_close_matches(name, [*ours, "steps", "include_raw"], n=1, cutoff=0.8):
             raise TypeError(f"unknown argument {name!r}: did you mean {close[0]!r}?")
-    return given(**options)
+    return without_none(**options)
 
 
 def _description(output: Output, instruction: str | None) -> str:

@@ -10,15 +10,15 @@ from pydantic import InstanceOf, RootModel
 
 from aot_chain.checks.outputs import Output
 from aot_chain.checks.parts import Part
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.problems import UserProblem
-from aot_chain.checks.steps import OutputSteps
 from aot_chain.notations.scanner import MISSING
 from aot_chain.outputs import NAME
 from aot_chain.outputs.document import Document
 from aot_chain.outputs.plan.repair import PlanRepair, PlanSettings
 from aot_chain.outputs.plan.rules import PlanRules
 from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.plans.step_formats import OutputSteps
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
 from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.search.session import Session
@@ -61,7 +61,7 @@ class PlannedOutput(CheckedOutput):
         """Return a request as a `PlanProblem`, so that the plan's rules can run on it."""
         planned = PlanProblem(self.task.rule_set, problem.request, problem.data)
         planned.verbatim = problem.verbatim
-        planned.goes_on = True
+        planned.continues_given_steps = True
         return planned
 
     def _start_from(self, earlier: Any, problem: UserProblem) -> None:

@@ -75,7 +75,7 @@ class Vote:
         others = self._chain.samples - 1
         session.extend_defaults(seconds=others * session.seconds_left)
         self._deadline = session.deadline
-        is_small = (yield from session.find_traits()).is_small
+        is_small = (yield from session.find_traits()).is_small_without_reasoning
         while size := self._next_wave():
             first = len(self._drawn)
             budget = self._share(size)
@@ -113,7 +113,7 @@ class Vote:
         session, given = self._job.session, self._chain.budget
         is_limited = given.queries or given.output_tokens or given.prompt_reads
         is_long = self._job.request_tokens >= POLICY.least_cached_tokens
-        return bool(is_limited or is_long or session.traits.local)
+        return bool(is_limited or is_long or session.traits.calls_are_cheap)
 
     def _spent(self) -> dict[str, float]:
         """Return what the samples have used of each limit, in the units of `Budget`."""

@@ -13,7 +13,7 @@ from aot_chain.paper.crossword.task import TASK
 from aot_chain.result import Result
 from aot_chain.runnables.aot import AoTRunnable, SearchSettings
 from aot_chain.runnables.base import ProgramRunnable
-from aot_chain.runnables.inputs import Asked, Request, read
+from aot_chain.runnables.inputs import ParsedInput, Request, read
 from aot_chain.runnables.method import TaskLike
 from aot_chain.runnables.settings import ModelLike
 from aot_chain.search.prediction import SearchKind, try_weighted
@@ -47,7 +47,7 @@ class ProposeWords(ProgramRunnable[Proposal]):
     ) -> None:
         super().__init__(llm, budget=budget, search=search, wording=wording, name=name)
 
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         return read(TASK, given)
 
     def _wants(self) -> tuple[str, bool | None]:
@@ -87,12 +87,12 @@ class AlgorithmicSearch(AoTRunnable):
     ) -> None:
         super().__init__(task, llm, checked, budget, **settings)
 
-    def _read(self, given: Any) -> Asked:
+    def _read(self, given: Any) -> ParsedInput:
         proposal = proposal_in(given.value if isinstance(given, Request) else given)
         puzzle, context = super()._read(given)
         # If `words` were None, the task would run the first stage itself.
         puzzle = puzzle.model_copy(update={"words": puzzle.words or {}})
-        return Asked((puzzle, proposal), context)
+        return ParsedInput((puzzle, proposal), context)
 
     def _tokens_needed(self, problem: tuple[Puzzle, Proposal | None]) -> int:
         return super()._tokens_needed(problem[0])

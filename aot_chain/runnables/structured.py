@@ -12,7 +12,7 @@ from aot_chain.result import Failure
 from aot_chain.runnables.baselines import Attempt, UntilItPasses
 from aot_chain.runnables.method import TaskLike
 from aot_chain.runnables.settings import BaselineSettings, ModelLike
-from aot_chain.search.call import Checkpoint, Structured
+from aot_chain.search.call import CallSpec, Structured
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Completion, Session
 from aot_chain.tasks import whole
@@ -64,7 +64,7 @@ class StructuredRetryRunnable(UntilItPasses):
         temperature = None if is_greedy else self.temperature
         structured = Structured(self._task.whole_schema())
         reply = yield from session.ask(
-            Checkpoint(prompt, temperature, structured=structured, is_whole=is_whole_object)
+            CallSpec(prompt, temperature, structured=structured, is_whole=is_whole_object)
         )
         steps, is_whole = whole.read(reply.text) or ([], False)
         failure = reply.failure
@@ -88,5 +88,5 @@ class StructuredRetryRunnable(UntilItPasses):
 
     def _next_prompt(self, prompt: Prompt, attempt: Attempt) -> Prompt:
         if not attempt.reply.text.strip():
-            return prompt.told(templates.text("empty_reply"))
+            return prompt.with_user_text(templates.text("empty_reply"))
         return prompt.then(("assistant", attempt.reply.text), ("user", attempt.feedback))

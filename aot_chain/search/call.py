@@ -25,7 +25,8 @@ class Traits(NamedTuple):
     grammar_covers_prefill: bool = False
     """Whether a reply's schema applies to its prefill too, so that a call cannot have both."""
     local: bool = False
-    """Whether the model runs on the user's own server, where a call costs only its new tokens."""
+    """Whether the model runs on the user's own machine or server. Searches do not read this field,
+    but the properties that say what follows from it."""
     certain: bool = True
     """Whether these traits are final. False until the server has been asked what it can do."""
     reasons: bool = False
@@ -51,16 +52,29 @@ class Traits(NamedTuple):
     """Whether the provider caches long prompts unasked, but only for requests with one schema."""
 
     @property
+    def calls_are_cheap(self) -> bool:
+        """Whether a call costs only its new tokens, with no bill, no quota and a cached prompt."""
+        return self.local
+
+    @property
     def is_small(self) -> bool:
-        """Whether to treat the model as small: it runs on the user's machine and does not think."""
-        return self.local and not self.reasons
+        """Whether to expect a small model's mistakes, such as repeating a refused value.
+
+        Few servers state a model's size, so we assume this of any model on the user's machine.
+        """
+        return self.local
+
+    @property
+    def is_small_without_reasoning(self) -> bool:
+        """Whether the model is small and answers at once, so that many short calls suit it."""
+        return self.is_small and not self.reasons
 
     @property
     def reasoning_room(self) -> int:
         return max(POLICY.reasoning_tokens, self.thinking_budget) if self.reasons else 0
 
 
-# For each value of `Checkpoint.reading`, the text that wakes the program. "whole" never matches.
+# For each value of `CallSpec.reading`, the text that wakes the program. "whole" never matches.
 _WAKES = {
     "whole": re.compile("(?!)"),
     "lines": re.compile("\n"),
@@ -95,10 +109,10 @@ class Structured(NamedTuple):
     """A chain's cache of its latest request in the client's terms, which is slow to work out."""
     original: dict[str, Any] | None = None
     """The schema of the first request, if this request is a repair with a schema of our own."""
-    begun: str | None = None
+    step_prefix: str | None = None
     """The part of the JSON value that the prefill already holds. Only for a model that rewinds."""
     branches: Sequence[str] = ()
-    """Alternatives to `begun` that may be tried next, to be completed in the same batch."""
+    """Alternatives to `step_prefix` that may be tried next, to be completed in the same batch."""
 
 
 class AnswerPrefix(NamedTuple):
@@ -130,7 +144,7 @@ class Predicted:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CallSpec:
     """The request of one call: the prompt to continue from, and what the model is to write."""
 
     prompt: Prompt
@@ -161,7 +175,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Fault:
+class TransportError:
     """An error that made a call fail. Its `kind` says what can be done about it.
 
     transient: a retry may work. If `feature` is set, the reply is void and the retry omits that.
@@ -205,9 +219,9 @@ class Call:
     """One reply as it arrives. The I/O shell calls `feed`, and a search program reads the text."""
 
     def __init__(
-        self, checkpoint: Checkpoint, max_tokens: int, number: int, spend: Callable[[int], bool]
+        self, spec: CallSpec, max_tokens: int, number: int, spend: Callable[[int], bool]
     ) -> None:
-        self.checkpoint = checkpoint
+        self.spec = spec
         self.max_tokens = max_tokens
         self.without = frozenset[str]()
         """Features that the server has rejected earlier in this run."""
@@ -219,7 +233,7 @@ class Call:
         """The call's position in its problem. A retry after an empty failure keeps the number."""
         self.began = time.monotonic()
         self.ending: Ending | None = None
-        self.fault: Fault | None = None
+        self.fault: TransportError | None = None
         self.reported: Tokens | None = None
         self.so_far: Tokens | None = None
         """The usage that the provider has reported mid-stream. `reported` is the final usage."""
@@ -286,16 +300,16 @@ class Call:
         estimate = self._tokens_before_line + self._line_length // 4
         received = estimate if self.chunks is None else self.chunks
         count = self.reported.output if self.reported else received
-        if (is_whole := self.checkpoint.is_whole) and is_whole(self.text):
+        if (is_whole := self.spec.is_whole) and is_whole(self.text):
             self.end("stop")
-        if self.checkpoint.structured and self._is_padded(text):
+        if self.spec.structured and self._is_padded(text):
             self.end("stop")
         if count > self.counted:
             within = self._spend(count - self.counted)
             self.counted = count
             if not within or count > self.max_tokens:
                 self.end("length")
-        return self.ending is not None or bool(_WAKES[self.checkpoint.reading].search(text))
+        return self.ending is not None or bool(_WAKES[self.spec.reading].search(text))
 
     def _is_padded(self, piece: str) -> bool:
         """Return whether complete JSON has just run into white space, which may never end."""
@@ -305,7 +319,7 @@ class Call:
             return False
         return only_value(self.visible_text) is not MISSING
 
-    def end(self, ending: Ending, fault: Fault | None = None) -> None:
+    def end(self, ending: Ending, fault: TransportError | None = None) -> None:
         """Record why the reply is over, unless it has already ended or been left."""
         if self.ending is None and not self.is_left:
             self.fault = fault
@@ -360,7 +374,7 @@ class Call:
     @property
     def brought_nothing(self) -> bool:
         """Whether the call failed before it gave the program anything to read."""
-        return self.fault is not None and not _WAKES[self.checkpoint.reading].search(self.text)
+        return self.fault is not None and not _WAKES[self.spec.reading].search(self.text)
 
     @property
     def tokens_seen(self) -> int:
@@ -371,7 +385,7 @@ class Call:
     @property
     def prompt_tokens(self) -> int:
         """The estimated tokens of the request, with the user's messages, tools and schema."""
-        return self.checkpoint.prompt.estimated_tokens() + self.context_tokens + self.schema_tokens
+        return self.spec.prompt.estimated_tokens() + self.context_tokens + self.schema_tokens
 
     def tokens(self) -> Tokens:
         """Return the usage that the provider reported, or an estimate if it reported none."""
@@ -386,7 +400,7 @@ class Call:
             return self.so_far._replace(input=read, output=written, estimated=True)
         if self.hides_reasoning and "<think>" not in self.text:
             most = self.max_tokens
-            if self.checkpoint.limit == "none":  # `most` is the whole budget. Keep some to repair.
+            if self.spec.limit == "none":  # `most` is the whole budget. Keep some to repair.
                 most = min(most, output + POLICY.reasoning_tokens)
             return Tokens(self.prompt_tokens, max(output, most), estimated=True, unseen=True)
         return Tokens(self.prompt_tokens, output, estimated=True)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
 from aot_chain.result import Failure, FailureCode, Repair, Status
-from aot_chain.search.call import Checkpoint
+from aot_chain.search.call import CallSpec
 from aot_chain.search.loop import Ruling, keep
 from aot_chain.text import clip
 from aot_chain.tree import Tree
@@ -137,11 +137,11 @@ class Checker(ABC):
         """Return a summary of the search's state, for the note that asks a model to resume."""
         return at_once("")
 
-    def for_small_model(self, usual: Checkpoint, prefills: bool) -> Checkpoint:
+    def for_small_model(self, usual: CallSpec, prefills: bool) -> CallSpec:
         """Adapt the next call to a model on the user's own machine, if the task needs that."""
         return usual
 
-    def last_words(self, kept: Sequence[str]) -> Sequence[str]:
+    def lines_to_prefill(self, kept: Sequence[str]) -> Sequence[str]:
         """Return those of the model's kept lines that are prefilled when it resumes."""
         return [line for line in kept if line.strip()][-1:]
 

@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from aot_chain import templates
 from aot_chain.effects import Program, at_once
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Call, Checkpoint, Read, WasThinking
+from aot_chain.search.call import Call, CallSpec, Read, WasThinking
 from aot_chain.search.checker import RESTART, Checker, claim_in
 from aot_chain.search.loop import Progress, Ruling, Search, State, finish
 from aot_chain.search.prompt import Prompt, Transcript
@@ -77,7 +77,7 @@ class LineSearch(Search):
         self.checker = checker
         self.transcript = Transcript()
         traits = session.traits
-        self.keeps_replies = traits.reasons and not traits.local and not traits.tuned
+        self.keeps_replies = traits.reasons and not traits.calls_are_cheap and not traits.tuned
         """Whether each reply stays in the prompt as it was written, in place of the transcript.
         A reasoning model then need not think everything again: a provider accepts earlier
         reasoning only together with the reply that it led to."""
@@ -119,7 +119,7 @@ class LineSearch(Search):
 
     # Building the next request
 
-    def checkpoint(self) -> Program[Checkpoint]:
+    def next_call(self) -> Program[CallSpec]:
         must_sample = self.stalls > 0
         if self.session.traits.tuned:
             # A model that is tuned on our traces cannot read a note, so only sampling moves it.
@@ -128,8 +128,8 @@ class LineSearch(Search):
         else:
             prompt = yield from self._resumed_prompt()
         temperature = POLICY.sampling if must_sample else self.temperature
-        usual = Checkpoint(prompt, temperature, "lines")
-        if not self.session.traits.local:
+        usual = CallSpec(prompt, temperature, "lines")
+        if not self.session.traits.is_small:
             return usual
         prefills = False
         if self.state is State.ASKED:
@@ -152,13 +152,13 @@ class LineSearch(Search):
             # The note will be joined to the request, and must not be mistaken for part of it.
             note = f"{templates.text('note_mark')} {note}"
         prompt = transcript.after(self.prompt, note)
-        if prefills and (last_lines := self.checker.last_words(transcript.lines)):
+        if prefills and (last_lines := self.checker.lines_to_prefill(transcript.lines)):
             return prompt.then(("assistant", "".join(line + "\n" for line in last_lines)))
         return prompt
 
     def _prompt_after_reply(self, call: Call) -> Program[Prompt]:
         """Return a call's prompt, followed by its reply as it was written and by our note."""
-        prompt = call.checkpoint.prompt
+        prompt = call.spec.prompt
         reply = call.visible_text
         if not reply.strip() or call.brought_nothing:
             return prompt
@@ -188,7 +188,7 @@ class LineSearch(Search):
         checker = self.checker
         reads_on = self.session.traits.reasons
         checker.reads_on = reads_on
-        self._latest_call = None if call.checkpoint.structured else call
+        self._latest_call = None if call.spec.structured else call
         progress = checker.progress
         drops_in_a_row = 0
         tokens_without_progress = 0
@@ -342,10 +342,10 @@ class UncheckedSearch(LineSearch):
     def progress(self) -> Progress:
         return Progress(0, 0)
 
-    def checkpoint(self) -> Program[Checkpoint]:
+    def next_call(self) -> Program[CallSpec]:
         # No second call will continue this reply, so it gets at least twice the usual room.
         size = max(self.session.reply_size, 2 * POLICY.reply_tokens)
-        return at_once(Checkpoint(self.prompt, self.temperature, "lines", size))
+        return at_once(CallSpec(self.prompt, self.temperature, "lines", size))
 
     def read(self, call: Call) -> Program[Ruling | None]:
         """Record a whole reply, and ignore the checker's rulings. Returns None to retry a fault."""

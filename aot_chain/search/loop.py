@@ -3,7 +3,7 @@
 A model that makes one mistake builds on it for the rest of its reply. So we check the reply as it
 arrives, stop at the mistake, and call the model again with the work that was valid.
 
-A subclass of `Search` builds each request (a `Checkpoint`) and reads each reply. `LineSearch`
+A subclass of `Search` builds each request (a `CallSpec`) and reads each reply. `LineSearch`
 checks a notation line by line, and `PlanSearch` is a `LineSearch` that can also ask for one step in
 each call. How the reply ended decides the next state:
 
@@ -33,9 +33,9 @@ from typing import Literal, NamedTuple
 
 from aot_chain.effects import OutOfTime, Program, at_once
 from aot_chain.result import Failure
-from aot_chain.search.call import Call, Checkpoint
+from aot_chain.search.call import Call, CallSpec
 from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Faults, Session
+from aot_chain.search.session import RetryCounts, Session
 from aot_chain.search.signals import Stop
 
 
@@ -108,7 +108,7 @@ class Search(ABC):
         """The reason in the ruling that ended the latest reply, for the next prompt."""
         self.stalls = 0
         """The number of replies in a row that made no progress."""
-        self._faults = Faults()
+        self._faults = RetryCounts()
         self._has_declined = False
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Search(ABC):
         """Check any work that exists before the first call. Returns True if no call is needed."""
 
     @abstractmethod
-    def checkpoint(self) -> Program[Checkpoint]:
+    def next_call(self) -> Program[CallSpec]:
         """Return the request of the next call."""
 
     @abstractmethod
@@ -163,9 +163,9 @@ class Search(ABC):
 
     def _open_call(self) -> Program[Call]:
         """Open the next call. Raises `Stop`, with the latest note, if the budget is spent."""
-        checkpoint = yield from self.checkpoint()
-        yield from self.session.look_before(checkpoint)
-        call = self.session.search_from(checkpoint)
+        spec = yield from self.next_call()
+        yield from self.session.probe_before(spec)
+        call = self.session.search_from(spec)
         if isinstance(call, Failure):
             raise Stop(replace(call, message=". ".join(filter(None, [call.message, self.note]))))
         return call
@@ -198,7 +198,7 @@ class Search(ABC):
 
     def _after_reply(self, ruling: Ruling | None, moved: bool) -> None:
         """Enter the state that follows a ruling or, if `ruling` is None, the token limit."""
-        self._faults = Faults()
+        self._faults = RetryCounts()
         self.stalls = 0 if moved else self.stalls + 1
         if ruling is None:
             self._cut_short()
@@ -218,7 +218,7 @@ class Search(ABC):
         if call.fault and call.fault.kind == "overflow" and (yield from self.shorten_prompt()):
             return
         if moved:
-            self._faults = Faults()
+            self._faults = RetryCounts()
             self._cut_short()
         session = self.session
         if call.fault:

@@ -5,9 +5,9 @@ from typing import Literal, TypeVar
 
 from aot_chain.effects import Program
 from aot_chain.result import Failure
-from aot_chain.search.call import Checkpoint, NextTokens, Prediction, Read
+from aot_chain.search.call import CallSpec, NextTokens, Prediction, Read
 from aot_chain.search.prompt import Prompt
-from aot_chain.search.session import Faults, Session
+from aot_chain.search.session import RetryCounts, Session
 
 BATCH = 16
 """How many prefixes a model in this process reads in one call. Larger batches are no faster on a
@@ -70,10 +70,10 @@ def batch_size(session: Session) -> int:
 def predict(session: Session, request: Prediction) -> Program[list[NextTokens] | Failure]:
     """Return the likely next tokens of each prefix, or why the model could not be asked."""
     shown = "\n".join(prefix.question + prefix.answer for prefix in request.prefixes)
-    checkpoint = Checkpoint(Prompt(request.preamble, shown), prediction=request)
-    faults = Faults()
+    spec = CallSpec(Prompt(request.preamble, shown), prediction=request)
+    faults = RetryCounts()
     while True:
-        call = session.search_from(checkpoint)
+        call = session.search_from(spec)
         if isinstance(call, Failure):
             return call
         yield Read(call)

@@ -26,7 +26,7 @@ class Style:
     """Whether the model was trained on our traces, so the request must keep the form it learnt."""
     checked: bool = False
     """Whether the search is checked, in which case its notation may go beyond the paper's."""
-    led: bool = False
+    step_by_step: bool = False
     """Whether a plan is written in step-by-step mode, which leaves no room to think aloud."""
 
     def dead_ends(self, example: int) -> int:
@@ -64,7 +64,7 @@ class Prompt:
         """The text that the model is to continue, or "" unless the last turn is the assistant's."""
         return next((text for role, text in self.follow_up[-1:] if role == "assistant"), "")
 
-    def begun(self, text: str) -> Self:
+    def with_prefill(self, text: str) -> Self:
         """Return this prompt with `text` added to its prefill."""
         earlier = self.follow_up[:-1] if self.prefill else self.follow_up
         return replace(self, follow_up=(*earlier, ("assistant", self.prefill + text)))
@@ -79,9 +79,9 @@ class Prompt:
         text = one_line(schema)
         if text in self.turns[-1][1]:
             return self
-        return self.told(templates.fill("output_schema", schema=text))
+        return self.with_user_text(templates.fill("output_schema", schema=text))
 
-    def told(self, text: str) -> Self:
+    def with_user_text(self, text: str) -> Self:
         """Return this prompt with `text` from the user, joined to a final user turn if any."""
         if not self.follow_up:
             return replace(self, request="\n\n".join(filter(None, [self.request, text])))
@@ -141,6 +141,6 @@ class Transcript:
             if (written := "".join(lines)).strip():
                 prompt = prompt.then(("assistant", written))
             if text:
-                prompt = prompt.told(text)
+                prompt = prompt.with_user_text(text)
             lines = []
         return prompt

@@ -18,7 +18,7 @@ from aot_chain.effects import Program, Run, Sleep, Together
 from aot_chain.logs import logger
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
-from aot_chain.search.call import Call, Checkpoint, Close, Fault, Read, Tokens, Traits
+from aot_chain.search.call import Call, CallSpec, Close, Read, Tokens, Traits, TransportError
 from aot_chain.search.prompt import Prompt
 
 CUT_SHORT = {
@@ -65,13 +65,13 @@ class Budget:
 
 
 @dataclass
-class Faults:
+class RetryCounts:
     """Counts the server failures and the rate-limit waits that a request has met in a row."""
 
     failures: int = 0
     waits: int = 0
 
-    def pause_after(self, fault: Fault) -> float:
+    def pause_after(self, fault: TransportError) -> float:
         """Count a fault and return the seconds to wait. Raises its error if no retry can help."""
         jitter = random.uniform(0.5, 1)
         if fault.kind == "limited":  # Only the deadline ends these retries, so pauses must grow.
@@ -101,10 +101,10 @@ class Session:
         traits: Traits,
         events: bool = False,
         spare_queries: int = 0,
-        look: Callable[[float], Traits] | None = None,
+        probe: Callable[[float], Traits] | None = None,
     ) -> None:
-        """`look` asks the server for the model's traits. Its argument is a timeout in seconds."""
-        self._look = look
+        """`probe` asks the server for the model's traits. Its argument is a timeout in seconds."""
+        self._probe = probe
         assert budget.queries and budget.output_tokens and budget.seconds
         self.budget = budget
         self.traits = traits
@@ -119,7 +119,7 @@ class Session:
         self.calls = 0
         self._prompt_tokens = 0
         self._first_prompt_tokens = 0
-        self.given = Budget()
+        self.user_budget = Budget()
         """The limits that the user set. The others are defaults."""
         self.has_attachments = False
         """Whether the user's messages hold an image or a file."""
@@ -152,10 +152,10 @@ class Session:
             self.is_escalated = True
             self.on_escalation()
 
-    def change_model(self, traits: Traits, look: Callable[[float], Traits]) -> None:
+    def change_model(self, traits: Traits, probe: Callable[[float], Traits]) -> None:
         """Switch models, and forget what was learnt about the last. Its usage stays charged."""
         self.traits = traits
-        self._look = look
+        self._probe = probe
         self.rejected = frozenset()
         self._min_limit = 0
         self._max_limit = math.inf
@@ -182,16 +182,16 @@ class Session:
 
     def find_traits(self) -> Program[Traits]:
         """Return the model's traits, after asking the server if they are not yet certain."""
-        if not self.traits.certain and self._look:
-            found = yield Run(partial(self._look, max(self.seconds_left, 0.01)))
+        if not self.traits.certain and self._probe:
+            found = yield Run(partial(self._probe, max(self.seconds_left, 0.01)))
             reasons = found.reasons or self._has_reasoned
             self.traits = found._replace(reasons=reasons, needs_leading=self.traits.needs_leading)
         return self.traits
 
-    def look_before(self, checkpoint: Checkpoint) -> Program[None]:
+    def probe_before(self, spec: CallSpec) -> Program[None]:
         """Ask the server about itself before a long prompt, which Ollama would cut silently."""
         if not self.traits.certain:
-            tokens = checkpoint.prompt.estimated_tokens() + self.context_tokens
+            tokens = spec.prompt.estimated_tokens() + self.context_tokens
             if tokens > POLICY.max_unchecked_prompt_tokens:
                 yield from self.find_traits()
 
@@ -225,13 +225,13 @@ class Session:
         most_tokens = self.budget.output_tokens
         most_seconds = self.budget.seconds
         assert most_tokens and most_seconds
-        if self.given.queries is None:
+        if self.user_budget.queries is None:
             self.queries_left += queries
             self._query_limit += queries
-        if self.given.output_tokens is None:
+        if self.user_budget.output_tokens is None:
             self.tokens_left += tokens
             self.budget = replace(self.budget, output_tokens=most_tokens + tokens)
-        if self.given.seconds is None:
+        if self.user_budget.seconds is None:
             self.deadline += seconds
             self.budget = replace(self.budget, seconds=most_seconds + seconds)
 
@@ -243,29 +243,29 @@ class Session:
         return Failure("out_of_time", f"the budget of {self.budget.seconds:g} seconds is spent")
 
     def continue_from(
-        self, checkpoint: Checkpoint, share: float = 1, number: int | None = None
+        self, spec: CallSpec, share: float = 1, number: int | None = None
     ) -> Call | Failure:
         """Open a call that may use `share` of the tokens left, or return why none can be made."""
         with self._lock:
             if failure := self.exhausted():
                 return failure
             call = Call(
-                checkpoint,
-                self._limit(checkpoint, share),
+                spec,
+                self._limit(spec, share),
                 number or self.last_number + 1,
                 self._spend,
             )
             call.without = self.rejected
-            call.context_tokens = 0 if checkpoint.stands_alone else self.context_tokens
+            call.context_tokens = 0 if spec.stands_alone else self.context_tokens
             if failure := self._charge_prompt(call):
                 return failure
             self.queries_left -= 1
             self._open.add(call)
         return call
 
-    def search_from(self, checkpoint: Checkpoint) -> Call | Failure:
+    def search_from(self, spec: CallSpec) -> Call | Failure:
         """Open a call of a search. On a model that rewinds, all such calls count as one query."""
-        call = self.continue_from(checkpoint)
+        call = self.continue_from(spec)
         if isinstance(call, Call) and self.traits.rewinds:
             call.rewinds = True
             if self._rewinding_entry is None:
@@ -278,8 +278,8 @@ class Session:
     def _charge_prompt(self, call: Call) -> Failure | None:
         """Charge a call's prompt to the `prompt_reads` limit, or return the failure if over it."""
         reads = self.budget.prompt_reads
-        is_default = self.given.prompt_reads is None
-        if reads is None or (is_default and (self.traits.local or self.traits.tuned)):
+        is_default = self.user_budget.prompt_reads is None
+        if reads is None or (is_default and (self.traits.calls_are_cheap or self.traits.tuned)):
             return None
         tokens = call.prompt_tokens
         if not self._first_prompt_tokens:
@@ -289,18 +289,18 @@ class Session:
         self._prompt_tokens += tokens
         return None
 
-    def _limit(self, checkpoint: Checkpoint, share: float) -> int:
+    def _limit(self, spec: CallSpec, share: float) -> int:
         """Return a call's token limit. The model's own limit wins, but cannot raise a step's."""
-        if checkpoint.prediction:
-            return len(checkpoint.prediction.prefixes)
+        if spec.prediction:
+            return len(spec.prediction.prefixes)
         traits = self.traits
         left = math.ceil(share * self.tokens_left)
-        has_no_quota = traits.local or traits.counts_as_it_goes
+        has_no_quota = traits.calls_are_cheap or traits.counts_as_it_goes
         usual_size = POLICY.long_reply_tokens if has_no_quota else self.reply_size
-        size = (checkpoint.size or usual_size) + traits.reasoning_room
-        ours = left if checkpoint.limit == "none" else max(size, self._min_limit)
+        size = (spec.size or usual_size) + traits.reasoning_room
+        ours = left if spec.limit == "none" else max(size, self._min_limit)
         if traits.own_limit:
-            ours = min(ours, traits.own_limit) if checkpoint.limit == "step" else traits.own_limit
+            ours = min(ours, traits.own_limit) if spec.limit == "step" else traits.own_limit
         return int(min(ours, traits.most_tokens or ours, self._max_limit, left))
 
     @property
@@ -358,7 +358,9 @@ class Session:
         traits = self.traits
         seconds = POLICY.usage_wait_seconds
         tokens = POLICY.usage_wait_tokens
-        is_counted = traits.counts_as_it_goes or (traits.local and call.checkpoint.limit == "step")
+        is_counted = traits.counts_as_it_goes or (
+            traits.calls_are_cheap and call.spec.limit == "step"
+        )
         if is_counted or call.ending in ("timeout", "fault"):
             return 0
         if call.ending == "length":
@@ -412,7 +414,7 @@ class Session:
         is_full = call.ending == "length" and call.tokens().output > limit // 2
         return is_full and POLICY.reply_tokens <= limit < POLICY.long_reply_tokens
 
-    def recover(self, call: Call, faults: Faults) -> Program[Failure | None]:
+    def recover(self, call: Call, faults: RetryCounts) -> Program[Failure | None]:
         """Wait to retry a failed call, or return why to give up. Raises if no retry can help."""
         fault = call.fault
         assert fault
@@ -436,15 +438,15 @@ class Session:
         return self.out_of_time() if call.ending == "timeout" else CUT_SHORT.get(call.ending or "")
 
     def ask(
-        self, checkpoint: Checkpoint, share: float = 1, number: int | None = None
+        self, spec: CallSpec, share: float = 1, number: int | None = None
     ) -> Program[Completion]:
         """Get a whole reply without its thinking. Retries after faults and too low a limit."""
-        faults = Faults()
-        yield from self.look_before(checkpoint)
+        faults = RetryCounts()
+        yield from self.probe_before(spec)
         while True:
             with self._lock:
                 must_wait = self._open_calls_may_exhaust_budget
-                call = None if must_wait else self.continue_from(checkpoint, share, number)
+                call = None if must_wait else self.continue_from(spec, share, number)
             if isinstance(call, Failure):
                 return Completion("", call)
             if call is None:
@@ -456,9 +458,7 @@ class Session:
             if call.fault:
                 if failure := (yield from self.recover(call, faults)):
                     return Completion("", failure)
-            elif (
-                not is_full or self.exhausted() or self._limit(checkpoint, share) <= call.max_tokens
-            ):
+            elif not is_full or self.exhausted() or self._limit(spec, share) <= call.max_tokens:
                 return Completion(call.visible_text, self.cut_short(call))
 
     def ask_all(
@@ -469,6 +469,6 @@ class Session:
         numbered = enumerate(prompts, self.last_number + 1)
         self.last_number += len(prompts)
         replies: list[Completion] = yield Together(
-            [self.ask(Checkpoint(p, temperature, size=size), number=n) for n, p in numbered]
+            [self.ask(CallSpec(p, temperature, size=size), number=n) for n, p in numbered]
         )
         return replies

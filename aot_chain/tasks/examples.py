@@ -21,13 +21,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aot_chain import formats, reading, templates
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.rules import Refuse
-from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written, written
+from aot_chain.plans import notes
+from aot_chain.plans.step_formats import Step, Steps
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
-from aot_chain.search.plans import notes
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,9 @@ def _pending_dead_ends(example: Example, form: Steps) -> dict[int, _DeadEnd]:
         placed = [(int(number), step) for number, tried in given.items() for step in tried]
     else:
         placed = [(_ANYWHERE, step) for step in given]
-    return {key: _DeadEnd(number, form.given(step)) for key, (number, step) in enumerate(placed)}
+    return {
+        key: _DeadEnd(number, form.text_of_given(step)) for key, (number, step) in enumerate(placed)
+    }
 
 
 def work_out(problem: PlanProblem, example: Example, where: str) -> Program[Worked]:
@@ -115,7 +117,7 @@ def work_out(problem: PlanProblem, example: Example, where: str) -> Program[Work
                 search += f"{written(number, dead_end.text)}\n{refusal}\n"
                 del pending[key]
         states.append((yield from problem.show(prefix)))
-        reached = yield from problem.advance(prefix, rule_set.form.given(given))
+        reached = yield from problem.advance(prefix, rule_set.form.text_of_given(given))
         if isinstance(reached, Refuse):
             raise ValueError(f"{where}.steps[{index}] is refused: {reached.reason}")
         prefix = reached
@@ -153,7 +155,7 @@ def dead_ends(problem: PlanProblem, result: Result, most: int) -> Program[dict[i
     """
     path = [(yield from problem.root())]
     for step in result.answer:
-        reached = yield from problem.advance(path[-1], problem.rule_set.form.given(step))
+        reached = yield from problem.advance(path[-1], problem.rule_set.form.text_of_given(step))
         if isinstance(reached, Refuse):
             break
         path.append(reached)

@@ -9,12 +9,12 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
-from aot_chain.checks import steps
-from aot_chain.checks.plans import PlanProblem, RuleSet
 from aot_chain.effects import Program
 from aot_chain.notations import quoting
+from aot_chain.plans import step_formats
+from aot_chain.plans.checker import PlanChecker
+from aot_chain.plans.tree import PlanProblem, RuleSet
 from aot_chain.result import Result
-from aot_chain.search.plans.checker import PlanChecker
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.tasks import BUILT_IN, examples, whole
 from aot_chain.tasks.base import ALL_METHODS, BaseTask, object_schema
@@ -96,13 +96,13 @@ class PlanTask(BaseTask[PlanProblem]):
             example_turns += examples.turns(quoting.request(example.data, style.tuned), example)
         request = problem.request_text(style.tuned)
         # In step-by-step mode we drive the search, so the model is not told how to search.
-        how_to_search = [] if style.led else [templates.text("plan_search")]
+        how_to_search = [] if style.step_by_step else [templates.text("plan_search")]
         return Prompt(self._instruction(*how_to_search), request, tuple(example_turns))
 
     def direct(self, problem: PlanProblem, reasoning: bool, shots: int) -> Prompt:
         worked = self.worked(problem, Style(shots))
         request = problem.request_text()
-        plans = tuple((quoting.request(e.data), steps.numbered(e.steps)) for e in worked)
+        plans = tuple((quoting.request(e.data), step_formats.numbered(e.steps)) for e in worked)
         if not reasoning:
             return Prompt(self._instruction(templates.text("plan_io")), request, plans)
         # The examples go in the instruction. Shown as the model's own turns, finished plans would
@@ -112,7 +112,7 @@ class PlanTask(BaseTask[PlanProblem]):
 
     def whole_schema(self) -> dict[str, Any]:
         """Return the JSON Schema of an object that holds a whole plan in its `steps` field."""
-        return steps.in_field(whole.FIELD, self.rule_set.form.schema, many=True)
+        return step_formats.in_field(whole.FIELD, self.rule_set.form.schema, many=True)
 
     def structured(self, problem: PlanProblem, shots: int) -> Prompt:
         """Return a prompt that asks for the whole plan as one JSON object."""

@@ -17,11 +17,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from aot_chain import templates
-from aot_chain.checks.plans import PlanProblem, RuleSet
 from aot_chain.checks.rules import Accept, AcceptMove, Refuse
 from aot_chain.checks.snapshots import Snapshot, Unchanging, own_copy
-from aot_chain.checks.steps import MoveSteps, Step
 from aot_chain.notations import quoting
+from aot_chain.plans.step_formats import MoveSteps, Step
+from aot_chain.plans.tree import PlanProblem, RuleSet
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.tasks.examples import Worked
 from aot_chain.tasks.plan import PlanTask
@@ -133,7 +133,9 @@ class SearchTask(PlanTask):
         name: str = "search_task",
     ) -> None:
         rules = Moves(start, moves, goal, show)
-        rule_set = RuleSet(MoveSteps(str), rules, proves=True, open_ended=False, restates=True)
+        rule_set = RuleSet(
+            MoveSteps(str), rules, proves=True, open_ended=False, has_state_lines=True
+        )
         super().__init__(instruction, input, name, rule_set)
         self.has_styles = draw is not None
         self.start = start

@@ -9,11 +9,11 @@ from typing_extensions import TypeForm, TypeVar
 
 from aot_chain import templates
 from aot_chain.checks.origins import remember
-from aot_chain.checks.plans import PlanProblem, RuleSet
 from aot_chain.checks.rules import Check, CheckAndDone, Done, Objective, Rules
-from aot_chain.checks.steps import Steps
-from aot_chain.checks.tools import Tools
 from aot_chain.effects import complete
+from aot_chain.plans.step_formats import Steps
+from aot_chain.plans.tools import Tools
+from aot_chain.plans.tree import PlanProblem, RuleSet
 from aot_chain.result import Failure, Result
 from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Style

@@ -13,9 +13,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from aot_chain import formats, reading, templates
-from aot_chain.checks.plan_schema import PlanSchema
-from aot_chain.checks.plans import RuleSet
 from aot_chain.checks.schemas import Schema, misspelt_keyword
+from aot_chain.plans.schema_rules import PlanSchema
+from aot_chain.plans.tree import RuleSet
 from aot_chain.tasks import BUILT_IN
 from aot_chain.tasks.task import Task
 

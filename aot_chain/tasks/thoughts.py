@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aot_chain import templates
-from aot_chain.checks.plans import PlanProblem, Prefix
-from aot_chain.checks.steps import Step, numbered
 from aot_chain.effects import Program
 from aot_chain.notations import quoting
 from aot_chain.notations.numbered import Written, written
+from aot_chain.plans.step_formats import Step, numbered
+from aot_chain.plans.tree import PlanProblem, Prefix
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.thoughts import BreadthThoughts, Found, ThoughtSearch
 from aot_chain.tasks.examples import Worked
@@ -64,7 +64,7 @@ class PlanThoughts(BreadthThoughts[Partial]):
         prefix = partial.prefix
         observations = [
             quoting.labelled(templates.fill("plan_observed", number=at.length), at.observation)
-            for at in prefix.upward()
+            for at in prefix.and_ancestors()
             if at.observation is not None
         ]
         observations.reverse()  # Oldest first.

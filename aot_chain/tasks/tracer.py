@@ -27,7 +27,7 @@ from random import Random
 from typing import Any
 
 from aot_chain import templates
-from aot_chain.search.plans.notes import STATE
+from aot_chain.plans.notes import STATE
 from aot_chain.search.prompt import SearchOrder
 
 MAX_STATES = 50_000

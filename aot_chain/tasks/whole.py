@@ -18,14 +18,14 @@ from pydantic_core import to_jsonable_python
 
 from aot_chain import templates
 from aot_chain.checks.origins import written_for
-from aot_chain.checks.plans import PlanProblem
 from aot_chain.checks.snapshots import is_same
-from aot_chain.checks.steps import Step, Steps
 from aot_chain.effects import Program
 from aot_chain.errors import InvalidProblem
-from aot_chain.notations.scanner import MISSING, first_value, offered
+from aot_chain.notations.scanner import MISSING, first_value, offered_json
+from aot_chain.plans import notes
+from aot_chain.plans.step_formats import Step, Steps
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
-from aot_chain.search.plans import notes
 from aot_chain.text import clip
 
 FIELD = "steps"
@@ -51,7 +51,7 @@ def read(reply: str) -> tuple[list[Any], bool] | None:
     """
     scanner, values = first_value(reply)
     is_cut = scanner.end is None and not scanner.is_broken
-    data = scanner.data if is_cut else offered(reply, dict | list)
+    data = scanner.data if is_cut else offered_json(reply, dict | list)
     steps = data.get(FIELD) if isinstance(data, dict) else data
     if not isinstance(steps, list):
         return None

@@ -7,7 +7,7 @@ import ctranslate2
 from ctranslate2.converters import TransformersConverter
 from tokenizers import Tokenizer
 
-from aot_chain.models import tuned
+from aot_chain.local import tuned
 from aot_chain.training.lessons import Curriculum
 
 

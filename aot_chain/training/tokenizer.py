@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
-from aot_chain.models.tuned import CHAT_TEMPLATE, END, ROLES
+from aot_chain.local.tuned import CHAT_TEMPLATE, END, ROLES
 from aot_chain.search.prompt import Turn
 
 _PIECES = r"\d+|\n|[^\d\n]+"

@@ -26,7 +26,7 @@ import torch
 import transformers
 
 from aot_chain import formats
-from aot_chain.models import tuned
+from aot_chain.local import tuned
 from aot_chain.training import packing, precision, runtime
 from aot_chain.training.batches import Encoded, Feed, encode
 from aot_chain.training.lessons import Curriculum
@@ -72,7 +72,7 @@ class Recipe:
     learning_rate: float | None = None
     layers: int = 4
     width: int = 192
-    validations: int = 8
+    validations: int = 6
     seed: int = 0
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from aot_chain import Budget, with_checked_output
 from aot_chain.effects import complete
 from aot_chain.evaluation.outputs import OutputTask
-from aot_chain.notations.scanner import spelt, value_at
+from aot_chain.notations.scanner import format_location, value_at
 from aot_chain.runnables.planned_output import PlannedOutput
 from aot_chain.testing import record
 from aot_chain.text import one_line
@@ -34,9 +34,9 @@ def reasons(task: OutputTask, request: Any, output: BaseModel) -> str:
     for location, reason in task.faults(data, request).items():
         value = value_at(data, location)
         if isinstance(value, list):
-            lines.append(f"{spelt(location)}: {reason}")
+            lines.append(f"{format_location(location)}: {reason}")
         else:
-            lines.append(f"{spelt(location)} = {one_line(value)}: {reason}")
+            lines.append(f"{format_location(location)} = {one_line(value)}: {reason}")
     if lines and isinstance(task.chain, PlannedOutput):
         problem = task.chain.problem(request)
         last, _ = complete(problem.follow(data["steps"]))

@@ -13,8 +13,8 @@ import httpx2
 from openai import APIError, AsyncOpenAI, OpenAI
 from pydantic import BaseModel, create_model, model_validator
 
-from aot_chain.models.grammars import closed
-from aot_chain.models.local import LocalChatModel
+from aot_chain.checks.grammars import closed
+from aot_chain.models.in_process import LocalChatModel
 from benchmarks.gold.scores import MAX_TOKENS
 
 RETRIES = 3

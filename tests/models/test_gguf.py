@@ -106,7 +106,7 @@ def test_the_raw_message_of_a_step_by_step_plan_holds_every_step(llm):
 
 
 def test_a_search_gives_the_same_text_with_and_without_the_cache(llm, monkeypatch):
-    from aot_chain.models.gguf import LlamaDecoder
+    from aot_chain.local.gguf import LlamaDecoder
 
     cached = [search(llm).invoke(request).text for request in REQUESTS[:3]]
     logits = LlamaDecoder.logits
@@ -124,7 +124,7 @@ def test_a_search_gives_the_same_text_with_and_without_the_cache(llm, monkeypatc
 
 
 def test_any_sequence_of_rewinds_gives_the_same_logits_as_an_empty_cache(llm):
-    from aot_chain.models.gguf import LlamaDecoder
+    from aot_chain.local.gguf import LlamaDecoder
 
     rng = random.Random(0)
     warm, fresh = (LlamaDecoder(llm.removeprefix("gguf:")) for _ in range(2))
@@ -360,7 +360,7 @@ def test_a_crossword_is_one_query_and_can_be_replayed(run, llm, tmp_path):
 
 @pytest.mark.parametrize("side", [3, 26], ids=["few clues", "more clues than cache slots"])
 def test_cached_predictions_equal_those_from_an_empty_cache(llm, side):
-    from aot_chain.models.gguf import LlamaDecoder
+    from aot_chain.local.gguf import LlamaDecoder
 
     rng = random.Random(0)
     problem = grids.filled(rng, side, side, lambda r, c: (r + c) % 4 == 3).problem

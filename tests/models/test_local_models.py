@@ -116,7 +116,7 @@ def test_a_hugging_face_model_in_step_by_step_mode_reads_each_token_once(monkeyp
 
 @pytest.mark.slow
 def test_a_hugging_face_model_predicts_the_same_in_a_batch_as_alone(monkeypatch):
-    from aot_chain.models import huggingface
+    from aot_chain.local import huggingface
 
     llm = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
     propose = aot_chain.ProposeWords(llm, budget=Budget(output_tokens=16))

@@ -224,10 +224,10 @@ ANY_TEXT = Task("Cook soup or a pie.", step=str, check=lambda *_: None, done=lam
 def test_a_copy_of_the_prompt_is_refused_even_if_the_check_accepts_any_text(
     run_stepwise, run, copy
 ):
-    led, _ = run_stepwise(ANY_TEXT, f" {copy}\n", " soup\n")
+    step_by_step, _ = run_stepwise(ANY_TEXT, f" {copy}\n", " soup\n")
     free = run(scripted(ANY_TEXT, f"1. {copy}\n1. soup\n"), "now")
-    assert led.answer == free.answer == ["soup"]
-    assert [repair.line for repair in led.repairs] == [f"1. {copy}"]
+    assert step_by_step.answer == free.answer == ["soup"]
+    assert [repair.line for repair in step_by_step.repairs] == [f"1. {copy}"]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from aot_chain.notations.shapes import shape_of
+from aot_chain.plans.tries import Tries, choose_step
 from aot_chain.search.call import Choice
 from aot_chain.search.frontier import Frontier
-from aot_chain.search.plans.tries import Tries, choose_step
 
 TEXT = shape_of(None)
 PAIR = shape_of({"properties": {"a": {}, "b": {}}, "required": ["a", "b"]})

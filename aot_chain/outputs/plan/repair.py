@@ -5,7 +5,6 @@ from functools import partial
 
 from aot_chain.checks.origins import remember
 from aot_chain.checks.parts import Part
-from aot_chain.checks.plans import Prefix
 from aot_chain.effects import Program, Run
 from aot_chain.notations.numbered import numbered_line
 from aot_chain.notations.scanner import MISSING, Location, Scanner, Value
@@ -18,9 +17,10 @@ from aot_chain.outputs.document import Document, Version
 from aot_chain.outputs.plan.rules import PlanRules
 from aot_chain.outputs.plan.search import ListSearch
 from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.plans.strategy import begins_with_steps
+from aot_chain.plans.tree import Prefix
 from aot_chain.result import Failure
 from aot_chain.search.call import Call
-from aot_chain.search.plans.stepwise import leads_at_once
 from aot_chain.search.prompt import Resume, Style
 from aot_chain.search.session import Session
 from aot_chain.search.signals import Stop
@@ -91,7 +91,7 @@ class PlanRepair:
         """Asked for one step a call, a small model never ends a list that only it can end."""
         if self.search or not self._model_ends_the_plan:
             return False
-        return (yield from self._session.find_traits()).local
+        return (yield from self._session.find_traits()).is_small
 
     @property
     def _model_ends_the_plan(self) -> bool:
@@ -106,8 +106,8 @@ class PlanRepair:
 
     def cancels_at_refusal(self) -> bool:
         """Return whether to stop reading at a refused step. After one, a small model may loop."""
-        is_small = self._session.traits.is_small
-        return is_small and self._rules.has_rules and not self._model_ends_the_plan
+        may_loop = self._session.traits.is_small_without_reasoning
+        return may_loop and self._rules.has_rules and not self._model_ends_the_plan
 
     def accepts(self, value: Value) -> Program[bool]:
         """Take the next value of a first reply. Returns False at a step that needs the search."""
@@ -181,9 +181,9 @@ class PlanRepair:
 
     def _new_search(self) -> Program[ListSearch]:
         session, settings, problem = self._session, self._settings, self._rules.problem
-        led = settings.resume != "notes" and leads_at_once(session)
+        step_by_step = begins_with_steps(session, settings.resume)
         shots = Style.shots if settings.shots is None else settings.shots
-        style = Style(shots, checked=True, led=led)
+        style = Style(shots, checked=True, step_by_step=step_by_step)
         prompt = yield Run(partial(settings.task.prompt, problem, style))
         checker = settings.task.checker(problem, strict=True)
         checker.tree = self._tree

@@ -6,13 +6,13 @@ from typing import Any
 from pydantic import RootModel
 
 from aot_chain.checks.parts import Found, Part, Reasons
-from aot_chain.checks.plans import PlanProblem, Prefix
 from aot_chain.checks.rules import Refuse
 from aot_chain.checks.snapshots import is_same
-from aot_chain.checks.steps import Step
 from aot_chain.effects import Program
 from aot_chain.notations.scanner import MISSING, value_at
-from aot_chain.search.plans import notes
+from aot_chain.plans import notes
+from aot_chain.plans.step_formats import Step
+from aot_chain.plans.tree import PlanProblem, Prefix
 
 
 @dataclass

@@ -13,10 +13,10 @@ from aot_chain.outputs.answers import (
     closing_values,
 )
 from aot_chain.outputs.streaming import GrowingOutput
+from aot_chain.plans.checker import PlanChecker
+from aot_chain.plans.step_by_step import PlanSearch
 from aot_chain.search.call import Call, Read
 from aot_chain.search.loop import Ruling
-from aot_chain.search.plans.checker import PlanChecker
-from aot_chain.search.plans.stepwise import PlanSearch
 from aot_chain.search.prompt import Prompt, Resume
 from aot_chain.search.session import Session
 from aot_chain.text import estimate_tokens
@@ -55,7 +55,7 @@ class ListSearch(PlanSearch):
                 yield from self._output.flush()
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        if call.checkpoint.limit == "step" or not (yield from await_opening(call)):
+        if call.spec.limit == "step" or not (yield from await_opening(call)):
             ruling = yield from super().read(call)
             is_refused = ruling is None or ruling.action == "refuse"
             return (is_refused and (yield from self._take_document(call))) or ruling
@@ -68,7 +68,7 @@ class ListSearch(PlanSearch):
         return (yield from self._take_document(call)) or (yield from super().read(call))
 
     def _take_document(self, call: Call) -> Program[Ruling | None]:
-        if call.ending != "stop" or call.checkpoint.limit == "step":
+        if call.ending != "stop" or call.spec.limit == "step":
             return None
         document = answer_in(call.visible_text)
         if self._part.route:

@@ -12,14 +12,14 @@ from typing import Any
 from aot_chain import templates
 from aot_chain.checks.parts import Part
 from aot_chain.effects import Program
-from aot_chain.notations.scanner import MISSING, Location, spelt
+from aot_chain.notations.scanner import MISSING, Location, format_location
 from aot_chain.outputs.asking import Asker, Reply
 from aot_chain.outputs.changes import edited, shown
 from aot_chain.outputs.document import Document
 from aot_chain.outputs.repairs.losses import copied_siblings, empties
 from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Checkpoint
+from aot_chain.search.call import CallSpec
 from aot_chain.search.signals import Stop
 from aot_chain.text import clip, estimate_tokens, one_line
 
@@ -45,7 +45,9 @@ class BatchRepair:
         targets = targets_in(self._document)
         # Do not ask a small model again for a value that it has failed on: it would invent one.
         targets = [t for t in targets if not (t.is_single_value and t.location in self._tried)]
-        if not targets or (traits.is_small and self._fruitless >= POLICY.small_model_rewrites):
+        if not targets or (
+            traits.is_small_without_reasoning and self._fruitless >= POLICY.small_model_rewrites
+        ):
             return False
         size = POLICY.batch_size
         batches = [by_key(targets[at : at + size]) for at in range(0, len(targets), size)]
@@ -55,7 +57,7 @@ class BatchRepair:
         try:
             for batch in batches:
                 # Small models write null for values that they could have repaired.
-                request = self._request(batch, not traits.local, is_only=len(batches) == 1)
+                request = self._request(batch, not traits.is_small, is_only=len(batches) == 1)
                 self._is_first = False
                 reply = yield from self._asker.ask(request)
                 if (taken := self._take(reply, batch)) is None:
@@ -73,9 +75,9 @@ class BatchRepair:
 
     # The request
 
-    def _request(self, batch: dict[str, Target], offers_null: bool, is_only: bool) -> Checkpoint:
+    def _request(self, batch: dict[str, Target], offers_null: bool, is_only: bool) -> CallSpec:
         asker, document = self._asker, self._document
-        asks_for = " ".join(spelt(target.location) for target in batch.values())
+        asks_for = " ".join(format_location(target.location) for target in batch.values())
         if self._is_first and is_only and self._keeps_cache():
             return self._in_place(batch, asks_for)
         schema = self._schema(batch, offers_null)
@@ -84,7 +86,7 @@ class BatchRepair:
             note = templates.fill("output_patch", faults="\n".join(lines))
         else:
             assert self._plan
-            path = spelt(self._plan.location_in(document.data))
+            path = format_location(self._plan.location_in(document.data))
             note = templates.fill("plan_other_fields", plan=path, schema=one_line(schema))
             asks_for = ""  # Older recordings of this call have no `asks_for`.
         old = [target.value for target in batch.values() if target.value is not MISSING]
@@ -115,9 +117,9 @@ class BatchRepair:
         first = session.spent[0]
         is_cached = session.traits.caches_with_schema or first.cached or first.cache_written
         is_long = first.input >= max(POLICY.least_cached_tokens, POLICY.output_price * first.output)
-        return bool(is_cached and is_long and not session.traits.local)
+        return bool(is_cached and is_long and not session.traits.calls_are_cheap)
 
-    def _in_place(self, batch: dict[str, Target], asks_for: str) -> Checkpoint:
+    def _in_place(self, batch: dict[str, Target], asks_for: str) -> CallSpec:
         lines = (f"- {_shown(target)}. Reason: {target.reason}." for target in batch.values())
         note = templates.fill("output_in_place", faults="\n".join(lines))
         data = self._document.data
@@ -131,7 +133,7 @@ class BatchRepair:
             target.location[:-1] if isinstance(target.location[-1], str) else target.location
             for target in batch.values()
         )
-        return {spelt(at): self._document.at(at) for at in holders if at[1:]}
+        return {format_location(at): self._document.at(at) for at in holders if at[1:]}
 
     def _schema(self, batch: dict[str, Target], offers_null: bool) -> dict[str, Any]:
         fields, required = {}, []
@@ -150,7 +152,7 @@ class BatchRepair:
         if target.location in self._copies:
             line += " " + templates.text("output_copied")
         if offers_null and (removed := self._removed_by_null(target)):
-            line += " " + templates.fill("output_may_go", path=spelt(removed))
+            line += " " + templates.fill("output_may_go", path=format_location(removed))
         return line
 
     def _removed_by_null(self, target: Target) -> Location | None:
@@ -181,7 +183,7 @@ class BatchRepair:
 
     def _apply(self, edits: dict[Location, Any], targets: list[Target]) -> Program[None]:
         document, traits = self._document, self._asker.session.traits
-        offers_null = not traits.local
+        offers_null = not traits.is_small
         values, removals, reasons = {}, {}, {}
         for target in (target for target in targets if target.location in edits):
             value = edits[target.location]
@@ -195,7 +197,9 @@ class BatchRepair:
                     reasons[target.location] = target.reason
         self._copies = copied_siblings(document, values)
         values = {at: value for at, value in values.items() if at not in self._copies}
-        if traits.is_small and reasons:  # Keep the original, as failed tries drift away from it.
+        if (
+            traits.is_small_without_reasoning and reasons
+        ):  # Keep the original, as failed tries drift away from it.
             refused = yield from document.trial(values)
             values = {at: v for at, v in values.items() if at not in refused or at not in reasons}
         document.put(values, reasons)

@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any
 
 from aot_chain.effects import Program
-from aot_chain.notations.scanner import MISSING, Location, only_value, scan, spelt
+from aot_chain.notations.scanner import MISSING, Location, format_location, only_value, scan
 from aot_chain.notations.shapes import JsonShape
 from aot_chain.outputs.asking import NOT_REPAIRED, Asker
 from aot_chain.outputs.changes import edited
@@ -24,7 +24,7 @@ from aot_chain.outputs.document import Document
 from aot_chain.outputs.repairs.losses import copied_siblings, empties, relabels_unit
 from aot_chain.outputs.repairs.targets import Target, targets_in
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Call, Checkpoint
+from aot_chain.search.call import Call, CallSpec
 from aot_chain.search.frontier import Frontier
 from aot_chain.search.signals import Stop
 from aot_chain.text import estimate_tokens, one_line
@@ -51,7 +51,10 @@ class Resampling:
 
     def attempt(self) -> Program[bool]:
         session, document = self._asker.session, self._document
-        if not ((yield from session.find_traits()).is_small and (yield from session.can_prefill())):
+        if not (
+            (yield from session.find_traits()).is_small_without_reasoning
+            and (yield from session.can_prefill())
+        ):
             return False
         for target in targets_in(document):
             location = _suspect_value(target)
@@ -127,7 +130,7 @@ class _Search:
                 return value
         return MISSING
 
-    def _request(self, start: str) -> Checkpoint:
+    def _request(self, start: str) -> CallSpec:
         # The first call writes the refused value again, for its alternatives up to the fault.
         span = _suspect_span(self._refused, self._target.reason)
         needed = self._refused[: span.stop + 1] if span else self._refused
@@ -140,7 +143,7 @@ class _Search:
         first = self._asker.first
         return replace(
             first,
-            prompt=first.prompt.begun(self._before + start),
+            prompt=first.prompt.with_prefill(self._before + start),
             reading="whole",
             unstreamed=False,
             structured=None,
@@ -148,7 +151,7 @@ class _Search:
             is_whole=is_whole,
             size=2 * estimate_tokens(self._refused) + POLICY.step_tokens // 4,
             limit="step",
-            asks_for=f"resample {spelt(self._location)}",
+            asks_for=f"resample {format_location(self._location)}",
         )
 
     def _judge(self, text: str) -> Program[tuple[Any, str]]:

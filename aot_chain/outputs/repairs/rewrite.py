@@ -6,7 +6,7 @@ from typing import Any
 from aot_chain import templates
 from aot_chain.checks.parts import Part
 from aot_chain.effects import Program
-from aot_chain.notations.scanner import MISSING, spelt, value_at
+from aot_chain.notations.scanner import MISSING, format_location, value_at
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.changes import edited
 from aot_chain.outputs.document import Document
@@ -30,13 +30,15 @@ class Rewrite:
             return False
         traits = yield from self._asker.session.find_traits()
         faults = islice(document.faults.items(), POLICY.batch_size)
-        lines = (f"- {spelt(at)}: {reason}" if at else f"- {reason}" for at, reason in faults)
+        lines = (
+            f"- {format_location(at)}: {reason}" if at else f"- {reason}" for at, reason in faults
+        )
         note = templates.fill("output_whole", faults="\n".join(lines))
         tokens = estimate_tokens(one_line(document.data))
         request = self._asker.repair_request(document.data, note, tokens, asks_for="$")
         reply = yield from self._asker.ask(request)
         data = self._with_plan(reply.data)
-        if self._is_a_document(data) and not (traits.local and empties(document.data, data)):
+        if self._is_a_document(data) and not (traits.is_small and empties(document.data, data)):
             document.rewrite((yield from self._keeping_what_passed(data)))
         else:
             yield from self._asker.reject(reply)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from aot_chain import templates
 from aot_chain.checks.schemas import identity
 from aot_chain.effects import Program
-from aot_chain.notations.scanner import MISSING, Location, spelt
+from aot_chain.notations.scanner import MISSING, Location, format_location
 from aot_chain.outputs.answers import answer_in
 from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
@@ -28,7 +28,7 @@ from aot_chain.outputs.repairs.losses import (
 )
 from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
 from aot_chain.policy import POLICY
-from aot_chain.search.call import Checkpoint, Structured
+from aot_chain.search.call import CallSpec, Structured
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.signals import Stop
 from aot_chain.text import estimate_tokens, one_line
@@ -75,10 +75,10 @@ class SingleValueRepair:
     def attempt(self) -> Program[bool]:
         """Make the next try at each refused value, and keep those that pass."""
         session = self._asker.session
-        if not (yield from session.find_traits()).is_small:
+        if not (yield from session.find_traits()).is_small_without_reasoning:
             return False
         targets = list(filter(self._has_tries_left, targets_in(self._document)))
-        has_queries = session.given.queries is None or session.queries_left >= len(targets)
+        has_queries = session.user_budget.queries is None or session.queries_left >= len(targets)
         if not (targets and has_queries):
             return False
         answers: dict[Hashable, Any] = {}
@@ -112,7 +112,7 @@ class SingleValueRepair:
             answers[question] = values_in(data, keys, self._document).get(target.location, MISSING)
         return answers[question]
 
-    def _request(self, kind: _Try, target: Target) -> Checkpoint:
+    def _request(self, kind: _Try, target: Target) -> CallSpec:
         instruction = templates.text("value_instruction")
         request = templates.fill(kind.wording, value=one_line(target.value), reason=target.reason)
         first = self._asker.first
@@ -127,7 +127,7 @@ class SingleValueRepair:
             structured=Structured(schema),
             size=2 * estimate_tokens(one_line(target.value)) + POLICY.step_tokens // 2,
             limit="step",
-            asks_for=f"{spelt(target.location)}, try {self.tries[target.location]}",
+            asks_for=f"{format_location(target.location)}, try {self.tries[target.location]}",
         )
 
     def _keep_what_passes(self, edits: dict[Location, Any], targets: list[Target]) -> Program[None]:
@@ -137,7 +137,7 @@ class SingleValueRepair:
         copies = copied_siblings(document, edits)
         edits = {at: new for at, new in edits.items() if at not in copies}
         refused = (yield from document.trial(edits)) if edits else {}
-        self._asker.told.update(refused.values())
+        self._asker.user_texts.update(refused.values())
         for at, reason in refused.items():
             self._latest[at] = by_location[at]._replace(value=edits.pop(at), reason=reason)
         document.put(edits, {at: by_location[at].reason for at in edits})

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from aot_chain.checks.parts import Part, Reasons
 from aot_chain.checks.schemas import explain, identity, with_definitions
-from aot_chain.notations.scanner import MISSING, Location, spelt, value_at
+from aot_chain.notations.scanner import MISSING, Location, format_location, value_at
 from aot_chain.outputs.changes import edited
 from aot_chain.outputs.document import Document, ancestors
 from aot_chain.policy import POLICY
@@ -67,7 +67,9 @@ def by_key(targets: Iterable[Target]) -> dict[str, Target]:
         if len(location) == 1 and isinstance(location[0], str):
             key = location[0]
         else:
-            key = re.sub(r"\W+", "_", spelt(location), flags=re.ASCII).strip("_")[-_LONGEST_KEY:]
+            key = re.sub(r"\W+", "_", format_location(location), flags=re.ASCII).strip("_")[
+                -_LONGEST_KEY:
+            ]
             key = key or "value"
             while key in target.part.root.fields or key[0].isdigit():
                 key = f"at_{key}"

@@ -84,7 +84,7 @@ class CrosswordChecker(Checker):
     def briefing(self) -> Program[str]:
         return at_once(describing.briefing(self.board))
 
-    def last_words(self, kept: Sequence[str]) -> Sequence[str]:
+    def lines_to_prefill(self, kept: Sequence[str]) -> Sequence[str]:
         """Return the last kept line that is in the search notation, to prefill the next reply.
 
         Prose is left out, because prose that argued for a refused word would lead to it again.

@@ -65,7 +65,7 @@ def _board_listing(board: Board) -> list[str]:
     return [notation.board_line(board)] if len(board.words) <= _MAX_LISTED_WORDS else []
 
 
-def under_way(puzzle: Puzzle) -> str:
+def search_request(puzzle: Puzzle) -> str:
     """Return the request that starts a search.
 
     It shows the grid with the warm start filled in, and each clue with the other candidate words

@@ -24,13 +24,15 @@ def _instruction(name: str, **fields: object) -> str:
 @cache
 def _worked_searches(wording: templates.Wording) -> tuple[tuple[str, str], ...]:
     """Return the request and the reply of each worked search. `wording` is only the cache key."""
-    return tuple((describing.under_way(e.puzzle), examples.search(e)) for e in examples.load())
+    return tuple((describing.search_request(e.puzzle), examples.search(e)) for e in examples.load())
 
 
 def search(puzzle: Puzzle, shots: int) -> Prompt:
     instruction = _instruction("crossword_search", visits=MAX_VISITS)
     return Prompt(
-        instruction, describing.under_way(puzzle), _worked_searches(templates.current())[:shots]
+        instruction,
+        describing.search_request(puzzle),
+        _worked_searches(templates.current())[:shots],
     )
 
 

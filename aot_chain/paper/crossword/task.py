@@ -11,7 +11,7 @@ from aot_chain.paper.crossword.puzzle import Puzzle, score
 from aot_chain.paper.crossword.results import WEIGHTED, CrosswordResult, Proposal, proposal_in
 from aot_chain.paper.crossword.thoughts import CrosswordThoughts
 from aot_chain.result import Failure, Result
-from aot_chain.search.call import Checkpoint
+from aot_chain.search.call import CallSpec
 from aot_chain.search.prompt import Prompt, Style
 from aot_chain.search.session import Session
 from aot_chain.tasks.base import BaseTask, object_schema
@@ -69,7 +69,7 @@ class Crossword(BaseTask[Puzzle]):
 
         The call may use at most `share` of the remaining output tokens.
         """
-        reply = yield from session.ask(Checkpoint(prompts.propose(puzzle)), share)
+        reply = yield from session.ask(CallSpec(prompts.propose(puzzle)), share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
         words = warm_start.choose(puzzle, candidates)
         return Proposal(

@@ -21,7 +21,7 @@ from aot_chain.paper.writing import small_models
 from aot_chain.paper.writing.paragraphs import faults_in
 from aot_chain.paper.writing.sentences import comparable, ends_in
 from aot_chain.result import Failure, Repair
-from aot_chain.search.call import Checkpoint
+from aot_chain.search.call import CallSpec
 from aot_chain.search.checker import NO_ANSWER, RESTART, Checker, Verdict
 from aot_chain.search.loop import Ruling, finish, keep
 from aot_chain.search.thoughts import choice_in
@@ -228,7 +228,7 @@ class WritingChecker(Checker):
         self.tree.refuse(self._node, "…" + faulty[-80:], fault)
         return Ruling("ask", lines, request)
 
-    def for_small_model(self, usual: Checkpoint, prefills: bool) -> Checkpoint:
+    def for_small_model(self, usual: CallSpec, prefills: bool) -> CallSpec:
         """Adapt the next call to a small local model.
 
         The repair of a paragraph gets a prompt of its own, and any reply that runs far too long is
@@ -242,7 +242,7 @@ class WritingChecker(Checker):
                 self._chosen_plan(), self.sentences, self._paragraphs_before, bool(prompt.examples)
             )
             if prefills:
-                prompt = prompt.begun(small_models.label(len(self._paragraphs_before) + 1))
+                prompt = prompt.with_prefill(small_models.label(len(self._paragraphs_before) + 1))
         return replace(usual, prompt=prompt, is_whole=partial(small_models.has_run_away, length))
 
     def interrupted(self) -> None:

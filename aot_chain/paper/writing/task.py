@@ -99,7 +99,7 @@ class Writing(BaseTask[list[str]]):
         Calls to a local model cost nothing.
         """
         traits = yield from session.find_traits()
-        if traits.local:
+        if traits.calls_are_cheap:
             count = len(problem)
             session.extend_defaults(
                 _TRIES_PER_PARAGRAPH * count, seconds=_SECONDS_PER_PARAGRAPH * count

@@ -27,7 +27,7 @@ from aot_chain.checks.schemas import explain
 from aot_chain.checks.snapshots import is_same, quick_copy
 from aot_chain.effects import Program, Run
 from aot_chain.models.receiver import ending_of
-from aot_chain.notations.scanner import MISSING, spelt
+from aot_chain.notations.scanner import MISSING, format_location
 from aot_chain.outputs.answers import answer_in
 from aot_chain.outputs.document import Document
 from aot_chain.result import Failure
@@ -297,7 +297,7 @@ class Turn:
             faults = answer.faults or faults
         self._report.refuse(name, rule.root, data, faults)
         yield Run(self._report.send_events)
-        by_path = {spelt(location): reason for location, reason in faults.items()}
+        by_path = {format_location(location): reason for location, reason in faults.items()}
         self._require_another_try(by_path, None if data is MISSING else data)
         note = templates.fill("output_whole", faults=explain(faults, len(faults)))
         self.notes += [reply, HumanMessage(note)]
@@ -307,7 +307,7 @@ class Turn:
     def _ask_for_other_calls(self, reply: AIMessage, refused: list[_Refused]) -> None:
         calls = [each.call for each in refused]
         by_path = {
-            spelt((call["name"], *location)): reason
+            format_location((call["name"], *location)): reason
             for call, faults in refused
             for location, reason in faults.items()
         }

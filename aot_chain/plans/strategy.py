@@ -1,0 +1,75 @@
+"""Decides from a model's traits how a plan is searched. The drivers never test those traits.
+
+Two questions decide most of it, and they are separate. If calls are cheap, we can afford one call
+for each step. If the model is small, it needs that help, because it repeats refused steps and
+drifts into prose.
+
+    the model                       begins with     switches to step-by-step mode
+    in this process                 steps
+    on the user's own server        a free reply    after a reply that makes no progress
+    at a provider                   a free reply    if it keeps breaking the format
+    at a provider, and it reasons   a free reply    never, as each call would think again
+    tuned on our traces             a free reply    never, as it knows no other form
+
+The user's `resume="steps"` or `resume="notes"` overrides the choice of mode.
+"""
+
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+from aot_chain.policy import POLICY
+from aot_chain.search.call import Traits
+from aot_chain.search.prompt import Resume
+from aot_chain.search.session import Session
+
+
+class Switch(Enum):
+    """When free replies give way to step-by-step mode."""
+
+    NEVER = auto()
+    AFTER_A_STALL = auto()
+    AFTER_BAD_FORMAT = auto()
+
+
+class Strategy(NamedTuple):
+    """How the search of a plan treats one kind of model."""
+
+    switch: Switch
+    refunds_steps: bool
+    """Whether calls for single steps are so cheap that they do not use up the default queries."""
+    max_prose_tokens: float
+    """The tokens of prose with no new step after which a free reply is cancelled."""
+    retry_temperature: float
+    """The temperature of a retry that has no fork to prefill."""
+    constrains_every_step: bool
+    """Whether a grammar holds each step to its schema, even after a prefill of part of it."""
+
+
+def strategy_for(traits: Traits) -> Strategy:
+    if traits.calls_are_cheap:
+        switch = Switch.AFTER_A_STALL
+    elif traits.schema and not traits.reasons:
+        switch = Switch.AFTER_BAD_FORMAT
+    else:
+        switch = Switch.NEVER
+    return Strategy(
+        switch=switch,
+        refunds_steps=traits.calls_are_cheap,
+        max_prose_tokens=POLICY.max_tokens_without_step if traits.is_small else math.inf,
+        retry_temperature=POLICY.local_retry_temperature if traits.is_small else POLICY.sampling,
+        constrains_every_step=traits.rewinds,
+    )
+
+
+def can_afford_steps(session: Session) -> bool:
+    """Return whether the budget has enough queries for step-by-step mode."""
+    return bool(session.spare_queries) or session.queries_left >= POLICY.min_queries_for_steps
+
+
+def begins_with_steps(session: Session, resume: Resume) -> bool:
+    """Return whether the model's first reply is a single step, as a free one would be wasted."""
+    traits = session.traits
+    if resume == "notes":
+        return False
+    return traits.rewinds or (traits.needs_leading and can_afford_steps(session))
