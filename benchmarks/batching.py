@@ -1,10 +1,13 @@
 """A `gguf:` model on which concurrent runs share their batches, to make benchmarks affordable.
 
-On one core, a token costs about 55 ms if it is decoded alone, and 20 ms in a batch of 16. The
+On one core, a token costs about 60 ms if it is decoded alone, and 30 ms in a batch of 8. The
 product's own `gguf:` model serves one request at a time, which is best for that request's latency.
 Here each thread queues the sequences that it needs, and one worker passes the whole queue to
 llama.cpp. The engine is unchanged, so the logits are the same within rounding. The time that a run
 takes is meaningless.
+
+A concurrency above 8 gains nothing. llama.cpp scans every cell of the shared cache for each token,
+so a cache for more runs costs what the larger batch saves.
 """
 
 import queue
@@ -16,13 +19,10 @@ from typing import Any
 
 from aot_chain.local.decoding import Logits
 from aot_chain.local.gguf import LlamaDecoder
-from aot_chain.local.gguf_caches import RewindCache
 from aot_chain.local.sharing import Loaded
 from aot_chain.models.gguf import GgufChatModel
 
-CELLS = 24_576
-SLOTS = 64
-MAX_BATCH = 32
+MAX_BATCH = 8
 GATHER_SECONDS = 0.01
 """How long the worker waits for one more sequence before it starts a batch."""
 
@@ -35,7 +35,6 @@ class BatchingDecoder(LlamaDecoder):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.width = 1  # Other runs fill the batch, so no run needs to speculate.
-        self._shared_cache = RewindCache(self._llama.model, CELLS, SLOTS)
         self._waiting: queue.Queue[tuple[tuple[int, ...], Future[Logits]]] = queue.Queue()
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -50,7 +49,7 @@ class BatchingDecoder(LlamaDecoder):
             batch = self._next_batch()
             distinct = list(dict.fromkeys(tokens for tokens, _ in batch))
             try:
-                found = self._shared_cache.logits([list(tokens) for tokens in distinct])
+                found = super().logits([list(tokens) for tokens in distinct])
             except Exception as error:
                 for _, future in batch:
                     future.set_exception(error)

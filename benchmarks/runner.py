@@ -53,7 +53,7 @@ class Options:
     def chat_model(self, name: str | None = None, **settings: Any) -> Any:
         """Return the LangChain chat model for a model string, by default that of `--model`.
 
-        Concurrent runs on a GGUF file share their batches, which is over twice as fast.
+        Concurrent runs on a GGUF file share their batches, which is up to twice as fast.
         """
         name = name or self.model
         provider, _, file = name.partition(":")
