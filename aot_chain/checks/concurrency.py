@@ -29,22 +29,22 @@ class Batch:
         return self._run().__await__()
 
     async def _run(self) -> list[Any]:
-        room = asyncio.Semaphore(self.limit)
+        semaphore = asyncio.Semaphore(self.limit)
 
         async def run(job: Callable[[], Awaitable[Any]]) -> Any:
-            async with room:
+            async with semaphore:
                 return await job()
 
         tasks = [asyncio.ensure_future(run(job)) for job in self.jobs]
         try:
             return await asyncio.gather(*tasks)
-        finally:  # One has failed, or the time is up.
+        finally:  # If a job has failed or the time is up, the other jobs must stop.
             for task in tasks:
                 task.cancel()
 
 
 def side_by_side(programs: Sequence[Program[T]]) -> Program[list[T]]:
-    """Run independent programs, and return their results in order."""
+    """Run independent programs with their async checks overlapped, and list their results."""
     results: dict[int, T] = {}
     outcomes: dict[int, Any] = dict.fromkeys(range(len(programs)))
     try:
@@ -64,6 +64,7 @@ def side_by_side(programs: Sequence[Program[T]]) -> Program[list[T]]:
 
 
 def _until_a_batch(program: Program[Any], outcome: Any) -> Program[Batch | Returned]:
+    """Resume a program with `outcome`, and run it until it waits for a `Batch` or returns."""
     while not isinstance(step := advance(program, outcome), Returned):
         if isinstance(step, Wait) and isinstance(step.awaitable, Batch):
             return step.awaitable
@@ -75,6 +76,7 @@ def _until_a_batch(program: Program[Any], outcome: Any) -> Program[Batch | Retur
 
 
 def _await_all(batches: dict[int, Batch]) -> Program[dict[int, list[Any]]]:
+    """Await several batches as one, and return the results of each under its own key."""
     if not batches:
         return {}
     jobs = [job for batch in batches.values() for job in batch.jobs]

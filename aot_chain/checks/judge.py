@@ -4,6 +4,9 @@ The model writes JSON, and the checks see values in the user's types. The judge 
 runs the checks from the inside out, and reports each verdict at its location in the JSON, which is
 where a repair applies. If the document as a whole is invalid, each value is validated alone, so
 that one round finds the faults of the schema and those of the checks together.
+
+Suppose that there are checks on `items[*].price` and on `$`, and the first refuses one price. The
+judge reports `("items", 1, "price")`, and skips the check on `$` until that price is repaired.
 """
 
 from collections import defaultdict
@@ -31,23 +34,28 @@ class Judgement(NamedTuple):
     value: Any
     """The data in the user's type. It is `MISSING` unless all the other fields are empty."""
     faults: Reasons
+    """The reason for each location that a validator or a check has refused."""
     drops: Reasons
     replacements: dict[Location, Any]
     """The JSON for each value that a check replaces."""
 
 
 class _Place(NamedTuple):
-    """One check's place in a document that is being judged."""
+    """The context in which one check runs on one document."""
 
     part: Part
+    """The part of the schema that the check is attached to."""
     top: Part
+    """The part whose data is being judged. It is the root, unless one value is judged alone."""
     value: Any
+    """The validated form of `data`, or `MISSING` if validation failed."""
     data: Any
     judgement: Judgement
+    """The judgement that collects the check's verdicts."""
 
 
 def checks_by_part(root: Part, checks: Mapping[str, PathCheck]) -> Checks:
-    """Look up the path of each check. Raises an error for a check that could never run."""
+    """Group checks by the part at their path. Raise an error for a check that could never run."""
     by_part = defaultdict(list)
     for path, check in checks.items():
         if not callable(check):
@@ -61,6 +69,8 @@ def checks_by_part(root: Part, checks: Mapping[str, PathCheck]) -> Checks:
 
 
 class Judge:
+    """Validates JSON and runs the user's checks on it, for one request. It never edits the JSON."""
+
     def __init__(
         self, checks: Checks, request: Any, concurrency: int = DEFAULT_CONCURRENCY
     ) -> None:
@@ -69,8 +79,8 @@ class Judge:
         self.request = request
         self.concurrency = concurrency
         self._stages: list[list[tuple[Part, RememberedCheck]]] = []
-        """The checks, from the inside out. Those of one stage do not depend on each other."""
-        stage_of: dict[Part, int] = {}
+        """The checks in groups, from the inside out. Those in one group are independent."""
+        stage_of: dict[Part, int] = {}  # A part's checks follow the last stage of those inside it.
         for part in sorted(checks, key=lambda part: -len(part.route)):
             inside = (n for other, n in stage_of.items() if _is_within(other, part))
             first = max(inside, default=-1) + 1
@@ -89,11 +99,12 @@ class Judge:
         A check sees no value that holds a refused one. Pass `seen` if the document is read in
         pieces, and `validated` to check a value that has already been made from the data.
         """
-        value, faults = validated, Reasons()
+        value = validated
+        faults = Reasons()
         if validated is MISSING:
             value, faults = yield Run(partial(self._validate, top, data))
         judgement = Judgement(MISSING, dict(faults), {}, {})
-        blocked = _with_ancestors(faults)
+        blocked = _with_ancestors(faults)  # The locations at which no further check runs.
         for stage in self._stages:
             checks = [
                 (_Place(part, top, value, data, judgement), check)
@@ -105,14 +116,14 @@ class Judge:
             )
             for (place, _), objections in zip(checks, found, strict=True):
                 if objections:
-                    noted = yield Run(partial(self._note_all, place, objections))
-                    blocked |= _with_ancestors(noted)
+                    recorded = yield Run(partial(self._record_all, place, objections))
+                    blocked |= _with_ancestors(recorded)
         return judgement if blocked else judgement._replace(value=value)
 
     def _objections(
         self, place: _Place, check: RememberedCheck, blocked: set[Location], seen: Seen | None
     ) -> Program[list[Judged]]:
-        """Run one check on each of its values, and return the verdicts that are not a pass."""
+        """Run a check on each value at its path, and return the verdicts that are not a pass."""
         part, top, value, data, _ = place
         found = [f for f in part.find_values(value, data, top) if f.location not in blocked]
         found = yield from self._with_values(part, found, is_valid=value is not MISSING)
@@ -131,14 +142,16 @@ class Judge:
     # Validators
 
     def _validate(self, top: Part, data: Any) -> Reading:
+        """Validate the JSON of the part `top`, and assign each error to the value to repair."""
         if top.parent:
             return self._read_alone(top, data)
         value, found = top.read(data, self.request)
 
         @cache
         def is_wrong_alone(location: Location) -> bool:
-            part, inner = top.at(location), value_at(data, location)
-            if part is None:  # It is under an unknown key.
+            part = top.at(location)
+            inner = value_at(data, location)
+            if part is None:  # The value is under an unknown key.
                 return inner is not MISSING
             if inner is MISSING or not part.can_be_read_alone:
                 return True
@@ -146,24 +159,28 @@ class Judge:
 
         faults = Reasons()
         for location, reason in found.items():
-            # A fault belongs to the smallest value that is wrong by itself. To redo any less could
-            # make a model change a true value: a total, say, to fit a list that lacks an item.
+            # A fault belongs to the smallest value that is wrong by itself. Asked for less, a model
+            # could change a true value, such as a total to fit a list that lacks an item.
             holder = location
             while holder and not is_wrong_alone(holder):
                 holder = holder[:-1]
-            told = explain({location[len(holder) :]: reason})
-            faults[holder] = f"{faults[holder]}; {told}" if holder in faults else told
+            message = explain({location[len(holder) :]: reason})
+            faults[holder] = f"{faults[holder]}; {message}" if holder in faults else message
         return Reading(value, faults)
 
     def _read_alone(self, part: Part, data: Any) -> Reading:
-        """Validate one value. A validator that needs the fields around it gives no result."""
+        """Validate one value without its document.
+
+        A validator that needs the fields around the value raises an exception, which gives neither
+        a value nor a fault. An exception with another cause recurs for the whole document.
+        """
         try:
             return part.read(data, self.request)
-        except Exception:  # If that was not the cause, it is raised again for the whole document.
+        except Exception:
             return Reading(MISSING, {})
 
     def _with_values(self, part: Part, found: list[Found], is_valid: bool) -> Program[list[Found]]:
-        """Validate the JSON of each value that the validated document does not show.
+        """Fill in each `Found` that has no validated value, by validating its JSON alone.
 
         In a valid document, every value must be checked, so one that fails alone is kept as JSON.
         """
@@ -186,20 +203,23 @@ class Judge:
         return completed
 
     def _value_alone(self, part: Part, data: Any) -> Any:
+        """Return a value that is validated without its document, or `MISSING` if that fails."""
         return self._read_alone(part, data).value
 
     # Verdicts
 
-    def _note_all(self, place: _Place, objections: list[Judged]) -> list[Location]:
-        """Enter verdicts in the judgement. Returns the locations of those that have an effect."""
-        noted = []
+    def _record_all(self, place: _Place, objections: list[Judged]) -> list[Location]:
+        """Add verdicts to the judgement, and return the locations of those that have an effect."""
+        recorded = []
         for found, verdict in objections:
-            if self._note(place, found, verdict):
-                noted.append(found.location)
-        return noted
+            if self._record(place, found, verdict):
+                recorded.append(found.location)
+        return recorded
 
-    def _note(self, place: _Place, found: Found, verdict: Verdict) -> bool:
-        part, judgement = place.part, place.judgement
+    def _record(self, place: _Place, found: Found, verdict: Verdict) -> bool:
+        """Add one verdict to the judgement. Return False if it would change nothing."""
+        part = place.part
+        judgement = place.judgement
         if not isinstance(verdict, Drop | Replace):
             judgement.faults.setdefault(found.location, str(verdict))
         elif default := _enclosing_default(place, found.location):

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from aot_chain.checks.concurrency import Batch
 from aot_chain.checks.parts import Found
@@ -19,12 +19,20 @@ Seen = Counter[tuple["RememberedCheck", str]]
 """How often each check has met each value so far, in one reading of a document."""
 
 
-class RememberedCheck:
-    """A user's check, for one request.
+class _NewValue(NamedTuple):
+    """A value with no cached verdict: its place among the values, and its entry in the cache."""
 
-    A document is read again after every repair, and a check may be slow or paid for. So it is asked
-    only about new values. Equal values in one document are each asked about, because a check may
-    count them.
+    position: int
+    key: str
+    occurrence: int
+
+
+class RememberedCheck:
+    """Runs a user's check for one request, and caches its verdicts.
+
+    A document is judged again after every repair, and a check may be slow or paid for. So the check
+    is called only for new values. If a document has equal values, it is called for each of them,
+    because a check may count them.
     """
 
     def __init__(self, check: PathCheck, path: str, request: Any, concurrency: int) -> None:
@@ -33,41 +41,45 @@ class RememberedCheck:
         self._path = path
         self._request = request
         self._known: dict[str, list[tuple[Any, Verdict]]] = defaultdict(list)
-        self._unfiled: list[tuple[Any, Verdict]] = []
-        """The first reading's verdicts. Filing them is slow, and a clean reply never needs it."""
+        """The values and verdicts so far, by the value's `repr`, with one entry per occurrence."""
+        self._unindexed: list[tuple[Any, Verdict]] = []
+        """The first verdicts, not yet in `_known`. Indexing is slow, and clean replies skip it."""
 
     def verdicts(self, values: Sequence[Any], seen: Seen | None = None) -> Program[list[Verdict]]:
         """Return the verdict on each value. Pass `seen` if the document is read in pieces."""
-        if seen is None and not (self._known or self._unfiled):
+        if seen is None and not (self._known or self._unindexed):
             verdicts = yield from self._ask(values)
-            self._unfiled = list(zip(values, verdicts, strict=True))
+            self._unindexed = list(zip(values, verdicts, strict=True))
             return verdicts
-        for value, verdict in self._unfiled:
+        for value, verdict in self._unindexed:
             self._known[repr(value)].append((value, verdict))
-        self._unfiled = []
+        self._unindexed = []
         return (yield from self._recall_or_ask(values, Counter() if seen is None else seen))
 
     def _recall_or_ask(self, values: Sequence[Any], seen: Seen) -> Program[list[Verdict]]:
+        """Return the cached verdict for each value that has one, and run the check on the rest."""
         verdicts: list[Verdict] = [None] * len(values)
-        new: list[tuple[int, str, int]] = []
+        new: list[_NewValue] = []
         for index, value in enumerate(values):
-            name = repr(value)
-            occurrence = seen[self, name]
-            seen[self, name] += 1
-            known = self._known[name]
+            key = repr(value)
+            occurrence = seen[self, key]
+            seen[self, key] += 1
+            known = self._known[key]
             if occurrence < len(known) and is_same(known[occurrence][0], value):
                 verdicts[index] = known[occurrence][1]
             else:
-                new.append((index, name, occurrence))
-        answers = yield from self._ask([values[index] for index, _, _ in new])
-        for (index, name, occurrence), verdict in zip(new, answers, strict=True):
+                new.append(_NewValue(index, key, occurrence))
+        answers = yield from self._ask([values[each.position] for each in new])
+        for (index, key, occurrence), verdict in zip(new, answers, strict=True):
             verdicts[index] = verdict
-            self._known[name][occurrence : occurrence + 1] = [(values[index], verdict)]
+            self._known[key][occurrence : occurrence + 1] = [(values[index], verdict)]
         return verdicts
 
     def _ask(self, values: Sequence[Any]) -> Program[list[Verdict]]:
-        """Call the check on a copy of each value, all in one effect: an effect may cost a thread
-        switch."""
+        """Call the check on a copy of each value, and return its verdicts.
+
+        All the calls share one `Run`, because each effect may cost a thread switch.
+        """
         returned: list[Any] = []
         is_wanted = True
 
@@ -94,7 +106,7 @@ class RememberedCheck:
                     with self._noting(values[index]):
                         returned[index] = verdict_of(answer)
         except BaseException:
-            is_wanted = False  # After a timeout, the thread would go on with the other values.
+            is_wanted = False  # After a timeout, stop the thread from checking the other values.
             _close_unstarted(returned)
             raise
         return returned
@@ -105,6 +117,7 @@ class RememberedCheck:
 
     @contextmanager
     def _noting(self, value: Any) -> Iterator[None]:
+        """Add a note to any exception in the block, which shows the value that was checked."""
         try:
             yield
         except Exception as error:

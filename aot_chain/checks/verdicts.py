@@ -1,4 +1,4 @@
-"""What a check at a path may return."""
+"""The verdicts that a check can return: None to accept, a reason to refuse, `Drop` or `Replace`."""
 
 from collections.abc import Awaitable, Callable, Iterator, KeysView, ValuesView
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Drop:
 
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str):
-            raise TypeError(f"the reason of a Drop is text, not {self.reason!r}")
+            raise TypeError(f"the reason of a Drop must be text, not {self.reason!r}")
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Replace:
     value: Any
 
 
-_LAZY = (Iterator, KeysView, ValuesView)
+_LAZY_COLLECTIONS = (Iterator, KeysView, ValuesView)
 Verdict = str | Drop | Replace | None
 PathCheck = Callable[[Any, Any], Verdict | Awaitable[Verdict]]
 
 
 def verdict_of(returned: object) -> Verdict:
     """Validate what a check has returned, and mask any secret in its reason."""
-    if isinstance(returned, Replace) and isinstance(returned.value, _LAZY):
+    if isinstance(returned, Replace) and isinstance(returned.value, _LAZY_COLLECTIONS):
         return Replace(list(returned.value))
     if returned is None or isinstance(returned, Replace):
         return returned

@@ -1,4 +1,4 @@
 """A checked output: a JSON document, and the repairs of what its checks refuse. See `loop.py`."""
 
 NAME = "checked_output"
-"""The `task` of its results."""
+"""The value of `Result.task` for a checked output."""

@@ -25,10 +25,10 @@ from aot_chain.search.call import Call, Read
 
 _OPENING_FENCE = re.compile(r"\s*(?:```+(?:json)?\s*)?", re.IGNORECASE)
 _UNDECIDED = re.compile(r"\s*(?:`{1,3}\w{0,4}\s*)?")
-"""The start of a reply that does not yet show whether JSON follows."""
+"""Matches a partial reply that is too short to show whether JSON follows."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     data = dict(pairs)
     if len(data) < len(pairs) and any(identity(data[k]) != identity(v) for k, v in pairs):
         raise ValueError("a key has two values")
@@ -37,7 +37,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _DECODER = json.JSONDecoder(
     strict=False,
-    object_pairs_hook=_object,
+    object_pairs_hook=_object_without_conflicts,
     parse_float=finite_number,
     parse_constant=finite_number,
 )
@@ -66,12 +66,14 @@ def _is_too_deep(data: Any) -> bool:
         containers = [value for value in level if type(value) in CONTAINERS]
         if not containers:
             return False
-        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+        level = []
+        for container in containers:
+            level.extend(container.values() if isinstance(container, dict) else container)
     return True
 
 
 class Unreadable:
-    """A reply that holds no answer, read as far as it is JSON."""
+    """A reply that holds no answer, parsed as far as it is JSON, to see if it can be continued."""
 
     def __init__(self, reply: str) -> None:
         self._text = without_opening_fence(reply)
@@ -80,31 +82,32 @@ class Unreadable:
 
     @property
     def reason(self) -> str:
+        """The text that tells the model why its reply could not be read."""
         return templates.text("bad_escape" if self._scanner.has_bad_escape else "plan_broken_json")
 
     @property
     def complete_part(self) -> str:
-        """The text up to the last complete value, if it is JSON that could be continued."""
+        """The text up to the last complete value, or "" if the JSON cannot be continued."""
         is_open = not (self._scanner.end or self._scanner.is_broken)
         return self._text[: self._values[-1].end] if is_open and self._values else ""
 
     def has_new_value_after(self, offset: int) -> bool:
-        """Return whether any string or number after that offset has not come before it."""
+        """Return whether the text after `offset` has a scalar that the text before it lacks."""
         scalars = [value for value in self._values if not isinstance(value.data, dict | list)]
         earlier = {value.data for value in scalars if value.end <= offset}
         return any(value.data not in earlier for value in scalars if value.end > offset)
 
 
 def await_opening(call: Call) -> Program[bool]:
-    """Read a streamed reply until it shows whether it opens with JSON, and return that."""
+    """Return whether a streamed reply opens with JSON, after reading enough of it to tell."""
     while call.ending is None and _UNDECIDED.fullmatch(call.text):
         yield Read(call)
     return opens_with_json(call.text)
 
 
 def closing_values(call: Call, scanner: Scanner) -> Iterator[Value | Read]:
-    """Yield each value of a streamed reply as it closes, and a `Read` whenever more must come."""
-    call.take()
+    """Yield each value of a streamed reply as it closes, or a `Read` to wait for more text."""
+    call.take()  # Skip what has arrived so far, which is read through `call.text` instead.
     text = without_opening_fence(call.text)
     while True:
         has_ended = call.ending is not None

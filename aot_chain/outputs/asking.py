@@ -1,4 +1,4 @@
-"""The calls of one checked output, and what follows a reply that holds no answer.
+"""Making the model calls of one checked output, and retrying when a reply holds no answer.
 
 A reply that was cut off is continued where the server takes a prefill, and otherwise asked for
 again. We never close its lists for the model, because the missing items may be real.
@@ -22,18 +22,22 @@ from aot_chain.text import one_line
 NOT_REPAIRED = Failure("wrong_answer", "the model could not repair it")
 
 Follow = Callable[[Call], Program[bool]]
-"""Reads a reply as it streams. It returns True to cancel the rest of the reply."""
+"""A program that reads a reply as it streams, and returns True to cancel the rest of it."""
 
 
 class Reply(NamedTuple):
+    """A finished call, with its text and the JSON that was read from it."""
+
     call: Call
     text: str
-    """Without its thinking, and after any text that it continues."""
+    """The reply's text. If the call continued a reply that was cut off, this holds both parts."""
     data: Any
-    """The answer in it, or `MISSING`."""
+    """The JSON answer in the text, or `MISSING` if there is none or the reply was cut off."""
 
 
 class Asker:
+    """Sends the requests of one checked output, and adapts each retry to the last failure."""
+
     def __init__(
         self, session: Session, first: Callable[[], CallSpec], user_texts: set[str]
     ) -> None:
@@ -42,32 +46,36 @@ class Asker:
         """
         self.session = session
         self._build_first = first
-        self._firsts: dict[bool, CallSpec] = {}
+        self._first_by_escalation: dict[bool, CallSpec] = {}
         self.user_texts = user_texts
         self.stalls = 0
-        """Attempts in a row that brought no new version of the document."""
+        """The number of attempts in a row that brought no new version of the document."""
         self.complaint = ""
         """Why the latest reply could not be read. It is empty if it could."""
         self._versions: set[int] = set()
+        """The hash of each version of the document so far."""
         self._asked_for = ""
-        self._unreadable = ""
+        self._unreadable_reply = ""
         """The latest reply, if it ended by itself and held no answer."""
         self._complete_part = ""
         """The complete values of the latest reply, if it was cut off and can be continued."""
         self._limits_reached = 0
+        """The number of replies that hit their token limit. Each doubles the limit of a repair."""
         self._restarts = 0
+        """The number of replies that hit their token limit and could not be continued."""
 
     @property
     def first(self) -> CallSpec:
+        """The request that `with_structured_output` would send to the current model."""
         is_escalated = self.session.is_escalated
-        if is_escalated not in self._firsts:
-            self._firsts[is_escalated] = self._build_first()
+        if is_escalated not in self._first_by_escalation:
+            self._first_by_escalation[is_escalated] = self._build_first()
             self._complete_part = ""  # The other model may not take a prefill.
             self.stalls = 0
-        return self._firsts[is_escalated]
+        return self._first_by_escalation[is_escalated]
 
     def count_stall(self, data: Any) -> None:
-        """Note the document after an attempt. If it is not new, the next reply is sampled."""
+        """Count a stall if `data` is absent or was seen before. The next reply is then sampled."""
         version = None if data is MISSING else hash(one_line(data))
         if version is None or version in self._versions:
             self.stalls += 1
@@ -78,7 +86,7 @@ class Asker:
     def repair_request(self, shown: Any, note: str, tokens: int, asks_for: str) -> CallSpec:
         """Return the first request, followed by a document and a note about its faults.
 
-        `tokens` is the length of what is to be written again.
+        `shown` is the document, and `tokens` is the length of what the model must write again.
         """
         return replace(
             self.first,
@@ -90,28 +98,37 @@ class Asker:
         )
 
     def ask(self, spec: CallSpec, follow: Follow | None = None) -> Program[Reply]:
-        """Make one call for a JSON answer, building on an earlier failure of the same request."""
+        """Make one call for a JSON answer, and return the reply.
+
+        If `reject` was given the last reply to this same request, the call continues that reply or
+        says what was wrong with it. `follow` reads the reply as it streams.
+        """
         if spec.asks_for != self._asked_for:
-            self._unreadable = self._complete_part = ""
+            self._unreadable_reply = ""
+            self._complete_part = ""
         self._asked_for = spec.asks_for
-        begun = self._complete_part
-        call = yield from self.send(self._next_try(spec), None if begun else follow)
-        self._unreadable = self._complete_part = self.complaint = ""
-        text = begun + call.text
+        prefix = self._complete_part
+        call = yield from self.send(self._next_try(spec), None if prefix else follow)
+        self._unreadable_reply = ""
+        self._complete_part = ""
+        self.complaint = ""
+        text = prefix + call.text
+        # Under a grammar, a model may write white space without end after its complete JSON.
         is_finished = call.ending == "stop" or len(text) - len(text.rstrip()) > POLICY.padding
         data = answer_in(text)
-        if data is MISSING and not begun:
+        if data is MISSING and not prefix:  # The answer may follow some thinking.
             text = call.visible_text
             data = answer_in(text)
         return Reply(call, text, data if is_finished else MISSING)
 
     def _next_try(self, spec: CallSpec) -> CallSpec:
+        """Adapt a request to the last failure: add a prefill, a note or a higher temperature."""
         prompt = spec.prompt
         if self._complete_part and spec.structured:
             prompt = prompt.showing(spec.structured.schema).with_prefill(self._complete_part)
             return replace(spec, prompt=prompt, structured=None)
-        if self._unreadable:
-            prompt = prompt.then(("assistant", self._unreadable))
+        if self._unreadable_reply:
+            prompt = prompt.then(("assistant", self._unreadable_reply))
             prompt = prompt.with_user_text(templates.text("output_unread"))
             if self.complaint == templates.text("bad_escape"):
                 prompt = prompt.with_user_text(self.complaint)
@@ -119,19 +136,20 @@ class Asker:
         return replace(spec, prompt=prompt, temperature=temperature)
 
     def reject(self, reply: Reply) -> Program[None]:
-        """Prepare the next try after a reply that is of no use, or stop if none would help."""
+        """Prepare the retry after an unusable reply, or raise `Stop` if no retry would help."""
         unreadable = Unreadable(reply.text)
         if unreadable.is_too_deep:
             message = f"the reply is nested deeper than the limit of {MAX_DEPTH}"
             raise Stop(Failure("wrong_answer", message))
         if reply.call.ending == "stop":
-            self._unreadable = reply.text.strip()
+            self._unreadable_reply = reply.text.strip()
             self.complaint = unreadable.reason if reply.data is MISSING else ""
             return
-        self._limits_reached += reply.call.ending == "length"
-        begun = reply.call.spec.prompt.prefill
+        if reply.call.ending == "length":
+            self._limits_reached += 1
+        prefix = reply.call.spec.prompt.prefill
         # A continuation that only repeats earlier values is a loop, and more room would not end it.
-        may_continue = unreadable.complete_part and unreadable.has_new_value_after(len(begun))
+        may_continue = unreadable.complete_part and unreadable.has_new_value_after(len(prefix))
         if may_continue and (yield from self.session.can_prefill()):
             self._complete_part = unreadable.complete_part
         elif reply.call.ending == "length":
@@ -158,9 +176,10 @@ class Asker:
             if failure:
                 raise Stop(failure)
             if not (call.brought_nothing or (call.fault and call.fault.feature)):
-                return call
+                return call  # The stream broke, but the caller may be able to use what arrived.
 
     def _read(self, call: Call, follow: Follow | None) -> Program[None]:
+        """Read a call until it ends or `follow` cancels it, and then close the call."""
         try:
             is_cancelled = follow is not None and (yield from follow(call))
         except OutOfTime:

@@ -9,10 +9,12 @@ from aot_chain.notations.scanner import MISSING, Location, format_location, valu
 from aot_chain.text import one_line
 
 Edits = Mapping[Location, Any]
-"""The new value at each location. `MISSING` removes a value."""
+"""A mapping from locations to their new values. `MISSING` removes a value."""
 
 
 class Difference(NamedTuple):
+    """One value that differs between two versions. It is `MISSING` in a version that lacks it."""
+
     location: Location
     old: Any
     new: Any
@@ -24,7 +26,7 @@ def shown(location: Location, data: Any) -> str:
 
 
 def edited(data: Any, edits: Edits) -> Any:
-    """Return a copy with all the edits made at once. Unchanged parts are shared."""
+    """Return a copy of JSON data with all the edits made at once. Unchanged parts are shared."""
     if () in edits:
         return edits[()]
     below: dict[Any, dict[Location, Any]] = defaultdict(dict)
@@ -52,32 +54,36 @@ def differences(old: Any, new: Any, at: Location = ()) -> Iterator[Difference]:
 
 
 def _list_differences(old: list[Any], new: list[Any], at: Location) -> Iterator[Difference]:
-    """Walk both lists in step, in linear time. Items that only one list has are the changes."""
+    """Yield the items that only one list has, and also the whole lists if their order differs.
+
+    From `[a, b, c]` to `[a, x, c]`, the change is from `b` to `x` at index 1. From `[a, b, c]` to
+    `[b, c]`, the only change is the removal of `a`, although the other items have moved.
+    """
     old_keys = [identity(item) for item in old]
     new_keys = [identity(item) for item in new]
-    spare = Counter(old_keys)
-    spare.subtract(new_keys)  # Positive for an item that was removed, and negative for a new one.
-    here = there = 0
+    surplus = Counter(old_keys)
+    surplus.subtract(new_keys)  # Positive for a removed item, and negative for an added one.
+    old_at = new_at = 0  # The lists are walked in step, which takes linear time.
     is_reordered = False
-    while here < len(old) or there < len(new):
-        is_equal = old_keys[here : here + 1] == new_keys[there : there + 1]
-        is_removed = not is_equal and here < len(old) and spare[old_keys[here]] > 0
-        is_added = not is_equal and there < len(new) and spare[new_keys[there]] < 0
+    while old_at < len(old) or new_at < len(new):
+        is_equal = old_keys[old_at : old_at + 1] == new_keys[new_at : new_at + 1]
+        is_removed = not is_equal and old_at < len(old) and surplus[old_keys[old_at]] > 0
+        is_added = not is_equal and new_at < len(new) and surplus[new_keys[new_at]] < 0
         before = after = MISSING
-        location = (*at, here)
+        location = (*at, old_at)
         if is_removed:
-            before = old[here]
-            spare[old_keys[here]] -= 1
-            here += 1
+            before = old[old_at]
+            surplus[old_keys[old_at]] -= 1
+            old_at += 1
         if is_added:
-            after = new[there]
-            spare[new_keys[there]] += 1
-            there += 1
+            after = new[new_at]
+            surplus[new_keys[new_at]] += 1
+            new_at += 1
         if is_removed or is_added:
             yield from differences(before, after, location)
         else:
             is_reordered |= not is_equal
-            here += 1
-            there += 1
+            old_at += 1
+            new_at += 1
     if is_reordered:
         yield Difference(at, old, new)

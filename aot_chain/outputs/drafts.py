@@ -1,4 +1,7 @@
-"""The document that a checked output with no plan starts from."""
+"""Converting a user's `start_from` into the first document of a checked output that has no plan.
+
+That document, the draft, is checked and repaired in place of the model's first reply.
+"""
 
 from typing import Any
 
@@ -16,9 +19,10 @@ from aot_chain.text import clip
 
 
 def draft_of(earlier: Any, output: Output, request: Any) -> Any:
-    """Return the JSON of a `start_from`, or `MISSING` if it is a result with no document.
+    """Return the JSON of a `start_from`, or `MISSING` if it is a `Result` with no document.
 
-    It may be a result, an output, an output's JSON data, or the items of the schema's one list.
+    `earlier` may be a `Result`, an output, an output's JSON data, or the items of the schema's one
+    list.
     """
     root = output.root
     if isinstance(earlier, Result):
@@ -31,26 +35,32 @@ def draft_of(earlier: Any, output: Output, request: Any) -> Any:
         items = [_exact_json(output.plan.each, item, request) for item in earlier]
         return edited({}, {output.plan.location_in({}): items})
     if isinstance(earlier, str | list | tuple) and root.takes("object"):
+        given = clip(repr(earlier), 60)
         raise InvalidProblem(
-            f"start_from is a Result or an earlier {output.name}, not {clip(repr(earlier), 60)}"
+            f"start_from must be a Result or an earlier {output.name}, not {given}"
         )
     return _exact_json(root, earlier, request)
 
 
 def _exact_json(part: Part | None, value: Any, request: Any) -> Any:
-    """Return JSON that gives this value again, if it is an instance of the user's class."""
+    """Convert a value to JSON. For an instance of the user's class, the JSON must reproduce it.
+
+    A validator that changes its input would run a second time on a plain dump. So we build on the
+    JSON that the model wrote for the instance, if that is known, and raise `InvalidProblem` if
+    validation would still give another value.
+    """
     if part is None or type(value) not in part.owners():
         return to_json(part, value)
     written = written_for(value)
     if written is not MISSING:
         earlier = part.read(written, request).value
-        if earlier is MISSING:  # It is refused under the new request, and will be repaired.
+        if earlier is MISSING:  # The new request refuses this JSON, so it will be repaired.
             return written
         data = to_json(part, value, earlier, written)
     else:
         data = to_json(part, value)
-    again = part.read(data, request).value
-    if again is not MISSING and not is_same(again, value):
+    revalidated = part.read(data, request).value
+    if revalidated is not MISSING and not is_same(revalidated, value):
         raise InvalidProblem(
             "start_from would change if it were validated again: give the Result, or JSON data "
             "that a model would write"

@@ -24,7 +24,7 @@ CALLED_A_TOOL = Failure(
 
 
 class FirstReply:
-    """Sends the user's own request, until a reply holds a document."""
+    """The repair loop's first method: it sends the user's request until it gets a document."""
 
     def __init__(
         self,
@@ -41,7 +41,8 @@ class FirstReply:
     def attempt(self) -> Program[bool]:
         if self._document.data is not MISSING:
             return False
-        asker, plan = self._asker, self._plan
+        asker = self._asker
+        plan = self._plan
         if self._output or (plan and plan.cancels_at_refusal()):
             streamed = replace(asker.first, reading="values", unstreamed=False)
             reply = yield from asker.ask(streamed, self._follow)
@@ -58,10 +59,12 @@ class FirstReply:
         return True
 
     def _follow(self, call: Call) -> Program[bool]:
-        """Show the values of a reply as they pass. Returns True if the rest is of no use."""
+        """Check and stream a reply's values as they arrive. Return True to cancel the rest."""
         if not (yield from await_opening(call)):
             return False
-        scanner, output, plan = Scanner(), self._output, self._plan
+        scanner = Scanner()
+        output = self._output
+        plan = self._plan
         if output:
             output.clear()
         for value in closing_values(call, scanner):
@@ -77,21 +80,22 @@ class FirstReply:
 
 
 def for_model_in_process(request: CallSpec, messages: list[str]) -> CallSpec:
-    """Adapt the first request to a model that our own grammar holds to the schema.
+    """Adapt the first request to a model in this process, whose reply our grammar constrains.
 
     `messages` are the texts of the system and tool messages that go with the request.
     """
-    asked, prompt = request.structured, request.prompt
+    asked = request.structured
     assert asked
-    if _adds_to("\n".join([*messages, prompt.instruction, prompt.request]), asked.schema):
+    prompt = request.prompt
+    if _needs_schema("\n".join([*messages, prompt.instruction, prompt.request]), asked.schema):
         prompt = prompt.showing(asked.schema)
     return replace(request, prompt=prompt, structured=asked._replace(given=None))
 
 
-def _adds_to(prompt: str, schema: dict[str, Any]) -> bool:
-    """Return whether the schema is worth the time that the model takes to read it.
+def _needs_schema(prompt: str, schema: dict[str, Any]) -> bool:
+    """Return whether the schema says something that the prompt lacks, and so is worth reading.
 
-    A grammar writes a key only where there is no choice, and shows no description or option.
+    A grammar writes the required keys, but shows no description, enum, optional key or union.
     """
     prompt = prompt.casefold()
     for part in subschemas(schema):

@@ -4,10 +4,10 @@ The loop checks the document. While something is refused, the first repair that 
 attempt, and the document is checked again:
 
     FirstReply          there is no document yet, so the user's own request is sent
-    PlanRepair          a step of a plan is refused, so the search goes on from the valid steps
+    PlanRepair          a step of a plan is refused, so the search resumes from the valid steps
     Rewrite             the document is refused as a whole, so the model writes it again
     SingleValueRepair   a small model is asked for each refused value alone
-    Resampling          that has failed, so the value is drawn from the model's next choices
+    Resampling          asking has failed, so the value is drawn from the model's next choices
     BatchRepair         the model is asked for the refused values, lists and objects together
 
 Suppose that the first reply is `{"names": ["Ada", "Grase"]}`, and a check refuses "Grase". The
@@ -56,6 +56,8 @@ def _log_refusals(document: Document) -> None:
 
 
 class RepairLoop:
+    """Gets one document from the model, and repairs it until it passes or no repair can help."""
+
     def __init__(
         self,
         asker: Asker,
@@ -66,7 +68,9 @@ class RepairLoop:
         on_failure: OnFailure,
         may_repair: bool = True,
     ) -> None:
+        """`output` is set if the caller streams the answer, and `plan` if the answer has a plan."""
         self.has_given_up_values = False
+        """Whether the document passed only because `on_failure="drop"` removed refused values."""
         self._may_repair = may_repair
         self._asker = asker
         self._document = document
@@ -77,6 +81,7 @@ class RepairLoop:
         self._repairs: list[RepairMethod] = []
 
     def _methods(self) -> Iterator[RepairMethod]:
+        """Yield the repair methods, in the order in which they are tried."""
         if self._plan:
             yield self._plan
         yield self._first_reply
@@ -87,7 +92,8 @@ class RepairLoop:
         from aot_chain.outputs.repairs.single import SingleValueRepair
 
         if not self._repairs:
-            asker, document = self._asker, self._document
+            asker = self._asker
+            document = self._document
             steps = self._plan.part if self._plan else None
             single = SingleValueRepair(asker, document)
             self._repairs = [
@@ -99,7 +105,7 @@ class RepairLoop:
         yield from self._repairs
 
     def run(self) -> Program[Failure | None]:
-        """Returns None once the document has passed, or else why it has not."""
+        """Check and repair the document. Return None once it passes, or else the failure."""
         try:
             while not (yield from self._passes()):
                 yield from self._repair()
@@ -117,6 +123,7 @@ class RepairLoop:
         return failure
 
     def _passes(self) -> Program[bool]:
+        """Return whether the document is complete and valid. It is checked if it has changed."""
         document = self._document
         if document.data is MISSING or (self._plan and (yield from self._plan.is_needed())):
             return False
@@ -129,6 +136,7 @@ class RepairLoop:
         return document.value is not MISSING
 
     def _repair(self) -> Program[None]:
+        """Let the first method that applies make one attempt. Raise `Stop` if none applies."""
         asker = self._asker
         if asker.session.calls or self._document.data is not MISSING:
             if not self._may_repair:
@@ -141,12 +149,18 @@ class RepairLoop:
         raise Stop(NOT_REPAIRED)
 
     def _passes_without_refused_values(self) -> Program[bool]:
-        """Drop the values that are still refused. If that does not pass, nothing is changed."""
-        document, session = self._document, self._asker.session
+        """Drop the values that are still refused, and return whether the document then passes.
+
+        If it does not, its faults and its record of changes are restored for the failure's report.
+        """
+        document = self._document
+        session = self._asker.session
         if document.data is MISSING or (self._plan and self._plan.has_failed):
             return False
-        dropped = len(document.dropped)
-        repairs, best, faults = len(document.repairs), document.best, document.faults
+        dropped_count = len(document.dropped)
+        repair_count = len(document.repairs)
+        best = document.best
+        faults = document.faults
         session.allow_at_least(POLICY.closing_seconds)
         try:
             if not document.is_checked:
@@ -161,7 +175,8 @@ class RepairLoop:
         except OutOfTime:
             pass
         if document.value is MISSING:
-            del document.repairs[repairs:]
-            del document.dropped[dropped:]
-            document.best, document.faults = best, faults
+            del document.repairs[repair_count:]
+            del document.dropped[dropped_count:]
+            document.best = best
+            document.faults = faults
         return document.value is not MISSING

@@ -4,6 +4,10 @@ A streamed value cannot be taken back, so it is shown only once every rule that 
 passed. A list or an object grows member by member, unless it has a check or a validator of its
 own, or is a union or a tuple. In that case it comes whole, and if it is the whole document, only
 the final answer is shown.
+
+Suppose that there is a check on `names[*]`, and the reply is `{"names": ["Ada", "Grase", "Bo"]}`.
+The stream shows `names=["Ada"]`, skips the refused "Grase", and shows `names=["Ada", "Bo"]`. The
+final output, after the repair, has all three names.
 """
 
 import inspect
@@ -23,13 +27,15 @@ from aot_chain.notations.scanner import MISSING, Location
 from aot_chain.outputs.document import Document, ancestors
 
 
-class _Open(dict[Any, Any]):
-    """An object that is still growing, or a list by its indices."""
+class _OpenContainer(dict[Any, Any]):
+    """The shown members of an object or a list that is still growing. A list's keys are indices."""
 
     is_list = False
 
 
 class GrowingOutput:
+    """Checks each value of a reply as it closes, and emits a partial output of those that pass."""
+
     def __init__(self, root: Part, judge: Judge) -> None:
         self._root = root
         self._judge = judge
@@ -39,31 +45,39 @@ class GrowingOutput:
 
     def clear(self) -> None:
         """Forget what has been shown, because the model starts again."""
-        self._shown = _Open()
+        self._shown = _OpenContainer()
         self._seen = Seen()
         self._waiting: list[tuple[Location, Part, Any]] = []
+        """The location, the part and the JSON of each value that has closed but is not checked."""
 
     def add(self, location: Location, data: Any) -> Program[None]:
-        """Take a value that has closed, and emit the output so far if the value may be shown."""
+        """Queue a value that has closed, if it may be shown, and `flush` once enough are queued."""
         part = self._root.at(location)
         if part and self._may_show(location, part, data):
             self._waiting.append((location, part, data))
-        # Values come one at a time, so async checks can overlap only if some values wait.
+        # Values come one at a time, so async checks can overlap only if some values wait. The
+        # first value does not wait, so that the stream begins promptly.
         is_gathering = self._has_async_checks and self._shown
-        if len(self._waiting) >= (self._judge.concurrency if is_gathering else 1):
+        batch_size = self._judge.concurrency if is_gathering else 1
+        if len(self._waiting) >= batch_size:
             yield from self.flush()
 
     def flush(self) -> Program[None]:
         """Check the values that are waiting, and emit the output after each that passes."""
-        waiting, self._waiting = self._waiting, []
-        values = yield from side_by_side([self._checked(part, data) for _, part, data in waiting])
+        waiting = self._waiting
+        self._waiting = []
+        values = yield from side_by_side(
+            [self._checked_value(part, data) for _, part, data in waiting]
+        )
         for (location, _, _), value in zip(waiting, values, strict=True):
             if value is not MISSING:
                 self._insert(location, value)
-                if (piece := (yield Run(self._output))) is not None:
+                piece = yield Run(self._partial_output)
+                if piece is not None:
                     yield Emit("", (), piece)
 
-    def _checked(self, part: Part, data: Any) -> Program[Any]:
+    def _checked_value(self, part: Part, data: Any) -> Program[Any]:
+        """Return one value in the user's type after any `Drop` or `Replace`, or `MISSING`."""
         judgement = yield from self._judge.read(part, data, self._seen)
         if not (judgement.replacements or judgement.drops):
             return judgement.value
@@ -72,6 +86,7 @@ class GrowingOutput:
         return alone.value
 
     def _may_show(self, location: Location, part: Part, data: Any) -> bool:
+        """Return whether a value that has closed can be judged, and shown, ahead of the rest."""
         holders = (location[:length] for length in range(len(location)))
         if not location or not all(map(self._grows, holders)) or part.needs_its_siblings:
             return False
@@ -79,8 +94,10 @@ class GrowingOutput:
             return False
         if data and isinstance(data, dict | list) and self._grows(location):
             return False  # Its members have been shown.
-        most = part.parent.keyword("maxItems") if part.parent else None
-        return not (isinstance(location[-1], int) and most is not None and location[-1] >= most)
+        max_items = part.parent.keyword("maxItems") if part.parent else None
+        key = location[-1]
+        is_beyond_limit = isinstance(key, int) and max_items is not None and key >= max_items
+        return not is_beyond_limit
 
     def _has_right_kind_of_key(self, location: Location) -> bool:
         """Return False if the model is writing an object for a list, or a list for an object."""
@@ -90,33 +107,41 @@ class GrowingOutput:
         return holder.takes("array" if isinstance(location[-1], int) else "object")
 
     def _grows(self, location: Location) -> bool:
+        """Return whether the list or object at a location is shown member by member."""
         part = self._root.at(location)
         if not part or part in self._judge.checks or part.is_judged_whole:
             return False
         kinds = [variant for variant in part.variants if variant.get("type", "null") != "null"]
         if len(kinds) > 1 or part.keyword("prefixItems") or part.keyword("patternProperties"):
             return False  # A member's rules depend on its place, or on the other members.
-        return not (location and isinstance(location[-1], int))
+        is_list_item = bool(location) and isinstance(location[-1], int)
+        return not is_list_item
 
     def _insert(self, location: Location, value: Any) -> None:
+        """Add a value to those shown. A list's item replaces any shown at its index or later."""
         *keys, last = location
         holder = self._shown
         for key in keys:
-            holder = holder.setdefault(key, _Open())
+            holder = holder.setdefault(key, _OpenContainer())
         holder.is_list = isinstance(last, int)
         while holder.is_list and holder and next(reversed(holder)) >= last:
             holder.popitem()  # A plan has backtracked.
         holder[last] = value
 
-    def _output(self) -> Any:
-        with suppress(Exception):  # A model's own code may not take half an object.
+    def _partial_output(self) -> Any:
+        """Return the values shown so far in the user's type, or None if it cannot be built yet."""
+        with suppress(Exception):  # The code of the user's class may fail on a partial object.
             output = _built(self._root, self._shown, self._judge.checks)
             return None if output is MISSING else output
         return None
 
 
-def _built(part: Part | None, holder: _Open, checked: Container[Part]) -> Any:
-    """Return a growing value in the user's type, or `MISSING` for a list that is too short yet."""
+def _built(part: Part | None, holder: _OpenContainer, checked: Container[Part]) -> Any:
+    """Return a growing list or object in the user's type.
+
+    Returns `MISSING` for a list that is still below its `minItems`, and for an object that has
+    nothing to show. `checked` holds the parts that have a check.
+    """
     values: Any
     if holder.is_list:
         values = list(holder.values())
@@ -125,8 +150,8 @@ def _built(part: Part | None, holder: _Open, checked: Container[Part]) -> Any:
     else:
         values = {}
         for key, value in holder.items():
-            if isinstance(value, _Open):
-                value = _built(part and part.child(key), value, checked)
+            if isinstance(value, _OpenContainer):
+                value = _built(part.child(key) if part else None, value, checked)
             if value is not MISSING:
                 values[key] = value
         if not values:
@@ -139,9 +164,11 @@ def _built(part: Part | None, holder: _Open, checked: Container[Part]) -> Any:
 
 
 def _instance(owner: Any, part: TypedPart, values: Any, checked: Container[Part]) -> Any:
-    """Build a model or a dataclass without validation. None if the values are of another class.
+    """Build an instance of `owner`, a pydantic model or a dataclass, without validating it.
 
-    A field that has yet to come is None or an empty list, if it is required or has a check.
+    Returns None if the values belong to another member of a union. A field that has not arrived is
+    set to None or to an empty list. The exception is a pydantic model's optional field with no
+    check, which keeps its default.
     """
     if issubclass(owner, RootModel):
         return owner.model_construct(values)

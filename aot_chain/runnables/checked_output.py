@@ -1,4 +1,9 @@
-"""The Runnable behind `with_checked_output`: it reads the input and runs the repair loop."""
+"""The Runnable behind `with_checked_output`: it reads the input and runs the repair loop.
+
+`_answer` runs a `RepairLoop` for one answer, and `_deliver` returns its value or raises `Unsolved`.
+With `samples=`, a `Vote` invokes one copy of this Runnable for each sample, and the winner is
+delivered. `PlannedOutput` overrides the members that differ when the output has a plan.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -50,7 +55,9 @@ if TYPE_CHECKING:
 
 
 class CheckedOutput(ProgramRunnable[Any]):
-    # The first reply is as long, and as slow, as it would have been without us.
+    """Gets structured output and repairs it. `with_checked_output` describes the settings."""
+
+    # The limits are high, so that they cut off no reply that `with_structured_output` would get.
     default_budget: ClassVar[Budget] = Budget(queries=8, output_tokens=128_000, seconds=1800)
 
     output: InstanceOf[Output]
@@ -72,17 +79,18 @@ class CheckedOutput(ProgramRunnable[Any]):
     samples: int = Field(default=1, ge=1, le=100, strict=True)
     agree_on: Callable[..., Any] | None = None
     sample: int | None = None
-    """Set in the copy that draws one sample of a vote. Its output is an `Outcome`."""
+    """The sample's number, in a copy that draws one for a vote. Such a copy returns `Outcome`."""
     repairs: bool = True
+    """Whether a refused reply is repaired. A vote turns this off for some samples."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        checks_by_part(self.output.root, self.checks or {})  # A bad path is an error now.
+        checks_by_part(self.output.root, self.checks or {})  # Report a bad path before any call.
         validate(self.repair_with)
         if self.agree_on and "samples" not in self.model_fields_set:
             raise ValueError("agree_on chooses among samples: set samples= too, such as samples=5")
         if self.samples > 1 and "tools" in self.options:
-            raise ValueError("samples votes on answers, and cannot count a call to one of tools=")
+            raise ValueError("samples votes on answers, not tool calls: remove samples= or tools=")
         if self.repair_with is not None and self.opens_with_a_search:
             raise ValueError(
                 'repair_with needs a first reply to repair, but with examples or resume="steps" '
@@ -94,10 +102,12 @@ class CheckedOutput(ProgramRunnable[Any]):
         return self.repair_with
 
     def problem(self, given: Any) -> UserProblem:
+        """Parse an input of this Runnable into the request that its checks see."""
         problem: UserProblem = self._read(given).problem
         return problem
 
     def judge(self, problem: UserProblem, concurrency: int = DEFAULT_CONCURRENCY) -> Judge:
+        """Return a new `Judge` that runs this Runnable's checks for one request."""
         checks = checks_by_part(self.output.root, self.checks or {})
         return Judge(checks, problem.request, concurrency)
 
@@ -109,7 +119,9 @@ class CheckedOutput(ProgramRunnable[Any]):
     @property
     def OutputType(self) -> Any:
         kind = self.output.kind
-        return kind if isinstance(kind, type) and not self.include_raw else dict[str, Any]
+        if isinstance(kind, type) and not self.include_raw:
+            return kind
+        return dict[str, Any]
 
     @property
     def InputType(self) -> Any:
@@ -135,19 +147,22 @@ class CheckedOutput(ProgramRunnable[Any]):
                 self._start_from(earlier, asked.problem)
             return with_request(asked, given)
         messages = self.prompt.invoke(given) if self.prompt else given
-        if self.reader.input or not (said := conversation(self.reader, messages)):
+        said = None if self.reader.input else conversation(self.reader, messages)
+        if not said:
             problem, context = read(self.reader, given)
-            return ParsedInput(self._as_own(problem), context)
+            return ParsedInput(self._adapt_problem(problem), context)
         problem = UserProblem(given if self.prompt else said.text_with_documents, said.text)
         last = said.context.last
         if said.context.earlier or not last or last.text != last.content:
             problem.verbatim = str(last.text) if last else ""
-        return ParsedInput(self._as_own(problem), said.context)
+        return ParsedInput(self._adapt_problem(problem), said.context)
 
-    def _as_own(self, problem: UserProblem) -> UserProblem:
+    def _adapt_problem(self, problem: UserProblem) -> UserProblem:
+        """Return the problem in the class that this Runnable needs. `PlannedOutput` converts it."""
         return problem
 
     def _start_from(self, earlier: Any, problem: UserProblem) -> None:
+        """Make an earlier output the problem's draft, which is checked in place of a reply."""
         from aot_chain.outputs.drafts import draft_of
 
         problem.draft = draft_of(earlier, self.output, problem.request)
@@ -156,16 +171,20 @@ class CheckedOutput(ProgramRunnable[Any]):
         names = {"shots", "temperature", "wording", "prefill", "resume", "method", "strict"}
         settings = self.model_dump(include=names, exclude_defaults=True)
         for name, value in self.options.items():
-            value = list(map(convert_to_openai_tool, value)) if name == "tools" else value
+            if name == "tools":
+                value = list(map(convert_to_openai_tool, value))
             settings[name] = to_jsonable_python(value, fallback=str)
         if self.sample:  # The first sample is the call that would be made with no vote.
             settings["sample"] = self.sample
         about: Any = self.reader.description
         if not self.output.plan:
             about = [self.instruction, self.output.root.schema]
-        data = reading.tidy(problem.data).strip() if isinstance(problem.data, str) else problem.data
+        data = problem.data
+        if isinstance(data, str):
+            data = reading.tidy(data).strip()
         earlier = problem.start_from if problem.draft is MISSING else [problem.draft]
-        return [NAME, about, "aot", settings, data, *filter(None, [earlier])]
+        subject = [NAME, about, "aot", settings, data]
+        return [*subject, earlier] if earlier else subject
 
     # The program
 
@@ -183,7 +202,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         return (yield from self._answer(job, problem))
 
     def for_sample(self, number: int, budget: Budget, is_small: bool) -> Self:
-        """Return the copy that draws one sample. The first is the answer with no vote."""
+        """Return a copy that draws one sample of a vote. Sample 0 runs as if there were no vote."""
         settings: dict[str, Any] = {"samples": 1, "sample": number, "budget": budget}
         if number:
             settings["temperature"] = self.temperature or POLICY.vote_temperature
@@ -193,14 +212,16 @@ class CheckedOutput(ProgramRunnable[Any]):
         return self.model_copy(update=settings)
 
     def _answer(self, job: Job, problem: UserProblem) -> Program[Any]:
-        """Get one answer from the model, and repair it."""
+        """Get one answer, repair it and deliver it. A vote's sample returns its `Outcome`."""
         session = job.session
         job.model.keeps_reply = self.include_raw
         document = Document(self.output.root, self.judge(problem, job.concurrency), problem.draft)
         if problem.draft is not MISSING and problem.must_be_shown:
             document.objection = templates.text("output_revise")
         tree = Tree(clip(one_line(problem.data)))
-        output = self._growing_output(document) if job.streams and not self.include_raw else None
+        output = None
+        if job.streams and not self.include_raw:
+            output = self._growing_output(document)
         plan = self._plan_repair(session, problem, document, output, tree)
         asker = Asker(session, partial(self._first, job, problem), problem.user_texts)
         loop = RepairLoop(asker, document, tree, output, plan, self.on_failure, self.repairs)
@@ -227,7 +248,9 @@ class CheckedOutput(ProgramRunnable[Any]):
             has_given_up_values=loop.has_given_up_values,
             charged=session.charged(),
         )
-        return self._deliver(outcome) if self.sample is None else outcome
+        if self.sample is not None:
+            return outcome
+        return self._deliver(outcome)
 
     def _growing_output(self, document: Document) -> "GrowingOutput":
         from aot_chain.outputs.streaming import GrowingOutput
@@ -236,7 +259,8 @@ class CheckedOutput(ProgramRunnable[Any]):
 
     def _deliver(self, outcome: Outcome) -> Any:
         """Log an outcome, and return or raise what the caller expects for it."""
-        result, failure = outcome.result, outcome.result.failure
+        result = outcome.result
+        failure = result.failure
         self._log(outcome)
         error = Unsolved(result) if failure else None
         if not self.include_raw:
@@ -246,10 +270,11 @@ class CheckedOutput(ProgramRunnable[Any]):
         if failure is CALLED_A_TOOL:
             return {"raw": outcome.reply, "parsed": None, "parsing_error": None}
         parsed = None if failure else outcome.value
-        return {"raw": _raw(outcome), "parsed": parsed, "parsing_error": error}
+        return {"raw": _raw_message(outcome), "parsed": parsed, "parsing_error": error}
 
     def _log(self, outcome: Outcome) -> None:
-        result, name = outcome.result, self.output.name
+        result = outcome.result
+        name = self.output.name
         for repair in result.repairs:
             logger.debug("%s became %s: %s", repair.line, repair.correction, repair.reason)
         if result.failure is None:
@@ -272,11 +297,13 @@ class CheckedOutput(ProgramRunnable[Any]):
         output: "GrowingOutput | None",
         tree: Tree,
     ) -> "PlanRepair | None":
+        """Return the repair method for the output's plan. Only a `PlannedOutput` has one."""
         return None
 
     def _first(self, job: Job, problem: UserProblem) -> CallSpec:
         """Return the request that `with_structured_output` would send."""
-        last, output = job.context.last, self.output
+        last = job.context.last
+        output = self.output
         prompt = Prompt(
             self.reader.with_fields(self.instruction or ""),
             str(last.text) if last else problem.request_text(),
@@ -299,6 +326,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         return for_model_in_process(spec, shown)
 
     def _is_proved(self) -> bool:
+        """Return whether an output that passes counts as "solved", rather than "unverified"."""
         return bool(self.checks)
 
     def _result(
@@ -309,6 +337,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         plan: "PlanRepair | None",
         failure: Failure | None,
     ) -> Result:
+        """Build the `Result` of a run. After a failure, it holds the document's best version."""
         data, faults = document.best_version() if failure else (document.data, {})
         search = plan.search if plan else None
         leaf = search.checker.leaf if search else tree.latest
@@ -329,9 +358,10 @@ class CheckedOutput(ProgramRunnable[Any]):
         )
 
 
-def _raw(outcome: Outcome) -> BaseMessage:
-    """Return the provider's own message if it is the answer, and otherwise one of ours."""
-    reply, result = outcome.reply, outcome.result
+def _raw_message(outcome: Outcome) -> BaseMessage:
+    """Return the message for `include_raw`: the provider's if it is the answer, or a new one."""
+    reply = outcome.reply
+    result = outcome.result
     fields = message_fields(result)
     if reply is None:
         return AIMessage(result.text, **fields)

@@ -1,4 +1,4 @@
-"""What one run of a checked output has come to, before it is returned or raised."""
+"""The outcome of one run of a checked output, before it is returned or raised."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from aot_chain.result import Result
 
 
 class Outcome(NamedTuple):
+    """One run's `Result`, with the other facts that are needed to return it or to vote on it."""
+
     result: Result
     value: Any
     """The output in the user's type, unless the result is a failure."""
@@ -17,6 +19,6 @@ class Outcome(NamedTuple):
     dropped: Sequence[str]
     """The path of each value that was removed, with none of the user's data in it."""
     has_given_up_values: bool
-    """Whether it passed only because of `on_failure="drop"`."""
+    """Whether the output passed only because `on_failure="drop"` removed refused values."""
     charged: Mapping[str, float]
-    """What it has used of each limit of a `Budget`, other than the time."""
+    """How much the run has used of each limit of a `Budget`, other than the time."""

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class CheckedSettings(BaselineSettings, total=False):
+    """The keyword arguments of `with_checked_output`, which describes each of them."""
+
     checks: Mapping[str, PathCheck] | None
     prompt: BasePromptTemplate[Any] | None
     method: str
@@ -113,26 +115,26 @@ def with_checked_output(
         instruction: A system message. If the output is a plan, it also says what to plan.
         budget, shots, temperature, prefill, resume, wording, name: The same as for `AoTRunnable`.
     """
-    own: dict[str, Any] = dict(settings)
-    own["options"] = _take_options(own)
-    rules = without_none(
-        **{name: own.pop(name, None) for name in ("check", "done", "rules", "objective")}
-    )
-    if examples := own.pop("examples", None):
+    fields: dict[str, Any] = dict(settings)
+    fields["options"] = _take_options(fields)
+    rule_names = ("check", "done", "rules", "objective")
+    rules = without_none(**{name: fields.pop(name, None) for name in rule_names})
+    if examples := fields.pop("examples", None):
         rules["examples"] = examples
-    is_plan = bool(rules or steps) or own.get("resume") == "steps"
+    is_plan = bool(rules or steps) or fields.get("resume") == "steps"
     output = Output(schema, steps, needs_plan=is_plan)
-    if own.get("prompt") and own.get("input"):
+    if fields.get("prompt") and fields.get("input"):
         raise TypeError("give prompt or input, not both: a prompt's variables are the request")
-    with templates.using(read_wording(own.get("wording"))):
-        description = _description(output, own.get("instruction"))
-        reader = RequestReader(NAME, description, own.pop("input", None))
-        own |= {"llm": llm, "output": output, "reader": reader, "include_raw": include_raw}
+    with templates.using(read_wording(fields.get("wording"))):
+        description = _description(output, fields.get("instruction"))
+        reader = RequestReader(NAME, description, fields.pop("input", None))
+        fields |= {"llm": llm, "output": output, "reader": reader, "include_raw": include_raw}
         if not is_plan:
-            return CheckedOutput(**own)
+            return CheckedOutput(**fields)
         from aot_chain.runnables.planned_output import PlannedOutput, plan_task
 
-        return PlannedOutput(task=plan_task(output, reader, rules), has_rules=bool(rules), **own)
+        task = plan_task(output, reader, rules)
+        return PlannedOutput(task=task, has_rules=bool(rules), **fields)
 
 
 def _take_options(settings: dict[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class PlannedOutput(CheckedOutput):
     """A checked output in which one list is a plan, which a search can build or repair."""
 
     task: InstanceOf[Task]
+    """The task whose rules, prompt and checker the plan search uses."""
     has_rules: bool
     """Whether the user gave any of `check`, `done`, `rules`, `objective` and `examples`."""
 
@@ -57,7 +58,7 @@ class PlannedOutput(CheckedOutput):
     def _is_proved(self) -> bool:
         return self.task.rule_set.proves if self.has_rules else super()._is_proved()
 
-    def _as_own(self, problem: UserProblem) -> PlanProblem:
+    def _adapt_problem(self, problem: UserProblem) -> PlanProblem:
         """Return a request as a `PlanProblem`, so that the plan's rules can run on it."""
         planned = PlanProblem(self.task.rule_set, problem.request, problem.data)
         planned.verbatim = problem.verbatim
@@ -93,6 +94,7 @@ class PlannedOutput(CheckedOutput):
         output: GrowingOutput | None,
         tree: Tree,
     ) -> PlanRepair:
+        """Make the document check its plan by the rules, and return the plan's repair method."""
         assert isinstance(problem, PlanProblem)
         rules = PlanRules(self._part, problem, self.has_rules)
         document.step_rules = rules

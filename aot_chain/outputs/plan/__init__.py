@@ -1,1 +1,4 @@
-"""A document's list that is a plan. It brings in the whole search, so it is imported on demand."""
+"""Checking and repairing a plan inside a checked output.
+
+This package loads the whole plan search, so it is imported only for an output that has a plan.
+"""

@@ -3,6 +3,11 @@
 The model sees its document and the reasons, and replies with an object that has a key for each
 refused part. Only those parts are taken from the reply, even if it is a whole document, so the
 values that passed cannot change.
+
+Suppose that the document is `{"names": ["Ada", "Grase"], "year": 19}`, and "Grase" and 19 are
+refused. The request's schema has the keys `names_1` and `year`, and the reply
+`{"names_1": "Grace", "year": 1952}` repairs both. A model that is not small may also write null,
+which removes a list item or an optional field that it cannot repair.
 """
 
 from collections.abc import Container
@@ -25,21 +30,25 @@ from aot_chain.text import clip, estimate_tokens, one_line
 
 
 class BatchRepair:
+    """Asks for all the refused and unwritten values, in one call for each batch of them."""
+
     def __init__(
         self, asker: Asker, document: Document, plan: Part | None, tried: Container[Location]
     ) -> None:
-        """`tried` holds the locations that a small model has been asked for one at a time."""
+        """`tried` holds the locations that a small model has been asked for one at a time. `plan`
+        is the part of the schema that is a plan's list, if there is one."""
         self._tried = tried
         self._asker = asker
         self._document = document
         self._plan = plan
-        self._is_first = True
+        self._is_first_request = True
         self._fruitless = 0
-        """Attempts in a row that changed nothing."""
+        """The number of attempts in a row that changed nothing."""
         self._copies: set[Location] = set()
-        """Where the latest reply copied another item."""
+        """The locations at which the latest reply only copied another item of the same list."""
 
     def attempt(self) -> Program[bool]:
+        """Ask for each batch of targets, and apply the replies. Return False if none is asked."""
         session = self._asker.session
         traits = yield from session.find_traits()
         targets = targets_in(self._document)
@@ -51,16 +60,18 @@ class BatchRepair:
             return False
         size = POLICY.batch_size
         batches = [by_key(targets[at : at + size]) for at in range(0, len(targets), size)]
-        if self._is_first:
+        if self._is_first_request:
             session.extend_defaults(queries=len(batches) - 1)
         edits: dict[Location, Any] = {}
         try:
             for batch in batches:
                 # Small models write null for values that they could have repaired.
-                request = self._request(batch, not traits.is_small, is_only=len(batches) == 1)
-                self._is_first = False
+                offers_null = not traits.is_small
+                request = self._request(batch, offers_null, is_only_batch=len(batches) == 1)
+                self._is_first_request = False
                 reply = yield from self._asker.ask(request)
-                if (taken := self._take(reply, batch)) is None:
+                taken = self._take(reply, batch)
+                if taken is None:
                     yield from self._asker.reject(reply)
                     break
                 edits |= taken
@@ -70,18 +81,25 @@ class BatchRepair:
             raise
         before = self._document.data
         yield from self._apply(edits, targets)
-        self._fruitless = self._fruitless + 1 if self._document.data is before else 0
+        if self._document.data is before:
+            self._fruitless += 1
+        else:
+            self._fruitless = 0
         return True
 
     # The request
 
-    def _request(self, batch: dict[str, Target], offers_null: bool, is_only: bool) -> CallSpec:
-        asker, document = self._asker, self._document
+    def _request(
+        self, batch: dict[str, Target], offers_null: bool, is_only_batch: bool
+    ) -> CallSpec:
+        """Return the request for one batch. `offers_null` lets the model remove a value."""
+        asker = self._asker
+        document = self._document
         asks_for = " ".join(format_location(target.location) for target in batch.values())
-        if self._is_first and is_only and self._keeps_cache():
-            return self._in_place(batch, asks_for)
+        if self._is_first_request and is_only_batch and self._is_cache_worth_keeping():
+            return self._whole_document_request(batch, asks_for)
         schema = self._schema(batch, offers_null)
-        lines = [self._line(key, t, offers_null) for key, t in batch.items() if t.reason]
+        lines = [self._note_line(key, t, offers_null) for key, t in batch.items() if t.reason]
         if lines:
             note = templates.fill("output_patch", faults="\n".join(lines))
         else:
@@ -92,7 +110,7 @@ class BatchRepair:
         old = [target.value for target in batch.values() if target.value is not MISSING]
         # A stronger model costs more, so it is not sent the items that have passed.
         is_nested = all(target.location[1:] for target in batch.values())
-        shows_all = is_only and not (asker.session.is_escalated and is_nested)
+        shows_all = is_only_batch and not (asker.session.is_escalated and is_nested)
         request = asker.repair_request(
             document.data if shows_all else self._excerpt(batch),
             note,
@@ -106,10 +124,11 @@ class BatchRepair:
             request, structured=first._replace(schema=schema, given=given, original=first.schema)
         )
 
-    def _keeps_cache(self) -> bool:
-        """Return whether a whole document costs less to write than the prompt costs to read again.
+    def _is_cache_worth_keeping(self) -> bool:
+        """Return whether to ask for the whole document, so that the prompt stays cached.
 
         The schema is part of what a provider caches, so a repair's own schema misses the cache.
+        After a long prompt, writing the document again can cost less than that miss.
         """
         session = self._asker.session
         if not session.spent or session.is_escalated or self._document.unwritten:
@@ -119,7 +138,8 @@ class BatchRepair:
         is_long = first.input >= max(POLICY.least_cached_tokens, POLICY.output_price * first.output)
         return bool(is_cached and is_long and not session.traits.calls_are_cheap)
 
-    def _in_place(self, batch: dict[str, Target], asks_for: str) -> CallSpec:
+    def _whole_document_request(self, batch: dict[str, Target], asks_for: str) -> CallSpec:
+        """Return a request for the corrected document, under the first request's schema."""
         lines = (f"- {_shown(target)}. Reason: {target.reason}." for target in batch.values())
         note = templates.fill("output_in_place", faults="\n".join(lines))
         data = self._document.data
@@ -136,7 +156,9 @@ class BatchRepair:
         return {format_location(at): self._document.at(at) for at in holders if at[1:]}
 
     def _schema(self, batch: dict[str, Target], offers_null: bool) -> dict[str, Any]:
-        fields, required = {}, []
+        """Return the schema of a reply that has one field for each target in a batch."""
+        fields: dict[str, Any] = {}
+        required: list[str] = []
         for key, target in batch.items():
             fields[key] = target.part.schema
             if offers_null and self._removed_by_null(target):
@@ -145,7 +167,8 @@ class BatchRepair:
                 required.append(key)
         return reply_schema(fields, required, self._document.root)
 
-    def _line(self, key: str, target: Target, offers_null: bool) -> str:
+    def _note_line(self, key: str, target: Target, offers_null: bool) -> str:
+        """Return the line that tells the model a target's key, its value and why it was refused."""
         line = templates.fill(
             "output_refused", key=one_line(key), value=_shown(target), reason=target.reason
         )
@@ -156,9 +179,13 @@ class BatchRepair:
         return line
 
     def _removed_by_null(self, target: Target) -> Location | None:
-        """Return what a null removes: the optional field itself, or else the item that holds it."""
+        """Return the location that is removed if the model writes null for a target.
+
+        That is the target itself if it is optional, or else the nearest member of a list or a
+        mapping that holds it. Returns None if a null removes nothing.
+        """
         if not target.reason or (target.part.takes("null") and target.value is not None):
-            return None  # There, null is an ordinary value.
+            return None  # The target was not refused, or null is an ordinary value for it.
         if target.part.key is not None and target.part.each and target.value not in (None, MISSING):
             return None  # The list or mapping is refused, but its members may all be right.
         for length, part in reversed(list(enumerate(target.part.route, 1))):
@@ -169,8 +196,9 @@ class BatchRepair:
     # The reply
 
     def _take(self, reply: Reply, batch: dict[str, Target]) -> dict[Location, Any] | None:
-        """Return the requested values that a reply holds, or None if it is of no use."""
-        data, old = reply.data, self._document.data
+        """Return the requested values that a reply holds, or None if the reply is of no use."""
+        data = reply.data
+        old = self._document.data
         edits = values_in(data, batch, self._document)
         is_patch = isinstance(data, dict) and data.keys() <= batch.keys()
         is_used_whole = is_patch or data is MISSING or edited(old, edits) == data
@@ -182,10 +210,16 @@ class BatchRepair:
         return edits if edits or is_patch else None
 
     def _apply(self, edits: dict[Location, Any], targets: list[Target]) -> Program[None]:
-        document, traits = self._document, self._asker.session.traits
+        """Put the replies' values in the document, except for those that would lose data."""
+        document = self._document
+        traits = self._asker.session.traits
         offers_null = not traits.is_small
-        values, removals, reasons = {}, {}, {}
-        for target in (target for target in targets if target.location in edits):
+        values: dict[Location, Any] = {}
+        removals: dict[Location, str] = {}
+        reasons: dict[Location, str] = {}
+        for target in targets:
+            if target.location not in edits:
+                continue
             value = edits[target.location]
             if not offers_null and empties(target.value, value):
                 continue
@@ -197,9 +231,8 @@ class BatchRepair:
                     reasons[target.location] = target.reason
         self._copies = copied_siblings(document, values)
         values = {at: value for at, value in values.items() if at not in self._copies}
-        if (
-            traits.is_small_without_reasoning and reasons
-        ):  # Keep the original, as failed tries drift away from it.
+        if traits.is_small_without_reasoning and reasons:
+            # Keep the original until a repair passes, because failed tries drift away from it.
             refused = yield from document.trial(values)
             values = {at: v for at, v in values.items() if at not in refused or at not in reasons}
         document.put(values, reasons)
@@ -207,4 +240,5 @@ class BatchRepair:
 
 
 def _shown(target: Target) -> str:
+    """Return a target's path and value for a note, shortened if they are long."""
     return clip(shown(target.location, target.value), 300)

@@ -1,6 +1,8 @@
-"""Replies that would pass a check by losing data, and so are not repairs.
+"""Detecting replies that would pass a check by losing data, and so are not repairs.
 
-The easiest ways to pass a check are to repeat an item that has passed it, and to write nothing.
+The easiest ways to pass a check are to repeat an item that has passed it, and to write nothing. If
+"Grase" is refused in `["Ada", "Grase"]`, then both "Ada" and "" may pass, and both lose a name. The
+repairs use the functions here to discard such values.
 """
 
 import re
@@ -16,11 +18,11 @@ from aot_chain.outputs.document import Document
 from aot_chain.text import letters, one_line
 
 _QUANTITY = re.compile(r"(\d[\d.,]*) ?([mckKMGT]?)(m|g|l|L|s|B|W|Wh|Hz)\b")
-"""A number, a metric prefix and a unit."""
+"""Matches a quantity such as "3 km", with groups for the number, the metric prefix and the unit."""
 
 
 def empties(old: Any, new: Any) -> bool:
-    """Return whether a new value is empty where the old one was not, or has emptied a list."""
+    """Return whether `new` is empty where `old` was not, or has emptied a list or object inside."""
     if isinstance(old, dict) and isinstance(new, dict) and new:
         inside = (key for key, value in old.items() if isinstance(value, dict | list))
         return any(empties(old[key], new.get(key)) for key in inside)
@@ -38,10 +40,10 @@ def has_other_length(old: Any, new: Any) -> bool:
 
 
 def copies_example(old: Any, new: Any, reason: str, request: Any) -> bool:
-    """Return whether a value is an example that the reason gives, as in "use grams, like 250 g".
+    """Return whether a new value only copies an example in the reason, like "use grams: 250 g".
 
-    A reason may also name the right value, so only one counts that brings other digits, and that
-    the request does not hold.
+    A reason may also name the right value. So a value counts as a copy only if it has digits that
+    the old value lacks, and the request does not contain it.
     """
     if not isinstance(new, str) or new not in reason:
         return False
@@ -56,12 +58,14 @@ def relabels_unit(old: Any, new: Any, request: Any) -> bool:
     """
     if not (isinstance(old, str) and isinstance(new, str)):
         return False
-    before, after = _prefixes(old), _prefixes(new)
+    before = _metric_prefixes(old)
+    after = _metric_prefixes(new)
     changed = [key for key in before.keys() & after.keys() if before[key] != after[key]]
-    return any(_prefixes(str(request)).get(key) != after[key] for key in changed)
+    return any(_metric_prefixes(str(request)).get(key) != after[key] for key in changed)
 
 
-def _prefixes(text: str) -> dict[tuple[str, str], str]:
+def _metric_prefixes(text: str) -> dict[tuple[str, str], str]:
+    """Map the number and unit of each quantity to its prefix: "3 km" gives `{("3", "m"): "k"}`."""
     found = _QUANTITY.findall(text)
     return {(number, unit.lower()): prefix.lower() for number, prefix, unit in found}
 
@@ -71,7 +75,8 @@ def _is_empty(value: Any) -> bool:
 
 
 def copied_siblings(document: Document, edits: Edits) -> set[Location]:
-    """Return the edits that would turn a list's item into a copy of another item."""
+    """Return the locations of the edits that would turn a list's item into a copy of another."""
+    # Group the edits by their innermost list, and then by the index of their item.
     by_list: dict[Location, dict[int, dict[Location, Any]]] = defaultdict(lambda: defaultdict(dict))
     for location, value in edits.items():
         for depth, key in reversed(list(enumerate(location))):
@@ -81,14 +86,14 @@ def copied_siblings(document: Document, edits: Edits) -> set[Location]:
     copies = set()
     for holder, by_index in by_list.items():
         part = document.root.at(holder)
-        if part and not _must_repeat(part):
+        if part and not _expects_repeats(part):
             for index in _copied_items(document.at(holder), by_index):
                 copies |= {(*holder, index, *inner) for inner in by_index[index]}
     return copies
 
 
-def _must_repeat(part: Part) -> bool:
-    """Return whether equal items are to be expected: in a tuple, or among a few listed values."""
+def _expects_repeats(part: Part) -> bool:
+    """Return whether a list may well have equal items: a tuple, or a list of enums or booleans."""
     each = part.each
     if each is None or part.keyword("prefixItems"):
         return True
@@ -96,12 +101,18 @@ def _must_repeat(part: Part) -> bool:
 
 
 def _copied_items(items: list[Any], by_index: dict[int, dict[Location, Any]]) -> list[int]:
+    """Return the indices of the items that their edits would make equal to another item.
+
+    `by_index` holds the edits inside each item. The other item may be an unedited one, or an
+    earlier edited one that had different text before.
+    """
     untouched = Counter(identity(item) for index, item in enumerate(items) if index not in by_index)
-    sources: dict[Hashable, str] = {}
+    sources: dict[Hashable, str] = {}  # For each new item, the old text that first led to it.
     copies = []
     for index, edits in by_index.items():
         new = edited(items[index], edits)
-        key, old_letters = identity(new), _letters(items[index])
+        key = identity(new)
+        old_letters = _letters(items[index])
         if old_letters == _letters(new) or untouched[key] > 1:
             continue  # It is the same item in another form, or this list has repeats as data.
         if untouched[key] or sources.setdefault(key, old_letters) != old_letters:
@@ -110,4 +121,5 @@ def _copied_items(items: list[Any], by_index: dict[int, dict[Location, Any]]) ->
 
 
 def _letters(item: Any) -> str:
+    """Return the letters and digits of an item's JSON, which ignore case and punctuation."""
     return letters(one_line(item))

@@ -29,20 +29,22 @@ from aot_chain.search.frontier import Frontier
 from aot_chain.search.signals import Stop
 from aot_chain.text import estimate_tokens, one_line
 
-_NAMED = re.compile(r"""["'`]([^"'`]+)["'`]|([\w.]*\w)\W*$""")
-"""What a reason quotes, or the word that it ends with."""
+_NAMED_IN_REASON = re.compile(r"""["'`]([^"'`]+)["'`]|([\w.]*\w)\W*$""")
+"""Matches the words that a reason may blame: any text that it quotes, and its last word."""
 _ANY_VALUE = JsonShape({})
 
 
 class Resampling:
-    """Resamples each refused value once. In a refused object, that is the field that the reason
-    names."""
+    """Resamples each refused value once, after asking a small model for it has failed.
+
+    In a refused object, the value to resample is a text field whose value the reason mentions.
+    """
 
     def __init__(
         self, asker: Asker, document: Document, asked: Container[Location], needs_all: bool
     ) -> None:
         """`asked` holds the locations that the model has been asked to repair. `needs_all` says
-        that one value which stays refused fails the whole request."""
+        that the whole request fails if any value stays refused."""
         self._asked = asked
         self._needs_all = needs_all
         self._asker = asker
@@ -50,49 +52,58 @@ class Resampling:
         self._tried: set[Location] = set()
 
     def attempt(self) -> Program[bool]:
-        session, document = self._asker.session, self._document
-        if not (
-            (yield from session.find_traits()).is_small_without_reasoning
-            and (yield from session.can_prefill())
-        ):
+        """Resample the next refused value. Return False if there is none, or the model cannot."""
+        session = self._asker.session
+        document = self._document
+        traits = yield from session.find_traits()
+        if not traits.is_small_without_reasoning:
+            return False
+        if not (yield from session.can_prefill()):
             return False
         for target in targets_in(document):
             location = _suspect_value(target)
             if location and target.location in self._asked and location not in self._tried:
                 self._tried.add(location)
-                value = yield from _Search(self._asker, document, target, location).run()
+                value = yield from _ValueSearch(self._asker, document, target, location).run()
                 if value is not MISSING:
                     document.put({location: value}, {location: target.reason})
                 elif self._needs_all and target.is_single_value:
-                    raise Stop(NOT_REPAIRED)  # This was its last chance.
+                    raise Stop(NOT_REPAIRED)  # No later repair would ask for this value.
                 return True
         return False
 
 
 def _suspect_value(target: Target) -> Location | None:
+    """Return the location of the scalar to resample for a target, or None if there is none."""
     if target.is_single_value:
         return target.location
-    for key, value in target.value.items() if isinstance(target.value, dict) else ():
+    if not isinstance(target.value, dict):
+        return None
+    for key, value in target.value.items():
         if value and isinstance(value, str) and _find_word(value, target.reason):
             return (*target.location, key)
     return None
 
 
 def _find_word(word: str, text: str) -> re.Match[str] | None:
+    """Find the first place where `word` is a whole word of `text`, and does not follow a dot."""
     return re.search(rf"(?<![\w.]){re.escape(word)}(?!\w)", text)
 
 
 def _suspect_span(text: str, reason: str) -> range | None:
-    """Return the part of a value's JSON that its reason names, if that is less than all of it."""
-    for quoted, last in _NAMED.findall(reason):
+    """Return the offsets of the word that a reason names, in the JSON `text` of a value.
+
+    Returns None if the reason names no part of the value, or only all of it.
+    """
+    for quoted, last in _NAMED_IN_REASON.findall(reason):
         found = _find_word(quoted or last, text)
         if found and len(found[0]) < len(text.strip(' "')):
             return range(*found.span())
     return None
 
 
-class _Search:
-    """Tries the likeliest other ways to write one value."""
+class _ValueSearch:
+    """A best-first search over the model's other ways to write one refused value."""
 
     def __init__(
         self, asker: Asker, document: Document, target: Target, location: Location
@@ -104,46 +115,52 @@ class _Search:
         whole = one_line(document.data)
         value = next(value for value in scan(whole)[1] if value.location == location)
         self._before = whole[: value.start].rstrip()
+        """The document's JSON up to the value, which every call prefills."""
         self._refused = whole[value.start : value.end]
+        """The JSON of the refused value."""
         # Without a string's opening quote, the model may begin another kind of value.
         is_text = isinstance(value.data, str)
         self._opening = whole[len(self._before) : value.start + 1] if is_text else ""
         self._frontier = Frontier({self._opening: 0.0})
 
     def run(self) -> Program[Any]:
-        """Return a value that passes, or `MISSING`."""
+        """Try the likeliest forks, and return the first value that passes, or `MISSING`."""
         length = estimate_tokens(self._refused) + POLICY.call_tokens
         tokens_left = POLICY.resampled_lengths * length
         while (fork := self._frontier.take(Counter())) and fork[1] >= POLICY.least_likely:
-            start, logprob = fork
-            if _ANY_VALUE.whole(start):  # To end the value sooner needs no call.
-                value, _ = yield from self._judge(start)
+            prefix, logprob = fork
+            if _ANY_VALUE.whole(prefix):  # The fork ends the value, so it needs no call.
+                value, _ = yield from self._judge(prefix)
             elif tokens_left > 0:
                 self._asker.session.extend_defaults(queries=1)
-                call = yield from self._asker.send(self._request(start))
+                call = yield from self._asker.send(self._request(prefix))
                 tokens_left -= (len(call.choices) or call.tokens().output) + POLICY.call_tokens
-                value, reason = yield from self._judge(start + call.text)
-                self._grow(call, start, logprob, _suspect_span(start + call.text, reason))
+                text = prefix + call.text
+                value, reason = yield from self._judge(text)
+                self._grow(call, prefix, logprob, _suspect_span(text, reason))
             else:
                 break
             if value is not MISSING:
                 return value
         return MISSING
 
-    def _request(self, start: str) -> CallSpec:
-        # The first call writes the refused value again, for its alternatives up to the fault.
+    def _request(self, prefix: str) -> CallSpec:
+        """Return the request to complete the value from `prefix`, and to list the alternatives."""
+        # The first call writes the refused value again, to get the alternatives to its tokens.
+        # It can stop after the suspect span, because no later fork is of use.
         span = _suspect_span(self._refused, self._target.reason)
         needed = self._refused[: span.stop + 1] if span else self._refused
 
         def is_whole(reply: str) -> bool:
-            if start == self._opening and span and (start + reply).lstrip().startswith(needed):
+            text = prefix + reply
+            if prefix == self._opening and span and text.lstrip().startswith(needed):
                 return True
-            return _ANY_VALUE.whole(start + reply) is not None
+            return _ANY_VALUE.whole(text) is not None
 
         first = self._asker.first
         return replace(
             first,
-            prompt=first.prompt.with_prefill(self._before + start),
+            prompt=first.prompt.with_prefill(self._before + prefix),
             reading="whole",
             unstreamed=False,
             structured=None,
@@ -155,8 +172,9 @@ class _Search:
         )
 
     def _judge(self, text: str) -> Program[tuple[Any, str]]:
-        """Return the value that a text holds if it passes, or else `MISSING` and the reason."""
-        document, target = self._document, self._target
+        """Check the value in some JSON text. Return `(value, "")`, or `(MISSING, reason)`."""
+        document = self._document
+        target = self._target
         value = only_value(_ANY_VALUE.whole(text) or "")
         edits = {self._location: value}
         if empties(document.at(self._location), value) or value is MISSING:
@@ -166,19 +184,22 @@ class _Search:
             return MISSING, target.reason
         inner = self._location[len(target.location) :]
         refused = yield from document.trial({target.location: edited(target.value, {inner: value})})
-        return (MISSING, refused[target.location]) if refused else (value, "")
+        if refused:
+            return MISSING, refused[target.location]
+        return value, ""
 
     def _grow(self, call: Call, text: str, logprob: float, span: range | None) -> None:
-        """Add the forks along a refused value.
+        """Add a fork for each alternative token in a call that continued the prefix `text`.
 
         No fork after the suspect span could repair it. A fork inside the span keeps all that came
         before it, so it is ranked by the probability of its own token alone.
         """
-        start = logprob
+        prefix_logprob = logprob
         for choice in call.choices:
             if span and len(text) > span.stop:
                 break
             is_suspect = span and len(text + choice.token) > span.start
-            self._frontier.grow(_ANY_VALUE, text, start if is_suspect else logprob, [choice])
+            base_logprob = prefix_logprob if is_suspect else logprob
+            self._frontier.grow(_ANY_VALUE, text, base_logprob, [choice])
             text += choice.token
             logprob += choice.logprob

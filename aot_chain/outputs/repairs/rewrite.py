@@ -20,11 +20,13 @@ class Rewrite:
     """Has the model write the whole document again. Each value that it changes is recorded."""
 
     def __init__(self, asker: Asker, document: Document, plan: Part | None) -> None:
+        """`plan` is the part of the schema that is a plan's list, if there is one."""
         self._asker = asker
         self._document = document
         self._plan = plan
 
     def attempt(self) -> Program[bool]:
+        """Ask for the whole document again. Return False if no target is the whole document."""
         document = self._document
         if all(target.location for target in targets_in(document)):
             return False
@@ -39,29 +41,33 @@ class Rewrite:
         reply = yield from self._asker.ask(request)
         data = self._with_plan(reply.data)
         if self._is_a_document(data) and not (traits.is_small and empties(document.data, data)):
-            document.rewrite((yield from self._keeping_what_passed(data)))
+            merged = yield from self._keeping_what_passed(data)
+            document.rewrite(merged)
         else:
             yield from self._asker.reject(reply)
         return True
 
     def _keeping_what_passed(self, new: Any) -> Program[Any]:
-        """Return a new document with the old fields that the model had no reason to change.
+        """Merge a rewritten document with the old fields that the model had no reason to change.
 
         If only some keys were refused, such as an unknown one, the others stay as they were. An
         optional field that the reply leaves out stays too, if the document passes with it.
         """
-        document, old = self._document, self._document.data
+        document = self._document
+        old = document.data
         if document.objection or not (isinstance(old, dict) and isinstance(new, dict)):
             return new
+        # These are top-level keys. None represents a fault of the whole document.
         refused = {location[0] if location else None for location in document.faults}
         passed = {k: v for k, v in old.items() if k not in refused and document.root.child(k)}
-        merged = new | passed if refused <= old.keys() else passed | new
+        only_keys_were_refused = refused <= old.keys()
+        merged = (new | passed) if only_keys_were_refused else (passed | new)
         if merged == new or (yield from document.trial({(): merged})):
             return new
         return merged
 
     def _with_plan(self, data: Any) -> Any:
-        """Keep the steps of a plan if the reply gives only the fields around them."""
+        """Return a reply's data with the plan's current steps added, if the reply left them out."""
         if not (self._plan and self._plan.route and isinstance(data, dict)):
             return data
         location = self._plan.location_in(self._document.data)
@@ -70,7 +76,10 @@ class Rewrite:
         return edited(data, {location: self._document.at(location)})
 
     def _is_a_document(self, data: Any) -> bool:
-        """Return whether a reply is a whole document. One with a few fields would lose the rest."""
+        """Return whether a reply's data is a whole document, and not just some of its fields.
+
+        A reply that lacks a required field would lose data if it replaced the document.
+        """
         root = self._document.root
         if not isinstance(data, dict):
             return data is not MISSING and (root.takes("array") or not root.takes("object"))
@@ -79,5 +88,7 @@ class Rewrite:
             for part in root.fields.values()
             if not (part.is_optional or part.is_of_one_member or part.is_nested)
         )
-        is_known = any(root.child(key) or self._document.at((key,)) is not MISSING for key in data)
-        return is_known and all(part.key_in(data) in data for part in required)
+        has_known_key = any(
+            root.child(key) or self._document.at((key,)) is not MISSING for key in data
+        )
+        return has_known_key and all(part.key_in(data) in data for part in required)

@@ -4,7 +4,11 @@ Shown its whole document and a reason, a small model mostly copies the refused v
 better if the value and the reason are all that it sees, after a few generic examples. But some
 checks compare a value with the request, so one of the tries shows the request too.
 
-A try that is refused is discarded. The document keeps the model's first value until one passes.
+Suppose that a check refuses "12 March" because it is not an ISO date. The first try shows only that
+text and that reason, and asks for `{"fixed": ...}`. If the answer is "03-12", which is refused too,
+the second try also shows the request, where the model can find the year.
+
+A try that is refused is discarded. The document keeps the model's first value until a try passes.
 """
 
 from collections import Counter
@@ -34,16 +38,21 @@ from aot_chain.search.signals import Stop
 from aot_chain.text import estimate_tokens, one_line
 
 _KEY = "fixed"
+"""The only field of the reply, which holds the repaired value."""
 
 
 class _Try(NamedTuple):
-    """One way to ask. A small model fails on different values under different prompts."""
+    """One prompt for repairing a value. We use several, because each fails on different values."""
 
     wording: str
+    """The name of the template that states the value and the reason."""
     examples: str
+    """The name of the template that lists the generic examples."""
     shows_request: bool = False
+    """Whether the prompt includes the user's request."""
     follows_up: bool = False
-    """Whether it shows the latest refused try, as when a shortened text is still too long."""
+    """Whether to repair the latest refused try instead of the first value, as when a shortened text
+    is still too long."""
 
 
 _FIRST = _Try("value_problem", "value_first_examples")
@@ -54,6 +63,7 @@ _FOLLOW_UP = _Try("value_problem", "value_more_examples", follows_up=True)
 
 
 def _tries_for(value: Any) -> tuple[_Try, ...]:
+    """Return the prompts to try for a refused value, in order. Short text gets the most."""
     if isinstance(value, dict | list):
         return (_WITH_REQUEST,)
     if not isinstance(value, str):
@@ -65,17 +75,25 @@ def _tries_for(value: Any) -> tuple[_Try, ...]:
 
 
 class SingleValueRepair:
+    """Asks a small model for each refused value in a call of its own, with several prompts."""
+
     def __init__(self, asker: Asker, document: Document) -> None:
         self._asker = asker
         self._document = document
         self.tries = Counter[Location]()
-        self._latest: dict[Location, Target] = {}
+        """The number of tries that have been made at each location."""
+        self._latest_refused: dict[Location, Target] = {}
         """The latest refused try at each location that differs from the first value."""
 
     def attempt(self) -> Program[bool]:
-        """Make the next try at each refused value, and keep those that pass."""
+        """Make the next try at each refused value, and keep those that pass.
+
+        Returns False if the model is not small, no value has a try left, or the user's budget does
+        not cover one query for each.
+        """
         session = self._asker.session
-        if not (yield from session.find_traits()).is_small_without_reasoning:
+        traits = yield from session.find_traits()
+        if not traits.is_small_without_reasoning:
             return False
         targets = list(filter(self._has_tries_left, targets_in(self._document)))
         has_queries = session.user_budget.queries is None or session.queries_left >= len(targets)
@@ -97,10 +115,13 @@ class SingleValueRepair:
         return bool(has_value) and self.tries[target.location] < len(_tries_for(target.value))
 
     def _ask(self, target: Target, answers: dict[Hashable, Any]) -> Program[Any]:
-        """Return the model's next try, or `MISSING`. Equal questions share one of `answers`."""
+        """Return the value from the model's next try at a target, or `MISSING` if there is none.
+
+        `answers` caches the replies of this attempt, so that equal questions share one call.
+        """
         kind = _tries_for(target.value)[self.tries[target.location]]
         self.tries[target.location] += 1
-        shown = self._latest.get(target.location) if kind.follows_up else target
+        shown = self._latest_refused.get(target.location) if kind.follows_up else target
         if shown is None:
             return MISSING
         question = (kind, shown.part, identity(shown.value), shown.reason)
@@ -113,6 +134,7 @@ class SingleValueRepair:
         return answers[question]
 
     def _request(self, kind: _Try, target: Target) -> CallSpec:
+        """Return the request for one try, which shows the examples, the value and the reason."""
         instruction = templates.text("value_instruction")
         request = templates.fill(kind.wording, value=one_line(target.value), reason=target.reason)
         first = self._asker.first
@@ -131,18 +153,22 @@ class SingleValueRepair:
         )
 
     def _keep_what_passes(self, edits: dict[Location, Any], targets: list[Target]) -> Program[None]:
+        """Apply the tries that lose no data and pass the checks, and remember the refused ones."""
         document = self._document
         by_location = {target.location: target for target in targets}
-        edits = {at: new for at, new in edits.items() if self._may_repair(by_location[at], new)}
+        edits = {
+            at: new for at, new in edits.items() if self._is_plausible_repair(by_location[at], new)
+        }
         copies = copied_siblings(document, edits)
         edits = {at: new for at, new in edits.items() if at not in copies}
         refused = (yield from document.trial(edits)) if edits else {}
         self._asker.user_texts.update(refused.values())
         for at, reason in refused.items():
-            self._latest[at] = by_location[at]._replace(value=edits.pop(at), reason=reason)
+            self._latest_refused[at] = by_location[at]._replace(value=edits.pop(at), reason=reason)
         document.put(edits, {at: by_location[at].reason for at in edits})
 
-    def _may_repair(self, target: Target, new: Any) -> bool:
+    def _is_plausible_repair(self, target: Target, new: Any) -> bool:
+        """Return whether a new value differs from the old, in none of the ways in `losses.py`."""
         old = target.value
         if new is MISSING or identity(new) == identity(old):
             return False
@@ -154,7 +180,10 @@ class SingleValueRepair:
 
 
 def _examples(kind: _Try) -> tuple[tuple[str, str], ...]:
-    """Return the generic examples, each a line of the form `value | reason | repaired value`."""
+    """Return a try's generic examples, as pairs of a question and its answer.
+
+    Each line of their template has the form `value | reason | repaired value`.
+    """
     turns = []
     for line in templates.text(kind.examples).splitlines():
         value, reason, repaired = line.split(" | ")
