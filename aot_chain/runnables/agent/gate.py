@@ -26,7 +26,7 @@ from aot_chain.runnables.agent.messages import has_calls, is_call_block
 
 
 class _Item(NamedTuple):
-    """One thing that LangGraph's handler has sent."""
+    """One part of the message stream: a message, a chunk of one, or an event as a dict."""
 
     namespace: Any
     payload: Any
@@ -34,44 +34,47 @@ class _Item(NamedTuple):
 
     @property
     def run(self) -> Any:
-        """Tells apart the model calls. Other middleware may make calls of its own."""
+        """The id of the model call that wrote this item. Other middleware may make calls too."""
         return self.metadata.get("run_id") if isinstance(self.payload, dict) else self.payload.id
 
     @property
     def message_id(self) -> Any:
-        """In a stream of events, only the first event of a message has its id."""
+        """The id of the item's message. In a stream of events, only a message's first has it."""
         return self.payload.get("id") if isinstance(self.payload, dict) else self.payload.id
 
     @property
     def has_call(self) -> bool:
+        """Whether the item holds a tool call, or any piece of one."""
         payload = self.payload
         if isinstance(payload, dict):
             return is_call_block(payload.get("content") or "")
         if not isinstance(payload, AIMessage):
             return False
         blocks = [] if isinstance(payload.content, str) else payload.content
-        is_repeated = bool(payload.additional_kwargs.keys() & {"tool_calls", "function_call"})
-        return has_calls(payload) or is_repeated or any(map(is_call_block, blocks))
+        has_raw_call = bool(payload.additional_kwargs.keys() & {"tool_calls", "function_call"})
+        return has_calls(payload) or has_raw_call or any(map(is_call_block, blocks))
 
 
 @dataclass
-class _Begun:
-    """A message that the user has seen the start of."""
+class _OpenMessage:
+    """A message whose stream has begun and not finished, with the text that the user has seen."""
 
     first: _Item
     text: str = ""
     blocks: set[int] = field(default_factory=set)
+    """The indices of the content blocks that have started, in a stream of events."""
 
 
 class Gates:
     """The gates of one turn: one for each message stream that the running agent writes to."""
 
     def __init__(self, holds_text: bool) -> None:
+        """`holds_text` makes the gates hold text as well, because it may be an unchecked answer."""
         self._holds_text = holds_text
         self._gates: dict[StreamMessagesHandler, _Gate] = {}
 
     def stand_in_for(self, handler: BaseCallbackHandler) -> BaseCallbackHandler:
-        """Return the handler to use during a model call. Most handlers stay as they are."""
+        """Return a gated copy of LangGraph's message handler, or any other handler unchanged."""
         if not isinstance(handler, StreamMessagesHandler):
             return handler
         if handler not in self._gates:
@@ -79,33 +82,37 @@ class Gates:
         return self._gates[handler].stand_in
 
     def hold_everything(self) -> None:
+        """Hold all further items, including text, because the model is being asked again."""
         for gate in self._gates.values():
             gate.is_holding = True
 
     def release(self) -> None:
-        """End a turn that has passed as the model wrote it."""
+        """Send all that was held, because the turn has passed as the model wrote it."""
         for gate in self._gates.values():
             gate.release()
 
     def finish_with(self, message: AIMessage, reply_ids: Container[str | None]) -> None:
-        """End a turn whose message was put together from the replies with those ids."""
+        """Complete each stream with `message`, which replaces the replies with those ids."""
         for gate in self._gates.values():
             gate.finish_with(message, reply_ids)
 
 
 class _Gate:
-    """Stands between one of LangGraph's handlers and its stream, for one turn."""
+    """Holds back the unchecked items between one LangGraph handler and its stream, for one turn."""
 
     def __init__(self, handler: StreamMessagesHandler, holds_text: bool) -> None:
         self._handler = handler
         self.stand_in = copy(handler)
+        """The copy of the handler that the model call uses. It sends to this gate."""
         self.stand_in.stream = self._receive
         self.stand_in.seen = set()
         self.is_holding = holds_text
         self._held: list[_Item] = []
-        self._begun: dict[Any, _Begun] = {}
+        self._begun: dict[Any, _OpenMessage] = {}
+        """The messages that the user has seen a part of, by the model call that writes each."""
 
     def _receive(self, part: Any) -> None:
+        """Pass on one part from the stand-in, or hold it if a tool call has begun."""
         namespace, _, (payload, metadata) = part
         item = _Item(namespace, payload, metadata)
         self.is_holding |= item.has_call
@@ -115,9 +122,10 @@ class _Gate:
             self._show(item)
 
     def _show(self, item: _Item) -> None:
+        """Send an item to the user, and track how much of its message the user has now seen."""
         payload = item.payload
         if isinstance(payload, dict):
-            begun = self._begun.setdefault(item.run, _Begun(item))
+            begun = self._begun.setdefault(item.run, _OpenMessage(item))
             if payload["event"] == "content-block-start":
                 begun.blocks.add(payload["index"])
             elif payload["event"] == "content-block-delta":
@@ -125,20 +133,24 @@ class _Gate:
             elif payload["event"] == "message-finish":
                 del self._begun[item.run]
         elif isinstance(payload, AIMessageChunk):
-            self._begun.setdefault(item.run, _Begun(item)).text += payload.text
+            begun = self._begun.setdefault(item.run, _OpenMessage(item))
+            begun.text += payload.text
             if payload.chunk_position == "last":
                 del self._begun[item.run]
         self._send(item, payload)
 
     def _send(self, like: _Item, payload: Any) -> None:
+        """Write a payload to the real stream, with the namespace and metadata of `like`."""
         self._handler.stream((like.namespace, "messages", (payload, like.metadata)))
 
     def release(self) -> None:
+        """Send the held items, and mark their messages as seen so that they are not sent twice."""
         for item in self._held:
             self._send(item, item.payload)
         self._handler.seen |= self.stand_in.seen
 
     def finish_with(self, message: AIMessage, reply_ids: Container[str | None]) -> None:
+        """Finish the open messages, and stream `message` in place of the held replies."""
         is_sent = False
         for run, begun in self._begun.items():
             is_ours = begun.first.message_id == message.id
@@ -152,12 +164,13 @@ class _Gate:
         if is_sent and message.id:  # Otherwise LangGraph sends it when the node ends.
             self._handler.seen.add(message.id)
 
-    def _complete(self, run: Any, begun: _Begun, message: AIMessage) -> None:
+    def _complete(self, run: Any, begun: _OpenMessage, message: AIMessage) -> None:
         """Send the rest of a message, after the part that the user has seen."""
         is_events = isinstance(begun.first.payload, dict)
-        for item in self._held if is_events else ():
-            if item.run == run and item.payload.get("index") in begun.blocks:
-                self._show(item)  # A block that has started must also finish.
+        if is_events:
+            for item in self._held:
+                if item.run == run and item.payload.get("index") in begun.blocks:
+                    self._show(item)  # A block that has started must also finish.
         rest: dict[str, Any] = {
             "content": message.text.removeprefix(begun.text),
             "id": begun.first.message_id,
@@ -166,13 +179,15 @@ class _Gate:
             "response_metadata": message.response_metadata,
         }
         if is_events:
-            for event in _closing_events(AIMessage(**rest), max(begun.blocks, default=-1) + 1):
+            next_index = max(begun.blocks, default=-1) + 1
+            for event in _closing_events(AIMessage(**rest), next_index):
                 self._send(begun.first, event)
         else:
             self._send(begun.first, AIMessageChunk(**rest, chunk_position="last"))
 
 
 def _closing_events(rest: AIMessage, first_index: int) -> Iterator[Any]:
+    """Yield the events that finish a message with `rest`, numbering blocks from `first_index`."""
     # Without these keys, LangChain reads the content as plain text, whoever the provider is.
     for key in ("output_version", "model_provider"):
         rest.response_metadata = {k: v for k, v in rest.response_metadata.items() if k != key}

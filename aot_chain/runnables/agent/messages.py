@@ -21,6 +21,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from aot_chain.checks.arguments import FREE_TEXT
 
 Block = dict[str, Any]
+"""One block of a message's content, such as some text, some thinking or a copy of a tool call."""
 
 _CALL_BLOCKS = frozenset(
     "tool_use input_json_delta function_call custom_tool_call tool_call tool_call_chunk "
@@ -36,6 +37,7 @@ def new_call_id() -> str:
 
 
 def has_calls(message: AIMessage) -> bool:
+    """Return whether a message has any tool calls, including those that could not be parsed."""
     return bool(message.tool_calls or message.invalid_tool_calls)
 
 
@@ -54,16 +56,22 @@ def _is_thinking(block: Block) -> bool:
 
 
 def _blocks(message: AIMessage) -> list[Block]:
+    """Return a message's content as a list of blocks, in which each string is a text block."""
     content = [message.content] if isinstance(message.content, str) else message.content
     return [{"type": "text", "text": b} if isinstance(b, str) else b for b in content if b]
 
 
 def _is_stored(message: AIMessage) -> bool:
+    """Return whether OpenAI's Responses API has stored this reply under an id."""
     return str(message.response_metadata.get("id")).startswith("resp_")
 
 
-def opening_of(message: AIMessage, keeps_text: bool = True) -> list[Block]:
-    """Return a reply's content without its calls, and with the thinking that stays valid."""
+def content_without_calls(message: AIMessage, keeps_text: bool = True) -> list[Block]:
+    """Return a reply's content without its calls, and with only the thinking that stays valid.
+
+    Thinking is valid only if nothing before it was removed, and the reply is not a stored one. If
+    `keeps_text` is false, all the other content is removed too.
+    """
     kept = []
     is_intact = not _is_stored(message)
     for block in _blocks(message):
@@ -77,27 +85,34 @@ def opening_of(message: AIMessage, keeps_text: bool = True) -> list[Block]:
     return kept
 
 
-def speech_of(message: AIMessage) -> list[Block]:
+def visible_content(message: AIMessage) -> list[Block]:
     """Return a reply's content without its calls and its thinking."""
-    return [block for block in opening_of(message) if not _is_thinking(block)]
+    return [block for block in content_without_calls(message) if not _is_thinking(block)]
 
 
 def _without_stored_id(block: Block) -> Block:
+    """Return a text or refusal block without its id, and any other block unchanged."""
     if block.get("type") not in ("text", "refusal"):
         return block
     return {key: value for key, value in block.items() if key != "id"}
 
 
 def _native_call(reply: AIMessage, call_id: str | None) -> Block:
-    """Return the block that repeats a call in a reply's content, or an empty one."""
+    """Return the block that repeats a call in a reply's content, or `{}` if there is none."""
     copies = (_native(block) for block in _blocks(reply) if is_call_block(block))
     return next((copy for copy in copies if copy.get("call_id", copy.get("id")) == call_id), {})
 
 
 def call_block(reply: AIMessage, written_id: str | None, call: ToolCall) -> Block | None:
-    """Return the content block for a call, whose id or arguments may since have changed."""
+    """Return the content block that repeats `call`, in the format that `reply` used for it.
+
+    `written_id` is the id that the call had in `reply`. Its id and its arguments may have changed
+    since. Returns None if the reply has no such block in a format that we rebuild.
+    """
     old = _native_call(reply, written_id)
-    kind, name, arguments = old.get("type"), call["name"], call["args"]
+    kind = old.get("type")
+    name = call["name"]
+    arguments = call["args"]
     block: Block
     if kind == "custom_tool_call":
         block = {"call_id": call["id"], "input": arguments.get(FREE_TEXT, "")}
@@ -120,7 +135,7 @@ def call_block(reply: AIMessage, written_id: str | None, call: ToolCall) -> Bloc
 def rebuilt(
     message: AIMessage, content: Iterable[Block | None], calls: Sequence[ToolCall]
 ) -> AIMessage:
-    """Return a copy of a message with other content and calls."""
+    """Return a copy of a message in which the content and all the tool calls are replaced."""
     blocks = [block for block in content if block]
     is_plain = isinstance(message.content, str) and all(b["type"] == "text" for b in blocks)
     extra = {k: v for k, v in message.additional_kwargs.items() if k not in _CALL_KWARGS}
@@ -128,8 +143,11 @@ def rebuilt(
     if _is_stored(message):
         del metadata["id"]
         extra.pop("reasoning", None)
+    new_content: str | list[Block] = blocks
+    if is_plain or not blocks:
+        new_content = "".join(block["text"] for block in blocks)
     update = {
-        "content": "".join(block["text"] for block in blocks) if is_plain else blocks or "",
+        "content": new_content,
         "tool_calls": list(calls),
         "invalid_tool_calls": [],
         "additional_kwargs": extra,
@@ -139,9 +157,9 @@ def rebuilt(
 
 
 def with_only(reply: AIMessage, calls: Sequence[ToolCall]) -> AIMessage:
-    """Return a reply that has only some of its calls."""
+    """Return a copy of a reply whose only tool calls are `calls`."""
     blocks = [call_block(reply, call["id"], call) for call in calls]
-    return rebuilt(reply, [*opening_of(reply), *blocks], calls)
+    return rebuilt(reply, [*content_without_calls(reply), *blocks], calls)
 
 
 def error_result(reply: AIMessage, call: ToolCall, text: str) -> ToolMessage:

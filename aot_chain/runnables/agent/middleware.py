@@ -36,6 +36,7 @@ def _watched(gates: Gates, observer: Observer) -> Iterator[None]:
     """Make the model calls in this block stream through the gates, and report to the observer."""
     config = ensure_config()
     given = config.get("callbacks") or []
+    # The handlers are replaced in a copy, so that the caller's own callbacks do not change.
     manager = CallbackManager(list(given), list(given)) if isinstance(given, list) else given.copy()
     for handlers in (manager.handlers, manager.inheritable_handlers):
         handlers[:] = map(gates.stand_in_for, handlers)
@@ -47,15 +48,18 @@ def _watched(gates: Gates, observer: Observer) -> Iterator[None]:
         var_child_runnable_config.reset(token)
 
 
-def _ending(response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
-    """End the run. An agent with no tools would otherwise ask again for its structured response."""
+def _ending_the_run(response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+    """Wrap a response in a command that ends the agent's run.
+
+    An agent with no tools would otherwise ask again for its structured response.
+    """
     return ExtendedModelResponse(response, Command(update={"jump_to": "end"}))
 
 
 def _require_no_endless_retry(request: ModelRequest[Any]) -> None:
-    """Raise the last turn's error if we have ended the run, and the agent has gone on regardless.
+    """Raise the last turn's error if we tried to end the run, and the agent has continued.
 
-    That happens if it has no tools and another middleware has an `after_model` hook.
+    That happens if the agent has no tools, and another middleware has an `after_model` hook.
     """
     last = request.messages[-1] if request.messages else None
     stored = getattr(last, "response_metadata", {}).get(KEY)
@@ -64,12 +68,18 @@ def _require_no_endless_retry(request: ModelRequest[Any]) -> None:
 
 
 def _by_path(checks: PathChecks | PathCheck | None, what: str) -> PathChecks:
+    """Return checks as a mapping from paths to functions. One function checks the whole value.
+
+    `what` names the tool or the output that has these checks, for an error message.
+    """
     if checks is None:
         return {}
     if callable(checks):
         return {"$": checks}
     if not isinstance(checks, Mapping) or not all(map(callable, checks.values())):
-        raise TypeError(f"the checks of {what} are a function, or a mapping of paths to functions")
+        raise TypeError(
+            f"the checks of {what} must be a function, or a mapping of paths to functions"
+        )
     return checks
 
 
@@ -106,27 +116,36 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
         by_tool = {name: _by_path(checks, name) for name, checks in (tools or {}).items()}
         self._rules = AgentRules(by_tool, _by_path(output, "the output"))
         if budget.prompt_reads:
-            raise ValueError("a turn's budget has no prompt_reads: limit its queries")
+            raise ValueError(
+                "CheckedMiddleware cannot enforce Budget.prompt_reads: limit queries instead"
+            )
         self.limits = budget.over(CheckedOutput.default_budget)
 
     def _turn(self, request: ModelRequest[Any], ask: Callable[..., Any]) -> Program[Any]:
+        """Run one checked turn, and return the agent's response or apply `exit_behavior`.
+
+        `ask(request, gates, observer)` calls the model through the agent's handler.
+        """
         turn = Turn(request, self._rules, self.limits)
         gates = Gates(holds_text=request.response_format is not None)  # Text may be an answer.
         _require_no_endless_retry(request)
         try:
-            response = yield from self._repaired(request, ask, turn, gates)
+            response = yield from self._ask_until_valid(request, ask, turn, gates)
         except Unsolved as error:
             if self.exit_behavior == "error":
                 raise
             message = turn.apology(error)
             gates.finish_with(message, turn.reply_ids)
-            return _ending(ModelResponse([message]))
+            return _ending_the_run(ModelResponse([message]))
         has_no_answer = turn.is_declined and not response.result[0].tool_calls
-        return _ending(response) if has_no_answer and request.response_format else response
+        if has_no_answer and request.response_format:
+            return _ending_the_run(response)
+        return response
 
-    def _repaired(
+    def _ask_until_valid(
         self, request: ModelRequest[Any], ask: Callable[..., Any], turn: Turn, gates: Gates
     ) -> Program[Any]:
+        """Ask the model until the turn is over, complete its stream, and return its response."""
         while not turn.is_over:
             asked = request
             if turn.notes:

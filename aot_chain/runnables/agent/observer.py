@@ -26,8 +26,11 @@ class Observer(BaseCallbackHandler):
         self.offered: list[Any] = []
         """The tools in the provider's format, including those that later middleware added."""
         self._chunks: dict[UUID, list[AIMessageChunk]] = defaultdict(list)
+        """The streamed chunks that hold tool calls, for each model call that is still running."""
         self._has_events = False
+        """Whether the reply came as a stream of content-block events."""
         self._written: dict[str | None, str] = {}
+        """The exact text of each streamed call's arguments, by the call's id."""
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
         self.offered = (details.get("invocation_params") or {}).get("tools") or self.offered
@@ -49,7 +52,7 @@ class Observer(BaseCallbackHandler):
             self._written[call["id"]] = (call["args"] or "").strip()
 
     def damage(self, reply: AIMessage, call: ToolCall) -> str | None:
-        """Return why a call may not be what the model meant, or None if it is complete."""
+        """Return the reason to refuse a call that is malformed or may be cut off, or else None."""
         written = self._written.get(call["id"], "")
         if _is_broken(written):
             return templates.fill("tool_unread", arguments=written)
@@ -59,19 +62,21 @@ class Observer(BaseCallbackHandler):
         return None
 
     def _may_be_cut_off(self, reply: AIMessage, call: ToolCall) -> bool:
+        """Return whether a reply may have ended before its last call was complete."""
         if ending := ending_of(reply):
             return ending != "stop"
-        # These providers always say why a reply ended, unless its stream broke. LangChain's cache
-        # can replay such a reply with no chunks. In a stream of events, arguments are parsed
-        # strictly, so only a call that has none yet is in doubt.
-        about = reply.response_metadata
-        is_broken = about.get("model_provider") in ("openai", "anthropic") and (
-            about.keys().isdisjoint(("finish_reason", "stop_reason", "status"))
-        )
-        return is_broken and not (self._has_events and call["args"])
+        # OpenAI and Anthropic always say why a reply ended, unless its stream broke. LangChain's
+        # cache can replay such a reply with no chunks.
+        metadata = reply.response_metadata
+        always_says_why = metadata.get("model_provider") in ("openai", "anthropic")
+        lacks_reason = metadata.keys().isdisjoint(("finish_reason", "stop_reason", "status"))
+        # In a stream of events, arguments are parsed strictly, so a call that has some is complete.
+        is_parsed_strictly = self._has_events and bool(call["args"])
+        return always_says_why and lacks_reason and not is_parsed_strictly
 
 
 def _is_broken(arguments: str) -> bool:
+    """Return whether a call's arguments are invalid JSON. Empty text counts as no arguments."""
     try:
         json.loads(arguments.strip() or "{}", strict=False)
     except (ValueError, RecursionError):

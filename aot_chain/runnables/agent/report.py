@@ -18,22 +18,28 @@ from aot_chain.tree import ROOT, Tree
 
 
 class Report:
+    """Collects one turn's refusals and edits, and reports them in logs, events and a `Result`."""
+
     def __init__(self) -> None:
         self._tree = Tree("the turn")
         self._repairs: list[Repair] = []
 
     def refuse(self, name: str, root: Part | None, data: Any, faults: Reasons) -> None:
-        """Note a refused call or answer. It has no `root` if its tool is unknown."""
+        """Record and log a refused call or structured response.
+
+        `root` is the schema of `data`, or None if the model has called an unknown tool.
+        """
         paths = []
         for location, reason in faults.items():
-            paths.append(_path(name, root.path_without_data(location)) if root else "unknown tool")
-            self._repairs.append(Repair(paths[-1], reason))
-            self._tree.refuse(ROOT, paths[-1], reason)
+            path = _path(name, root.path_without_data(location)) if root else "unknown tool"
+            paths.append(path)
+            self._repairs.append(Repair(path, reason))
+            self._tree.refuse(ROOT, path, reason)
         logger.warning("An agent's call was refused: %s.", listed(paths))
         logger.debug("It was %s(%r), and the reasons were %s", name, data, [*faults.values()])
 
     def edit(self, name: str, document: Document) -> None:
-        """Note what `Drop` and `Replace` have changed in a call or an answer."""
+        """Record and log what `Drop` and `Replace` changed in a call or a structured response."""
         for repair in document.repairs:
             path = _path(name, repair.line.partition(":")[0])
             correction = None if repair.correction is None else path
@@ -44,7 +50,8 @@ class Report:
 
     def send_events(self) -> None:
         """Send the new events to the graph's custom stream and to the callbacks."""
-        writer, config = graph_writer(), ensure_config()
+        writer = graph_writer()
+        config = ensure_config()
         for event in self._tree.take_events():
             if writer:
                 writer(event)
@@ -52,6 +59,7 @@ class Report:
                 dispatch_custom_event(EVENT_NAME, event, config=config)
 
     def result(self, queries: int, usage: Any, failure: Failure | None = None) -> Result:
+        """Return the turn's `Result`, and log a warning if the turn has failed."""
         if failure:
             logger.warning("An agent's turn failed: %s. Queries: %d.", failure.code, queries)
         return Result(
@@ -66,4 +74,5 @@ class Report:
 
 
 def _path(name: str, inner: str) -> str:
+    """Join a tool's name to a path inside its arguments, as in `refund.amount`."""
     return name if inner == "$" else f"{name}.{inner}"

@@ -23,11 +23,11 @@ PathChecks = Mapping[str, PathCheck]
 _DISPATCH_TOOL = "call_tool"
 """The tool through which LangChain's `ToolSearchMiddleware` calls the tools that it hides."""
 _TYPO_SIMILARITY = 0.8
-"""By `difflib`'s ratio. "refnud" and "refund" score 0.83."""
+"""The `difflib` ratio from which a name is taken for a typo. "refnud" and "refund" score 0.83."""
 
 
 class Rule(NamedTuple):
-    """One schema, with its checks."""
+    """The schema of a tool's arguments or of a structured response, with the checks on it."""
 
     root: Part
     checks: Checks
@@ -37,44 +37,63 @@ class Rule(NamedTuple):
         return Judge(self.checks, state, concurrency)
 
     def apply(self, data: Any, state: Any) -> Program[Document]:
-        """Check some JSON, and carry out any `Drop` or `Replace`."""
+        """Check some JSON, and return it as a `Document` with any `Drop` or `Replace` applied."""
         document = Document(self.root, self._judge(state), data)
         yield from document.check()
         return document
 
     def faults_of_value(self, value: Any, data: Any, state: Any) -> Program[Reasons]:
-        """Run the checks on an object that LangChain has already made from some JSON."""
+        """Return the faults of an object that LangChain has already made from the JSON `data`.
+
+        The object is not edited, so a `Drop` or a `Replace` counts as a fault.
+        """
         judgement = yield from self._judge(state).read(self.root, data, validated=value)
         replaced = dict.fromkeys(judgement.replacements, "a check would replace it")
         return replaced | judgement.drops | judgement.faults
 
 
 class ToolRule(NamedTuple):
+    """One of the agent's tools, with its parsed schema and the rule for its arguments."""
+
     given: Any
     """The tool as the agent lists it."""
     tool: Tool
     rule: Rule
 
 
+class _OutputRules(NamedTuple):
+    """A response format, with the rule for each of its schemas by the name of its tool."""
+
+    response_format: Any
+    rules: dict[str, Rule]
+
+
 def by_name(tools: Iterable[Any]) -> dict[str, Any]:
+    """Index LangChain tools and tool dicts by their names. Any other entry is left out."""
     return {_name_of(tool): tool for tool in tools if isinstance(tool, BaseTool | Mapping)}
 
 
 def _name_of(tool: BaseTool | Mapping[str, Any]) -> str:
+    """Return a tool's name. A provider's built-in tool may have only a type, which is used."""
     if isinstance(tool, BaseTool):
         return tool.name
     return str(tool.get("function", tool).get("name") or tool.get("type"))
 
 
 class AgentRules:
-    """Serves every turn of an agent. Reading a schema is slow, so each is read only once."""
+    """The rules of an agent's tools and structured response, shared by all of its turns.
+
+    Reading a schema is slow, so each rule is built once and cached.
+    """
 
     def __init__(self, tools: Mapping[str, PathChecks], output: PathChecks) -> None:
         self._tool_checks = tools
         self._output_checks = output
         self._tools: dict[str, ToolRule] = {}
-        self._outputs: tuple[Any, dict[str, Rule]] | None = None
+        self._outputs: _OutputRules | None = None
+        """The latest response format, and the rules that were built for it."""
         self._reported: set[str] = set()
+        """The names of the absent tools that have already caused a warning."""
 
     def verify(self, tools: Mapping[str, Any]) -> None:
         """Raise an error for checks whose path or tool name is wrong, before the model is asked."""
@@ -85,7 +104,11 @@ class AgentRules:
                 self._report_absent(name, tools)
 
     def _report_absent(self, name: str, tools: Mapping[str, Any]) -> None:
-        """Other middleware may add the tool later, so only a likely typo is an error."""
+        """Warn or raise an error about checks for a tool that the agent does not have.
+
+        Other middleware may add the tool later. So this is an error only if the name looks like a
+        typo, or if the tool could be called in a way that skips its checks.
+        """
         if _DISPATCH_TOOL in tools:
             raise ValueError(
                 f"{name!r} can be called through {_DISPATCH_TOOL!r}, where its checks would not "
@@ -96,7 +119,8 @@ class AgentRules:
             similar = unchecked[close[0]]
             raise ValueError(
                 f"there are checks for {name!r}, but the tools are {', '.join(tools)}. Did you "
-                f"mean {similar!r}? If {name!r} is added later, also list {similar!r}: {{}}"
+                f"mean {similar!r}? If {name!r} is added later, also list {similar!r}: {{}} in "
+                "tools= to show that it is not a typo"
             )
         if name not in self._reported:
             self._reported.add(name)
@@ -104,6 +128,7 @@ class AgentRules:
             warnings.warn(message, stacklevel=2)
 
     def for_tool(self, name: str, given: Any) -> ToolRule:
+        """Return the rule for a tool. It is rebuilt if the tool with that name has changed."""
         known = self._tools.get(name)
         if known and (known.given is given or (isinstance(given, dict) and known.given == given)):
             return known
@@ -113,17 +138,20 @@ class AgentRules:
         else:
             tool = Tool(given)
         rule = Rule(tool.root, checks_by_part(tool.root, self._tool_checks.get(name, {})))
-        compiled = self._tools[name] = ToolRule(given, tool, rule)
-        return compiled
+        tool_rule = ToolRule(given, tool, rule)
+        self._tools[name] = tool_rule
+        return tool_rule
 
     def for_outputs(self, response_format: Any) -> dict[str, Rule]:
         """Return the rule of each schema in a response format, by the name of its tool."""
         known = self._outputs
-        if known is None or known[0] is not response_format:
-            known = self._outputs = (response_format, self._read_outputs(response_format))
-        return known[1]
+        if known is None or known.response_format is not response_format:
+            known = _OutputRules(response_format, self._read_outputs(response_format))
+            self._outputs = known
+        return known.rules
 
     def _read_outputs(self, response_format: Any) -> dict[str, Rule]:
+        """Build a rule for each schema of a response format, with the checks on its paths."""
         checks = self._output_checks
         roots = {
             spec.name: Output(spec.schema, None, False).root for spec in _specs(response_format)
@@ -143,6 +171,7 @@ class AgentRules:
 
 
 def _specs(response_format: Any) -> list[Any]:
+    """Return LangChain's description of each schema in a response format. A union has several."""
     if response_format is None:
         return []
     if isinstance(response_format, ToolStrategy):

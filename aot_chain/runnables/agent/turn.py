@@ -1,4 +1,4 @@
-"""One turn of an agent's model: which of its calls pass, and what it is told about the others.
+"""One turn of an agent: checking the model's tool calls, and asking again for the refused ones.
 
 Suppose that the model refunds 40 for order A and 500 for order B, and a check refuses the 500. We
 keep the first call, and ask again with two extra messages: the refused call, and an error result
@@ -6,7 +6,7 @@ that gives the reason. The model now refunds 100 for B. The agent gets a single 
 calls for 40 and 100, and never sees the extra messages.
 
 Models often repeat the call for 40 in their second reply. Each call that has passed therefore
-absorbs one equal call of a later reply, so that it runs once.
+cancels one equal call of a later reply, so that it runs only once.
 
 The model is asked again through the agent's own handler. Any other middleware, such as one that
 hides personal data, sees those requests too.
@@ -41,25 +41,31 @@ from aot_chain.search.session import CUT_SHORT, Budget
 from aot_chain.text import one_line
 
 _DEFAULT_RESULT = "Returning structured response: {}"
-"""What LangChain writes as the result of an output tool."""
+"""The text that LangChain writes as the result of the tool that gives a structured response."""
 
 
 class _Passed(NamedTuple):
+    """A tool call that has passed its checks."""
+
     call: ToolCall
     """The call that will run, after any `Drop` or `Replace`."""
     written: ToolCall
+    """The call as the model wrote it."""
     reply: AIMessage
+    """The reply that made the call."""
     validated: Any
     """The arguments as the tool will get them."""
 
 
 class _Refused(NamedTuple):
+    """A tool call that was refused, with the reason for each location in its arguments."""
+
     call: ToolCall
     faults: Reasons
 
 
 class _Answer(NamedTuple):
-    """A structured response, which has passed if it has no faults."""
+    """A structured response as JSON and in the user's type. It has passed if it has no faults."""
 
     data: Any
     value: Any
@@ -71,23 +77,28 @@ class Turn:
 
     def __init__(self, request: ModelRequest[Any], rules: AgentRules, limits: Budget) -> None:
         self.is_over = False
+        """Whether the turn needs no further reply from the model."""
         self.notes: list[Any] = []
-        """The refused calls and their reasons, which only the model sees."""
+        """The extra messages for the next request, such as refused calls and their reasons. Only
+        the model sees them."""
         self._rules = rules
         self._limits = limits
         self._began = time.monotonic()
         self._state = request.state
         self._tools = by_name(request.tools)
         rules.verify(self._tools)
-        self._outputs = rules.for_outputs(request.response_format)
+        self._output_rules = rules.for_outputs(request.response_format)
+        """The rule of each schema of the structured response, by the name of its tool."""
         self._replies: list[AIMessage] = []
         self._passed: list[_Passed] = []
         self._is_edited = False
+        """Whether a `Drop` or a `Replace` has changed a call or the structured response."""
         self._report = Report()
         self._structured_response: Any = None
         self._answer_text: str | None = None
-        """The JSON of an answer in text, if a check has edited it."""
+        """The edited JSON, if the structured response came as text and a check has changed it."""
         self._answer_results: list[ToolMessage] = []
+        """The tool results that follow the turn's message, for calls that are already answered."""
 
     @property
     def is_as_written(self) -> bool:
@@ -103,25 +114,27 @@ class Turn:
     def take(
         self, response: ModelResponse[Any], observer: Observer, is_unparsed: bool
     ) -> Program[None]:
-        """Judge the model's next reply. Raises `Unsolved` if it fails and cannot be asked again.
+        """Judge the model's next reply, and then either set `is_over` or add to `notes`.
 
-        `is_unparsed` says that LangChain has failed to read it as the structured response.
+        Raises `Unsolved` if the reply fails and the model cannot be asked again. `is_unparsed` says
+        that LangChain has failed to parse the reply as the structured response.
         """
         reply = next(message for message in response.result if isinstance(message, AIMessage))
         self._replies.append(reply)
         # Other text, such as a question to the user, is not an attempt at the structured response.
         is_an_answer = bool(is_unparsed or self.notes or response.structured_response is not None)
-        if not self._outputs:  # Later middleware may have asked for one.
+        if not self._output_rules:  # Later middleware may have set a response format.
             self._structured_response = response.structured_response
         if messages.has_calls(reply):
-            if refused := (yield from self._take_calls(reply, response, observer)):
+            refused = yield from self._take_calls(reply, response, observer)
+            if refused:
                 yield Run(self._report.send_events)
                 self._ask_for_other_calls(reply, refused)
                 return
         elif self.is_declined:
-            if self.notes:
+            if self.notes:  # The provider has declined to repair the turn, so this raises.
                 self._require_another_try({}, None)
-        elif self._outputs and is_an_answer and not self._passed:
+        elif self._output_rules and is_an_answer and not self._passed:
             yield from self._take_text_answer(reply, response.structured_response)
             return
         elif self.notes and not (self._passed or reply.text.strip()):
@@ -132,7 +145,7 @@ class Turn:
 
     @property
     def is_declined(self) -> bool:
-        """Whether the provider has refused to answer. Asking again would not change that."""
+        """Whether the provider declined or filtered the latest reply. A retry would not help."""
         reply = self._replies[-1]
         blocks = [block for block in reply.content if isinstance(block, dict)]
         has_refusal = any(block.get("value", block).get("type") == "refusal" for block in blocks)
@@ -141,27 +154,29 @@ class Turn:
     def _take_calls(
         self, reply: AIMessage, response: ModelResponse[Any], observer: Observer
     ) -> Program[list[_Refused]]:
+        """Check each tool call of a reply. Keep those that pass, and return the refused ones."""
         results = {m.tool_call_id: m for m in response.result if isinstance(m, ToolMessage)}
         tools = by_name(observer.offered) | self._tools
-        unabsorbed = list(self._passed)
+        unmatched = list(self._passed)
         refused = [_unreadable(call) for call in reply.invalid_tool_calls]
         answers: list[tuple[ToolCall, _Answer]] = []
         for call in reply.tool_calls:
-            name, result = call["name"], results.get(call["id"] or "")
+            name = call["name"]
+            result = results.get(call["id"] or "")
             if damage := observer.damage(reply, call):
                 faults: Reasons = {(): damage}
                 call = _without_arguments(call)
-            elif name in self._outputs or (result and self._outputs):
+            elif name in self._output_rules or (result and self._output_rules):
                 answer = yield from self._check_answer_call(call, result, response)
                 answers.append((call, answer))
                 faults = answer.faults
             elif name in tools:
                 rule = self._rules.for_tool(name, tools[name])
-                faults = yield from self._take_call(reply, call, rule, unabsorbed)
+                faults = yield from self._take_call(reply, call, rule, unmatched)
                 if result and not faults:  # Later middleware has already answered this call.
                     self._answer_results.append(result)
             else:
-                known = ", ".join([*self._tools, *self._outputs])
+                known = ", ".join([*self._tools, *self._output_rules])
                 faults = {(): templates.fill("plan_no_tool", tools=known)}
             if faults:
                 refused.append(_Refused(call, faults))
@@ -173,39 +188,47 @@ class Turn:
         return refused
 
     def _root_of(self, call: ToolCall, tools: dict[str, Any]) -> Part | None:
+        """Return the schema of a call's arguments, or None if its tool is unknown."""
         name = call["name"]
         if name in tools:
             return self._rules.for_tool(name, tools[name]).rule.root
-        return self._outputs[name].root if name in self._outputs else None
+        return self._output_rules[name].root if name in self._output_rules else None
 
     def _take_call(
-        self, reply: AIMessage, call: ToolCall, rule: ToolRule, unabsorbed: list[_Passed]
+        self, reply: AIMessage, call: ToolCall, rule: ToolRule, unmatched: list[_Passed]
     ) -> Program[Reasons]:
-        """Keep a call if it passes and is new. Returns its faults."""
-        if (yield from self._absorb(call["name"], call["args"], rule, unabsorbed)):
+        """Check one call to an ordinary tool, and return its faults.
+
+        A call that passes is kept, unless it repeats a call from an earlier reply.
+        """
+        if (yield from self._match_repeat(call["name"], call["args"], rule, unmatched)):
             return {}
         document = yield from rule.rule.apply(call["args"], self._state_with_passed_calls())
         if document.faults:
             return document.faults
         self._note_edits(call["name"], document)
-        if not (
-            document.repairs
-            and (yield from self._absorb(call["name"], document.data, rule, unabsorbed))
-        ):
+        is_repeat = False
+        if document.repairs:  # The edits may have made it equal to an earlier call.
+            is_repeat = yield from self._match_repeat(call["name"], document.data, rule, unmatched)
+        if not is_repeat:
             self._keep(reply, call, document.data, document.value)
         return {}
 
     def _note_edits(self, name: str, document: Document) -> None:
+        """Record what `Drop` and `Replace` have changed in a call or a structured response."""
         self._is_edited |= bool(document.repairs)
         self._report.edit(name, document)
 
-    def _absorb(
-        self, name: str, arguments: Any, rule: ToolRule, unabsorbed: list[_Passed]
+    def _match_repeat(
+        self, name: str, arguments: Any, rule: ToolRule, unmatched: list[_Passed]
     ) -> Program[bool]:
-        """If these arguments restate a call that has passed, take that call off the list."""
+        """Return whether a call repeats one of `unmatched`, the calls that passed earlier.
+
+        The earlier call is then removed from `unmatched`, so that it cancels only one repeat.
+        """
 
         def find() -> int | None:
-            for index, passed in enumerate(unabsorbed):
+            for index, passed in enumerate(unmatched):
                 forms = (passed.call["args"], passed.written["args"])
                 if passed.call["name"] == name and any(
                     rule.tool.is_same_call(form, arguments, self._state) for form in forms
@@ -213,39 +236,45 @@ class Turn:
                     return index
             return None
 
-        index = (yield Run(find)) if unabsorbed else None
-        if index is not None:
-            del unabsorbed[index]
-        return index is not None
+        if not unmatched:
+            return False
+        index = yield Run(find)
+        if index is None:
+            return False
+        del unmatched[index]
+        return True
 
     def _keep(
         self, reply: AIMessage, written: ToolCall, arguments: Any, validated: Any
     ) -> ToolCall:
+        """Add a call to those that will run, with its final arguments and id, and return it."""
         call = written.copy()
         call["args"] = arguments
-        # Some servers number the calls of each reply from the start.
+        # Some servers restart their call ids in each reply, so the id may already be in use.
         if any(p.call["id"] == call["id"] and p.reply is not reply for p in self._passed):
             call["id"] = messages.new_call_id()
         self._passed.append(_Passed(call, written, reply, validated))
         return call
 
     def _state_with_passed_calls(self) -> Any:
+        """Return the agent's state for a check, with a last message of the calls passed so far."""
         if not self._passed:
             return self._state
-        calls = [
-            {**passed.call, "args": quick_copy(passed.validated)}
-            if isinstance(passed.validated, dict)
-            else passed.call
-            for passed in self._passed
-        ]
+        calls: list[Any] = []
+        for passed in self._passed:
+            if isinstance(passed.validated, dict):
+                calls.append({**passed.call, "args": quick_copy(passed.validated)})
+            else:
+                calls.append(passed.call)
         so_far = AIMessage("", tool_calls=calls)
         return {**self._state, "messages": [*self._state["messages"], so_far]}
 
     # The structured response
 
     def _check_answer(self, name: str, data: Any, parsed: Any) -> Program[_Answer]:
-        """Check the JSON of an answer, and the object that LangChain has `parsed` from it."""
-        rule, state = self._outputs[name], self._state_with_passed_calls()
+        """Check a structured response's JSON, and the object that LangChain `parsed` from it."""
+        rule = self._output_rules[name]
+        state = self._state_with_passed_calls()
         document = yield from rule.apply(data, state)
         if document.faults:
             return _Answer(data, None, document.faults)
@@ -255,13 +284,19 @@ class Turn:
         if parsed is None or is_same(parsed, document.value):
             return _Answer(data, parsed, {})
         # LangChain validates with no context, and other middleware may have changed the object.
-        return _Answer(data, parsed, (yield from rule.faults_of_value(parsed, data, state)))
+        faults = yield from rule.faults_of_value(parsed, data, state)
+        return _Answer(data, parsed, faults)
 
     def _check_answer_call(
         self, call: ToolCall, result: ToolMessage | None, response: ModelResponse[Any]
     ) -> Program[_Answer]:
-        # A schema with no title gets a random name each time.
-        name = call["name"] if call["name"] in self._outputs else next(iter(self._outputs))
+        """Check a structured response that came as a tool call, to which LangChain gave `result`.
+
+        A response that passes our checks is still refused if LangChain has not accepted it.
+        """
+        name = call["name"]
+        if name not in self._output_rules:  # A schema with no title gets a random name each time.
+            name = next(iter(self._output_rules))
         answer = yield from self._check_answer(name, call["args"], response.structured_response)
         if answer.faults or (result and response.structured_response is not None):
             return answer
@@ -276,15 +311,20 @@ class Turn:
         result: ToolMessage,
         response: ModelResponse[Any],
     ) -> None:
+        """Keep the call that gives the structured response, and update its result to match."""
         self._structured_response = answer.value
-        update = {"tool_call_id": self._keep(reply, call, answer.data, answer.data)["id"]}
+        kept = self._keep(reply, call, answer.data, answer.data)
+        update = {"tool_call_id": kept["id"]}
         if result.content == _DEFAULT_RESULT.format(response.structured_response):
             update["content"] = _DEFAULT_RESULT.format(answer.value)
         self._answer_results.append(result.model_copy(update=update))
 
     def _take_text_answer(self, reply: AIMessage, parsed: Any) -> Program[None]:
-        """Judge an answer that is the reply's text, as a provider's JSON mode gives it."""
-        name, rule = next(iter(self._outputs.items()))
+        """Judge a structured response that is the reply's text, as in a provider's JSON mode.
+
+        If it passes, the turn is over. Otherwise the reply and its faults are added to `notes`.
+        """
+        name, rule = next(iter(self._output_rules.items()))
         data = answer_in(str(reply.text))
         faults: Reasons = {(): templates.fill("tool_no_answer", name=name)}
         if data is not MISSING:
@@ -305,6 +345,11 @@ class Turn:
     # Asking again
 
     def _ask_for_other_calls(self, reply: AIMessage, refused: list[_Refused]) -> None:
+        """Add the refused calls to `notes`, each with an error result that gives its reasons.
+
+        The last result also lists the calls that have passed. Raises `Unsolved` if the model cannot
+        be asked again.
+        """
         calls = [each.call for each in refused]
         by_path = {
             format_location((call["name"], *location)): reason
@@ -330,6 +375,7 @@ class Turn:
         raise Unsolved(result.model_copy(update={"answer": refused, "faults": faults}))
 
     def _reason_to_stop(self) -> Failure | None:
+        """Return why the model cannot be asked again in this turn, or None if it can."""
         if self.is_declined:
             return CUT_SHORT["refusal"]
         limits = self._limits
@@ -345,6 +391,7 @@ class Turn:
 
     @property
     def _usage(self) -> Any:
+        """The total token usage of the turn's replies, or None if any reply did not report it."""
         reported = [reply.usage_metadata for reply in self._replies]
         return reduce(add_usage, reported) if all(reported) else None
 
@@ -355,7 +402,7 @@ class Turn:
         return ModelResponse([self._message(), *self._answer_results], self._structured_response)
 
     def apology(self, error: Unsolved) -> AIMessage:
-        """Return the message that ends the run in place of an error. It makes no call."""
+        """Return the message that ends the run for `exit_behavior="end"`. It has no tool calls."""
         stored = error.result.model_dump(mode="json", exclude={"text", "answer"})
         return AIMessage(
             templates.text("tool_turn_ended"),
@@ -365,14 +412,19 @@ class Turn:
         )
 
     def _message(self) -> AIMessage:
-        first, last = self._replies[0], self._replies[-1]
-        # The first reply's text introduces its calls, so it is wrong if none is made after all.
-        keeps_text = self._answer_text is None and (
-            first is last or bool(self._passed and messages.has_calls(first))
-        )
-        content: list[Any] = messages.opening_of(first, keeps_text)
+        """Combine the turn's replies into the one message that the agent gets.
+
+        It has the first reply's thinking and text, any text of the last reply, and the calls that
+        passed. Its metadata holds the turn's `Result`.
+        """
+        first = self._replies[0]
+        last = self._replies[-1]
+        # The first reply's text introduces its calls, so it is wrong if no call is made after all.
+        introduces_calls = bool(self._passed) and messages.has_calls(first)
+        keeps_text = self._answer_text is None and (first is last or introduces_calls)
+        content: list[Any] = messages.content_without_calls(first, keeps_text)
         has_text = keeps_text and bool(first.text)
-        later = self._later_speech(has_text)
+        later = self._later_content(has_text)
         if has_text and later:
             content.append({"type": "text", "text": f"\n\n{last.text}"})
         else:
@@ -382,7 +434,8 @@ class Turn:
         message = messages.rebuilt(combined, content, [passed.call for passed in self._passed])
         if first.text and not keeps_text:  # That text may have been streamed under the first id.
             message.id = last.id
-        for reply in self._replies[1:]:  # Gemini keeps a signature for each call there.
+        # Gemini keeps a signature for each call in `additional_kwargs`, under the call's id.
+        for reply in self._replies[1:]:
             for key, more in reply.additional_kwargs.items():
                 own = message.additional_kwargs.get(key, {})
                 if isinstance(more, dict) and more.keys() & {p.call["id"] for p in self._passed}:
@@ -392,17 +445,22 @@ class Turn:
         message.response_metadata[KEY] = result.model_dump(mode="json", exclude={"text"})
         return message
 
-    def _later_speech(self, has_text: bool) -> list[Any]:
-        """Return what the last reply says, if it belongs in the turn's message."""
-        first, last = self._replies[0], self._replies[-1]
+    def _later_content(self, has_text: bool) -> list[Any]:
+        """Return the content that the last reply adds to the turn's message, apart from calls.
+
+        `has_text` says that the message already holds the first reply's text.
+        """
+        first = self._replies[0]
+        last = self._replies[-1]
         if self._answer_text is not None:
             return [{"type": "text", "text": self._answer_text}]
         if last is first or not last.text:
             return []
         if messages.has_calls(last):
-            return [] if has_text and last.text == first.text else messages.speech_of(last)
-        is_unchecked_answer = bool(self._outputs and self._passed)
-        return [] if is_unchecked_answer else messages.speech_of(last)
+            is_repeat = has_text and last.text == first.text
+            return [] if is_repeat else messages.visible_content(last)
+        is_unchecked_answer = bool(self._output_rules and self._passed)
+        return [] if is_unchecked_answer else messages.visible_content(last)
 
 
 def _names_and_arguments(calls: list[ToolCall]) -> list[dict[str, Any]]:
@@ -410,11 +468,15 @@ def _names_and_arguments(calls: list[ToolCall]) -> list[dict[str, Any]]:
 
 
 def _without_arguments(call: ToolCall | InvalidToolCall) -> ToolCall:
-    """Providers reject a call whose arguments are not JSON, even as history."""
+    """Return a broken call with empty arguments, and with an id and a name if it lacks them.
+
+    Providers reject a call whose arguments are not JSON, even as history.
+    """
     call_id = call.get("id") or messages.new_call_id()
     return ToolCall(name=call.get("name") or "unknown", args={}, id=call_id, type="tool_call")
 
 
 def _unreadable(call: InvalidToolCall) -> _Refused:
+    """Return the refusal of a call whose arguments LangChain could not parse."""
     reason = templates.fill("tool_unread", arguments=call["args"])
     return _Refused(_without_arguments(call), {(): reason})
