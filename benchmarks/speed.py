@@ -48,6 +48,7 @@ from tests.server import Reply, Server, error, text_of
 
 GAME24 = get_task("game24")
 HOPELESS = {"numbers": [13, 11, 7, 5, 2], "target": 99_991}
+"""A game with no solution, so that a search of it can be as long as a measurement needs."""
 
 
 class Line(BaseModel):
@@ -61,17 +62,27 @@ class Order(BaseModel):
 
 
 def order(body):
-    """Return the order of a model named like `clean-200`. If `faulty`, each tenth line is bad."""
+    """Return the scripted reply of a model with a name like `clean-200` or `faulty-200`.
+
+    The reply is an order with that many lines. If the name says `faulty`, every tenth line has a
+    bad name. A request to repair those names gets good ones.
+    """
     kind, count = body["model"].split("-")
     if asked := re.findall(r'Key "(lines_(\d+)_name)"', text_of(body["messages"][-1])):
         return json.dumps({key: f"item {number}" for key, number in asked})
-    names = (
-        f"{'?' if kind == 'faulty' and n % 10 == 9 else 'item'} {n}" for n in range(int(count))
-    )
+    names = []
+    for number in range(int(count)):
+        is_bad = kind == "faulty" and number % 10 == 9
+        names.append(f"? {number}" if is_bad else f"item {number}")
     return json.dumps({"lines": [{"name": name, "quantity": 2, "price": 1.5} for name in names]})
 
 
 def serve(pipe):
+    """Run the scripted server, and send its URL through a pipe. The model's name picks the reply.
+
+    A name with a hyphen gets an `order`, and a number gets that many lines of a Game of 24 search.
+    `flaky` answers a game after one second, and fails every tenth request.
+    """
     calls = itertools.count()
 
     def reply(body):
@@ -92,13 +103,20 @@ def serve(pipe):
 
 
 def cpu(function):
-    gc.collect()  # Or else a full collection would land on one side of a pair.
+    """Call a function, and return the CPU seconds that this process spent on it."""
+    gc.collect()  # Otherwise a full collection could distort one side of a comparison.
     started = time.process_time()
     function()
     return time.process_time() - started
 
 
+def column_medians(rows):
+    """Return the median of each column of some rows of numbers."""
+    return [median(column) for column in zip(*rows, strict=True)]
+
+
 def stream():
+    """Compare the CPU time of a checked stream with a bare one, for three lengths of reply."""
     messages = to_messages(GAME24.prompt(GAME24.problem(HOPELESS), Style()), Context())
     costs = []
     for lines in (10, 50, 500):
@@ -108,27 +126,27 @@ def stream():
         assert result.nodes_visited == lines and not result.repairs
 
         def pair(llm=llm, method=method):
-            return cpu(lambda: list(llm.stream(messages))), cpu(
-                lambda: list(method.stream(HOPELESS))
-            )
+            bare_seconds = cpu(lambda: list(llm.stream(messages)))
+            checked_seconds = cpu(lambda: list(method.stream(HOPELESS)))
+            return bare_seconds, checked_seconds
 
-        bare, checked = map(
-            median, zip(*(pair() for _ in range(max(15, 1000 // lines))), strict=True)
-        )
+        pairs = [pair() for _ in range(max(15, 1000 // lines))]
+        bare, checked = column_medians(pairs)
         costs.append(checked)
         yield (
             f"{lines} lines: bare {bare * 1e3:.0f} ms of CPU, checked {checked / bare:.2f} times"
         )
-    yield (f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much")
+    yield f"ten times the reply costs {costs[2] / costs[1]:.1f} times as much"
 
 
 def median_cpu(*functions, rounds):
     """Return each function's median CPU time. They take turns, so that noise affects them alike."""
     samples = [list(map(cpu, functions)) for _ in range(rounds + 1)]
-    return list(map(median, zip(*samples[1:], strict=True)))
+    return column_medians(samples[1:])  # The first round only warms up.
 
 
 def outputs():
+    """Compare a checked output's CPU time with `with_structured_output`, and across sizes."""
     on_names = {"lines[*].name": lambda name, _: "it has no name" if "?" in name else None}
     on_lines = {"lines[*]": lambda line, _: None if line.quantity else "it is empty"}
     llm = ChatOpenAI(model="clean-200", api_key="none")
@@ -151,11 +169,14 @@ def outputs():
             partial(with_checked_output(m, Order, checks=on_names).invoke, "go") for m in models
         )
         small, large = median_cpu(*calls, rounds=5)
-        yield (f"{kind}: 3,000 items take {large / small:.1f} times the {small:.3f} s of 300")
+        yield f"{kind}: 3,000 items take {large / small:.1f} times the {small:.3f} s of 300"
 
 
 def agent():
-    """The model is in this process and sends no tools, so the bare turn is as cheap as can be."""
+    """Compare the CPU time of an agent's clean turn with and without `CheckedMiddleware`.
+
+    The model is in this process and sends no tools, so the bare turn is as cheap as can be.
+    """
 
     class Idle(ScriptedChatModel):
         def bind_tools(self, tools, **settings):
@@ -174,11 +195,11 @@ def agent():
     agents = [create_agent(Idle("Done."), tools, middleware=used) for used in ([], [checked])]
     calls = (partial(each.invoke, {"messages": ["go"]}) for each in agents)
     bare, ours = median_cpu(*calls, rounds=200)
-    yield (f"a clean turn with 100 checked tools: {ours / bare:.2f} times {bare * 1e3:.2f} ms")
+    yield f"a clean turn with 100 checked tools: {ours / bare:.2f} times {bare * 1e3:.2f} ms"
 
 
 def quotes():
-    """Each source is new, so the time includes normalising it."""
+    """Time `quoted_from` on large sources. Each is new, so the time includes normalising it."""
     rng = Random(0)
     vocabulary = ["".join(rng.choices("etaoinshrdluﬁ", k=rng.randint(2, 9))) for _ in range(20_000)]
     check = quoted_from()
@@ -198,6 +219,8 @@ def quotes():
 
 
 async def slow_checks():
+    """Time 20 slow async checks, at the default concurrency and at a concurrency of 20."""
+
     async def check(name, request):
         await asyncio.sleep(0.2)
 
@@ -207,10 +230,11 @@ async def slow_checks():
     for config in ({}, {"max_concurrency": 20}):
         started = time.monotonic()
         await chain.ainvoke("go", config)
-        yield (f"20 checks of 0.2 s, with {config}: {time.monotonic() - started:.2f} s")
+        yield f"20 checks of 0.2 s, with {config}: {time.monotonic() - started:.2f} s"
 
 
 async def batch():
+    """Compare `abatch` of 1,000 problems with a bare model's, when one request in ten fails."""
     problems = [{"numbers": [n + 3, 2, 1], "target": n + 6} for n in range(1000)]
     config = {"max_concurrency": 64}
     prompts = [
@@ -224,13 +248,14 @@ async def batch():
     results = await chain.abatch(problems, config)
     ours = time.monotonic() - started - bare
     right = sum(result.answer == f"{n + 3} + 2 + 1" for n, result in enumerate(results))
-    yield (f"bare abatch: {bare:.1f} s, {sum(isinstance(r, Exception) for r in replies)} lost")
+    yield f"bare abatch: {bare:.1f} s, {sum(isinstance(r, Exception) for r in replies)} lost"
     yield (
         f"ours: {ours:.1f} s, {ours / bare:.2f} times that, {right} of 1000 with their own answer"
     )
 
 
 def embedded():
+    """Time the embedded model on the validation games, one by one and in a batch."""
     games = [item.problem.numbers for item in datasets.load(GAME24, "validation").items]
     for checked in (False, True):
         method = AoTRunnable("game24", "embedded", checked=checked)
@@ -246,7 +271,7 @@ def embedded():
         )
 
 
-def measured(*arguments):
+def time_and_memory(*arguments):
     """Run Python with these arguments, and return its seconds and its peak megabytes."""
     started = time.monotonic()
     quiet = subprocess.DEVNULL
@@ -261,25 +286,20 @@ def measured(*arguments):
 
 
 def memory():
+    """Measure the peak memory of `aot-chain bench` on 1,000 and on 10,000 problems."""
     for count in (1000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
-            with open(data := f"{folder}/games.txt", "w") as file:
+            data = f"{folder}/games.txt"
+            with open(data, "w") as file:
                 file.writelines(f"{n % 100} {n // 100} 6 4\n" for n in range(count))
-            options = [
-                "--methods",
-                "aot-unchecked",
-                "-m",
-                "openai:1",
-                "--data",
-                data,
-                "--out",
-                folder,
-            ]
-            seconds, peak = measured("-m", "aot_chain", "bench", "game24", *options)
-            yield (f"a bench of {count} problems: {peak:.0f} MB, {seconds:.0f} s")
+            options = ["--methods", "aot-unchecked", "-m", "openai:1"]
+            options += ["--data", data, "--out", folder]
+            seconds, peak = time_and_memory("-m", "aot_chain", "bench", "game24", *options)
+            yield f"a bench of {count} problems: {peak:.0f} MB, {seconds:.0f} s"
 
 
 def start():
+    """Measure the time and the peak memory of some commands and imports in a new process."""
     commands = {
         "--help": ["-m", "aot_chain", "--help"],
         "solve": ["-m", "aot_chain", "solve", "game24", "4", "5", "6", "10", "-m", "embedded"],
@@ -289,13 +309,14 @@ def start():
             "from langchain_core.runnables import RunnableSerializable",
         ],
     }
-    rounds = [[measured(*command) for command in commands.values()] for _ in range(9)]
+    rounds = [[time_and_memory(*command) for command in commands.values()] for _ in range(9)]
     for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
-        seconds, peak = map(median, zip(*runs, strict=True))
-        yield (f"{name}: {seconds:.2f} s, {peak:.0f} MB")
+        seconds, peak = column_medians(runs)
+        yield f"{name}: {seconds:.2f} s, {peak:.0f} MB"
 
 
 def warm_start():
+    """Measure the CPU time of `ProposeWords` on a 21x21 crossword, with a scripted reply."""
     rng = Random(0)
     grid = ["".join("#" if (r + 2 * c) % 7 == 0 else "_" for c in range(21)) for r in range(21)]
     slots = slots_of(grid)
@@ -308,20 +329,23 @@ def warm_start():
         for name, slot in slots.items()
     )
     seconds = cpu(lambda: ProposeWords(ScriptedChatModel(reply)).invoke({"grid": grid, **clues}))
-    yield (f"a warm start for the {len(slots)} slots of a 21x21 grid: {seconds:.2f} s")
+    yield f"a warm start for the {len(slots)} slots of a 21x21 grid: {seconds:.2f} s"
 
 
 def unique_steps():
+    """Compare the CPU time of plans of 200 and of 20 steps, under a `uniqueItems` rule."""
+
     def seconds(count):
         plan = {"minItems": count, "uniqueItems": True}
         with tempfile.TemporaryDirectory() as folder:
-            with open(path := f"{folder}/task.json", "w") as file:
+            path = f"{folder}/task.json"
+            with open(path, "w") as file:
                 json.dump({"instruction": "List.", "step": {"type": "object"}, "plan": plan}, file)
             reply = "".join(f'{n}. {{"item": {n}}}\n' for n in range(1, count + 1))
             method = AoTRunnable(path, ScriptedChatModel(reply))
         return cpu(lambda: method.invoke("go"))
 
-    yield (f"200 unique steps against 20: {seconds(200) / seconds(20):.1f} times the CPU")
+    yield f"200 unique steps against 20: {seconds(200) / seconds(20):.1f} times the CPU"
 
 
 class Crate(BaseModel):
@@ -330,6 +354,8 @@ class Crate(BaseModel):
 
 
 def packing(llm, count):
+    """Return a chain that plans `count` crates, with no two in a row on the same side."""
+
     def check(steps, request):
         is_repeat = steps[1:] and steps[-2].side == steps[-1].side
         return "that side was loaded last" if is_repeat else None
@@ -339,22 +365,28 @@ def packing(llm, count):
 
 
 def in_process():
-    """Run llama.cpp on tiny random weights, and leave its own time out."""
+    """Measure the memory and time of our own code in plans on a tiny `gguf:` model.
+
+    The model has random weights. The time that llama.cpp spends decoding is left out.
+    """
     import llama_cpp
 
     from tests import tiny_gguf
 
-    decode, inside = llama_cpp.llama_decode, [0.0]
+    decode = llama_cpp.llama_decode
+    decoding_seconds = 0.0
 
     def timed(*arguments):
-        started, code = time.monotonic(), decode(*arguments)
-        inside[0] += time.monotonic() - started
+        nonlocal decoding_seconds
+        started = time.monotonic()
+        code = decode(*arguments)
+        decoding_seconds += time.monotonic() - started
         return code
 
     def seconds(count):
-        started = time.monotonic() - inside[0]
+        started = time.monotonic() - decoding_seconds
         packing(llm, count).invoke("Go.")
-        return time.monotonic() - inside[0] - started
+        return time.monotonic() - decoding_seconds - started
 
     llama_cpp.llama_decode = timed
     with tempfile.TemporaryDirectory() as folder:
@@ -364,9 +396,10 @@ def in_process():
             if number in (20, 100, 200):
                 with open("/proc/self/status") as status:
                     size = int(re.findall(r"VmRSS:\s*(\d+)", status.read())[0]) / 1024
-                yield (f"after {number} requests: {size:.0f} MB")
-        short, long = (median(seconds(count) for _ in range(5)) for count in (10, 100))
-    yield (f"100 steps against 10: {long / short:.1f} times the {short:.2f} s in our code")
+                yield f"after {number} requests: {size:.0f} MB"
+        short = median(seconds(10) for _ in range(5))
+        long = median(seconds(100) for _ in range(5))
+    yield f"100 steps against 10: {long / short:.1f} times the {short:.2f} s in our code"
 
 
 async def _collect(lines):
@@ -399,6 +432,8 @@ PARTS = (
 
 
 class Speed(Benchmark):
+    """The speed benchmark. Each of its methods runs the function of that name in `PARTS`."""
+
     sets = ("scripted",)
     methods = tuple(part.__name__ for part in PARTS)
 
@@ -408,7 +443,9 @@ class Speed(Benchmark):
     def measure(self, run):
         _start_server()
         lines = PARTS[self.methods.index(run.method)]()
-        return {"lines": asyncio.run(_collect(lines)) if inspect.isasyncgen(lines) else list(lines)}
+        if inspect.isasyncgen(lines):
+            return {"lines": asyncio.run(_collect(lines))}
+        return {"lines": list(lines)}
 
     def tables(self, rows):
         lines = [[row["method"], line] for row in rows for line in row["lines"]]

@@ -22,11 +22,14 @@ from aot_chain.local.sampling import Turns
 from aot_chain.text import letters
 
 _SEAM = "\ud800"
-"""Splits the name of a special token, so that it stays text. No real text has a lone surrogate."""
+"""A mark that is put inside a special token's name in a message, so that the name is tokenized in
+two pieces and stays text. It is a lone surrogate, which no real text has."""
 _ANSWER = "marker-of-the-answer"
+"""The marker that is rendered as the model's own turn, to find where an answer begins."""
 _OPEN_THINKING = re.compile(r"(?:<((?:\w+:)?think(?:ing)?|thought|reasoning)>|\[(THINK)\])\s*$")
+"""Matches a tag that opens a block of thinking, such as `<think>`, at the end of a prompt."""
 _SWITCH = re.compile(r"(?<!\S)/\w+(?!\S)")
-"""A word such as `/no_think`, which is meant for the template and may be taken out."""
+"""Matches a word such as `/no_think`, which is meant for the template and may be removed by it."""
 
 
 class _Layout(NamedTuple):
@@ -38,34 +41,50 @@ class _Layout(NamedTuple):
     """Whether each text is given as a list of one part."""
 
     def messages(self, turns: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
+        """Convert `(role, text)` pairs to the message dicts of this layout."""
         if self.has_two_roles:
             groups = groupby(turns, lambda turn: "assistant" if turn[0] == "assistant" else "user")
             turns = [(role, "\n\n".join(text for _, text in group)) for role, group in groups]
-        return [
-            {"role": role, "content": [{"type": "text", "text": text}] if self.has_parts else text}
-            for role, text in turns
-        ]
+        messages: list[dict[str, Any]] = []
+        for role, text in turns:
+            content = [{"type": "text", "text": text}] if self.has_parts else text
+            messages.append({"role": role, "content": content})
+        return messages
 
 
-_LAYOUTS = [_Layout(two_roles, parts) for parts in (False, True) for two_roles in (False, True)]
+_LAYOUTS = [
+    _Layout(has_two_roles=False, has_parts=False),
+    _Layout(has_two_roles=True, has_parts=False),
+    _Layout(has_two_roles=False, has_parts=True),
+    _Layout(has_two_roles=True, has_parts=True),
+]
+"""The layouts in the order in which they are tried."""
 
 
 class ChatFormat:
-    """The chat template and the tokenizer of one model."""
+    """Builds the tokens of a prompt from messages, with one model's chat template and tokenizer."""
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         vocabulary = decoder.vocabulary
         special = filter(vocabulary.is_special_token, range(vocabulary.vocab_size))
-        names = [name for token in special if len(name := vocabulary.decode_str([token])) > 1]
+        decoded = (vocabulary.decode_str([token]) for token in special)
+        names = [name for name in decoded if len(name) > 1]
+        # If there are no such names, the pattern is one that never matches.
         self._special_names = re.compile("|".join(map(re.escape, names)) or "(?!)")
         self._layout_for = lru_cache(maxsize=64)(self._find_layout)
         self._header_for = lru_cache(maxsize=64)(self._find_answer_header)
 
     def encode(self, turns: Turns, may_think: bool) -> list[int]:
-        """Return the prompt. A last turn of the assistant is a prefill, for it to continue."""
+        """Return the tokens of the prompt for a conversation.
+
+        If the last turn is the assistant's, it is a prefill for the model to continue. Thinking is
+        turned off if there is a prefill, or if `may_think` is false.
+        """
         turns = [(role, self._as_plain_text(text)) for role, text in turns]
-        prefill = turns.pop()[1] if turns[-1][0] == "assistant" else ""
+        prefill = ""
+        if turns[-1][0] == "assistant":
+            _, prefill = turns.pop()
         roles = tuple(role for role, _ in turns)
         layout = self._layout_for(roles)
         if may_think and not prefill:
@@ -79,13 +98,20 @@ class ChatFormat:
         for piece in others:
             tokens += self._tokenize_continuation(piece)
         start = self._decoder.start_token
-        return tokens if start is None or tokens[:1] == [start] else [start, *tokens]
+        if start is None or tokens[:1] == [start]:
+            return tokens
+        return [start, *tokens]
 
     def _as_plain_text(self, text: str) -> str:
+        """Put a `_SEAM` in the name of each special token in a text, so that it stays text."""
         return self._special_names.sub(lambda name: name[0][0] + _SEAM + name[0][1:], text)
 
     def _tokenize_continuation(self, text: str) -> list[int]:
-        """SentencePiece puts a space before any text, so we give it a line break to put it on."""
+        """Tokenize text that continues earlier text, without adding a space before it.
+
+        SentencePiece puts a space before any text. So we tokenize the text after a line break, and
+        remove the line break's tokens.
+        """
         anchor = self._decoder.tokenize("\n")
         tokens = self._decoder.tokenize("\n" + text)
         if tokens[: len(anchor)] == anchor:
@@ -93,6 +119,7 @@ class ChatFormat:
         return self._decoder.tokenize(text)
 
     def _render(self, layout: _Layout, turns: Turns, **variables: Any) -> str:
+        """Apply the chat template to some turns. Any error in the template becomes `ValueError`."""
         try:
             return self._decoder.render(layout.messages(turns), **variables)
         except Exception as error:
@@ -112,11 +139,13 @@ class ChatFormat:
             if all(marker in text for _, marker in turns) and "'text':" not in text:
                 return layout
             errors.append(ValueError("the model's chat template leaves out part of the prompt"))
+        # Report the error for two roles and plain strings, the layout that most templates accept.
         raise errors[1]
 
     def _find_answer_header(self, roles: tuple[str, ...]) -> str:
         """Return what the template writes between the start of the model's turn and its answer."""
-        layout, turns = self._layout_for(roles), _marked(roles)
+        layout = self._layout_for(roles)
+        turns = _marked(roles)
         with suppress(ValueError):  # Some templates refuse a last turn of the assistant.
             prompt = self._render(layout, turns, enable_thinking=False)
             answered = self._render(layout, [*turns, ("assistant", _ANSWER)], enable_thinking=False)
@@ -140,6 +169,7 @@ def _require_whole_messages(turns: Turns, prompt: str) -> None:
 
 
 def _marked(roles: Sequence[str]) -> Turns:
+    """Return a conversation with these roles, in which each text is a distinct marker."""
     return [(role, f"marker-{index}-of-a-message") for index, role in enumerate(roles)]
 
 
@@ -148,4 +178,7 @@ def _thinking_closer(prompt: str) -> str:
     opener = _OPEN_THINKING.search(prompt[-40:])
     if not opener:
         return ""
-    return f"\n</{opener[1]}>\n\n" if opener[1] else f"[/{opener[2]}]"
+    angle_tag, square_tag = opener.groups()
+    if angle_tag:
+        return f"\n</{angle_tag}>\n\n"
+    return f"[/{square_tag}]"

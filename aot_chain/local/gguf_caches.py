@@ -6,6 +6,10 @@ sequence to another slot is cheap, because both then share the same cells. Three
 - `RewindCache` serves generation, where each prompt is the last one with its end changed.
 - `SnapshotCache` does the same for a recurrent or hybrid model, whose state cannot be rewound.
 - `QueryCache` serves next-token queries, where many short questions follow one preamble.
+
+Suppose that slot 0 holds a prompt and the steps `a b c`, and the search now asks about `a b d`.
+`RewindCache` removes `c` from the slot, and reads only `d`. If `c` is long, it first copies slot 0
+to another slot and rewinds the copy, because the search may come back to `c`.
 """
 
 import os
@@ -21,23 +25,25 @@ from aot_chain.local.decoding import Logits, Query, Scores, common_length
 BATCH = 512
 """The most tokens that llama.cpp reads in one step."""
 _WORTH_KEEPING = 24
-"""A cached plan is overwritten if that loses fewer than this many tokens."""
+"""The fewest tokens that are worth a slot. A rewind that would lose this many works on a copy."""
 _SNAPSHOT_SPACING = 32
 """A recurrent model's state is saved about this often, in tokens, while it writes."""
 _CACHE_IS_FULL = 1
+"""The code that `llama_decode` returns when it finds no free cells for a batch."""
 
 Tokens = tuple[int, ...]
 
 
 def threads() -> int:
     """Return how many threads to decode with. On a large CPU, hyperthreads only slow it down."""
-    is_known = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):  # The process may be limited to some of the cores.
+        cores = len(os.sched_getaffinity(0))
     return min(cores, max(4, cores // 2))
 
 
 class _Unread(NamedTuple):
-    """A sequence whose slot holds its tokens up to `start`."""
+    """A sequence to read. Its slot already holds `tokens[:start]`, so only the rest is decoded."""
 
     slot: int
     tokens: Sequence[int]
@@ -45,33 +51,43 @@ class _Unread(NamedTuple):
 
 
 class _Context:
-    """A context of llama.cpp. Its sequences share the cells of their common prefix."""
+    """A llama.cpp context with `cells` cached tokens, divided among `slots` sequences.
+
+    Sequences that were copied from each other share the cells of their common prefix.
+    """
 
     def __init__(self, model: Any, cells: int, slots: int) -> None:
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx = cells
         settings.n_seq_max = slots
         settings.kv_unified = True
-        settings.n_batch = settings.n_ubatch = BATCH
-        settings.n_threads = settings.n_threads_batch = threads()
-        if not (context := llama_cpp.llama_init_from_model(model, settings)):
+        settings.n_batch = BATCH
+        settings.n_ubatch = BATCH
+        settings.n_threads = threads()
+        settings.n_threads_batch = settings.n_threads
+        context = llama_cpp.llama_init_from_model(model, settings)
+        if not context:
             raise MemoryError(f"a context of {cells} tokens does not fit in memory, or on the GPU")
         self._context = context
         self._memory: Any = llama_cpp.llama_get_memory(context)
         self._window = llama_cpp.llama_model_n_swa(model)
+        """The size of the model's sliding attention window, or 0 if it has none."""
         self._batch = llama_cpp.llama_batch_init(BATCH, 0, 1)
-        self._size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(
+            llama_cpp.llama_model_get_vocab(model)
+        )
         weakref.finalize(self, llama_cpp.llama_free, context).atexit = False
         weakref.finalize(self, llama_cpp.llama_batch_free, self._batch).atexit = False
 
     def copy(self, source: int, target: int) -> None:
+        """Make the empty slot `target` share the sequence in the slot `source`."""
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
     def clear(self, slot: int) -> None:
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
 
     def truncate(self, slot: int, length: int) -> bool:
-        """Return False if the sequence cannot be continued from that length.
+        """Shorten a slot's sequence to `length`. Return False if it could not continue from there.
 
         With a sliding window, llama.cpp reuses the cells of tokens that have left the window. An
         earlier window may need those tokens, and llama.cpp would go on without them.
@@ -84,7 +100,8 @@ class _Context:
     def read(self, sequences: Sequence[_Unread], make_room: Callable[[], bool]) -> list[Logits]:
         """Read the rest of each sequence, and return the logits of its next token.
 
-        `make_room` frees some cells, or returns False if it has none to free.
+        `make_room` is called when the cache is full. It frees some cells, or returns False if it
+        has none to free.
         """
         rows = [
             (sequence, position)
@@ -108,7 +125,7 @@ class _Context:
             for row in range(len(part)):
                 if batch.logits[row]:
                     logits: Any = llama_cpp.llama_get_logits_ith(self._context, row)
-                    found.append(np.ctypeslib.as_array(logits, [self._size]).copy())
+                    found.append(np.ctypeslib.as_array(logits, [self._vocabulary_size]).copy())
         return found
 
 
@@ -119,9 +136,10 @@ class RewindCache:
         self.cells = cells
         self._context = _Context(model, cells, slots)
         self._held: dict[int, list[int]] = {slot: [] for slot in range(slots)}
-        """The tokens of each sequence, from the one that has been unused for longest."""
+        """The tokens in each slot. The slots are in order of use, least recently used first."""
 
     def holds(self, tokens: list[int]) -> bool:
+        """Return whether some cached sequence begins with these tokens."""
         return any(held[: len(tokens)] == tokens for held in self._held.values())
 
     def _cut(self, slot: int, length: int) -> None:
@@ -134,26 +152,34 @@ class RewindCache:
         del self._held[slot][length:]
 
     def _rewind(self, tokens: list[int], taken: list[int]) -> int:
-        """Return a slot that holds the longest cached prefix of these tokens."""
+        """Prepare a slot that holds the longest cached prefix of `tokens`, and return it.
+
+        `taken` lists the slots that other sequences of the same batch are using.
+        """
         held = self._held
         lengths = {slot: common_length(held[slot], tokens) for slot in held}
         best = max(held, key=lambda s: (lengths[s], s not in taken, -len(held[s])))
-        is_spare = best not in taken and len(held[best]) - lengths[best] < _WORTH_KEEPING
-        slot = best if is_spare else next(slot for slot in held if slot not in taken)
+        tokens_lost = len(held[best]) - lengths[best]
+        if best not in taken and tokens_lost < _WORTH_KEEPING:
+            slot = best
+        else:
+            slot = next(other for other in held if other not in taken)
         if slot != best:
             self._cut(slot, 0)
             self._context.copy(best, slot)
             held[slot] = list(held[best])
         self._cut(slot, lengths[best])
-        held[slot] = held.pop(slot)
+        held[slot] = held.pop(slot)  # Mark the slot as the most recently used.
         return slot
 
     def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
+        """Return the logits of the token after each sequence, reading only what is not cached."""
         slots = list[int]()
         for tokens in sequences:
             slots.append(self._rewind(tokens[:-1], slots))
-        count = sum(map(len, sequences)) - sum(len(self._held[slot]) for slot in slots)
-        if count % 4 == 3:  # The CPU's kernels take four tokens at a time.
+        unread_count = sum(map(len, sequences)) - sum(len(self._held[slot]) for slot in slots)
+        if unread_count % 4 == 3:
+            # The CPU's kernels take four tokens at a time, so reading one more is faster.
             self._cut(slots[0], max(len(self._held[slots[0]]) - 1, 0))
         unused = [slot for slot in self._held if slot not in slots]
 
@@ -174,7 +200,7 @@ class RewindCache:
 
 
 class SnapshotCache:
-    """Goes back by restoring a saved state, and reading on from there.
+    """Rewinds a recurrent model by restoring a saved state, and reading on from there.
 
     A recurrent layer sums up all that it has read in one state, so tokens cannot be taken off its
     end. We extend one working sequence, and copy it to another slot at the places that a search is
@@ -189,26 +215,31 @@ class SnapshotCache:
         self._context = _Context(model, cells, slots)
         self._free_slots = list(range(1, slots))
         self._working: list[int] = []
+        """The tokens of the sequence that is being extended."""
         self._snapshots: dict[Tokens, int] = {}
+        """The slot that holds each saved sequence."""
         self._ages: dict[Tokens, int] = {}
         """For each snapshot, the number of saves since the working sequence last began with it."""
         self._saved_length = 0
+        """The length of the working sequence when it was last saved or restored."""
 
     def logits(self, sequences: Sequence[list[int]]) -> list[Logits]:
+        """Return the logits of the token after each sequence. They are read one at a time."""
         return [self._logits(tokens) for tokens in sequences]
 
     def _logits(self, tokens: list[int]) -> Logits:
-        stops = []
-        agreed = common_length(self._working, tokens[:-1])
-        if agreed < len(self._working):
+        """Return the logits that follow `tokens`, and save snapshots while reading them."""
+        snapshot_lengths = []
+        shared = common_length(self._working, tokens[:-1])
+        if shared < len(self._working):
             self._restore(tokens[:-1])
-            stops.append(agreed)
-        if len(tokens) - max(len(self._working), agreed) > _SNAPSHOT_SPACING:
+            snapshot_lengths.append(shared)
+        if len(tokens) - max(len(self._working), shared) > _SNAPSHOT_SPACING:
             # A note may be put before the prompt's last few tokens, which open the model's turn.
-            stops += [len(tokens) - _SNAPSHOT_SPACING, len(tokens) - 1]
-        for stop in stops:
-            if stop > len(self._working):
-                self._read(tokens[:stop])
+            snapshot_lengths += [len(tokens) - _SNAPSHOT_SPACING, len(tokens) - 1]
+        for length in snapshot_lengths:
+            if length > len(self._working):
+                self._read(tokens[:length])
                 self._save()
         logits = self._read(tokens)
         if len(tokens) - self._saved_length >= _SNAPSHOT_SPACING:
@@ -216,16 +247,19 @@ class SnapshotCache:
         return logits
 
     def _read(self, tokens: list[int]) -> Logits:
+        """Extend the working sequence to `tokens`, and return the logits of the next token."""
         unread = _Unread(self._WORKING_SLOT, tokens, len(self._working))
         (logits,) = self._context.read([unread], self._evict)
         self._working = list(tokens)
         return logits
 
     def _longest_snapshot_in(self, tokens: Sequence[int]) -> Tokens:
+        """Return the longest saved sequence that is a prefix of `tokens`, or `()` if none is."""
         prefixes = (saved for saved in self._snapshots if tuple(tokens[: len(saved)]) == saved)
         return max(prefixes, key=len, default=())
 
     def _restore(self, tokens: list[int]) -> None:
+        """Reset the working sequence to the longest snapshot that is a prefix of `tokens`."""
         saved = self._longest_snapshot_in(tokens)
         self._context.clear(self._WORKING_SLOT)
         if saved:
@@ -234,20 +268,29 @@ class SnapshotCache:
         self._saved_length = len(saved)
 
     def _save(self) -> None:
+        """Save the working sequence as a snapshot, and update the ages of the other snapshots."""
         tokens = tuple(self._working)
         self._saved_length = len(tokens)
         for saved in self._snapshots:
-            self._ages[saved] = 0 if tokens[: len(saved)] == saved else self._ages[saved] + 1
+            if tokens[: len(saved)] == saved:
+                self._ages[saved] = 0
+            else:
+                self._ages[saved] += 1
         if tokens in self._snapshots:
             return
         if not self._free_slots:
             self._evict()
-        slot = self._snapshots[tokens] = self._free_slots.pop()
+        slot = self._free_slots.pop()
+        self._snapshots[tokens] = slot
         self._ages[tokens] = 0
         self._context.copy(self._WORKING_SLOT, slot)
 
     def _evict(self) -> bool:
-        """Drop the snapshot that saves the fewest tokens, counting an unused one for less."""
+        """Remove the least valuable snapshot, or return False if there are no snapshots.
+
+        A snapshot's value is the number of tokens that it saves from being read, reduced by its
+        age.
+        """
 
         def worth(saved: Tokens) -> float:
             tokens_saved = len(saved) - len(self._longest_snapshot_in(saved[:-1]))
@@ -264,7 +307,7 @@ class SnapshotCache:
 
 
 class QueryCache:
-    """Keeps a preamble, the questions after it, and the latest starts of their answers.
+    """Caches a preamble, the questions after it, and the latest prefixes of their answers.
 
     A query copies the longest cached sequence that it begins with, and reads only the rest.
     Nothing is ever rewound, so this works for recurrent models too. An answer is a token or two
@@ -282,17 +325,20 @@ class QueryCache:
         self._tokens_read = 0
 
     def score(self, queries: Sequence[Query]) -> Scores:
+        """Return the logits of the token after each query, and the number of tokens read."""
         self._tokens_read = 0
         found: dict[Tokens, Logits] = {}
         for first in range(0, len(queries), self._most_answers):
             group = queries[first : first + self._most_answers]
-            self._hold([query._replace(question_end=query.preamble_end) for query in group])
-            self._hold(group)
+            # The preambles are cached first, as if each were a question.
+            preambles = [query._replace(question_end=query.preamble_end) for query in group]
+            self._cache_questions(preambles)
+            self._cache_questions(group)
             found |= self._read(group)
         return Scores([found[query.tokens] for query in queries], self._tokens_read)
 
-    def _hold(self, queries: Sequence[Query]) -> None:
-        """Make sure that the question of each answer is cached, and mark it as recently used."""
+    def _cache_questions(self, queries: Sequence[Query]) -> None:
+        """Make sure that the question of each query is cached, and mark it as recently used."""
         missing = []
         for query in queries:
             question = query.tokens[: query.question_end]
@@ -303,8 +349,9 @@ class QueryCache:
         self._read(missing)
 
     def _read(self, queries: Sequence[Query]) -> dict[Tokens, Logits]:
+        """Read and cache each distinct query, and map its tokens to the logits after them."""
         distinct = {query.tokens: query for query in queries}
-        unread = [self._start(query) for query in distinct.values()]
+        unread = [self._prepare_slot(query) for query in distinct.values()]
         logits = self._context.read(unread, self._evict)
         for query, sequence in zip(distinct.values(), unread, strict=True):
             is_answer = len(query.tokens) > query.question_end
@@ -315,7 +362,7 @@ class QueryCache:
             self._tokens_read += len(sequence.tokens) - sequence.start
         return dict(zip(distinct, logits, strict=True))
 
-    def _start(self, query: Query) -> _Unread:
+    def _prepare_slot(self, query: Query) -> _Unread:
         """Take a free slot, and copy into it the longest cached prefix of the query."""
         if not self._free_slots:
             is_crowded = len(self._answers) > self._most_answers
@@ -331,7 +378,10 @@ class QueryCache:
         return _Unread(slot, query.tokens, 0)
 
     def _evict(self) -> bool:
-        """Free some cells. The oldest questions are those of an earlier problem."""
+        """Free the oldest question and all the answers. Return False if nothing is cached.
+
+        The oldest questions are those of an earlier problem.
+        """
         cached = self._questions or self._answers
         if not cached:
             return False
@@ -344,6 +394,7 @@ class QueryCache:
         self._release(cached, next(iter(cached)))
 
     def _release(self, cached: dict[Tokens, int], tokens: Tokens) -> None:
+        """Remove a sequence from `cached`, which is the questions or answers, and free its slot."""
         slot = cached.pop(tokens)
         self._context.clear(slot)
         self._free_slots.append(slot)

@@ -18,13 +18,14 @@ from aot_chain.checks.verdicts import Replace
 from aot_chain.text import clip, one_line
 
 _BETWEEN_DOCUMENTS = "\0"
+"""The separator of the documents in a source. It is removed from quotes, so none spans two."""
 _MODEL_ROLES = ("ai", "assistant")
 _MARGIN = 60
-"""Characters shown on each side of a quote that is too short."""
+"""The characters of context that the model is shown on each side of a quote that is too short."""
 
 
 class Quotation(NamedTuple):
-    """Where a quote is. `text` equals `document.page_content[start:end]`."""
+    """The place of a quote in a document. `text` equals `document.page_content[start:end]`."""
 
     text: str
     document: Document
@@ -34,16 +35,19 @@ class Quotation(NamedTuple):
 
 @lru_cache(maxsize=8)
 def _indexed(texts: tuple[str, ...]) -> tuple[Source, list[int]]:
-    """Return some documents as one source, and where each starts in it.
+    """Join the texts of some documents into one `Source`, and list the offset of each in it.
 
-    A check is called once for each quote, so the last few sources are kept.
+    A check is called once for each quote, so the last few sources are cached.
     """
     starts = [0, *accumulate(len(text) + len(_BETWEEN_DOCUMENTS) for text in texts)]
     return Source(_BETWEEN_DOCUMENTS.join(texts)), starts
 
 
 def _documents_in(value: Any) -> Iterator[Document | str]:
-    """Yield every text in a value. The model's own messages are not a source."""
+    """Yield each string and `Document` inside a value, such as a request or an agent's state.
+
+    The model's own messages and structured response are skipped, so that it cannot quote itself.
+    """
     if isinstance(value, str | Document):
         yield value
     elif isinstance(value, BaseMessage):
@@ -72,10 +76,13 @@ def _text_of(document: Document | str) -> str:
 
 @dataclass(frozen=True)
 class QuoteCheck:
+    """The check that a value is a quotation. `quoted_from` describes its fields."""
+
     source: str | Callable[[Any], Any] | None
     min_words: int
 
     def __call__(self, quote: str | None, request: Any) -> str | Replace | None:
+        """Return a `Replace` with the source's exact text, or the reason to refuse the quote."""
         if quote is None:
             return None
         if not isinstance(quote, str):
@@ -103,16 +110,19 @@ class QuoteCheck:
         """Return the first place where the request's source has a quote, or None."""
         documents = self._documents(request)
         source, starts = _indexed(tuple(map(_text_of, documents)))
-        if not (span := source.find(quote.replace(_BETWEEN_DOCUMENTS, " "))):
+        span = source.find(quote.replace(_BETWEEN_DOCUMENTS, " "))
+        if span is None:
             return None
         index = bisect_right(starts, span[0]) - 1
         document = documents[index]
-        start, end = (offset - starts[index] for offset in span)
+        start = span[0] - starts[index]
+        end = span[1] - starts[index]
         if isinstance(document, str):
             document = Document(document)
         return Quotation(document.page_content[start:end], document, start, end)
 
     def _documents(self, request: Any) -> list[Document | str]:
+        """Return the texts that make up the source in one request."""
         source = self.source
         if source is None:
             return list(_documents_in(request))
@@ -126,6 +136,7 @@ class QuoteCheck:
 
 
 def _field(request: Any, name: str) -> Any:
+    """Return a request's key or attribute, or raise a `ValueError` that says what is wrong."""
     if isinstance(request, str):
         raise ValueError(
             f"quoted_from({name!r}) needs a request with that key, but the request is text. Use "
@@ -138,6 +149,7 @@ def _field(request: Any, name: str) -> Any:
 
 
 def _shown(passage: str) -> str:
+    """Format a passage for the model, as a JSON string with its white space collapsed."""
     return one_line(" ".join(passage.split()))
 
 
