@@ -192,7 +192,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         if self.samples > 1:
             from aot_chain.runnables.sampling import Vote
 
-            request = self._first(job, problem).prompt.request
+            request = self._first_request(job, problem).prompt.request
             job.request_tokens = job.session.context_tokens + estimate_tokens(request)
             outcome = yield from Vote(self, job, problem.request).run()
             return self._deliver(outcome)
@@ -223,7 +223,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         if job.streams and not self.include_raw:
             output = self._growing_output(document)
         plan = self._plan_repair(session, problem, document, output, tree)
-        asker = Asker(session, partial(self._first, job, problem), problem.user_texts)
+        asker = Asker(session, partial(self._first_request, job, problem), problem.user_texts)
         loop = RepairLoop(asker, document, tree, output, plan, self.on_failure, self.repairs)
         failure = yield from loop.run()
         if not failure:
@@ -300,7 +300,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         """Return the repair method for the output's plan. Only a `PlannedOutput` has one."""
         return None
 
-    def _first(self, job: Job, problem: UserProblem) -> CallSpec:
+    def _first_request(self, job: Job, problem: UserProblem) -> CallSpec:
         """Return the request that `with_structured_output` would send."""
         last = job.context.last
         output = self.output
