@@ -16,21 +16,23 @@ class Policy:
     max_failed_rewinds: int = 7
     """The fruitless rewinds that a model in this process gets, unless more queries are left.
     That is as many retries as a model on a server gets by default."""
-    prompt_reads: int = 25
+    default_prompt_reads: int = 25
     """A plan's default budget of prompt tokens at a provider, in multiples of the first prompt.
     Each spare query pays for the prompt again, so this limit is far below `spare_queries`."""
     min_first_prompt_tokens: int = 4000
-    """The least length that the first prompt counts as, in a budget of `prompt_reads`. Otherwise
-    a few tool results would use up the budget of a short prompt."""
+    """The least length that the first prompt counts as, in a budget of prompt reads. Otherwise a
+    few tool results would use up the budget of a short prompt."""
     spare_reasoning_calls: int = 2
     """A reasoning model's default budget has thinking tokens for this many calls more than its
     method typically makes, so that a retry can think too."""
     reasoning_slowdown: int = 3
     """The factor by which we wait longer for a reasoning model, because thinking takes time."""
+    max_fruitless_replies: int = 2
+    """The replies in a row that bring nothing before we stop asking in that way: for a better
+    plan, for a plan in free replies at a provider, or for a small model's rewrite of a list. With
+    two, the second reply is sampled, and so may differ from the first."""
 
     # Output tokens of one call. Providers count the limit against a quota, so it is kept low.
-    verdict_tokens: int = 512
-    """The token limit of a Tree of Thoughts rating: a few lines that end in a word or a number."""
     thought_tokens: int = 2048
     """The token limit of one thought. It fits some proposals, a plan, a passage or a vote."""
     reply_tokens: int = 4096
@@ -41,12 +43,9 @@ class Policy:
     """The tokens added to a reasoning model's limit. With fewer, thinking may leave no answer."""
     step_tokens: int = 128
     """The first token limit of one step. It is low to stop noise, and doubles if a step is cut."""
-    repair_tokens: int = 512
-    """The tokens that a repair may write beyond twice the length of what it replaces, so that a
-    short value can be replaced by a much longer one."""
-    max_unchecked_prompt_tokens: int = 1500
-    """The longest prompt that is sent without first asking for the server's context size. It fits
-    Ollama's smallest context, with room for a reply."""
+    short_reply_tokens: int = 512
+    """The tokens of a few lines. It is the limit of a Tree of Thoughts rating, and what a repair
+    may write beyond twice the length of what it replaces."""
 
     # Failed and cancelled calls
     max_consecutive_failures: int = 6
@@ -61,7 +60,7 @@ class Policy:
     """The tokens that a stream may write while we wait for its usage. Few, as they are paid for."""
 
     # Free replies, in which the model writes as many lines or steps as it likes
-    sampling: float = 1.0
+    retry_temperature: float = 1.0
     """The temperature after a reply that made no progress. A greedy model would repeat that reply,
     and 1 draws from the model's own distribution."""
     max_dropped_lines: int = 8
@@ -81,20 +80,14 @@ class Policy:
     silence_seconds: float = 2.0
     """The seconds with no token after which a reply that may be complete is taken to be over.
     A model that is still writing or thinking aloud does not pause for so long."""
-    max_rounds_without_improvement: int = 2
-    """The fruitless requests in a row for a better plan that end the search. With two, the second
-    request is sampled, and so may get a different reply."""
 
     # Step-by-step mode, in which each call asks for one step of a plan
-    unformatted_replies_before_steps: int = 2
-    """The replies in a row with no well-formed step that start step-by-step mode at a provider.
-    Each step costs a whole prompt there, so a note is tried once first."""
     min_queries_for_steps: int = 20
     """The fewest queries that step-by-step mode needs. With fewer, they run out before the plan."""
     max_free_tries_without_progress: int = 80
     """The tries with no new valid step after which calls to the user's own server count against
     the default queries. It is high because those calls are cheap, and finite so the search ends."""
-    local_retry_temperature: float = 1.3
+    small_model_retry_temperature: float = 1.3
     """The temperature of a retry on the user's own server, when there is no fork to prefill.
     It is above 1 because at 1 a small model repeats its favourite step."""
     tries_before_note: int = 3
@@ -103,29 +96,6 @@ class Policy:
     tries_per_note_phase: int = 5
     """After `tries_before_note`, phases of this many tries alternate with and without a note.
     The phases are equal and short, because neither prompt is reliably the better one."""
-    refused_fork_penalty: float = 1.0
-    """The log probability that a fork loses each time that it led to a refusal at another step.
-    It is mild, because a value that was wrong there may be right here."""
-    max_refused_fork_penalties: int = 2
-    """The most times that a fork pays `refused_fork_penalty`. With a cap, no fork is banned."""
-    blamed_fork_penalty: float = 3.0
-    """The log probability that a fork loses if it keeps the values that a refusal seems to be
-    about. It must be large, or the many forks in later fields would all be tried first."""
-    min_cached_completion_probability: float = 0.5
-    """The least probability at which the model's completion of a fork is cached, so that the fork
-    can be ruled out later with no call. Above one half, no other completion is likelier."""
-    max_cached_completion_probability: float = 0.99
-    """The most probability that a fork loses when its cached completion is refused. It is below 1
-    so that the fork keeps a chance for its other completions."""
-    spare_fork_tokens: int = 16
-    """A step from a fork may take twice the tokens of the longest first try, plus this many.
-    This margin keeps the limit from being too tight where steps are very short."""
-    confident_fields_probability: float = 0.8
-    """A step's leading fields are prefilled under a note if they were likelier than this. It is
-    high so as to keep only fields that the model had no doubt of, which a note would disturb."""
-    discard_confident_fields_logprob: float = -3.0
-    """The log probability given to writing a step from its beginning, without its confident
-    fields. It is low so that this is tried late, but those fields may yet be the wrong ones."""
     backtrack_cost_per_step: float = 7.0
     """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
     several tries, because a valid step is more likely to be right than to be a dead end."""
@@ -141,40 +111,26 @@ class Policy:
     batched_forks: int = 3
     """The further forks that a model in this process completes in the same batch as a try. It is
     small because their work is wasted if the try passes."""
-    call_tokens: int = 3
+    call_overhead_tokens: int = 3
     """A call's overhead, in output tokens. It is low as the server has cached the prompt."""
 
     # Repairs of a checked output
-    batch_size: int = 50
+    max_values_per_repair: int = 50
     """The most refused values in one repair request. Providers limit the size of a schema."""
-    restarts: int = 1
-    """How often a reply that reached its token limit is requested again from its beginning. One is
-    enough to tell a long reply from a loop, and each costs a full limit of tokens."""
-    least_cached_tokens: int = 1024
-    """The shortest prompt that is expected to be cached. Providers do not cache a shorter one."""
-    output_price: int = 6
-    """The price of an output token, as a rough multiple of what the cache saves on a prompt token.
-    It decides whether a repair rewrites the whole document in order to keep the cache."""
     short_value_tokens: int = 20
     """The longest refused text, in tokens, that a small model gets five tries to repair. A longer
     text gets two, because more tries are slow and mostly copy a query."""
-    small_model_rewrites: int = 2
-    """The failed rewrites of a list or an object after which a small model is not asked again.
-    After that many, it only makes things up."""
-    resampled_lengths: int = 4
+    max_resampling_lengths: int = 4
     """The tokens that resampling may write, in lengths of the refused value. That is enough for
     the few likeliest alternatives."""
-    least_likely: float = -3.5
+    min_resampling_logprob: float = -3.5
     """The log probability below which resampling skips an alternative. Less likely values that
     pass the checks are junk."""
-    closing_seconds: float = 1.0
+    min_final_check_seconds: float = 1.0
     """The least time for the checks that follow `on_failure="drop"`. It is short because it may
     be beyond the budget's seconds."""
     vote_temperature: float = 0.7
     """The temperature of a vote's samples after the first. It gives varied answers that pass."""
-    padding: int = 256
-    """The characters of white space after complete JSON at which a reply is over. A grammar lets
-    a model write white space without end, and no layout needs this much."""
 
 
 POLICY = Policy()

@@ -15,16 +15,11 @@ NEVER = 10**6
 
 SWITCHES: dict[str, dict[str, float]] = {
     "notes": {"tries_before_note": NEVER},
-    "confident-fields": {"confident_fields_probability": 2},
-    "refused-forks": {"refused_fork_penalty": 0},
-    "blame": {"blamed_fork_penalty": 0},
-    "cached-completions": {"min_cached_completion_probability": 2},
-    "fork-token-limit": {"spare_fork_tokens": NEVER},
     "backtracking": {"backtrack_cost_per_step": NEVER},
     "branch-cost": {"branch_cost_share": 0},
     "backtrack-growth": {"backtrack_cost_growth": 0},
     "backtrack-margin": {"backtrack_margin": 0},
-    "call-overhead": {"call_tokens": 0},
+    "call-overhead": {"call_overhead_tokens": 0},
     "batched-forks": {"batched_forks": 0},
 }
 """For each heuristic, the values of `Policy` with which it has no effect."""

@@ -87,7 +87,9 @@ class Plain(CheckedOutput):
 
     def _program(self, job: Job, problem: UserProblem) -> Program[Result]:
         # The call is streamed, so that on any server a looping reply is stopped at its limit.
-        reply = yield from job.session.ask(replace(self._first_request(job, problem), unstreamed=False))
+        reply = yield from job.session.ask(
+            replace(self._first_request(job, problem), unstreamed=False)
+        )
         data = document_in(reply.text, self.output.root)
         result = _unjudged_result(problem, data, reply.text, reply.failure)
         return (yield from job.conclude(result, "plain"))

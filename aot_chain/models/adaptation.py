@@ -53,7 +53,7 @@ def adapt(record: Record, call: Call) -> Record | None:
             return None
         return _continuation_of(record, record["open_line"], line)
     # Earlier releases sampled some replies that are now greedy, such as a continuation.
-    if digest([call.spec.prompt.turns, POLICY.sampling]) == record["key"]:
+    if digest([call.spec.prompt.turns, POLICY.retry_temperature]) == record["key"]:
         return record
     if call.spec.asks_for:
         return None

@@ -14,7 +14,7 @@ from aot_chain.notations.scanner import MAX_DEPTH, MISSING
 from aot_chain.outputs.answers import Unreadable, answer_in
 from aot_chain.policy import POLICY
 from aot_chain.result import Failure
-from aot_chain.search.call import Call, CallSpec, Read
+from aot_chain.search.call import MAX_PADDING, Call, CallSpec, Read
 from aot_chain.search.session import CUT_SHORT, RetryCounts, Session
 from aot_chain.search.signals import Stop
 from aot_chain.text import one_line
@@ -61,8 +61,13 @@ class Asker:
         """The complete values of the latest reply, if it was cut off and can be continued."""
         self._limits_reached = 0
         """The number of replies that hit their token limit. Each doubles the limit of a repair."""
-        self._restarts = 0
-        """The number of replies that hit their token limit and could not be continued."""
+        self._has_restarted = False
+        """Whether a reply has hit its token limit, and could not be continued."""
+
+    @property
+    def last_reply_was_unusable(self) -> bool:
+        """Whether the latest reply ended by itself, but did not hold what was asked for."""
+        return bool(self._unreadable_reply)
 
     @property
     def first(self) -> CallSpec:
@@ -92,7 +97,7 @@ class Asker:
             self.first,
             prompt=self.first.prompt.then(("assistant", one_line(shown)), ("user", note)),
             reading="whole",
-            size=(2 * tokens + POLICY.repair_tokens) * 2**self._limits_reached,
+            size=(2 * tokens + POLICY.short_reply_tokens) * 2**self._limits_reached,
             limit="ours",
             asks_for=asks_for,
         )
@@ -114,7 +119,7 @@ class Asker:
         self.complaint = ""
         text = prefix + call.text
         # Under a grammar, a model may write white space without end after its complete JSON.
-        is_finished = call.ending == "stop" or len(text) - len(text.rstrip()) > POLICY.padding
+        is_finished = call.ending == "stop" or len(text) - len(text.rstrip()) > MAX_PADDING
         data = answer_in(text)
         if data is MISSING and not prefix:  # The answer may follow some thinking.
             text = call.visible_text
@@ -132,7 +137,7 @@ class Asker:
             prompt = prompt.with_user_text(templates.text("output_unread"))
             if self.complaint == templates.text("bad_escape"):
                 prompt = prompt.with_user_text(self.complaint)
-        temperature = POLICY.sampling if self.stalls else spec.temperature
+        temperature = POLICY.retry_temperature if self.stalls else spec.temperature
         return replace(spec, prompt=prompt, temperature=temperature)
 
     def reject(self, reply: Reply) -> Program[None]:
@@ -153,9 +158,10 @@ class Asker:
         if may_continue and (yield from self.session.can_prefill()):
             self._complete_part = unreadable.complete_part
         elif reply.call.ending == "length":
-            self._restarts += 1
-            if self._restarts > POLICY.restarts:
+            # One fresh start tells a long reply from a loop, and each costs a full token limit.
+            if self._has_restarted:
                 raise Stop(CUT_SHORT["length"])
+            self._has_restarted = True
 
     def send(self, spec: CallSpec, follow: Follow | None = None) -> Program[Call]:
         """Make one call, with retries if the server fails. Raises `Stop` if it brings no reply."""

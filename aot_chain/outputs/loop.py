@@ -118,6 +118,8 @@ class RepairLoop:
             self.has_given_up_values = True
             return None
         why = explain(self._document.faults) or self._asker.complaint
+        if self._document.faults and self._asker.last_reply_was_unusable:
+            why += ". The model's last reply was not the JSON that the repair asked for"
         if why and not (self._plan and self._plan.has_failed):  # A search gives its own reason.
             return replace(failure, message=f"{failure.message}. {why}")
         return failure
@@ -161,7 +163,7 @@ class RepairLoop:
         repair_count = len(document.repairs)
         best = document.best
         faults = document.faults
-        session.allow_at_least(POLICY.closing_seconds)
+        session.allow_at_least(POLICY.min_final_check_seconds)
         try:
             if not document.is_checked:
                 yield from document.check()

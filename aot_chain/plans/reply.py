@@ -147,4 +147,4 @@ class BestPlan:
         else:
             self._rounds_without_improvement += 1
         self._improved = False
-        return self._rounds_without_improvement >= POLICY.max_rounds_without_improvement
+        return self._rounds_without_improvement >= POLICY.max_fruitless_replies

@@ -116,7 +116,7 @@ class PlanSearch(FreeReplySearch):
         self._stepper = Stepper(checker, self._shape)
         self._step_token_limit = POLICY.step_tokens
         self._hot_sampling_failed = False
-        """Whether a try at `POLICY.local_retry_temperature` has run to its token limit."""
+        """Whether a try at `POLICY.small_model_retry_temperature` has run to its token limit."""
         self._last_call_was_step = False
 
     @property
@@ -164,7 +164,7 @@ class PlanSearch(FreeReplySearch):
             return False
         if switch is Switch.AFTER_A_STALL:
             return self.stalls > 0
-        return self.checker.unformatted_replies >= POLICY.unformatted_replies_before_steps
+        return self.checker.unformatted_replies >= POLICY.max_fruitless_replies
 
     def _next_step_call(self) -> Program[CallSpec]:
         """Return the request for the next try in step-by-step mode."""
@@ -203,17 +203,18 @@ class PlanSearch(FreeReplySearch):
         else:
             spec = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)
 
-        size = self._step_token_limit
-        if self._is_alternative(here) and spec.reading != "tokens":
-            size = min(size, self._stepper.fork_token_limit)
         temperature = self._step_temperature(here)
-        return replace(spec, temperature=temperature, size=size, limit="step")
+        return replace(spec, temperature=temperature, size=self._step_token_limit, limit="step")
 
     def _step_temperature(self, here: Tries) -> float | None:
         """Return the temperature of a try. A retry with no fork must sample, or it would repeat."""
         if not here.count or self._stepper.fork:
             return self.temperature
-        return POLICY.sampling if self._hot_sampling_failed else self._strategy.retry_temperature
+        return (
+            POLICY.retry_temperature
+            if self._hot_sampling_failed
+            else self._strategy.retry_temperature
+        )
 
     def _is_alternative(self, here: Tries) -> bool:
         """Return whether the current try completes a fork of a step that was already written whole.
@@ -320,7 +321,7 @@ class PlanSearch(FreeReplySearch):
 
         The step itself is discarded: we never finish a step for the model.
         """
-        was_hot = call.spec.temperature == POLICY.local_retry_temperature
+        was_hot = call.spec.temperature == POLICY.small_model_retry_temperature
         if was_hot and not self._hot_sampling_failed:
             self._hot_sampling_failed = True  # A higher limit would only buy more noise.
         elif not self._is_alternative(here):

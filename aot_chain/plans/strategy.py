@@ -57,7 +57,9 @@ def strategy_for(traits: Traits) -> Strategy:
         switch=switch,
         refunds_steps=traits.calls_are_cheap,
         max_prose_tokens=POLICY.max_tokens_without_step if traits.is_small else math.inf,
-        retry_temperature=POLICY.local_retry_temperature if traits.is_small else POLICY.sampling,
+        retry_temperature=POLICY.small_model_retry_temperature
+        if traits.is_small
+        else POLICY.retry_temperature,
         constrains_every_step=traits.rewinds,
     )
 

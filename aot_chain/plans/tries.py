@@ -20,12 +20,11 @@ nine failures the search tries another step 3. The old plan is kept, and the sea
 the new branch does worse.
 
 What to try. `Stepper` takes the likeliest unused fork. Often no call is needed: the fork may be a
-whole step already, or the model may have completed it elsewhere in a way that the rules refuse
-here. After a few failures, the prompt alternates between showing the commonest reason and hiding
-it. Every value in an accepted step comes from the model.
+whole step already, or may lead only to listed steps that the rules refuse here. After a few
+failures, the prompt alternates between showing the commonest reason and hiding it. Every value in
+an accepted step comes from the model.
 """
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -38,7 +37,6 @@ from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.snapshots import is_same
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written
-from aot_chain.notations.scanner import scan
 from aot_chain.notations.shapes import Shape
 from aot_chain.plans.checker import PlanChecker
 from aot_chain.plans.tree import Prefix
@@ -51,12 +49,6 @@ from aot_chain.search.loop import Ruling, keep
 def _mention_pattern(value: object) -> re.Pattern[str]:
     """Return a pattern that finds a value as a whole word, with or without quotes."""
     return re.compile(rf"(?<!\w)(['\"`]?){re.escape(str(value))}\1(?!\w)")
-
-
-def _is_mentioned(value: object, reason: str) -> bool:
-    """Return whether `reason` names a number, or a string of two or more characters."""
-    is_distinctive = type(value) in (int, float) or (isinstance(value, str) and len(value) > 1)
-    return is_distinctive and bool(_mention_pattern(value).search(reason))
 
 
 @dataclass(eq=False)
@@ -91,11 +83,7 @@ class Tries:
     _shown_reason: str | None = None
     _examples: dict[str, str] = field(default_factory=dict)
     """For each kind of reason in `reasons`, the first actual reason that the check gave."""
-    _last_refused: dict[str, str] = field(default_factory=dict)
-    """For each reason, the latest step that was refused for it."""
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
-    _confident_fields: str | None = None
-    """The beginning of the first try, up to the first value that the model was unsure of."""
 
     def reason_to_show(self) -> str | None:
         """Return the reason that the next try's note should give, or None for no note.
@@ -117,41 +105,11 @@ class Tries:
         A note changes what the model finds likely, so each reason has a frontier of its own.
         """
         if reason not in self._frontiers:
-            forks = {shape.opener: 0.0}
-            if reason and self._confident_fields:
-                # Without this prefill, the note would tempt the model to change every field.
-                forks[shape.opener] = POLICY.discard_confident_fields_logprob
-                forks[self._confident_fields] = 0.0
-            self._frontiers[reason] = Frontier(forks)
+            self._frontiers[reason] = Frontier({shape.opener: 0.0})
         frontier = self._frontiers[reason]
         if shape.listed:
             frontier.keep(lambda fork: set(shape.completions(fork)) - self.steps)
         return frontier
-
-    def learn_confident_fields(self, shape: Shape, choices: Sequence[Choice]) -> None:
-        """Remember the leading fields of the first try that the model had no doubt of."""
-        text = shape.opener
-        logprob = 0.0
-        for choice in choices:
-            text += choice.token
-            logprob += choice.logprob
-            is_confident = logprob > math.log(POLICY.confident_fields_probability)
-            if is_confident and shape.is_at_a_value(text) and shape.whole(text) is None:
-                self._confident_fields = text
-
-    def blamed_part(self, step: str, reason: str) -> str | None:
-        """Return the beginning of a refused step that seems to cause `reason`, if any does.
-
-        That is the step up to the last value that the reason names. If it names none, it is the
-        leading values that the step shares with the last step that was refused for that reason.
-        """
-        _, values = scan(step)
-        earlier = self._last_refused.get(reason, "")
-        self._last_refused[reason] = step
-        ends = [value.end for value in values if _is_mentioned(value.data, reason)]
-        if not ends:
-            ends = [value.end for value in values if earlier.startswith(step[: value.end + 1])]
-        return step[: max(ends)] if ends else None
 
     def add_reason(self, reason: str, step: Any) -> None:
         """Count a refusal. Reasons that differ only in the step's own values are of one kind.
@@ -248,13 +206,6 @@ class TakenFork(NamedTuple):
     logprob: float
 
 
-class CachedCompletion(NamedTuple):
-    """The step that the model once made of a fork, and the log probability of that completion."""
-
-    step: str
-    logprob: float
-
-
 class Stepper:
     """Holds the tries at all places of one step-by-step search, and chooses the next try."""
 
@@ -272,14 +223,10 @@ class Stepper:
         self._tries: dict[Prefix, Tries] = {}
         self._longest = 0
         self._cycles = CycleDetector()
-        self._refused_forks = Counter[str]()
-        """How often each fork has led to a refusal, at any place."""
         self._first_try_costs: list[int] = []
         """The tokens of the first try at each place, which show how long a step is."""
         self._tried_anywhere: set[str] = set()
         """The text of each step that has been tried, at any place."""
-        self._completions: dict[str, CachedCompletion] = {}
-        """The likely completion of each fork that the model has completed, at any place."""
 
     def choose(self) -> Tries:
         """Choose the place of the next try, store it in `here`, and return it."""
@@ -316,7 +263,7 @@ class Stepper:
 
     def take_fork(self, frontier: Frontier) -> None:
         """Set `prefill` to the likeliest untried fork or, if none is left, to the bare opener."""
-        taken = frontier.take(self._refused_forks)
+        taken = frontier.take()
         if taken:
             self.prefill = taken.text
             self.fork = TakenFork(frontier, taken.logprob)
@@ -326,7 +273,7 @@ class Stepper:
 
     def forks_to_batch(self, here: Tries, frontier: Frontier) -> list[str]:
         """Return the next few forks that will need the model, to be completed in one batch."""
-        forks = frontier.ranked(self._refused_forks)
+        forks = frontier.ranked()
         unknown = (fork for fork in forks if not self._known_step(here, fork))
         return list(islice(unknown, POLICY.batched_forks))
 
@@ -345,15 +292,13 @@ class Stepper:
     def _known_step(self, here: Tries, fork: str) -> str | None:
         """Return a completion of a fork that can be checked here without a call, if there is one.
 
-        It is either the only possible completion, or a step that the model has written elsewhere.
+        It is the only possible completion, or a listed step that the model has chosen elsewhere.
         """
         if forced := self._forced_step(here, fork):
             return forced
-        steps = [step for step in self._shape.completions(fork) if step in self._tried_anywhere]
-        if not steps and fork in self._completions:
-            steps = [self._completions[fork].step]
-        for step in steps:
-            if step not in here.steps and step not in here.would_pass:
+        for step in self._shape.completions(fork):
+            is_new_here = step not in here.steps and step not in here.would_pass
+            if step in self._tried_anywhere and is_new_here:
                 return step
         return None
 
@@ -364,7 +309,7 @@ class Stepper:
         to rule a fork out. If it would pass, the model must write its own, which may differ here.
         """
         frontier = here.frontier(here.reason_to_show(), self._shape)
-        while taken := frontier.take(self._refused_forks, lambda f: self._known_step(here, f)):
+        while taken := frontier.take(lambda f: self._known_step(here, f)):
             fork, logprob = taken
             step = self._known_step(here, fork) or ""
             if not self._forced_step(here, fork):
@@ -373,49 +318,17 @@ class Stepper:
                     here.would_pass.add(step)
                     frontier.put_back(fork, logprob)
                     continue
-                # The fork stays available, with the probability of its other completions.
-                others = 1 - self._completion_probability(fork, step)
-                frontier.put_back(fork, logprob + math.log(others))
+                frontier.put_back(fork, logprob)  # It stays available for its other completions.
             self.prefill = fork
             self.fork = TakenFork(frontier, logprob)
             return step
         return None
 
-    def _completion_probability(self, fork: str, step: str) -> float:
-        """Return the cached probability that the model completes `fork` as `step`, or else 0."""
-        cached = self._completions.get(fork)
-        if cached is None or cached.step != step:
-            return 0
-        return min(math.exp(cached.logprob), POLICY.max_cached_completion_probability)
-
-    def _cache_completions(self, step: str, choices: Sequence[Choice]) -> None:
-        """Cache `step` as the completion of each of its beginnings from which it was likely."""
-        text = self.prefill
-        beginnings: list[tuple[str, float]] = []  # Each with the log probability of its next token.
-        for choice in choices:
-            if self._shape.whole(text) is not None:
-                break
-            beginnings.append((text, choice.logprob))
-            text += choice.token
-        logprob = 0.0
-        for beginning, next_token_logprob in reversed(beginnings):
-            logprob += next_token_logprob
-            if logprob < math.log(POLICY.min_cached_completion_probability):
-                break
-            if beginning != self._shape.opener:
-                self._completions[beginning] = CachedCompletion(step, logprob)
-
     # Recording the outcome of a try
-
-    @property
-    def fork_token_limit(self) -> int:
-        """The output tokens for completing a fork, which is well above what a step has taken."""
-        longest = max(self._first_try_costs, default=POLICY.step_tokens)
-        return 2 * longest + POLICY.spare_fork_tokens
 
     def count_try(self, here: Tries, tokens: int) -> None:
         """Count one try at `here`, for which the model wrote `tokens` tokens."""
-        cost = tokens + POLICY.call_tokens
+        cost = tokens + POLICY.call_overhead_tokens
         if not here.count:
             self._first_try_costs.append(cost)
         here.tokens += cost
@@ -441,7 +354,7 @@ class Stepper:
         here.steps.add(step)
         self._tried_anywhere.add(step)
         if self.fork:
-            self._learn_from_fork(self.fork, here, step, verdict, choices)
+            self.fork.frontier.grow(self._shape, self.prefill, self.fork.logprob, choices)
         # The rules cache their verdicts, so all spellings of one step give the same object.
         if any(verdict is earlier for earlier in here.verdicts):
             return keep()
@@ -453,23 +366,3 @@ class Stepper:
         elif not isinstance(verdict, Malformed):
             here.add_reason(verdict.reason, checker.rule_set.form.data_of(item.text))
         return ruling
-
-    def _learn_from_fork(
-        self,
-        fork: TakenFork,
-        here: Tries,
-        step: str,
-        verdict: Prefix | Refuse,
-        choices: Sequence[Choice],
-    ) -> None:
-        """Add a try's alternatives to its frontier, and lower the forks that may share a fault."""
-        is_alternative = fork.logprob != 0  # The fork that a frontier begins with is not penalised.
-        if isinstance(verdict, Refuse) and is_alternative:
-            self._refused_forks[self.prefill] += 1
-        fork.frontier.grow(self._shape, self.prefill, fork.logprob, choices)
-        if isinstance(verdict, Refuse) and (blamed := here.blamed_part(step, verdict.reason)):
-            fork.frontier.blame(blamed)
-        if not here.count:
-            here.learn_confident_fields(self._shape, choices)
-        if not here.was_malformed:
-            self._cache_completions(step, choices)

@@ -89,7 +89,7 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         default = self._default_limits()
         if spare := self._spare_queries():
             queries = (default.queries or 0) + spare
-            default = replace(default, queries=queries, prompt_reads=POLICY.prompt_reads)
+            default = replace(default, queries=queries, prompt_reads=POLICY.default_prompt_reads)
         return self.budget.over(default)
 
     def _default_limits(self) -> Budget:

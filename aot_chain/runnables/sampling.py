@@ -20,6 +20,7 @@ from aot_chain.models.job import Invoke, Job
 from aot_chain.policy import POLICY
 from aot_chain.result import Usage
 from aot_chain.runnables.outcome import Outcome
+from aot_chain.search.call import MIN_CACHED_PROMPT_TOKENS
 from aot_chain.search.session import Budget
 
 _LIMITS = ("queries", "output_tokens", "prompt_reads")
@@ -129,7 +130,7 @@ class Vote:
         session = self._job.session
         given = self._chain.budget
         is_limited = given.queries or given.output_tokens or given.prompt_reads
-        is_long = self._job.request_tokens >= POLICY.least_cached_tokens
+        is_long = self._job.request_tokens >= MIN_CACHED_PROMPT_TOKENS
         return bool(is_limited or is_long or session.traits.calls_are_cheap)
 
     def _spent(self) -> dict[str, float]:
@@ -191,7 +192,7 @@ class Vote:
         if agree_on is None:
             return [value]  # The list lets an output of None vote too.
         # The answers have been paid for, so they are counted even if the time is up.
-        self._job.session.allow_at_least(POLICY.closing_seconds)
+        self._job.session.allow_at_least(POLICY.min_final_check_seconds)
         try:
             return (yield from call_user(partial(agree_on, quick_copy(value), self._request)))
         except OutOfTime:

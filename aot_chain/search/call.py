@@ -13,6 +13,12 @@ from aot_chain.policy import POLICY
 from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens, scrub
 
+MAX_PADDING = 256
+"""The characters of white space after complete JSON at which a reply is over. A grammar lets a
+model write white space without end, and no layout needs this much."""
+MIN_CACHED_PROMPT_TOKENS = 1024
+"""The shortest prompt that OpenAI and Anthropic cache."""
+
 
 class Traits(NamedTuple):
     """What a model and its server can do. Recordings store these fields by name."""
@@ -315,7 +321,7 @@ class Call:
         """Return whether complete JSON has just run into white space, which may never end."""
         before = self._trailing_blanks
         self._trailing_blanks = 0 if piece.strip() else before + len(piece)
-        if not before <= POLICY.padding < self._trailing_blanks:
+        if not before <= MAX_PADDING < self._trailing_blanks:
             return False
         return only_value(self.visible_text) is not MISSING
 

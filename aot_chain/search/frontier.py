@@ -15,12 +15,10 @@ The first is prefilled next, and the tokens that complete it add forks of their 
 knows what the rules would accept.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aot_chain.notations.shapes import Shape
-from aot_chain.policy import POLICY
 from aot_chain.search.call import Choice
 
 
@@ -37,31 +35,20 @@ class Frontier:
     def __init__(self, forks: dict[str, float]) -> None:
         self._logprobs = dict(forks)
         self._taken: set[str] = set()
-        self._blamed: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._logprobs)
 
-    def ranked(self, refused: Counter[str]) -> list[str]:
-        """Return the texts of the untried forks, likeliest first.
+    def ranked(self) -> list[str]:
+        """Return the texts of the untried forks, likeliest first."""
+        return sorted(self._logprobs, key=self._logprobs.__getitem__, reverse=True)
 
-        `refused` counts how often each text has led to a refusal elsewhere, which lowers its rank.
-        """
-
-        def cost(text: str) -> float:
-            times = min(refused[text], POLICY.max_refused_fork_penalties)
-            return POLICY.refused_fork_penalty * times - self._logprobs[text]
-
-        return sorted(self._logprobs, key=cost)
-
-    def take(
-        self, refused: Counter[str], only: Callable[[str], object] | None = None
-    ) -> Fork | None:
-        """Remove and return the best-ranked fork, or return None if no fork is left.
+    def take(self, only: Callable[[str], object] | None = None) -> Fork | None:
+        """Remove and return the likeliest fork, or return None if no fork is left.
 
         If `only` is given and is false for that fork's text, nothing is removed or returned.
         """
-        text = next(iter(self.ranked(refused)), None)
+        text = max(self._logprobs, key=self._logprobs.__getitem__, default=None)
         if text is None or (only and not only(text)):
             return None
         self._taken.add(text)
@@ -76,18 +63,6 @@ class Frontier:
     def put_back(self, text: str, logprob: float) -> None:
         """Make a fork that was taken available again, with the given log probability."""
         self._logprobs[text] = logprob
-
-    def blame(self, opening: str) -> None:
-        """Lower the rank of the forks that begin with `opening`, which seems to cause a refusal.
-
-        Blaming the same text again has no effect.
-        """
-        if opening in self._blamed:
-            return
-        self._blamed.add(opening)
-        for text in self._logprobs:
-            if text.startswith(opening):
-                self._logprobs[text] -= POLICY.blamed_fork_penalty
 
     def grow(self, shape: Shape, text: str, logprob: float, choices: Sequence[Choice]) -> None:
         """Add a fork for each alternative token in a reply, up to the end of its step.

@@ -127,7 +127,7 @@ class LineSearch(Search):
             prompt = self.transcript.after(self.prompt)
         else:
             prompt = yield from self._resumed_prompt()
-        temperature = POLICY.sampling if must_sample else self.temperature
+        temperature = POLICY.retry_temperature if must_sample else self.temperature
         usual = CallSpec(prompt, temperature, "lines")
         if not self.session.traits.is_small:
             return usual

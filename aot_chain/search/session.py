@@ -28,7 +28,8 @@ CUT_SHORT = {
     "fault": Failure("server_error", "the server broke the reply off"),
 }
 
-
+_FITS_ANY_CONTEXT = 1500
+"""The tokens of a prompt that fits Ollama's smallest context, 2,048, with room for a reply."""
 _INTEGER_LIMITS = ("queries", "output_tokens")
 
 
@@ -192,7 +193,7 @@ class Session:
         """Ask the server about itself before a long prompt, which Ollama would cut silently."""
         if not self.traits.certain:
             tokens = spec.prompt.estimated_tokens() + self.context_tokens
-            if tokens > POLICY.max_unchecked_prompt_tokens:
+            if tokens > _FITS_ANY_CONTEXT:
                 yield from self.find_traits()
 
     def can_prefill(self) -> Program[bool]:

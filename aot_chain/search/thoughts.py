@@ -67,7 +67,7 @@ class ThoughtSearch:
         """Return the sum of `votes` ratings for each prompt. Sums are cached for this search."""
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self.values]
         replies = yield from self.ask(
-            [prompt for prompt in new for _ in range(votes)], POLICY.verdict_tokens
+            [prompt for prompt in new for _ in range(votes)], POLICY.short_reply_tokens
         )
         for n, prompt in enumerate(new):
             self.values[prompt] = sum(map(value_of, replies[n * votes : (n + 1) * votes]))

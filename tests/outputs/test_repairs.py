@@ -323,3 +323,13 @@ def test_an_earlier_output_is_shown_only_if_the_request_is_new():
     assert chain.invoke(Request("go", start_from=earlier)).cents == 500
     assert chain.invoke(Request("One dollar more", start_from=earlier)).cents == 600
     assert chain.llm.requests[1][-2].text == '{"cents": 5}'
+
+
+@pytest.mark.parametrize(
+    ("repair", "is_unusable"), [({"name": "tea"}, True), ({"items_0_name": "bad"}, False)]
+)
+def test_a_failure_says_whether_the_repair_had_the_wrong_keys(repair, is_unusable):
+    chain = checked(Basket, basket("bad"), repair, checks=NAMES)
+    with pytest.raises(Unsolved) as failure:
+        chain.invoke("go")
+    assert ("not the JSON that the repair asked for" in str(failure.value)) == is_unusable

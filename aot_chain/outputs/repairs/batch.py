@@ -24,9 +24,13 @@ from aot_chain.outputs.document import Document
 from aot_chain.outputs.repairs.losses import copied_siblings, empties
 from aot_chain.outputs.repairs.targets import Target, by_key, reply_schema, targets_in, values_in
 from aot_chain.policy import POLICY
-from aot_chain.search.call import CallSpec
+from aot_chain.search.call import MIN_CACHED_PROMPT_TOKENS, CallSpec
 from aot_chain.search.signals import Stop
 from aot_chain.text import clip, estimate_tokens, one_line
+
+_OUTPUT_PRICE = 6
+"""What providers charge for an output token, as a rough multiple of what their cache saves on a
+prompt token. It decides whether a repair rewrites the whole document in order to keep the cache."""
 
 
 class BatchRepair:
@@ -55,10 +59,10 @@ class BatchRepair:
         # Do not ask a small model again for a value that it has failed on: it would invent one.
         targets = [t for t in targets if not (t.is_single_value and t.location in self._tried)]
         if not targets or (
-            traits.is_small_without_reasoning and self._fruitless >= POLICY.small_model_rewrites
+            traits.is_small_without_reasoning and self._fruitless >= POLICY.max_fruitless_replies
         ):
             return False
-        size = POLICY.batch_size
+        size = POLICY.max_values_per_repair
         batches = [by_key(targets[at : at + size]) for at in range(0, len(targets), size)]
         if self._is_first_request:
             session.extend_defaults(queries=len(batches) - 1)
@@ -135,7 +139,7 @@ class BatchRepair:
             return False
         first = session.spent[0]
         is_cached = session.traits.caches_with_schema or first.cached or first.cache_written
-        is_long = first.input >= max(POLICY.least_cached_tokens, POLICY.output_price * first.output)
+        is_long = first.input >= max(MIN_CACHED_PROMPT_TOKENS, _OUTPUT_PRICE * first.output)
         return bool(is_cached and is_long and not session.traits.calls_are_cheap)
 
     def _whole_document_request(self, batch: dict[str, Target], asks_for: str) -> CallSpec:

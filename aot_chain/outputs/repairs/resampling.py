@@ -10,7 +10,6 @@ Only likely alternatives are tried. Unlikely ones that pass a check are seldom r
 """
 
 import re
-from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 from typing import Any
@@ -125,16 +124,18 @@ class _ValueSearch:
 
     def run(self) -> Program[Any]:
         """Try the likeliest forks, and return the first value that passes, or `MISSING`."""
-        length = estimate_tokens(self._refused) + POLICY.call_tokens
-        tokens_left = POLICY.resampled_lengths * length
-        while (fork := self._frontier.take(Counter())) and fork[1] >= POLICY.least_likely:
+        length = estimate_tokens(self._refused) + POLICY.call_overhead_tokens
+        tokens_left = POLICY.max_resampling_lengths * length
+        while (fork := self._frontier.take()) and fork.logprob >= POLICY.min_resampling_logprob:
             prefix, logprob = fork
             if _ANY_VALUE.whole(prefix):  # The fork ends the value, so it needs no call.
                 value, _ = yield from self._judge(prefix)
             elif tokens_left > 0:
                 self._asker.session.extend_defaults(queries=1)
                 call = yield from self._asker.send(self._request(prefix))
-                tokens_left -= (len(call.choices) or call.tokens().output) + POLICY.call_tokens
+                tokens_left -= (
+                    len(call.choices) or call.tokens().output
+                ) + POLICY.call_overhead_tokens
                 text = prefix + call.text
                 value, reason = yield from self._judge(text)
                 self._grow(call, prefix, logprob, _suspect_span(text, reason))

@@ -31,7 +31,7 @@ class Rewrite:
         if all(target.location for target in targets_in(document)):
             return False
         traits = yield from self._asker.session.find_traits()
-        faults = islice(document.faults.items(), POLICY.batch_size)
+        faults = islice(document.faults.items(), POLICY.max_values_per_repair)
         lines = (
             f"- {format_location(at)}: {reason}" if at else f"- {reason}" for at, reason in faults
         )

@@ -56,7 +56,7 @@ def targets_in(document: Document) -> list[Target]:
         if location in document.faults:
             faults[location[len(outermost) :]] = document.faults[location]
     return [
-        Target(location, part, document.at(location), explain(faults, POLICY.batch_size))
+        Target(location, part, document.at(location), explain(faults, POLICY.max_values_per_repair))
         for location, faults in inside.items()
         if (part := document.root.at(location))
     ]
