@@ -50,7 +50,8 @@ AsJson = Annotated[bool, Option("--json", help="Print the output as JSON.")]
 def _read_problem(task: "BaseTask[Any]", words: list[str] | None, file: Path | None) -> Any:
     """Return the problem as the user gave it: a path, a list of phrases, or a text.
 
-    It is read from stdin if there are no words and no file, or if either is `-`.
+    `words` are the command's INPUT arguments, and `file` is its --file option. The problem is read
+    from stdin if neither is given, or if either is `-`.
     """
     from aot_chain import reading
     from aot_chain.errors import InvalidProblem
@@ -142,7 +143,7 @@ def solve(
 
 
 def _print_result(result: "Result", as_json: bool) -> None:
-    """Draw a result if stdout is a terminal.
+    """Print a result. In a terminal, that is its search tree, its answer and its status.
 
     For a pipe, or with `as_json`, the status goes to stderr and only the answer or JSON to stdout.
     """

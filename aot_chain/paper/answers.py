@@ -116,7 +116,11 @@ class AnswerLines:
         return answer
 
     def _read(self, line: str) -> tuple[_Strength, str]:
-        """Return how explicitly a line announces an answer, and the text of that answer."""
+        """Return how explicitly a line announces an answer, and the text of that answer.
+
+        A line with no announcement is returned whole. Its strength is that of a bare label on the
+        line before it, or `NONE` if there was no such label.
+        """
         if (inside := boxed(line)) is not None:
             return _Strength.LABEL, inside
         for strength, pattern in _ANNOUNCEMENTS.items():

@@ -43,7 +43,7 @@ _CHANGES_A_NUMBER = re.compile(
 )
 """Words and variables that change the meaning of a nearby number, as in "at least 3"."""
 _BEFORE_EQUALS = re.compile(r"[^\W\d][\w ]*|(?:[\d $%()+*/^.-]|(?<=\d),(?=\d)|x(?= ?[\d(]))+")
-"""The working that may come before an equals sign: a name, or plain arithmetic."""
+"""The text that may come before an equals sign: a name, or plain arithmetic."""
 _YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _OPENS_WITH_YES_NO = re.compile(
     r"(yes|no|true|false)"
@@ -100,8 +100,8 @@ def _as_decimal(value: Fraction) -> str:
 def number_in(answer: str) -> Fraction | None:
     """Return the single number that an answer states, or None if it does not state one.
 
-    The number may come with a unit (`5 km`), with working (`2 + 3 = 5`), or with a closing remark
-    in brackets. Answers such as `2x` and `x > 3` state no number.
+    The number may come with a unit (`5 km`), with its calculation (`2 + 3 = 5`), or with a closing
+    remark in brackets. Answers such as `2x` and `x > 3` state no number.
     """
     text = re.sub(r"(?<=[\w%]) \((?!or\b).{0,300}\)$", "", _normalized(answer))  # The remark.
     *working, text = (side.strip() for side in text.split("="))

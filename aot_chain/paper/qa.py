@@ -37,7 +37,7 @@ class QAChecker(Checker):
         self._answers = AnswerLines()
         self._answer: str | None = None
         self._only_line: str | None = None
-        """The reply's only line, which a lenient reading accepts as an unlabelled answer."""
+        """The reply's only line, which counts as an unlabelled answer unless `strict` is set."""
         self._strategies: dict[int, int] = {}
         """The tree node of each strategy, by the strategy's number."""
         self._chosen = ROOT
@@ -154,9 +154,10 @@ class QA(BaseTask[str]):
 
 
 def _final_answer(answer: Any) -> str | None:
-    r"""Return a data set's answer without its working, or None if the answer is missing.
+    """Return the final answer from a data set's worked solution, or None if it is missing.
 
-    In GSM8K the final answer follows `####`, and in MATH it is inside `\boxed{}`.
+    In GSM8K the final answer follows `####`, and in MATH it is inside `\boxed{}`. Text with neither
+    mark is returned whole.
     """
     if answer is None or (isinstance(answer, float) and math.isnan(answer)):
         return None

@@ -32,7 +32,10 @@ class PlanAndVote(Thoughts):
         return replace(self.answering, request=planned)
 
     def search(self, run: ThoughtSearch) -> Program[Found]:
-        """Choose a plan and then an answer. The text is empty if either round gets no reply."""
+        """Choose a plan and then an answer, each by sampling several and having the model vote.
+
+        Returns both as one reply, whose text is empty if the model gave no plan or no answer.
+        """
         node = ROOT
         chosen: list[str] = []  # The winning plan, and then the winning answer.
         for _ in range(2):

@@ -12,7 +12,7 @@ from aot_chain.search.prompt import Turn
 from aot_chain.training.lessons import Curriculum
 
 _LESSONS_PER_TRANSFER = 128
-"""The number of lessons that a worker process sends to the training process at a time."""
+"""The number of conversations that a worker process sends to the training process at a time."""
 
 
 class Encoded(NamedTuple):
@@ -42,10 +42,10 @@ def encode(tokenizer: Any, turns: Sequence[Turn], limit: int) -> Encoded:
 
 
 class _Lessons(Dataset[Encoded]):
-    """An endless data set of the lessons of one kind.
+    """An endless data set of tokenized training conversations of one kind, such as `aot` or `cot`.
 
-    Each lesson is generated from a seed that depends on its index, so every worker process would
-    generate the same lesson for that index.
+    Each conversation is generated from a seed that depends on its index, so every worker process
+    would generate the same one for that index.
     """
 
     def __init__(self, feed: "Feed", kind: str) -> None:
@@ -80,13 +80,13 @@ class Feed:
         # A curriculum holds closures, which cannot be pickled, so workers must be forked.
         self.workers = workers if "fork" in multiprocessing.get_all_start_methods() else 0
         self.tokens = dict.fromkeys(curriculum.shares, 0)
-        """The number of tokens supplied so far, for each kind of lesson."""
+        """The number of tokens supplied so far, for each kind of conversation."""
         self.lessons = dict.fromkeys(curriculum.shares, 0)
-        """The number of lessons supplied so far, for each kind."""
+        """The number of conversations supplied so far, for each kind."""
         self._streams = {kind: self._stream(kind) for kind in curriculum.shares}
 
     def take(self, tokens: int) -> list[Encoded]:
-        """Return the next batch, which has just enough lessons to reach `tokens` tokens."""
+        """Return the next batch, which has just enough conversations to reach `tokens` tokens."""
         shares = self.curriculum.shares
         batch = []
         while tokens > 0:
@@ -100,10 +100,10 @@ class Feed:
         return batch
 
     def _stream(self, kind: str) -> Iterator[Encoded]:
-        """Yield the lessons of one kind, skipping those that `self.lessons` has already counted.
+        """Yield the conversations of one kind, skipping as many as `self.lessons` has counted.
 
-        The count is read when the first lesson is taken, so a resumed training can restore it after
-        the feed is built.
+        The count is read when the first conversation is taken, so a resumed training can restore it
+        after the feed is built.
         """
         loader = DataLoader(
             _Lessons(self, kind),

@@ -25,16 +25,16 @@ class Curriculum:
 
     name: str
     shares: Mapping[str, float]
-    """The relative share of the training tokens for each kind of lesson, such as `aot` or `cot`."""
+    """The relative share of the training tokens for each kind of conversation, such as `aot`."""
     draw: Callable[[str, Random], list[Turn]]
-    """A function that returns a random lesson of the given kind."""
+    """A function that returns a random conversation of the given kind."""
     validation: Sequence[tuple[list[Turn], Callable[[str], bool]]] = ()
     """Held-out prompts, each with a function that says whether a reply solves it."""
     held_back: Sequence[list[Turn]] = ()
     """Whole conversations on which to measure the loss, if validation does not solve problems."""
 
     def sample(self, count: int, seed: int) -> Iterator[list[Turn]]:
-        """Return `count` random lessons, cycling through the kinds regardless of their shares."""
+        """Return `count` random conversations, taking each kind in turn whatever its `shares`."""
         rng = Random(seed)
         kinds = list(self.shares)
         return (self.draw(kinds[n % len(kinds)], rng) for n in range(count))
@@ -46,10 +46,11 @@ def chat_row(turns: Sequence[Turn]) -> str:
 
 
 def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
-    """Return a curriculum in which a task generates new lessons for the given methods.
+    """Return a source of training conversations that the task generates for the given methods.
 
-    Validation solves the task's held-out problems with one method: the first that was chosen, in
-    the order of `task.lesson_shares`. It is never `tot`, which needs many calls for one problem.
+    Validation solves the task's held-out problems with one method: the first in
+    `task.lesson_shares` that is among `methods`. It is never `tot`, which needs many calls for one
+    problem.
     """
     if not task.lesson_shares:
         raise ValueError(f"{task.name} cannot write traces: export a run's searches with --run")
@@ -82,7 +83,7 @@ def from_task(task: BaseTask[Any], methods: Sequence[str]) -> Curriculum:
 
 
 def from_file(path: Path) -> Curriculum:
-    """Return a curriculum of the conversations in a chat-format JSONL file.
+    """Return a source of training conversations that draws from a chat-format JSONL file.
 
     The first 5% of the rows, but at least 1 and at most 50, are held back for validation.
     """

@@ -29,18 +29,24 @@ Row = tuple[dict[str, torch.Tensor], torch.Tensor]
 
 
 def _targets(lesson: Encoded) -> list[int]:
-    """Return the token to predict at each position of a lesson. Only its reply is predicted."""
+    """Return the token to predict at each position of a conversation.
+
+    Only the last reply is predicted. Every other position gets `_IGNORED`.
+    """
     reply = lesson.ids[lesson.prompt_length :]
     return [_IGNORED] * (lesson.prompt_length - 1) + reply + [_IGNORED]
 
 
 def alone(lesson: Encoded) -> Row:
-    """Return a row that holds a single lesson. Unlike a packed row, it works with any model."""
+    """Return the inputs and targets for one conversation. Unlike `pack`, it suits any model."""
     return {"input_ids": torch.tensor([lesson.ids])}, torch.tensor(_targets(lesson))
 
 
 def pack(batch: Sequence[Encoded]) -> Row:
-    """Concatenate lessons into one row, and pad it to a whole number of blocks."""
+    """Concatenate conversations into one row, padded to a multiple of `_BLOCK` tokens.
+
+    Returns the model's inputs, and the token to predict at each position.
+    """
     ids: list[int] = []
     positions: list[int] = []
     targets: list[int] = []
@@ -67,10 +73,11 @@ def _attend(
     position_ids: torch.Tensor,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Compute causal attention over a packed row, so that no token attends to another lesson.
+    """Compute causal attention over concatenated conversations, keeping them apart.
 
-    The work is done one block of queries at a time. Each block is compared only with the key
-    blocks that can hold earlier tokens of its lessons.
+    `position_ids` restarts at 0 where each conversation begins. The queries are processed in blocks
+    of `_BLOCK` tokens. Each block is compared only with the key blocks that can hold earlier tokens
+    of its conversations.
     """
     index = torch.arange(query.shape[2], device=query.device)
     lesson_start = index - position_ids[0]

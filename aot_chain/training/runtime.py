@@ -12,7 +12,10 @@ from aot_chain.training.lessons import Curriculum
 
 
 def convert(folder: Path) -> None:
-    """Write an int8 CTranslate2 copy of the model in `folder` to a subfolder. It needs no torch."""
+    """Write an int8 CTranslate2 copy of the model to a subfolder of its `folder`.
+
+    The copy can be run without torch.
+    """
     runtime = folder / tuned.RUNTIME
     TransformersConverter(str(folder)).convert(str(runtime), quantization="int8", force=True)
     shutil.copy(folder / "tokenizer.json", runtime)

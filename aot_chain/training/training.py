@@ -36,9 +36,9 @@ CONTEXT = 4096
 _CHECKPOINT = "checkpoint.pt"
 _CHECKPOINT_INTERVAL_SECONDS = 60
 _MAX_WORKERS = 8
-"""The maximum number of processes that generate lessons of each kind, when training on a GPU."""
+"""The maximum number of processes that generate each kind of training conversation, with a GPU."""
 _TOKENIZER_LESSONS = 5000
-"""The number of lessons on which a new tokenizer is trained."""
+"""The number of conversations on which a new tokenizer is trained."""
 _PEAK_RATE_FROM_SCRATCH = 2e-3
 _PEAK_RATE_FINE_TUNING = 1e-4
 _WARMUP_STEPS = 50
@@ -141,7 +141,7 @@ class Trainer:
             self.feed.lessons = saved["lessons"]
 
     def run(self, report: Callable[[Progress], None]) -> Progress:
-        """Train until the recipe is complete, and call `report` after every step."""
+        """Train for the configured steps or minutes, and call `report` after every step."""
         progress = self.progress
         recipe = self.recipe
         saved_at = time.monotonic()
@@ -161,7 +161,11 @@ class Trainer:
         return progress
 
     def _create_tokenizer_and_model(self, resuming: bool) -> tuple[Any, Any]:
-        """Load the base model and its tokenizer, or create a small Llama with random weights."""
+        """Load the base model and its tokenizer, or create a small Llama with random weights.
+
+        With `resuming`, a new model reuses the saved tokenizer, if there is one. The caller loads
+        the checkpoint's weights.
+        """
         recipe = self.recipe
         if recipe.base:
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(recipe.base)

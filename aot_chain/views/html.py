@@ -118,7 +118,10 @@ def _shade(confidence: float) -> str:
 
 
 def _line(node: Node, note: str = "") -> str:
-    """Return the HTML of one node: its mark, its label followed by `note`, and any slip."""
+    """Return the HTML of one tree node: its outcome's symbol, its label, and any mistake in it.
+
+    `note` follows the label, and is not escaped.
+    """
     slip = f' <span class="slip">{text(remark(node))}</span>' if node.slip else ""
     label = text(node.label)
     return f'<span class="{node.outcome}">{MARKS[node.outcome]} {label}{note}</span>{slip}'

@@ -23,9 +23,9 @@ from aot_chain.tree import ROOT, Node
 MARKS = {"solution": "✓", "open": "…", "dead_end": "·", "refused": "✗"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MAX_UNFOLDED_NODES = 4
-"""A dead-end subtree with more nodes than this is folded, unless it contains a slip."""
+"""A dead-end subtree with more nodes than this is collapsed, unless a line in it has a mistake."""
 _MAX_UNFOLDED_NODES_WITH_SLIP = 14
-"""A dead-end subtree with more nodes than this is folded even if it contains a slip."""
+"""A dead-end subtree with more nodes than this is collapsed even if a line in it has a mistake."""
 _MAX_UNGROUPED_LEAVES = 3
 """A longer run of dead-end leaves is drawn as one group."""
 
@@ -36,7 +36,7 @@ class Cell(NamedTuple):
     letter: str
     """The letter in the square, `_` if the square is blank, or `#` if it is a block."""
     warm: bool = False
-    """Whether the square is in a word of the warm start, which was filled in before the search."""
+    """Whether the square is in one of the words that were filled in before the search began."""
     confidence: float | None = None
     """The probability of the most probable word through this square, if the search gave one."""
     note: str = ""
@@ -67,7 +67,7 @@ def inert(text: str) -> str:
 
 
 def remark(node: Node) -> str:
-    """Return the note to show beside a node: why it was refused, or what its slip was."""
+    """Return the text to show beside a node: why its line was refused, or the mistake in it."""
     kind = "refused" if node.outcome == "refused" else "slip"
     return inert(f"{kind}: {node.slip}")
 
@@ -96,7 +96,7 @@ class Outline:
         self.size = [1] * len(nodes)
         """The number of nodes in each node's subtree, including itself."""
         self.slips = [1 if node.slip else 0 for node in nodes]
-        """The number of nodes with a slip in each node's subtree, including itself."""
+        """The number of nodes with a mistake in each node's subtree, including itself."""
         for node in nodes[1:]:
             self.children[node.parent or ROOT].append(node)
         for node in reversed(nodes[1:]):  # A child always comes after its parent.
@@ -128,9 +128,10 @@ class Outline:
         return len(self.children[item.parent]) == 1 and len(self.children[item.id]) == 1
 
     def walk(self) -> Iterator[Visit]:
-        """Visit the items depth first. A node is entered and later left. A group is only entered.
+        """Visit the tree depth first, yielding each node before and after its descendants.
 
-        This uses a stack, because a chain can be longer than Python's recursion limit.
+        A group of dead-end leaves is yielded only once. This uses a stack, because a path can be
+        longer than Python's recursion limit.
         """
         pending = [Visit(self.root, 0)]
         while pending:
@@ -144,7 +145,7 @@ class Outline:
             pending += [Visit(item, child_depth) for item in reversed(self._items_below(node))]
 
     def _items_below(self, parent: Node) -> list[Item]:
-        """Return a node's children, with each long run of plain dead-end leaves as one group."""
+        """Return a node's children, grouping each long run of dead-end leaves without mistakes."""
         may_group = not self.is_folded(parent)  # A folded node hides its children already.
         items: list[Item] = []
         for are_plain_leaves, children in groupby(self.children[parent.id], self._is_plain_leaf):
@@ -156,5 +157,5 @@ class Outline:
         return items
 
     def _is_plain_leaf(self, node: Node) -> bool:
-        """Return whether a node is a dead end with no children and no slip."""
+        """Return whether a node is a dead end with no children, and no mistake in its line."""
         return node.outcome == "dead_end" and self.size[node.id] == 1 and not node.slip

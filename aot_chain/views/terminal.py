@@ -73,7 +73,7 @@ def _cell_style(cell: Cell) -> str:
 
 
 def _tree(nodes: Sequence[Node]) -> Iterator[Text]:
-    """Yield the lines of a search tree, leaving out the descendants of folded nodes."""
+    """Yield the lines of a search tree, with each large dead end collapsed to one line."""
     outline = Outline(nodes)
     folded_ancestor: Node | None = None  # Everything is skipped until the walk leaves this node.
     for item, depth, is_leaving in outline.walk():

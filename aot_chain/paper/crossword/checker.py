@@ -34,7 +34,7 @@ MAX_VISITS = 3
 
 
 class CrosswordChecker(Checker):
-    """Checks the moves, the working and the answer of one crossword search."""
+    """Checks one crossword search: the words placed, the claims about letters, and the answer."""
 
     def __init__(self, puzzle: Puzzle, strict: bool) -> None:
         self.puzzle = puzzle
@@ -53,7 +53,7 @@ class CrosswordChecker(Checker):
     def restart(self) -> None:
         self.board = Board(self.puzzle, self.puzzle.words)
         self._path = [("", ROOT)]
-        """The tree nodes from the root to here, each with the slot that it filled, or ""."""
+        """The tree nodes from the root to the current one, as (slot filled or "", node id)."""
         self._visits = Counter[frozenset[tuple[str, str]]]()
         self._working = Working()
         self._answer.forget()
@@ -63,14 +63,17 @@ class CrosswordChecker(Checker):
         self._best_node = ROOT
 
     def begin(self) -> Program[Ruling]:
-        """Finish without calling the model if the warm start already has a word in every slot."""
+        """Finish without calling the model if the starting words already fill every slot."""
         return at_once(keep() if self.board.open else self._finish())
 
     def interrupted(self) -> None:
         self._answer.forget()
 
     def retreat(self) -> Retreat:
-        """Undo the latest placement, so that the model can try another word."""
+        """Undo the latest placement, so that the model can try another word.
+
+        Nothing is undone if the latest step in the search tree did not place a word.
+        """
         name = self._path[-1][0]
         if name not in self.board.words:
             return Retreat()
@@ -85,9 +88,10 @@ class CrosswordChecker(Checker):
         return at_once(describing.briefing(self.board))
 
     def lines_to_prefill(self, kept: Sequence[str]) -> Sequence[str]:
-        """Return the last kept line that is in the search notation, to prefill the next reply.
+        """Return the last of the accepted lines, `kept`, that is in the search notation.
 
-        Prose is left out, because prose that argued for a refused word would lead to it again.
+        That line prefills the next reply. The list is empty if there is no such line. Prose is left
+        out, because prose that argued for a refused word would lead to it again.
         """
         return [line for line in kept if notation.is_ours(plain(line))][-1:]
 
@@ -120,7 +124,10 @@ class CrosswordChecker(Checker):
         return keep(line)
 
     def end(self) -> Program[Ruling]:
-        """Turn any answer written in the reply into placements, and finish if the grid is full."""
+        """Turn any answer written in the reply into placements, and finish if the grid is full.
+
+        Otherwise the reply is refused, because its answer does not fit or leaves slots empty.
+        """
         written = self._written_answer()
         rows = self._answer.rows_as_written
         self._answer.forget()
@@ -174,7 +181,10 @@ class CrosswordChecker(Checker):
         return self._path[-1][1]
 
     def _rule_on(self, line: str, slip: Slip, interrupt: bool = True) -> Ruling:
-        """Refuse a faulty line or, in strict mode, correct it if the slip has a correction."""
+        """Refuse a line for the error `slip` or, in strict mode, use its correction if it has one.
+
+        With `interrupt`, a refusal also ends the reply, so that the model is told the reason.
+        """
         if self.strict and slip.correction:
             return self.correct(line, slip.correction, slip.reason)
         if self._first_slip is None:
@@ -188,7 +198,11 @@ class CrosswordChecker(Checker):
     # Moves
 
     def _place(self, line: str, name: str, word: str, doubted: bool) -> Ruling:
-        """Rule on a line that places a word in a slot, and place the word if that is legal."""
+        """Place a word in the slot `name` and keep its line, or refuse the line if that is illegal.
+
+        `doubted` says whether the model marked the word as uncertain. Filling the last empty slot
+        finishes the search.
+        """
         board = self.board
         if name not in board.slots:
             return self._refuse_move(line, "crossword_no_slot", slot=name)

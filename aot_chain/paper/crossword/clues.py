@@ -57,8 +57,9 @@ class Clue(NamedTuple):
 def read_clue(text: str, way: str | None, where: str) -> Clue | None:
     """Parse a clue, separating a label such as `1A.` or `3.` from its text.
 
-    `way` is the direction of the heading that the clue is under, if there is one. Returns None if
-    neither the label nor `way` gives a direction.
+    `way` is the direction of the heading that the clue is under: "h" (across), "v" (down) or None.
+    `where` is the clue's position in the input, for error messages. Returns None if neither the
+    label nor `way` gives a direction.
     """
     text = text.lstrip().removeprefix("- ").removeprefix("• ")
     if label := _LABEL.match(symbols(text[:20])):
@@ -71,9 +72,10 @@ def read_clue(text: str, way: str | None, where: str) -> Clue | None:
 
 
 def read_solution(raw: Any, grid: Sequence[str]) -> list[str]:
-    """Parse a puzzle's solution into rows, and check that it has the grid's shape and blocks.
+    """Parse a puzzle's solution into rows, and check it against the grid's shape and black squares.
 
-    The solution may be a list of rows, or all of its squares in one string.
+    `raw` may be a list of rows, or all of the squares in one string. Raises `InvalidProblem` if it
+    does not match the grid or has a blank square.
     """
     try:
         squares = "".join("".join(map("".join, raw)).split()).replace(".", BLOCK)
@@ -148,18 +150,20 @@ def from_mapping(raw: dict[str, Any]) -> Puzzle:
 
 
 def _is_dumped(given: dict[str, Any]) -> bool:
-    """Return whether the input has the form in which a result stores its problem.
+    """Return whether a puzzle's dict has the form that is stored in `Result.problem`.
 
-    Such clues are taken verbatim. They may have come from a file, where a clue can end in a number
-    that is not a length, as in `Route (66)`.
+    That form has a `grid`, and dicts for `across` and `down`. Its clues are taken verbatim. They
+    may have come from a file, where a clue can end in a number that is not a length, as in `Route
+    (66)`.
     """
     return "grid" in given and all(isinstance(given[key], dict) for key in _WAYS.values())
 
 
 def with_words(puzzle: Puzzle, words: Any) -> Puzzle:
-    """Return a copy of the puzzle with `words` as its warm start.
+    """Return a copy of the puzzle in which `words` are entered before the search begins.
 
-    Raises `InvalidProblem` unless each word fits its slot, the given letters and the other words.
+    `words` maps slot names to words, as in `{"h1": "salon"}`. Raises `InvalidProblem` unless each
+    word fits its slot, the given letters and the other words.
     """
     if not isinstance(words, dict):
         raise InvalidProblem('words must map slots to words, as {"h1": "salon"}')
@@ -184,8 +188,8 @@ def _text(value: Any, where: str) -> str:
 def read_grid(raw: Any) -> list[str]:
     """Parse a grid, given as text or as a list of rows, into rows of letters, `_` and `#`.
 
-    `#` is a block, and `_`, `?` and `-` are blanks. A `.` is a block if the grid has no other
-    blocks and uses another sign for its blanks. Otherwise a `.` is a blank.
+    `#` is a block (a black square), and `_`, `?` and `-` are blanks. A `.` is a block if the grid
+    has no other blocks and uses another sign for its blanks. Otherwise a `.` is a blank.
     """
     rows = raw.split("\n") if isinstance(raw, str) else raw
     try:
@@ -215,9 +219,11 @@ def _stated_length(text: str) -> int | None:
 
 
 def _open_grid(clues: Sequence[Clue]) -> list[str]:
-    """Return a blank grid without blocks, for clues that came without a grid.
+    """Return a blank grid without black squares, for clues that came without a grid.
 
-    The grid must be square, unless every clue states a length that confirms another shape.
+    It has a row for each across clue and a column for each down clue. Raises `InvalidProblem`
+    unless it is at least 2x2, and is square or has a shape that every clue's stated length
+    confirms.
     """
     across = [clue for clue in clues if clue.way == "h"]
     down = [clue for clue in clues if clue.way == "v"]
@@ -233,8 +239,9 @@ def _open_grid(clues: Sequence[Clue]) -> list[str]:
 def build(clues: Sequence[Clue], rows: Any, verbatim: bool = False) -> Puzzle:
     """Match clues to the slots of a grid, and return the puzzle.
 
-    If `rows` is None, the grid has no blocks. A length at the end of a clue must equal the length
-    of its slot. With `verbatim`, a different number is allowed, and stays in the clue as text.
+    `rows` is the grid as the user gave it, or None for a blank grid without black squares. A length
+    at the end of a clue must equal the length of its slot. With `verbatim`, a different number is
+    allowed, and stays in the clue as text.
     """
     grid = read_grid(_open_grid(clues) if rows is None else rows)
     slots = slots_of(grid)
@@ -265,7 +272,11 @@ def build(clues: Sequence[Clue], rows: Any, verbatim: bool = False) -> Puzzle:
 
 
 def _text_for_slot(clue: Clue, length: int, verbatim: bool) -> str:
-    """Return a clue's text, after checking any length that it states against the slot's length."""
+    """Return a clue's text, without a final "(7)" that only repeats its slot's `length`.
+
+    Raises `InvalidProblem` if the clue is empty, or if it states another length and `verbatim` is
+    false.
+    """
     text = " ".join(clue.text.split())
     stated = _stated_length(text)
     if stated not in (None, length) and not verbatim:

@@ -28,8 +28,9 @@ def drawn(rows: Sequence[str]) -> list[str]:
 def _clue_lines(puzzle: Puzzle) -> dict[str, str]:
     """Return the line that presents each slot's clue and length, by the slot's name.
 
-    In a grid with blocks, the line says where the slot starts. In a grid without blocks whose clues
-    refer to one another, it gives the slot's printed number if that differs from its name.
+    In a grid with black squares, the line says where the slot starts. In other grids, slots are
+    named by row and column. So if the clues refer to one another ("see 6 Across"), the line adds
+    the slot's number in a printed puzzle, where that differs.
     """
     has_blocks = any(BLOCK in row for row in puzzle.grid)
     has_cross_references = any(map(_REFERENCE.search, puzzle.clues.values()))
@@ -47,12 +48,12 @@ def _clue_lines(puzzle: Puzzle) -> dict[str, str]:
 
 
 def unsolved(puzzle: Puzzle) -> str:
-    """Return the grid and the clues of a puzzle, without any warm start."""
+    """Format a puzzle's grid and clues as text, with only its given letters filled in."""
     return "\n".join([*drawn(puzzle.grid), *_clue_lines(puzzle).values()])
 
 
 def _open_slot_state(board: Board, name: str) -> str:
-    """Describe an empty slot: its pattern, and the slot and word that cross each of its squares."""
+    """Describe an empty slot: its known letters, and the slot and word that cross each square."""
     crossing = [
         "-" if other is None else f"{other} {board.words.get(other, '')}".strip()
         for other in board.crossing(name)
@@ -66,10 +67,10 @@ def _board_listing(board: Board) -> list[str]:
 
 
 def search_request(puzzle: Puzzle) -> str:
-    """Return the request that starts a search.
+    """Return the user message that asks the model to fill in the rest of a crossword.
 
-    It shows the grid with the warm start filled in, and each clue with the other candidate words
-    from the first stage.
+    It shows the grid with the starting words (`puzzle.words`) entered, and each clue with any other
+    candidate words that the model proposed for it earlier.
     """
     board = Board(puzzle, puzzle.words)
     clues = _clue_lines(puzzle)

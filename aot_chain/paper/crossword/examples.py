@@ -22,7 +22,7 @@ class Worked(NamedTuple):
     candidates: dict[str, list[str]]
     answers: dict[str, str]
     doubts: dict[str, str]
-    """The reason to doubt an answer, for each slot whose answer only its crossings give."""
+    """Why an answer is uncertain, for each slot whose answer is known only from crossing words."""
 
 
 @cache
@@ -50,7 +50,7 @@ def search(example: Worked) -> str:
     """Return the text of a worked search that solves an example puzzle.
 
     Each step takes the slot with the largest share of known letters, places a word in it, and
-    restates the patterns that this changes.
+    restates the known letters of the slots that this changes.
     """
     board = Board(example.puzzle, example.puzzle.words)
     withdrawn: set[str] = set()
@@ -70,11 +70,11 @@ def search(example: Worked) -> str:
 
 
 def _fill(example: Worked, board: Board, name: str, withdrawn: set[str]) -> Iterator[str]:
-    """Place a word in a slot of the board, and yield the lines that show the working.
+    """Place a word in the slot `name`, and yield the example's lines for trying and placing it.
 
-    The first candidate that fits is placed. If none fits, the right answer is placed instead:
-    either the pattern suggests it, or the words that conflict with it are taken back and added to
-    `withdrawn`.
+    The first candidate that fits is placed, ignoring those in `withdrawn`. If none fits, the right
+    answer is placed instead: either the known letters suggest it, or the words that conflict with
+    it are taken back and added to `withdrawn`.
     """
     word = example.answers[name]
     doubt = example.doubts.get(name, "")

@@ -17,8 +17,9 @@ def assemble(
 ) -> Puzzle:
     """Build a puzzle from the grid, the clues and the solution that were read from a file.
 
-    An unfilled slot without a clue gets a placeholder clue. If the file withholds any part of its
-    solution, the puzzle has no solution.
+    `clues` is keyed by slot name, and `path` is used in errors. An unfilled slot without a clue
+    gets a placeholder clue. If `solution` is empty, has blanks, or has the same letter in every
+    square, the puzzle has no solution.
     """
     if not any(clues.values()):
         raise InvalidProblem(f"{path} has no clues")

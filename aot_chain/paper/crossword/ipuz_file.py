@@ -93,7 +93,7 @@ class _File:
         self._block = data.get("block", BLOCK)
         self._empty = str(data.get("empty", 0))
         self._given: dict[Square, str] = {}
-        """Every square that is not a block, with its given letter or a blank."""
+        """Every square that is not black, with its given letter or a blank."""
         self._labelled: dict[str, Square] = {}
         """The square that carries each label, such as a clue number."""
         self._read_squares()
@@ -147,7 +147,7 @@ class _File:
         return {at: letter for at, letter in found.items() if letter}
 
     def _rows(self, values: dict[Square, str]) -> list[str]:
-        """Return rows with these values in their squares, and blocks in all the other squares."""
+        """Return the grid's rows, with `values` in their squares and `#` (black) in all others."""
         rows = self._data["puzzle"][: MAX_SIDE + 1]
         columns = range(min(max(map(len, rows), default=0), MAX_SIDE + 1))
         return read_grid([[values.get((r, c), BLOCK) for c in columns] for r in range(len(rows))])
@@ -218,7 +218,8 @@ class _File:
         """Return the slots that a clue's label refers to, or an empty list if any is not found.
 
         A label may be `5`, `2-3` (from square 2 to square 3), or, for an answer in two slots,
-        `5/3D` or `5, 3`.
+        `5/3D` or `5, 3`. `way` is the clue's direction, "h" or "v". If it is None, no slot is
+        found.
         """
         if way is None:
             return []

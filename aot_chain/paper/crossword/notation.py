@@ -37,7 +37,7 @@ HEADING = _compile(
 )
 PATTERN = _compile(rf"(?:\bpattern(?: is)?:?|\bletters:) {_SPELLING}")
 PATTERN_OWNER = _compile(rf"{SLOT}(?:,|:| has)?(?: the)? pattern|^{_LEAD}{SLOT}[.:]? \(")
-"""The slot that a pattern belongs to, in a line such as "v3 has pattern u l _ _ _"."""
+"""Matches the slot whose known letters a line states, as in "v3 has pattern u l _ _ _"."""
 LETTER = _compile(rf"({'|'.join(ORDINALS)}) letter of (\w+): (\w)\b")
 """A letter read off a word, as the paper writes it: "third letter of stump: u"."""
 TRIAL = _compile(rf"[-* ]*{_WORD} \([^()]*\):? (fits|no fit|does ?n.t fit)\.?$")
@@ -80,7 +80,7 @@ def slot_in(slots: Mapping[str, Slot], label: str) -> str:
 
 
 def read_pattern(written: str) -> str:
-    """Normalise a pattern that a model wrote: `O U ? ? ?` becomes `ou___`."""
+    """Normalise a slot's known letters as a model wrote them: `O U ? ? ?` becomes `ou___`."""
     without_full_stop = re.sub(r"(?<=[\w?-])\.$", "", written.lower())
     return re.sub(r"[?.-]", BLANK, without_full_stop.replace(" ", ""))
 
@@ -110,7 +110,7 @@ def take_back(name: str, why: str = "") -> str:
 
 
 def changed(board: Board, names: Iterable[str]) -> str:
-    """Format the line that restates the patterns of the slots that a move has changed."""
+    """Format the known letters of the slots `names` after a move: `Changed: v3 u l t _ _`."""
     return "Changed: " + ", ".join(f"{name} {spaced(board.pattern(name))}" for name in names)
 
 

@@ -28,7 +28,7 @@ _HEADING = re.compile(
     r"[#*\s]*(across|horizontal|down|vertical|grid|solution|answers?)(?: clues)?[:*\s]*", re.I
 )
 _SECTIONS = {"acr": "h", "hor": "h", "dow": "v", "ver": "v", "gri": "grid"}
-"""The section that a heading opens, by its first three letters. The rest open "solution"."""
+"""The section that a heading opens, by its first three letters. Other headings open "solution"."""
 _GRID_ROW = re.compile(
     rf"(?=.*[{BLOCK_SIGNS}_.?-])(?:[A-Z{BLOCK_SIGNS}_.?-]+|[a-z{BLOCK_SIGNS}_]+|\S(?: \S)+)"
 )
@@ -70,9 +70,11 @@ def _could_be_filled_row(line: str, rows: Sequence[tuple[int, str]]) -> bool:
 
 
 def _section_clues(lines: Sequence[tuple[int, str]], way: str | None) -> list[Clue]:
-    """Parse the lines of one section into clues. `way` is its direction, if it has a heading.
+    """Parse the lines of one section, each paired with its line number, into clues.
 
-    If the clues are numbered, a line without a number continues the clue on the line above.
+    `way` is "h" under an Across heading, "v" under a Down heading, and None above the first
+    heading. If the clues are numbered, a line without a number continues the clue on the line
+    above.
     """
     read = [read_clue(f"{line} ", way, f"line {n}") for n, line in lines]
     numbered = [bool(clue and clue.number is not None) for clue in read]

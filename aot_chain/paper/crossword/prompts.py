@@ -1,4 +1,4 @@
-"""The crossword prompts for the first stage, the search and the baselines."""
+"""The crossword prompts: for proposing candidate words, for the search, and for the baselines."""
 
 from functools import cache
 
@@ -10,7 +10,7 @@ from aot_chain.search.prompt import Prompt
 
 
 def propose(puzzle: Puzzle) -> Prompt:
-    """Return the first stage's prompt, which asks for candidate words for every clue."""
+    """Return the prompt that asks for candidate words for every clue, with one worked example."""
     example = examples.load()[0]
     reply = "\n".join(f"{name}: {', '.join(words)}" for name, words in example.candidates.items())
     shown = ((describing.unsolved(example.puzzle), reply),)
@@ -23,7 +23,11 @@ def _instruction(name: str, **fields: object) -> str:
 
 @cache
 def _worked_searches(wording: templates.Wording) -> tuple[tuple[str, str], ...]:
-    """Return the request and the reply of each worked search. `wording` is only the cache key."""
+    """Return the request and the reply of each worked example of a search.
+
+    `wording` is the set of prompt templates in use. It serves only as the cache key, so that the
+    examples are written again when the templates change.
+    """
     return tuple((describing.search_request(e.puzzle), examples.search(e)) for e in examples.load())
 
 

@@ -29,7 +29,11 @@ def read(path: Path) -> Puzzle:
         raise unsupported(path, "rebus")
 
     def rows(flat: str) -> list[str]:
-        """Split the file's string of squares into rows, with blocks where the solution has them."""
+        """Convert one of the file's grids into rows of letters, `_` (blank) and `#` (black square).
+
+        `flat` is the player's fill or the solution, with one character for each square, row by row.
+        A square is black if either `flat` or the file's solution marks it as black.
+        """
         squares = []
         for mark, solved in zip(flat, file.solution, strict=False):
             if solved in _BLOCKS or mark in _BLOCKS:

@@ -18,13 +18,17 @@ from pydantic import BaseModel, Field
 BLANK = "_"
 BLOCK = "#"
 BLOCK_SIGNS = "#■█▓▪◼◾⬛"
-"""The characters that people and models use to draw a block."""
+"""The characters that people and models use to draw a block (a black square)."""
 Square = tuple[int, int]
 """A row and a column, both counted from 0."""
 Weights = dict[str, dict[str, float]]
 """For each slot, some words with their probabilities, the likeliest first."""
 Predictions = dict[str, dict[str, list[tuple[str, float]]]]
-"""The next tokens and their log probabilities, by slot and clue, and then by the answer so far."""
+"""The next tokens that a model listed, with their log probabilities.
+
+The outer key is a slot's name and clue, and the inner key is the start of the answer that the
+tokens follow.
+"""
 
 _RUN = re.compile(r"[^#]{2,}")
 
@@ -65,17 +69,17 @@ def _slots(grid: tuple[str, ...]) -> tuple[Slot, ...]:
 
 
 def slots_of(grid: Sequence[str]) -> dict[str, Slot]:
-    """Return the slots of a grid by name, with the across slots first.
+    """Return the slots of a grid (the runs of squares that hold a word) by name, across first.
 
-    In a grid with blocks, a name has the slot's printed number. In a grid without blocks, it has
-    the number of the slot's row or column.
+    A name is `h` (across) or `v` (down) and a number. In a grid with black squares, that is the
+    clue's number in a printed puzzle. Otherwise it is the number of the slot's row or column.
     """
     return {slot.name: slot for slot in _slots(tuple(grid))}
 
 
 @lru_cache(maxsize=128)
 def _crossings(grid: tuple[str, ...]) -> dict[tuple[str, Square], tuple[str, int]]:
-    """Map a slot's name and one of its squares to the crossing slot's name and index there."""
+    """Map each (slot name, square) at a crossing to the other slot and the square's index in it."""
     through: dict[Square, list[tuple[str, int]]] = defaultdict(list)
     for slot in _slots(grid):
         for place, square in enumerate(slot.squares):

@@ -1,4 +1,4 @@
-"""The results of a crossword's two stages: `Proposal` and `CrosswordResult`."""
+"""The results of proposing a crossword's words (`Proposal`) and solving it (`CrosswordResult`)."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from aot_chain.result import Failure, Result, Usage
 from aot_chain.views.parts import Cell, Drawing
 
 WEIGHTED = "weighted"
-"""The `method` of a result whose search was done by code."""
+"""The `method` of a result whose grid was filled by code, from the model's token probabilities."""
 
 
 class Proposal(BaseModel):
@@ -38,7 +38,7 @@ class Proposal(BaseModel):
         return formats.readable("proposal", version)
 
     def as_puzzle(self) -> Puzzle:
-        """Return the puzzle with this proposal's warm start and candidates, ready to search."""
+        """Return a copy of the puzzle that has these candidates, and starts from `self.words`."""
         found: dict[str, Any] = {
             "candidates": self.candidates,
             "weights": self.weights,
@@ -91,7 +91,7 @@ class CrosswordResult(Result):
         ]
 
     def _cell(self, letter: str, slots: list[str]) -> Cell:
-        """Describe a square, given the slots whose words pass through it."""
+        """Return how to draw a square. `slots` names the filled slots that pass through it."""
         rated = [name for name in slots if name in self.confidence]
         return Cell(
             letter,
@@ -102,6 +102,6 @@ class CrosswordResult(Result):
         )
 
     def _rating(self, name: str) -> str:
-        """Format a slot's word and its runners-up, each with its probability."""
+        """Format a slot's word and its next best alternatives, each with its probability."""
         ranked = {self.words[name]: self.confidence[name]} | self.runners_up.get(name, {})
         return f"{name}: " + ", ".join(f"{word} {share:.0%}" for word, share in ranked.items())

@@ -61,13 +61,16 @@ class Crossword(BaseTask[Puzzle]):
         return object_schema(["grid"], across=texts, down=texts, grid=grid)
 
     def output_tokens(self, problem: Puzzle) -> int:
-        """Return about three times the output tokens that both stages need if no word is wrong."""
+        """Return the default budget of output tokens for proposing words and then searching.
+
+        It is about three times what those two stages need if no word is wrong.
+        """
         return sum(100 + 40 * len(slot.squares) for slot in problem.slots.values())
 
     def propose(self, session: Session, puzzle: Puzzle, share: float = 1) -> Program[Proposal]:
-        """Run the first stage: ask the model for candidate words, and choose a warm start.
+        """Ask the model for candidate words, and choose compatible ones to start the search from.
 
-        The call may use at most `share` of the remaining output tokens.
+        `share` is the largest fraction of the remaining output tokens that the call may use.
         """
         reply = yield from session.ask(CallSpec(prompts.propose(puzzle)), share)
         candidates = warm_start.read_candidates(puzzle, reply.text)
@@ -77,7 +80,10 @@ class Crossword(BaseTask[Puzzle]):
         )
 
     def prepare(self, session: Session, problem: Puzzle) -> Program[tuple[Puzzle, Failure | None]]:
-        """Run the first stage, unless the puzzle already has a warm start."""
+        """Get candidate words and choose the starting words, unless `problem.words` is set.
+
+        Returns the puzzle to search, and the failure of the model call if it had one.
+        """
         if problem.words is not None:
             return problem, None
         # A model that never stops proposing must leave tokens for the search.
@@ -120,7 +126,8 @@ class Crossword(BaseTask[Puzzle]):
     def error_class(self, result: Result) -> str:
         """Classify a failed result by its first error, using the classes of the paper's Table 4.
 
-        A weighted search has two classes of its own: blank squares and wrong words.
+        A weighted search, in which code fills the grid from token probabilities, has two classes of
+        its own: "blank squares" and "wrong words".
         """
         if result.method == WEIGHTED:
             return "blank squares" if result.status != "unverified" else "wrong words"

@@ -32,7 +32,7 @@ _LABELLED = re.compile(rf"[-* ]*(?:\d+\. )?{SLOT}[.:) ]*(.*)", re.IGNORECASE)
 
 
 def _fitting_words(line: str, clue: str, pattern: str) -> list[str]:
-    """Return the words in a line that fit a pattern.
+    """Return the words in a line that fit `pattern`, a slot's letters and blanks such as `ou___`.
 
     The line is split into parts at separators such as `:`, and the part with the most fitting words
     is used. A copy of the clue at the start of the line is ignored.
@@ -52,7 +52,7 @@ def _fitting_words(line: str, clue: str, pattern: str) -> list[str]:
 
 
 def read_candidates(puzzle: Puzzle, reply: str) -> dict[str, list[str]]:
-    """Parse the first stage's reply into up to five candidate words for each slot.
+    """Parse the model's reply that lists candidate words, and return up to five for each slot.
 
     A word is kept only if it has the slot's length and agrees with the slot's given letters.
     """
@@ -129,7 +129,7 @@ def choose(puzzle: Puzzle, candidates: dict[str, list[str]]) -> dict[str, str]:
 
 
 def _compare_crossings(options: list[_Option]) -> tuple[list[int], list[int]]:
-    """Return, for each option, the crossing options that agree with it and those that conflict.
+    """Return, for each candidate word, the crossing candidates that agree and those that conflict.
 
     Both lists hold bit masks, in which bit n stands for `options[n]`.
     """

@@ -28,14 +28,15 @@ class Slip(NamedTuple):
     kind: SlipKind
     reason: str
     correction: str | None = None
-    """The corrected line, if correcting it takes only bookkeeping."""
+    """The corrected line, or None if the model has to correct the line itself."""
 
 
 class Working:
-    """Checks a model's working against the board, and tracks which slots the working is about.
+    """Checks what a model says between its moves, such as a slot's letters or that a word fits.
 
-    Only a heading moves the focus to another slot. If prose has named other slots since the
-    heading, a line is accepted if it is true of any of them.
+    Such a line may not name its slot, so this class tracks which slots it may be about. Only a
+    heading (`Slot h3, ...`) moves the focus to another slot. If prose has named other slots since
+    the heading, a line is accepted if it is true of any of them.
     """
 
     def __init__(self) -> None:
@@ -43,7 +44,7 @@ class Working:
         """The slot of the latest heading, followed by the slots that were named after it."""
 
     def slip_in(self, text: str, board: Board) -> Slip | None:
-        """Read the next line of working, and return the error in it, or None if it has no error."""
+        """Check a line that is not a move against the board. Return its error, or None."""
         if listed := notation.BOARD.match(text):
             return _check_board(listed[1], board)
         if changed := notation.CHANGED.match(text):
@@ -67,14 +68,17 @@ class Working:
 
 
 def _check_board(listed: str, board: Board) -> Slip | None:
-    """Check that a `Board:` line lists exactly the words on the board, in any order."""
+    """Return an error unless `listed`, the text after `Board:`, has exactly the board's words.
+
+    The words may be in any order. Returns None if the list is right.
+    """
     if set(map(letters, listed.split(","))) == set(map(letters, str(board).split(","))):
         return None
     return Slip("word", templates.text("crossword_wrong_board"), notation.board_line(board))
 
 
 def _check_changed(listed: str, board: Board) -> Slip | None:
-    """Check the pattern that a `Changed:` line states for each slot."""
+    """Return an error if `listed`, the text after `Changed:`, misstates a slot's known letters."""
     stated = {
         slot_in(board.slots, label): notation.read_pattern(pattern)
         for label, pattern in notation.CHANGE.findall(listed)
@@ -88,7 +92,7 @@ def _check_changed(listed: str, board: Board) -> Slip | None:
 
 
 def _is_true(stated: str, name: str, board: Board) -> bool:
-    """Return whether `stated` is the slot's current pattern, or the word that is in the slot."""
+    """Return whether `stated` is the slot's known letters (such as `ou___`), or the word in it."""
     return stated in (board.pattern(name), board.words.get(name))
 
 
@@ -97,7 +101,12 @@ def _true_pattern_reason(name: str, board: Board) -> str:
 
 
 def _check_pattern(text: str, in_heading: bool, names: list[str], board: Board) -> Slip | None:
-    """Check that any pattern stated in the text is true of one of the slots `names`."""
+    """Return an error if the text states known letters (`o u _ _ _`) true of no slot in `names`.
+
+    `in_heading` says whether the line is a slot's heading. Returns None if the letters are right,
+    if none are stated, or if `names` is empty. If letters are only missing, the error comes with a
+    corrected line.
+    """
     found = notation.PATTERN.search(text)
     if not found or not names:
         return None
@@ -115,7 +124,10 @@ def _check_pattern(text: str, in_heading: bool, names: list[str], board: Board) 
 
 
 def _check_trial(word: str, said_to_fit: bool, names: list[str], board: Board) -> Slip | None:
-    """Check the claim that a word fits, or does not fit, against the slots `names`."""
+    """Check the model's claim that a word fits, or does not fit, one of the slots `names`.
+
+    Returns None if the claim is true of any of them or `names` is empty, and otherwise the error.
+    """
     if not names or any(board.fits(name, word) == said_to_fit for name in names):
         return None
     if said_to_fit:

@@ -46,8 +46,9 @@ def _cells(line: str) -> list[str]:
 def read_row(line: str, width: int, expected: bool) -> str | None:
     """Parse a line as a row of a grid, or return None if it is not a row.
 
-    A row without spaces looks like a word of prose. It is accepted only if a row is `expected`, or
-    if it is in capitals and is `width` squares long.
+    `width` is the grid's width, and `expected` says whether an answer label has announced that rows
+    follow. A row without spaces looks like a word of prose, so it is accepted only if it is
+    expected, or if it is in capitals and is `width` squares long.
     """
     cells = _cells(line) if len(line) <= MAX_LINE else []
     if len(cells) > 1 and cells[0].isdigit() and len("".join(cells[1:])) == width:
@@ -69,7 +70,7 @@ def read_row(line: str, width: int, expected: bool) -> str | None:
 
 
 def _square(mark: str) -> str:
-    """Return the block, blank or letter that a character stands for, or "" for anything else."""
+    """Return what a character stands for: `#` (black square), `_` (blank), a letter, or else ""."""
     if mark in BLOCK_SIGNS:
         return BLOCK
     if mark in _NO_LETTER:
@@ -78,7 +79,10 @@ def _square(mark: str) -> str:
 
 
 def _changes_grid(given: str, written: str) -> bool:
-    """Return whether a written square adds a block, or alters a block or a given letter."""
+    """Return whether the model's `written` character contradicts the grid's `given` character.
+
+    It does if it turns a blank into a black square, or alters a black square or a given letter.
+    """
     if given == BLANK:
         return written == BLOCK
     return written != given
@@ -198,7 +202,11 @@ class AnswerReader:
         return self._from_entries() if self._entries else None
 
     def _from_rows(self) -> Written:
-        """Fit the collected rows to the grid, noting a wrong shape or a change to the grid."""
+        """Trim or pad the collected rows to the grid's shape, and return them as an answer.
+
+        Its `fault` is set if the shape was wrong, or if the rows contradict the grid's black
+        squares or given letters.
+        """
         grid = self._puzzle.grid
         width = self._width
         rows = []
@@ -217,7 +225,7 @@ class AnswerReader:
         return Written(rows, self._puzzle.words_in(rows), fault)
 
     def _from_entries(self) -> Written:
-        """Place the collected entries on the grid, noting the first entry that does not fit."""
+        """Place the words listed by slot on the grid. The first that does not fit sets `fault`."""
         board = Board(self._puzzle)
         fault: str | None = None
         for name, word in self._entries.items():

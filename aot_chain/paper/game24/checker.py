@@ -35,7 +35,7 @@ from aot_chain.tree import ROOT
 
 # How much work the model has done on a move, from least to most.
 _DISMISSED = 0
-"""The move was skipped, or dismissed with a word such as "fractional"."""
+"""The line skipped the move, or dismissed it with a word such as "fractional"."""
 _LISTED = 1
 """The move's result, or the numbers that it leaves, were written down."""
 _EXPLORED = 2
@@ -60,7 +60,7 @@ class Branch:
     parent: "Branch | None" = None
     path: tuple[Move, ...] = ()
     sound: bool = True
-    """False once a lenient reading has followed the model's wrong numbers. No win counts then."""
+    """False if a non-strict checker followed wrong numbers to get here. No win then counts."""
     depth_of_work: int = _DISMISSED
     """The most work done on this branch's move: `_DISMISSED`, `_LISTED` or `_EXPLORED`."""
     marker: str = ""
@@ -118,7 +118,7 @@ class Game24Checker(Checker):
         return Retreat(heading=(notation.ANOTHER,) if self.root.children else ())
 
     def briefing(self) -> Program[str]:
-        """Return a note that lists the first moves that the model has already tried."""
+        """Return text that tells the model which first moves it has tried, or "" if none."""
         tried = "; ".join(
             str(move)
             for move, branch in self.root.children.items()
@@ -191,11 +191,11 @@ class Game24Checker(Checker):
         )
 
     def _find_parent(self, parsed: Line, written: MoveLine) -> Branch:
-        """Return the branch that a written move starts from.
+        """Return the branch (a state that the search has reached) that a written move starts from.
 
-        A numbered line normally starts from the root. Any other line starts from the cursor or one
-        of its ancestors, chosen by how many numbers the line says are left or, failing that, by
-        where the move is legal.
+        A numbered line normally starts from the root. Any other line starts from the current branch
+        or one of its ancestors, chosen by how many numbers the line says are left or, failing that,
+        by where the move is legal.
         """
         is_equation = written.value is not None
         parent_size = len(written.left or ()) + 1
@@ -237,7 +237,11 @@ class Game24Checker(Checker):
         return move if rules.holds(state, move) else None
 
     def _check_move(self, line: str, parsed: Line, written: MoveLine) -> Ruling:
-        """Rule on a line that makes a move, and record the move in the tree."""
+        """Keep, correct or refuse a line that makes a move, and record the move in the tree.
+
+        `parsed` is the line split into its marker and body, and `written` is the move that it
+        states. A line that reaches the target finishes the search.
+        """
         parent = self._find_parent(parsed, written)
         move = self._legal_move(parent.state, written.move)
         if move is None:
@@ -266,7 +270,11 @@ class Game24Checker(Checker):
     def _check_bookkeeping(
         self, line: str, parsed: Line, written: MoveLine, parent: Branch, move: Move
     ) -> Ruling:
-        """Rule on a legal move that claims no win: keep it, correct it, or refuse it."""
+        """Check the arithmetic of a legal move that claims no win, and record the move in the tree.
+
+        A correct line is kept, and a wrong result or list of numbers is corrected. The line is
+        refused if it repeats a move, or if correcting it would reveal the winning move.
+        """
         left = rules.after(parent.state, move)
         target = self.game.target
 
@@ -335,8 +343,9 @@ class Game24Checker(Checker):
     def _claimed_last_move(self, pair: State, tail: str) -> Move | None:
         """Return the last move that a line's tail says makes the target from `pair`, or None.
 
-        The tail may write the move out (`24 = 6 * 4`). Or it may only list the target among the
-        sum, difference, product and quotient, where the position implies the move.
+        `tail` is the text after the list of the two numbers left. It may write the move out (`24 =
+        6 * 4`). Or it may only list the target among the sum, difference, product and quotient,
+        where the position implies the move.
         """
         target = self.game.target
         if explicit := lines.claimed_move(tail, target):
@@ -384,7 +393,9 @@ class Game24Checker(Checker):
     ) -> Ruling | None:
         """Refuse a move that was already tried from `parent`. Return None if the move is allowed.
 
-        A move may be made again if the model now does more work on it than before.
+        `work` says how far this line takes the move: `_DISMISSED`, `_LISTED` or `_EXPLORED`. A move
+        may be made again if it is taken further than before, or if the model returns to search
+        below it.
         """
         earlier = parent.children.get(move.key)
         if not earlier or work > earlier.depth_of_work:
@@ -409,9 +420,11 @@ class Game24Checker(Checker):
     def _enter(
         self, parent: Branch, move: Move, left: State, parsed: Line, work: int, slip: str | None
     ) -> Branch:
-        """Create or update the branch for a move, and return it.
+        """Record a move from `parent` in the search tree, and return its new or existing branch.
 
-        The cursor moves to that branch, or to `parent` if the move was dismissed.
+        `left` holds the numbers after the move, `work` says how far the line took the move, and
+        `slip` describes any arithmetic error in the line. The branch becomes the current one,
+        unless `work` is `_DISMISSED`, in which case `parent` does.
         """
         label = f"{move} = {move.value}"
         if work != _DISMISSED:
@@ -431,7 +444,11 @@ class Game24Checker(Checker):
         return branch
 
     def _check_last_move(self, line: str, parent: Branch, move: Move, written: MoveLine) -> Ruling:
-        """Rule on a line that combines the last two numbers."""
+        """Check a line that combines the last two numbers, and finish if it makes the target.
+
+        A wrong result is corrected. The line is refused instead if only one of the stated result
+        and the true result is the target.
+        """
         target = self.game.target
         stated = written.value
         if stated is None and written.left:
@@ -452,7 +469,11 @@ class Game24Checker(Checker):
         return self.correct(line, equation, slip) if slip else keep(line)
 
     def _win(self, line: str, branch: Branch, last: Move) -> Ruling:
-        """Record the move that makes the target, and finish the search if the branch is sound."""
+        """Record the `last` move, which makes the target from `branch`, and finish the search.
+
+        If the branch was reached through wrong numbers, the line is kept but does not count as a
+        win.
+        """
         node = self.tree.add(branch.node, f"{last} = {last.value}")
         if not branch.sound:
             return keep(line)
@@ -464,7 +485,7 @@ class Game24Checker(Checker):
         return finish(line, *notation.ending(path))
 
     def _revisit(self, line: str, state: State) -> Ruling:
-        """Move the cursor to the branch with these numbers, or refuse the line if there is none."""
+        """Return the search to the branch with these numbers, or refuse the line if it has none."""
         branch = self._by_state.get(state)
         if branch is None and state == self.root.state:
             branch = self.root
@@ -479,11 +500,12 @@ class Game24Checker(Checker):
     # Whole expressions
 
     def _check_answer(self, line: str, text: str, announced: bool) -> Ruling | None:
-        """Rule on the text that follows words such as "Answer:". Return None if no ruling applies.
+        """Check `text`, which follows words such as "Answer:", as the model's final answer.
 
-        If a label has `announced` the answer, any expression counts as the answer. After mere
-        prose, the expression must have at least as many numbers as the game. The text may also give
-        up.
+        `announced` is true after a label, where any expression counts as the answer. After mere
+        prose, the expression must have at least as many numbers as the game. Returns None if no
+        expression counts, unless the checker is strict and the text gives up, which declines the
+        problem.
         """
         found = lines.expression_in(text)
         if found and (announced or found.size >= len(self.game.numbers)):
@@ -497,7 +519,7 @@ class Game24Checker(Checker):
         return None
 
     def _check_solution(self, line: str, text: str) -> Ruling:
-        """Rule on an expression that the model says makes the target."""
+        """Finish the search if the expression `text` solves the game, or else refuse its line."""
         self.answer = clip(text, expression.MAX_LENGTH + 2)
         self.gave_up = False
         if fault := expression.fault(self.game, self.answer):
@@ -508,7 +530,11 @@ class Game24Checker(Checker):
         return finish(*dict.fromkeys([line, f"answer: {equation}"]))
 
     def _check_guess(self, line: str, body: str) -> Ruling | None:
-        """Rule on an unlabelled line that tries a complete expression. Other lines give None."""
+        """Check a line that tries an expression of all the numbers, without an "Answer:" label.
+
+        `body` is the line without its bullet or number. Returns None if the line is not such an
+        attempt.
+        """
         guess = lines.expression_in(body)
         if not guess or guess.size < len(self.game.numbers):
             return None

@@ -20,7 +20,7 @@ SHARES = {"aot": 0.5, "tot": 0.2, "cot": 0.1, "io": 0.1, "refine": 0.1}
 
 
 _FRACTION_GAME_SHARE = 0.03
-"""The share of search lessons whose game can be solved only with a fraction."""
+"""The share of Algorithm of Thoughts training games that can be solved only with a fraction."""
 
 
 def _draw_upper_limit(rng: Random) -> int:
@@ -56,7 +56,7 @@ def needing_fractions(largest: int) -> list[Game]:
 
 
 def _search_lesson(rng: Random) -> Prompt:
-    """Return an Algorithm of Thoughts lesson, whose reply is a whole search."""
+    """Return an Algorithm of Thoughts training conversation, whose reply is a whole search."""
     largest = _draw_upper_limit(rng)
     if rng.random() < _FRACTION_GAME_SHARE:
         game = rng.choice(needing_fractions(largest))
@@ -94,9 +94,9 @@ def lesson(method: str, rng: Random) -> Prompt:
 
 
 def _with_wrong_attempt(prompt: Prompt, game: Game, rng: Random) -> Prompt:
-    """Return the prompt with a wrong answer and its feedback added.
+    """Return the prompt with two more turns: a random wrong answer, and feedback on its error.
 
-    Some of these answers use the wrong numbers.
+    Some of these answers use numbers that are not in the game.
     """
     used = game
     if rng.random() < 0.3:
@@ -107,7 +107,10 @@ def _with_wrong_attempt(prompt: Prompt, game: Game, rng: Random) -> Prompt:
 
 
 def _tot_lesson(game: Game, rng: Random) -> Prompt:
-    """Return a Tree of Thoughts lesson: proposing moves from a reachable state, or rating one."""
+    """Return a Tree of Thoughts training conversation about a state a few moves into `game`.
+
+    The reply either proposes the next moves from that state, or rates whether it can be solved.
+    """
     depths: tuple[int, ...]  # A depth that is listed more often is drawn more often.
     if rng.random() < 0.12:
         kind = "propose"

@@ -106,7 +106,7 @@ def _move(a: str, op: str, b: str) -> Move:
 
 
 def move_line(body: str) -> MoveLine | None:
-    """Parse a line's body as a move, or return None if it is not a move.
+    """Parse a line, without its bullet or number, as a move. Return None if it is not a move.
 
     The forms are `8 + 2: (14, 10, 8)`, `8 + 2 = 10 (left: 14 10 8)` and `24 = 6 * 4`.
     """
@@ -123,16 +123,20 @@ def move_line(body: str) -> MoveLine | None:
 
 
 def state_line(body: str) -> list[Number] | None:
-    """Parse a body that only lists numbers, such as `(16, 14, 2)`. Return None for any other.
+    """Parse a line that only lists numbers, such as `(16, 14, 2)`. Return None for any other.
 
-    A breadth-first search writes such a line to return to an earlier state.
+    `body` is the line without its bullet or number. A breadth-first search writes such a line to
+    return to an earlier state.
     """
     match = _STATE.fullmatch(body)
     return _numbers(match[1]) if match else None
 
 
 def claimed_move(tail: str, target: int) -> Move | None:
-    """Return the move that a line's tail says makes the target, as in `24 = 6 * 4`, or None."""
+    """Return the move that `tail` says makes the target, as in `24 = 6 * 4`, or None.
+
+    `tail` is the rest of a line, after its move and the list of numbers left.
+    """
     if "=" not in tail:
         return None
     claims = [(m[1], m[2], m[3], m[4]) for m in _REVERSED.finditer(tail)]
@@ -144,7 +148,7 @@ def claimed_move(tail: str, target: int) -> Move | None:
 
 
 def skips(tail: str) -> bool:
-    """Return whether a line's tail marks its move as skipped for being unpromising."""
+    """Return whether `tail`, the text after a move and the numbers left, is a word like "skip"."""
     return bool(_SKIP.fullmatch(tail))
 
 

@@ -25,7 +25,10 @@ GIVE_UP = "answer: none"
 
 
 class Wording(NamedTuple):
-    """The two headings in the summary that follows a winning search."""
+    """The two headings in the summary that follows a winning search.
+
+    The first goes above the list of steps, and the second before the expression that joins them.
+    """
 
     before_steps: str
     before_sum: str
@@ -36,9 +39,10 @@ PAPERS_WRITE_UP = Wording("Backtracking the solution:", "Considering these steps
 
 
 def request(game: Game, cue: str = "") -> str:
-    """Return the user message that states a game, with `cue` in front of it.
+    """Return the user message that states a game.
 
-    Trained models read this wording, so it must not change.
+    `cue` is a prefix that names the kind of request, such as "Step by step: ". Trained models read
+    this wording, so it must not change.
     """
     numbers = " ".join(map(str, game.numbers))
     if game.target == 24:
@@ -80,14 +84,18 @@ def skipped(state: State, move: Move) -> str:
 
 
 def won(state: State, move: Move, last: Move) -> str:
-    """Format the second-to-last move of a solution, followed by the `last` move."""
+    """Format the last two moves of a solution on one line: `move` from `state`, then `last`.
+
+    For example: `13 - 9: (6, 4) 24 = 6 * 4 -> found it!`.
+    """
     return f"{followed(state, move)} {found(last)}"
 
 
 def outcome(state: State, move: Move, target: int) -> str:
     """Format a move, the numbers that it leaves and, if two are left, what those two make.
 
-    A move whose result is fractional, big or undefined gets only that word.
+    If the move's result is not worth exploring, only the reason follows the move: "fractional",
+    "big" or "undefined".
     """
     if word := dismissal(move.value, target):
         return f"{move}: {word}"

@@ -27,9 +27,9 @@ CUES = {
 # the ranked card games that are used for evaluation.
 _FRACTION_GAMES = (Game((14, 5, 5, 2)), Game((16, 2, 1, 1)))
 _SECOND_LOOK_EXAMPLE = 2
-"""The index of the checked example in which the search returns to a move that it skipped."""
+"""The index of the worked example that returns to a skipped move, if the examples show skipping."""
 _FRACTION_EXAMPLE = 4
-"""The index of the checked example whose game needs a fraction."""
+"""The index of the worked example whose game needs a fraction, if the examples show skipping."""
 
 
 def instruction(name: str, **fields: object) -> str:
@@ -64,7 +64,11 @@ def _shows_skipping(game: Game, style: Style) -> bool:
 
 @lru_cache(maxsize=256)
 def _worked_search(game: Game, style: Style, place: int) -> str:
-    """Return the search that the worked example at index `place` shows for a game."""
+    """Return the text of a search that solves `game`, for use as a worked example.
+
+    `place` is the example's index in the prompt. It decides how many dead ends are shown, and
+    whether the search returns to a move that it skipped.
+    """
     dead_ends = style.dead_ends(place)
     if _shows_skipping(game, style):
         plan = pruning.by_promise(game, dead_ends, comes_back=place == _SECOND_LOOK_EXAMPLE)
@@ -121,7 +125,8 @@ def proposals(game: Game) -> str:
 def judgement(game: Game) -> str:
     """Return an example reply to Tree of Thoughts' request to rate a state.
 
-    The reply gives its working, if any, and then "sure" or "impossible".
+    The reply ends in "sure" if whole-number moves can solve `game`, and otherwise in "impossible".
+    Before that it lists what the numbers make if two are left, or else a solution if there is one.
     """
     numbers, target = game
     path = next(solutions(*game), None)
@@ -143,10 +148,11 @@ REPLIES: dict[str, Callable[[Game], str]] = {
 
 
 def baseline(kind: str, game: Game, shots: int, origin: Game | None = None) -> Prompt:
-    """Return the prompt for a baseline method. `kind` is "io", "cot", "propose" or "value".
+    """Return the prompt for a baseline method, with worked examples from up to `shots` games.
 
-    If `game` is a state inside a Tree of Thoughts search, `origin` is the game that the search
-    began with.
+    `kind` is "io" (answer directly), "cot" (chain of thought), or one of the two requests of Tree
+    of Thoughts: "propose" (list the next moves) and "value" (rate a state). If `game` is a state
+    inside a Tree of Thoughts search, `origin` is the game that the search began with.
     """
     if kind == "propose":
         shots = min(shots, 1)

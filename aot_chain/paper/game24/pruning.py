@@ -25,9 +25,9 @@ Judge = Callable[[State], bool]
 """A function that says whether three numbers look worth searching."""
 
 _OVERLOOKED = 0.07
-"""The probability that a fallible judge skips a solvable state."""
+"""The probability that `fallible` calls a solvable state not worth searching."""
 _OVERRATED = 0.04
-"""The probability that a fallible judge searches an unsolvable state."""
+"""The probability that `fallible` calls an unsolvable state worth searching."""
 
 
 class First(NamedTuple):
@@ -37,14 +37,14 @@ class First(NamedTuple):
     move: Move
     is_searched: bool
     stage: str | None = None
-    """The heading to write before this move, if the move opens a new stage of the search."""
+    """The heading to write before this move, such as "Trying fractions:", if it opens a stage."""
 
 
 def fallible(target: int, rng: Random) -> Judge:
-    """Return a judge that sometimes skips a solvable state, or searches an unsolvable state.
+    """Return a function that says whether a state is worth searching, and is sometimes wrong.
 
-    The errors make the training data show how to recover. They are too rare for a model to copy
-    them when it decodes greedily.
+    It normally says yes only if the state is solvable. The errors make the training data show how
+    to recover. They are too rare for a model to copy them when it decodes greedily.
     """
 
     def judge(state: State) -> bool:

@@ -86,14 +86,15 @@ def winning_move(pair: State, target: int) -> Move | None:
 
 
 def big(target: int) -> int:
-    """Return the largest intermediate result that a written search explores further."""
+    """Return the largest intermediate result that a generated search explores, for this target."""
     return max(300, 12 * target)
 
 
 def dismissal(value: Number | None, target: int) -> str | None:
-    """Return the word with which a written search dismisses a result, or None to explore it.
+    """Return why a generated search does not explore a move's result, or None if it does.
 
-    The word is "undefined", "fractional" or "big".
+    The reason is the word that the search writes: "undefined" if `value` is None (a division by
+    zero), "fractional", or "big" if `value` is above `big(target)`.
     """
     if value is None:
         return "undefined"

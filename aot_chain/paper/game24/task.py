@@ -23,7 +23,7 @@ _ERROR_CLASSES = {
     "misstated_answer": "expression misstep",
     "unfinished_find": "non-finalization",
 }
-"""The name that the paper's error analysis gives to each failure code."""
+"""The error class in the paper's analysis that corresponds to each of our failure codes."""
 
 
 class Game24Result(Result):

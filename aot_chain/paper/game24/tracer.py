@@ -91,7 +91,8 @@ def depth_first(game: Game, firsts: Iterable[Move], dead_ends: int = 0) -> list[
 def breadth_first(game: Game, dead_ends: int) -> list[str]:
     """Return the lines of a breadth-first search of a solvable game.
 
-    The search lists a few moves from every state of one level before it goes a level deeper.
+    The search lists a few moves from every state of one level before it goes a level deeper. Up to
+    `dead_ends + 1` losing first moves are listed before the winning one.
     """
     target = game.target
     lines: list[str] = []

@@ -79,7 +79,11 @@ class TableTask(BaseTask[P]):
         return min(self._tokens_needed(problem), _MAX_DEFAULT_TOKENS)
 
     def prepare(self, session: Session, problem: P) -> Program[tuple[P, Failure | None]]:
-        """Raise `InvalidProblem` if the table is too large for the output budget."""
+        """Return the problem unchanged, after checking that its table is not too large to write.
+
+        Raises `InvalidProblem` if the table needs more output tokens than both the session's
+        remaining budget and the largest default budget.
+        """
         needed = self._tokens_needed(problem)
         if needed > max(_MAX_DEFAULT_TOKENS, session.tokens_left):
             raise InvalidProblem(
@@ -91,8 +95,9 @@ class TableTask(BaseTask[P]):
     def _prompt(self, problem: P, shots: int, method: str, how: str) -> Prompt:
         """Build a prompt with `shots` worked examples, none of which is the problem itself.
 
-        `method` is "aot", "cot" or "io", and selects the working that the examples show. `how` is
-        the part of the instruction that asks for that working.
+        `method` selects what an example shows before its answer: the table for "aot", an
+        explanation for "cot", or nothing for "io". `how` is the part of the instruction that asks
+        the model to write the same.
         """
         rng = Random(self.name)
         pool = [self.draw(rng) for _ in range(shots + 20)]

@@ -53,8 +53,9 @@ def _blocks(text: str) -> list[str]:
 def _attach_lone_endings(blocks: list[str], sentences: list[str]) -> list[str]:
     """Join each block that is only a required sentence to the block of prose before it.
 
-    Models sometimes put a paragraph's last sentence in a block of its own. The blocks stay separate
-    if the earlier block already ends in that sentence, or in the previous required sentence.
+    A block is the text between blank lines. Models sometimes put a paragraph's last sentence in a
+    block of its own. The blocks stay separate if the earlier block already ends in that sentence,
+    or in the previous required sentence.
     """
     joined: list[str] = []
     previous_of = dict(zip(map(comparable, sentences), ["", *sentences], strict=False))
@@ -94,7 +95,8 @@ def paragraphs_of(text: str, sentences: list[str]) -> list[str]:
 def _paragraph_for_each_sentence(blocks: list[str], sentences: list[str]) -> list[str]:
     """Return, for each sentence in order, the next block that ends in it, or "" if none does.
 
-    This aligns a passage that has too many or too few paragraphs with its required sentences.
+    `blocks` are the paragraphs as the model wrote them. This aligns a passage that has too many or
+    too few of them with its required last sentences.
     """
     paragraphs = []
     remaining = blocks
@@ -164,10 +166,11 @@ class WritingChecker(Checker):
         return keep(line)
 
     def _is_repair_over(self, line: str) -> bool:
-        """Count a line of a paragraph's repair, and return whether to stop reading the reply.
+        """Count the words in a line of a rewritten paragraph, and return whether to stop reading.
 
-        A small model may keep writing after its paragraph, or may never reach the required
-        sentence.
+        Reading stops at the required last sentence, or after too many words, because a small model
+        may keep writing after its paragraph or never reach that sentence. It never stops early if
+        the whole passage is being rewritten, or if `reads_on` is set.
         """
         if self.reads_on or not self._repair_ending:
             return False
@@ -229,10 +232,10 @@ class WritingChecker(Checker):
         return Ruling("ask", lines, request)
 
     def for_small_model(self, usual: CallSpec, prefills: bool) -> CallSpec:
-        """Adapt the next call to a small local model.
+        """Return the call to make to a small local model, in place of the `usual` call.
 
-        The repair of a paragraph gets a prompt of its own, and any reply that runs far too long is
-        cut off.
+        A request to rewrite one paragraph gets a prompt of its own, and any reply that runs far too
+        long is cut off. `prefills` says whether the model can continue a reply that we have begun.
         """
         prompt = usual.prompt
         length = small_models.expected_characters(self.sentences, with_plans=True)
@@ -250,9 +253,10 @@ class WritingChecker(Checker):
         self._repair_words = 0
 
     def _take_repair(self) -> list[str]:
-        """End the pending repair. If its text is valid, add it as a section and return its lines.
+        """Accept the paragraph or passage that the model was asked to rewrite, if it is valid.
 
-        Returns an empty list if no repair was pending, or if the text is not valid.
+        It is added as a "Revised ..." section, whose lines are returned. Returns an empty list if
+        no rewrite was requested, or if the text is not valid. Either way, the request is cleared.
         """
         heading = self._repair_heading
         sentence = self._repair_ending

@@ -29,7 +29,7 @@ _REPEATED_SHARE = 0.5
 _OPENING_WORDS = 5
 """Two paragraphs may not begin with the same run of this many words."""
 _DISTINCTIVE_WORDS = 6
-"""A sentence of this many words does not recur by chance."""
+"""Repeating a sentence of at least this many words makes a paragraph invalid."""
 
 Words = tuple[str, ...]
 
@@ -39,13 +39,16 @@ def _words(text: str) -> Words:
 
 
 def _phrases(words: Words) -> list[Words]:
-    """Return each run of a few words, or the whole text if it is shorter than that."""
+    """Return each run of `_PHRASE_WORDS` consecutive words, or one run if there are fewer words."""
     starts = range(max(len(words) - _PHRASE_WORDS, 0) + 1)
     return [words[start : start + _PHRASE_WORDS] for start in starts]
 
 
 def _lead_up(paragraph: str, ending: str) -> list[Words]:
-    """Return the words of each sentence before the ending, without labels or placeholders."""
+    """Return the words of each sentence that precedes the paragraph's required `ending`.
+
+    Labels such as "First paragraph:" and placeholders such as "[Your text here]" are left out.
+    """
     text = comparable(_LABEL.sub("", paragraph))
     text = text[: max(len(text) - len(comparable(ending)), 0)]
     # The splitter looks for capitals, which `comparable` has removed.
@@ -86,7 +89,10 @@ class Passage:
         return None
 
     def _repeats_sentences(self, lead_up: list[Words]) -> bool:
-        """Return whether repeated sentences make up most of a paragraph, or include a long one."""
+        """Return whether repeated sentences make up most of a paragraph, or include a long one.
+
+        `lead_up` has the words of each sentence before the paragraph's required last sentence.
+        """
         seen: set[Words] = set()
         lengths = []
         for words in lead_up:
@@ -97,14 +103,20 @@ class Passage:
         return is_mostly_old or max(lengths, default=0) >= _DISTINCTIVE_WORDS
 
     def _repeats_phrases(self, own: Words) -> bool:
-        """Return whether most of a paragraph's phrases, or its opening words, were used before."""
+        """Return whether most of a paragraph's phrases, or its opening words, were used before.
+
+        `own` has the paragraph's words, without those of the required sentences.
+        """
         phrases = _phrases(own)
         old = len(phrases) - len(set(phrases) - self._phrases)
         return old > _REPEATED_SHARE * len(phrases) or own[:_OPENING_WORDS] in self._openings
 
 
 def faults_in(paragraphs: Sequence[str], endings: Sequence[str]) -> dict[int, str]:
-    """Return the reason why each invalid paragraph is invalid, keyed by its number from 1."""
+    """Return the reason why each invalid paragraph is invalid, keyed by its number from 1.
+
+    `endings` has the sentence that each paragraph must end in.
+    """
     passage = Passage(endings)
     reasons = enumerate(map(passage.add, paragraphs), 1)
     return {number: reason for number, reason in reasons if reason}

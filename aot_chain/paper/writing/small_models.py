@@ -35,14 +35,18 @@ def _replies(paragraphs: Sequence[str]) -> list[str]:
 
 
 def label(number: int) -> str:
-    """Return the words that open the reply for a paragraph."""
+    """Return the label with which the model's reply for paragraph `number` begins."""
     return templates.fill("writing_paragraph_label", number=number)
 
 
 def next_paragraph(
     plan: str, sentences: Sequence[str], written: Sequence[str], shows_example: bool
 ) -> Prompt:
-    """Return the prompt that asks for the next paragraph, after the `written` paragraphs."""
+    """Return the prompt that asks for the next paragraph, after the `written` paragraphs.
+
+    `plan` is the story's plan, and `sentences` are the required last sentences of all its
+    paragraphs. With `shows_example`, a worked example comes first.
+    """
     examples: tuple[tuple[str, str], ...] = ()
     if shows_example:
         endings = templates.text("writing_example_sentences").splitlines()
@@ -57,7 +61,10 @@ def next_paragraph(
 
 
 def expected_characters(sentences: Sequence[str], with_plans: bool) -> int:
-    """Return a generous length for a reply with one paragraph for each of these sentences."""
+    """Return a generous length, in characters, for a reply with a paragraph for each sentence.
+
+    `with_plans` adds room for the plans that come before the passage.
+    """
     paragraphs = sum(_PARAGRAPH_CHARACTERS + len(sentence) for sentence in sentences)
     return paragraphs + (_PLAN_CHARACTERS if with_plans else 0)
 
@@ -65,8 +72,8 @@ def expected_characters(sentences: Sequence[str], with_plans: bool) -> int:
 def has_run_away(expected: int, reply: str) -> bool:
     """Return whether a reply has so overrun its `expected` length that it should be cut off.
 
-    A reply is cut off if it is overlong and repeats itself, or is several times too long. The
-    model's thinking does not count towards the length.
+    `expected` is in characters. A reply is cut off if it is longer than that and repeats itself, or
+    is several times too long. The model's thinking does not count towards the length.
     """
     answer = reply.rpartition("</think>")[2]
     if len(answer) <= expected or "<think>" in answer:

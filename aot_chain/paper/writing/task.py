@@ -29,10 +29,10 @@ def _request(problem: list[str]) -> str:
 
 
 def _prompt(name: str, problem: list[str], shots: int = 0, working: str = "") -> Prompt:
-    """Build a prompt from the template `writing_<name>`, with the worked example if `shots` allows.
+    """Build a prompt from the template `writing_<name>`, with a worked example unless `shots` is 0.
 
-    There is only one example, whose reply is `working` followed by a passage. Without the example,
-    a small model writes a passage under each of its plans.
+    There is only one example. Its reply is `working` (any plans and headings) followed by a
+    passage. Without the example, a small model writes a passage under each of its plans.
     """
     request = _request(templates.text("writing_example_sentences").splitlines())
     example = request, working + templates.text("writing_example_passage")
@@ -94,9 +94,9 @@ class Writing(BaseTask[list[str]]):
     def prepare(
         self, session: Session, problem: list[str]
     ) -> Program[tuple[list[str], Failure | None]]:
-        """Raise the default budget for a local model, so that it can rewrite every paragraph.
+        """Increase the default budget for a local model, so that it can rewrite every paragraph.
 
-        Calls to a local model cost nothing.
+        Calls to a local model cost nothing. The problem is returned unchanged, with no failure.
         """
         traits = yield from session.find_traits()
         if traits.calls_are_cheap:

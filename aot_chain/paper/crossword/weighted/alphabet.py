@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Codes = NDArray[np.intp]
-"""Words as letter codes, with a row for each place and a column for each word."""
+"""Words as letter codes, with a row for each letter position and a column for each word."""
 Floats = NDArray[np.float64]
 
 WILDCARD = 0
@@ -40,7 +40,10 @@ class Alphabet:
         return self._codes.get(ord(letter), self.unknown)
 
     def encode(self, words: NDArray[np.str_]) -> Codes:
-        """Encode an array of fixed-width strings. NumPy pads the short ones with zeros."""
+        """Convert an array of fixed-width strings to letter codes, with one column per string.
+
+        Positions beyond the end of a short string get the code `WILDCARD`.
+        """
         points = words.view(np.uint32).reshape(len(words), words.itemsize // 4)
         table = np.full(max(int(points.max(initial=0)), *self._codes) + 1, self.unknown)
         table[list(self._codes)] = list(self._codes.values())
@@ -49,13 +52,13 @@ class Alphabet:
         return np.ascontiguousarray(codes)
 
     def uniform(self, length: int) -> Floats:
-        """Return evidence that favours no letter, for each place of a slot."""
+        """Return equal probabilities for all letters, in one row for each of `length` squares."""
         evidence = np.ones((length, len(self.letters)))
         evidence[:, [WILDCARD, self.unknown]] = 0
         return evidence / (len(self.letters) - 2)
 
     def certain(self, letter: str) -> Floats:
-        """Return evidence that a square holds this letter.
+        """Return the letter probabilities, indexed by code, of a square that must hold `letter`.
 
         The other letters keep a tiny probability, so that no total is ever zero.
         """

@@ -47,7 +47,8 @@ class Beliefs:
     def __init__(self, puzzle: Puzzle, mixtures: Mapping[str, Mixture], hurried: bool) -> None:
         """Start with no evidence but the given letters.
 
-        `hurried` means that time has run out, so only a few sweeps are made.
+        `mixtures` holds the prior distribution of each slot that needs a word. `hurried` means that
+        time has run out, so `propagate` makes only a few passes over the grid.
         """
         self._hurried = hurried
         self._mixtures = mixtures
@@ -70,7 +71,11 @@ class Beliefs:
         return self._posteriors[name]
 
     def propagate(self, changed: Iterable[str] | None = None) -> None:
-        """Pass messages until they settle, starting from the changed slots or from all."""
+        """Exchange letter probabilities between crossing slots until they stop changing.
+
+        It starts from the slots named in `changed`, or from all slots if that is None. The number
+        of passes over the grid is limited.
+        """
         pending = set(self._slots if changed is None else changed)
         for _ in range(_HURRIED_SWEEPS if self._hurried else _MOST_SWEEPS):
             for name in self._slots:
@@ -81,7 +86,11 @@ class Beliefs:
                 break
 
     def _send_from(self, name: str) -> set[str]:
-        """Update the slots that cross this one, and return the slots that have not settled."""
+        """Send a slot's letter probabilities to the slots that cross it.
+
+        Returns the slots to update again: both slots at each crossing where the probabilities still
+        changed noticeably.
+        """
         unsettled = set()
         messages = self.posterior(name).messages()
         messages += _LEAST_BELIEF * (self._mixtures[name].alphabet.frequencies > 0)
@@ -105,7 +114,7 @@ class Beliefs:
         return {place.slot for place in self._places[square]}
 
     def likely_letters(self, least: float = 0) -> dict[Square, str]:
-        """Return the likeliest letter of each square, where it has at least this probability."""
+        """Return the likeliest letter of each square, unless its probability is below `least`."""
         found = dict(self._entered)
         for name, slot in self._slots.items():
             if all(square in found for square in slot.squares):
@@ -118,7 +127,11 @@ class Beliefs:
         return found
 
     def fill(self) -> dict[Square, str]:
-        """Return a letter for every square. The beliefs then treat those words as certain."""
+        """Choose words, the likeliest first, and return a letter for each square of their slots.
+
+        A slot with no plausible word gets its likeliest letters. This changes the beliefs, which
+        treat the chosen words as certain from then on.
+        """
         remaining = list(self._slots)
         while remaining:
             remaining.sort(key=lambda name: -round(self.posterior(name).best_word[1], 6))

@@ -25,9 +25,12 @@ _JOINERS = frozenset("-'’ ")
 _LIKELY = 1e-4
 """A letter outside a to z is used only if a candidate that is this likely has it."""
 _WORTH_ADDING = 0.1
-"""A second way to spell a prefix is followed if it adds this much to the first one's weight."""
+"""The threshold for counting a second tokenization of a prefix that was already extended.
+
+It counts if its probability is above this fraction of the first tokenization's.
+"""
 _LETTER_SHARE = 0.05
-"""The part of the unlisted probability that we expect to go on with any one letter."""
+"""The share of the unlisted tokens' total probability that we assume for any one next letter."""
 
 
 @dataclass
@@ -64,9 +67,9 @@ class Candidates:
         self.unfinished: dict[str, Prefix] = {"": Prefix("", "", 1.0)}
         """The prefixes that have not been asked about, by their text in lower case."""
         self.unlisted: dict[str, float] = {}
-        """The probability that the model left unlisted after each prefix, keyed by its letters."""
+        """The probability of going on from each prefix with an unlisted token, by its letters."""
         self.predictions: dict[str, NextTokens] = {}
-        """What the model listed after each text, in the order of asking."""
+        """The next tokens and log probabilities reported for each prefix, in the order asked."""
         self.letters = set(pattern) - {BLANK}
         """The given letters, and those of the candidates that are at all likely."""
         self.removed: set[str] = set()
@@ -75,11 +78,14 @@ class Candidates:
         """A counter of changes, which tells the solver when to rebuild this slot's arrays."""
         self._asked: dict[str, Prefix] = {}
         self._proposed: dict[str, int] = {}
-        """The letters of every prefix so far, with how many of them were prefilled."""
+        """The letters of every prefix seen, mapped to how many of them the crossings supplied."""
         self._has_given_letters = pattern != BLANK * len(pattern)
 
     def learn(self, text: str, tokens: NextTokens) -> None:
-        """Replace the unfinished prefix with this text by its continuations."""
+        """Record the model's next `tokens` after the prefix `text`, and extend it by each one.
+
+        The longer prefixes and finished words replace that prefix, and share its probability.
+        """
         key = text.lower()
         prefix = self.unfinished.pop(key, None) or self._prefilled(text)
         self.predictions[text] = tokens
@@ -91,14 +97,20 @@ class Candidates:
         return text.lower() in self._asked
 
     def _prefilled(self, text: str) -> Prefix:
-        """Estimate a prefix that the model never listed, from what it left unlisted."""
+        """Return a `Prefix` for text that came from the crossings, and not from the model.
+
+        Its probability is estimated from that of the tokens which the server did not list.
+        """
         entered = letters(text)
         known = max((n for n in range(len(entered) + 1) if entered[:n] in self.unlisted), default=0)
         share = _LETTER_SHARE ** (len(entered) - known)
         return Prefix(text, entered, self.unlisted.get(entered[:known], 0) * share, len(entered))
 
     def _extend(self, prefix: Prefix, tokens: NextTokens) -> None:
-        """Share a prefix's probability among the tokens that follow it, and record what is left."""
+        """Share a prefix's probability among the tokens that follow it, and record what is left.
+
+        The server lists only the likeliest tokens. The probability of the rest goes in `unlisted`.
+        """
         listed = 0.0
         for token, logprob in tokens:
             share = math.exp(logprob)
@@ -156,11 +168,15 @@ class Candidates:
         self.revision += 1
 
     def has_proposed(self, word: str) -> bool:
-        """Return whether the model wrote this word, or finished it from a prefill."""
+        """Return whether the model wrote or completed this word, or `suggest` added it."""
         return word in self._proposed
 
     def supported_places(self, entry: str) -> set[int]:
-        """Return the places in an entry whose letters were proposed for this clue."""
+        """Return the indices in `entry` whose letters were proposed for this clue.
+
+        `entry` is the slot's contents in a filled grid. A letter counts if it is in a proposed
+        prefix of `entry`, and was not prefilled from a crossing word.
+        """
         places: set[int] = set()
         for length in range(1, len(entry) + 1):
             places.update(range(self._proposed.get(entry[:length], length), length))

@@ -30,8 +30,9 @@ _NEGLIGIBLE = 1e-9
 class Mixture:
     """A snapshot of one slot's candidates, as arrays.
 
-    Its rows are the unfinished prefixes, the unlisted continuations, the finished words, and an
-    empty prefix for what the model has not thought of. The word list has rows of its own.
+    There is a row for each unfinished prefix, for the tokens that the server did not list after
+    each prefix, and for each finished word. A last row, the empty prefix, stands for answers that
+    the model has not thought of. The English word list has rows of its own.
     """
 
     def __init__(self, candidates: Candidates, alphabet: Alphabet) -> None:
@@ -51,7 +52,10 @@ class Mixture:
         self._share_with_word_list(weights)
 
     def _share_with_word_list(self, weights: Floats) -> None:
-        """Split each row's weight by Bayes' rule between listed words and arbitrary letters."""
+        """Split each candidate's weight between matching dictionary words and arbitrary letters.
+
+        `weights` has one entry for each of `self.texts`. The split follows Bayes' rule.
+        """
         self.listed = word_list.of_length(self.length)
         words = self.listed.words
         self.range_starts = np.searchsorted(words, self.texts)
@@ -73,7 +77,10 @@ class Mixture:
 
 
 class Posterior:
-    """A slot's mixture, given the evidence for each of its places."""
+    """The probability of each answer for a slot, given its candidates and its crossings.
+
+    `evidence` comes from the crossings. It has a row of letter probabilities for each square.
+    """
 
     def __init__(self, mixture: Mixture, evidence: Floats) -> None:
         self._mixture = mixture
@@ -91,7 +98,11 @@ class Posterior:
         return product
 
     def messages(self) -> Floats:
-        """Return what this slot believes of each place, leaving out that place's own evidence."""
+        """Return a row of letter probabilities for each square, to send to the crossing slots.
+
+        Each row leaves out the evidence for its own square, so that a crossing slot is not sent its
+        own opinion back.
+        """
         mixture = self._mixture
         sums = np.zeros_like(self._evidence)
         for codes, weights in ((mixture.codes, self._rows), (mixture.listed.codes, self._listed)):
@@ -105,7 +116,7 @@ class Posterior:
         return messages
 
     def likeliest_prefixes(self, count: int) -> list[tuple[Prefix, float]]:
-        """Return the unfinished prefixes that the answer most probably begins with."""
+        """Return the `count` likeliest unfinished prefixes, each with its posterior probability."""
         mixture = self._mixture
         running = np.concatenate([[0], np.cumsum(self._listed_likelihoods)])
         in_range = running[mixture.range_ends] - running[mixture.range_starts]
@@ -116,7 +127,10 @@ class Posterior:
         return [(mixture.prefixes[row], float(shares[row])) for row in order]
 
     def likeliest_words(self, count: int) -> list[tuple[str, float]]:
-        """Return the likeliest whole strings, whether or not the model has proposed them."""
+        """Return the `count` likeliest full-length strings, each with its posterior probability.
+
+        They include dictionary words that the model has not proposed.
+        """
         mixture = self._mixture
         whole = np.where(mixture.codes[-1] == WILDCARD, 0, self._rows)
         found: dict[str, float] = {}
@@ -144,7 +158,7 @@ class Posterior:
 
 
 def _largest(weights: Floats, count: int) -> list[int]:
-    """Return the places of the largest positive weights, in no order."""
+    """Return the indices of the `count` largest weights, in no order. Zero weights are left out."""
     places = np.arange(len(weights))
     if len(weights) > count:
         places = np.argpartition(-weights, count)[:count]

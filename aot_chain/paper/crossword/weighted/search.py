@@ -39,7 +39,7 @@ T = TypeVar("T")
 _OPENING_ROUNDS = 2
 _OPENING_PREFIXES = 2
 _OPENING_SHARE = 0.1
-"""At first, each clue has its likeliest prefixes extended if they hold this share of its weight."""
+"""Before crossings are used, a prefix is extended only if its probability is above this."""
 _MOST_ROUNDS = 30
 _PREFIXES_PER_ROUND = 6
 _LEAST_SHARE = 0.003
@@ -59,9 +59,10 @@ _RUNNERS_UP = 3
 
 
 class WeightedSearch:
-    """The weighted search of one puzzle.
+    """Fills one crossword by combining the model's token probabilities with the crossings.
 
-    `propose` and `search` raise `CannotPredict` if the model reports no token probabilities.
+    `shots` is the number of example clues in the prompt, or None for all of them. `propose` and
+    `search` raise `CannotPredict` if the model reports no token probabilities.
     """
 
     def __init__(self, session: Session, puzzle: Puzzle, shots: int | None) -> None:
@@ -85,7 +86,10 @@ class WeightedSearch:
         self.users_words = self._load_proposal()
 
     def _load_proposal(self) -> dict[str, str]:
-        """Load the candidates that the first stage found. Return the words that the user chose."""
+        """Give the solver any candidates and probabilities that the puzzle has from a `Proposal`.
+
+        Returns the starting words that the user supplied or changed, by slot name.
+        """
         puzzle = self._puzzle
         # The first stage's own warm start is no new evidence. Only a change to it is.
         words = (puzzle.words or {}).items()
@@ -104,7 +108,10 @@ class WeightedSearch:
         return chosen
 
     def _key(self, name: str) -> str:
-        """Return a slot's name with its question, so that an edited clue is asked afresh."""
+        """Return a slot's key in `Predictions`: its name and its question.
+
+        The key includes the question so that the model is asked again if the user edits the clue.
+        """
         return f"{name} {self._questions.get(name, '')}"
 
     def predictions(self) -> Predictions:
@@ -114,7 +121,10 @@ class WeightedSearch:
         }
 
     def propose(self) -> Program[None]:
-        """Ask each clue that has not been asked yet, and finish its likeliest answers."""
+        """Ask for the first token of each clue's answer, and extend the likeliest prefixes.
+
+        Crossings are ignored, and a clue that has already been asked gets no first request.
+        """
         candidates = self.solver.candidates
         asks = [Ask(name, "") for name in self._questions if not candidates[name].predictions]
         trial = asks[:_TRIAL_CLUES]
@@ -177,7 +187,10 @@ class WeightedSearch:
         return "".join(f"{line}\n" for line in lines)
 
     def _ask(self, asks: Sequence[Ask]) -> Program[None]:
-        """Learn the next tokens of each prefix, until they are all known or the budget ends."""
+        """Ask the model for the tokens that may follow each prefix, and give them to the solver.
+
+        If the budget ends or a call fails, this sets `self.failure` and stops early.
+        """
         while asks and not self.failure:
             batch = asks[: prediction.batch_size(self._session)]
             asks = asks[len(batch) :]

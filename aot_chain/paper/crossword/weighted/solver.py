@@ -18,9 +18,9 @@ _SETTLED_WORD = 0.999
 _SHOWN_LETTER = 0.9
 """While the search runs, its grid shows the letters that are this likely."""
 _PREFILLS_PER_GAP = 3
-"""A prefill may end in the middle of one of the model's tokens, so shorter ones are tried too."""
+"""How many lengths of an answer's prefill to try, since it may end in the middle of a token."""
 _WORDS_CONSIDERED = 60
-"""A slot's runners-up are sought among this many of its likeliest strings."""
+"""A slot's best and next best words are sought among this many of its likeliest strings."""
 
 
 def _rounded(probability: float) -> float:
@@ -28,7 +28,7 @@ def _rounded(probability: float) -> float:
 
 
 def _ranked(words: Iterable[str], posterior: Posterior, count: int) -> dict[str, float]:
-    """Return the likeliest of these words with their probabilities, in order."""
+    """Return the `count` likeliest of these words with their probabilities, the likeliest first."""
     weighed = {word: _rounded(posterior.probability(word)) for word in words}
     return dict(sorted(weighed.items(), key=lambda entry: -entry[1])[:count])
 
@@ -70,12 +70,13 @@ class Solver:
         """The candidates of each slot that the grid does not already fill."""
         self._alphabet = Alphabet()
         self._mixtures: dict[str, tuple[int, Mixture]] = {}
-        """Each slot's latest snapshot, with the revision of the candidates that it shows."""
+        """Each slot's candidates as arrays, with the `Candidates.revision` they were built from."""
 
     def _beliefs(self, hurried: bool = False) -> Beliefs:
-        """Return beliefs that no crossing has influenced yet.
+        """Return every slot's probabilities, before any evidence from its crossings is applied.
 
-        Each round starts afresh, so that an early mistake cannot keep confirming itself.
+        Each round starts afresh, so that an early mistake cannot keep confirming itself. With
+        `hurried`, the crossings will be applied in fewer passes, to save time.
         """
         alphabet = Alphabet(set().union(*(found.letters for found in self.candidates.values())))
         if alphabet.letters != self._alphabet.letters:
@@ -88,13 +89,17 @@ class Solver:
         return Beliefs(self._puzzle, mixtures, hurried)
 
     def asks_by_clue(self, count: int, least: float) -> list[Ask]:
-        """Choose the likeliest unfinished prefixes of each clue, ignoring its crossings."""
+        """Choose which answer prefixes the model should extend next, ignoring the crossings.
+
+        Each clue gets up to `count` prefixes, whose probability must be above `least`.
+        """
         return self._unfinished(self._beliefs(), count, least)
 
     def next_round(self, count: int, least: float) -> Round:
-        """Choose the unfinished prefixes that are likeliest given the crossings.
+        """Choose which answer prefixes to extend given the crossings, and the grid to show so far.
 
-        Once none is likely, ask about the squares that no candidate supports.
+        Each clue gets up to `count` prefixes, whose probability must be above `least`. If there are
+        none, the requests are about the squares whose letter no candidate supports.
         """
         beliefs = self._beliefs()
         beliefs.propagate()
@@ -103,7 +108,10 @@ class Solver:
         return Round(asks, rows)
 
     def _unfinished(self, beliefs: Beliefs, count: int, least: float) -> list[Ask]:
-        """Return up to `count` prefixes per unsettled clue whose probability is above `least`."""
+        """Return requests to extend up to `count` prefixes per clue, each likelier than `least`.
+
+        A clue is skipped if its best word was proposed for it and is nearly certain.
+        """
         asks = []
         for name, found in self.candidates.items():
             posterior = beliefs.posterior(name)
@@ -146,7 +154,7 @@ class Solver:
         return supported
 
     def _rows(self, letters: Mapping[Square, str]) -> list[str]:
-        """Return the grid with these letters, leaving out any that only the word list supports."""
+        """Return the grid with these letters entered, except those that no candidate proposed."""
         rows = [list(row) for row in self._puzzle.grid]
         for row, column in self._supported(letters):
             rows[row][column] = letters[row, column]
@@ -163,7 +171,7 @@ class Solver:
         return words[:count]
 
     def words_by_clue(self, count: int) -> dict[str, dict[str, float]]:
-        """Return the model's likeliest words for each clue, ignoring its crossings."""
+        """Return each clue's `count` likeliest words with probabilities, ignoring its crossings."""
         beliefs = self._beliefs()
         weights = {}
         for name in self.candidates:
@@ -172,7 +180,11 @@ class Solver:
         return weights
 
     def fill(self, runners_up: int, hurried: bool) -> Fill:
-        """Return the best grid that the candidates so far allow, roughly if `hurried`."""
+        """Return the best grid that the candidates so far allow.
+
+        `runners_up` is the number of alternative words to list for each slot. `hurried` means that
+        time has run out, so the crossings are applied in fewer passes.
+        """
         beliefs = self._beliefs(hurried)
         beliefs.propagate()
         posteriors = {name: beliefs.posterior(name) for name in self.candidates}

@@ -1,4 +1,4 @@
-"""Running the weighted search as either stage of a crossword, and reporting what it found."""
+"""Using the weighted search to propose a crossword's words or to fill its grid."""
 
 from functools import partial
 from typing import Any
@@ -17,12 +17,16 @@ from aot_chain.tree import ROOT, Tree
 _DOUBTFUL = 0.9
 """A word with less confidence than this is listed as doubtful."""
 _DRAWN_RUNNER_UP = 0.01
-"""The tree shows the runners-up that are at least this likely."""
+"""The result's tree shows the alternatives to a chosen word that are at least this likely."""
 _NO_CANDIDATES = Failure("no_answer", "the model proposed no word that fits the grid")
 
 
 def propose(session: Session, puzzle: Puzzle) -> Program[Proposal]:
-    """Run the first stage: ask about each clue alone, and return its likeliest words."""
+    """Return each clue's likeliest words by token probability, and words to start a search from.
+
+    Each clue is asked alone, without its crossings. If the puzzle already has starting words, they
+    are kept.
+    """
     search = WeightedSearch(session, puzzle.model_copy(update={"words": None}), shots=None)
     yield from search.propose()
     rank = partial(search.solver.words_by_clue, warm_start.CANDIDATES)
@@ -41,7 +45,11 @@ def propose(session: Session, puzzle: Puzzle) -> Program[Proposal]:
 
 
 def solve(session: Session, puzzle: Puzzle, dumped: Any, shots: int | None) -> Program[Result]:
-    """Fill the grid by weighted search. `dumped` is the puzzle as a result stores it."""
+    """Fill the grid by a search in code over the model's token probabilities.
+
+    `dumped` is the puzzle as plain data, for `Result.problem`. `shots` is the number of example
+    clues in the prompt, or None for all of them.
+    """
     search = WeightedSearch(session, puzzle, shots)
     fill = yield from search.search()
     words = puzzle.words_in(fill.rows)
@@ -77,7 +85,7 @@ def solve(session: Session, puzzle: Puzzle, dumped: Any, shots: int | None) -> P
 def _tree(words: dict[str, str], fill: Fill) -> Tree:
     """Return a tree to display: one path through the words, the most confident first.
 
-    Each word's runners-up are shown beside it as dead ends.
+    The next best words for each slot are shown beside the chosen word, as dead ends.
     """
     tree = Tree("weighted search")
     parent = ROOT
