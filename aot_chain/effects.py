@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Emit(NamedTuple):
-    """Stream the text that a search has kept, and the events in its tree, to the caller."""
+    """Stream output text, such as a search's accepted lines, and tree events to the caller."""
 
     text: str
     events: Sequence[SearchEvent] = ()
@@ -50,7 +50,7 @@ class Wait(NamedTuple):
 
 
 class Together(NamedTuple):
-    """Run programs concurrently, and list their results in order. They may not yield `Emit`."""
+    """Run programs (effect generators) concurrently, and list their results. None may `Emit`."""
 
     programs: Sequence["Program[Any]"]
     keeps_thread: bool = False
@@ -80,7 +80,10 @@ class Returned(NamedTuple):
 
 
 def advance(program: Program[Any], outcome: Any) -> Effect | Returned:
-    """Resume a program with its last effect's outcome. Return its next effect, or its result."""
+    """Resume a program (an effect generator), and return its next effect or its `Returned` result.
+
+    `outcome` is the last effect's result, or `Raised` to throw an error in. It is None at first.
+    """
     try:
         if isinstance(outcome, Raised):
             return program.throw(outcome.error)
@@ -98,14 +101,14 @@ def outcome_of(function: Callable[[], Any]) -> Any:
 
 
 def concurrent_result(step: Emit | Returned) -> Any:
-    """Return the result of a program that ran inside `Together`. Raise if it yielded `Emit`."""
+    """Return the result of one generator run by `Together`, or raise if it yielded `Emit`."""
     if isinstance(step, Emit):
         raise RuntimeError("a program inside Together may not emit")
     return step.value
 
 
 def at_once(value: T) -> Program[T]:
-    """Return a program that has no effects, and whose result is `value`."""
+    """Return a generator that yields no effects, so that `yield from` it just gives `value`."""
     yield from ()
     return value
 
@@ -140,7 +143,7 @@ def wait(awaitable: Awaitable[T], seconds: float | None = None) -> T:
 
 
 def complete(program: Program[T]) -> T:
-    """Run a program that yields only `Run` and `Wait`, and return its result."""
+    """Run a generator that yields only `Run` and `Wait` effects, and return its return value."""
     outcome: Any = None
     while not isinstance(step := advance(program, outcome), Returned):
         assert isinstance(step, Run | Wait)
@@ -150,7 +153,7 @@ def complete(program: Program[T]) -> T:
 
 
 async def acomplete(program: Program[T]) -> T:
-    """Run a program that yields only `Run` and `Wait`, without blocking the event loop."""
+    """Run a generator of `Run` and `Wait` effects to its result, without blocking the loop."""
     outcome: Any = None
     while not isinstance(step := advance(program, outcome), Returned):
         assert isinstance(step, Run | Wait)

@@ -24,7 +24,7 @@ VERSIONS: dict[Format, int] = {
 
 
 def readable(kind: Format, version: object, source: object = None) -> int:
-    """Return `version` if this release can read it, or raise a ValueError that names `source`."""
+    """Return a format `version` if we can read it, or raise ValueError naming the file `source`."""
     where = source or f"this {kind}"
     if type(version) is not int or version < 1:
         raise ValueError(f"{where} has no valid format version: {version!r}")

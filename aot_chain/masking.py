@@ -25,7 +25,7 @@ _known_keys = WeakValueDictionary[int, SecretStr]()
 
 
 def remember(key: SecretStr) -> None:
-    """Mask this key from now on, for as long as its owner, such as a model, keeps it alive."""
+    """Have `without_keys` mask this API key from now on, until the key is garbage collected."""
     _known_keys[id(key)] = key
 
 
@@ -40,7 +40,7 @@ def without_keys(text: str) -> str:
 
 
 def masked_reason(text: str) -> str:
-    """Mask the secrets in a check's reason.
+    """Mask the secrets in the reason that a user's check gave for refusing a value.
 
     The model needs the reason as it is, so names such as `key_ring_2024` are left alone.
     """

@@ -228,11 +228,11 @@ class Result(BaseModel, Generic[Answer]):
         return sum(node.outcome != "refused" for node in self.tree[1:])
 
     def cells(self) -> list[list["Cell"]]:
-        """Return the rows of the grid to draw as the answer. Most tasks have no grid."""
+        """Return a crossword's squares, row by row, for display. Other tasks return []."""
         return []
 
     def sections(self) -> list[tuple[str, str]]:
-        """Return the title and text of each passage to draw as the answer. Most tasks have none."""
+        """Return a (title, text) pair for each passage to display. Most tasks return []."""
         return []
 
     def drawing(self) -> "Drawing":

@@ -62,7 +62,7 @@ def plain(line: str) -> str:
 
 
 def _ungroup(match: re.Match[str]) -> str:
-    """Return the content of a LaTeX group such as `boxed`, or a fraction as a division."""
+    """Return `x` for a match such as LaTeX's `boxed{x}`, or `(a / b)` for `frac{a}{b}`."""
     if match[3] is not None:
         return match[3]
     top, bottom = (part if part.isdigit() else f"({part})" for part in (match[1], match[2]))
@@ -70,7 +70,7 @@ def _ungroup(match: re.Match[str]) -> str:
 
 
 def _replace_command(match: re.Match[str]) -> str:
-    """Return the plain text of a LaTeX command. Sizing and spacing commands have none."""
+    """Return a LaTeX command as its symbol or else its name, or "" for sizing and spacing."""
     name = match[1]
     if name in ("left", "right", "big", "Big", "quad", "displaystyle") or name in "()[],;! \\":
         return ""

@@ -71,7 +71,10 @@ class Tree:
     def add(
         self, parent: int, label: str, slip: str | None = None, step: PlanStep | None = None
     ) -> int:
-        """Add a move below `parent`, make it the latest node, and return its id."""
+        """Add a move below the node `parent`, make it the current node, and return its id.
+
+        `slip` describes a mistake in the move, if any. `step` is given only if the task is a plan.
+        """
         self.return_to(parent)
         self.latest = len(self.nodes)
         self.visited += 1
@@ -81,20 +84,20 @@ class Tree:
         return self.latest
 
     def return_to(self, node: int) -> None:
-        """Backtrack to a node, unless it is already the latest."""
+        """Make `node` the search's current node, and record a backtrack unless it already was."""
         if node != self.latest:
             self.latest = node
             self.note("backtracked", node)
 
     def revisit(self, node: int) -> None:
-        """Move to an existing node again. This records events, but does not add to `visited`."""
+        """Record that the move at `node` is tried again, without counting it in `visited`."""
         if node != self.latest:
             self.return_to(self.nodes[node].parent or ROOT)
             self.latest = node
             self.note("tried", node)
 
     def refuse(self, parent: int, label: str, reason: str, step: PlanStep | None = None) -> None:
-        """Add a refused move below `parent`. The latest node does not change."""
+        """Add a refused move below the node `parent`. The search stays at its current node."""
         node = len(self.nodes)
         self.nodes.append(Node(node, parent, label, "refused", reason))
         self._steps[node] = step

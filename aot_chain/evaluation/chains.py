@@ -122,7 +122,11 @@ def _plan_steps_in(output: Any) -> list[Any] | None:
 def _judge_output(
     task: BaseTask[Any], problem: Any, output: Any, chain_failure: Failure | None
 ) -> Result:
-    """Write a chain's output as if it were a model's reply, and let the task's checker judge it."""
+    """Write a chain's output as if it were a model's reply, and let the task's checker judge it.
+
+    `chain_failure` is the chain's own failure, or None. It is reported if the output holds no
+    complete answer. A plan that has more steps after it is complete counts as a wrong answer.
+    """
     steps = _plan_steps_in(output) if isinstance(problem, PlanProblem) else None
     if steps is None:
         text = scrub("" if output is None else str(output))

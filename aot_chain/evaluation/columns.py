@@ -124,7 +124,11 @@ class Columns:
         """The numbers of the lines above the header, which were ignored."""
 
     def _field_for(self, field: str | None, column: str) -> str:
-        """Return the role of a column that the user chose, given the field they named, if any."""
+        """Return what a column that the user chose holds: a field's name, `PROBLEM` or `ANSWER`.
+
+        `field` is the name before the "=" in `--columns field=column`, or None if the user gave
+        only the column. Raises `InvalidProblem` if the task has no such field.
+        """
         name = normalise(field or column)
         fields = list(self._layout.columns)
         if name in self._field_by_header:
@@ -209,7 +213,7 @@ class Columns:
             raise InvalidProblem(f"the data has no values in a column {name!r}; {available}")
 
     def _split_record(self, record: dict[Any, Any]) -> tuple[Any, Any]:
-        """Return one row's problem and answer, and record the roles of its columns."""
+        """Return one row's problem and its answer or None, and add its columns to `roles`."""
         if self._user_chose_problem:
             sources = self._chosen_sources(record)
         else:
@@ -243,7 +247,11 @@ class Columns:
         return [filled[name] for name in wanted if name in filled and filled[name] not in used]
 
     def _is_whole_problem(self, fields: dict[str, Any]) -> bool:
-        """Return whether `fields[PROBLEM]` is the entire problem, and not a field of that name."""
+        """Return whether a row's `fields` has only the key "problem", whose value is the problem.
+
+        It is False if the task has a field of its own with that name. Raises `InvalidProblem` if
+        other fields come with the whole problem, unless the task takes any fields.
+        """
         if PROBLEM not in fields or PROBLEM in self._layout.columns:
             return False
         if len(fields) > 1 and not self._layout.any_fields:
@@ -254,7 +262,7 @@ class Columns:
         return len(fields) == 1
 
     def _chosen_sources(self, record: dict[Any, Any]) -> dict[str, list[Any]]:
-        """Return a row's columns for each field of the problem, as the user chose them."""
+        """Map each field of the problem to the columns of this row that the user chose for it."""
         headers = {normalise(name): name for name in record}
         sources = {
             field: [headers[normalise(name)] for name in names if normalise(name) in headers]
@@ -263,7 +271,7 @@ class Columns:
         return {field: names for field, names in sources.items() if names and field != ANSWER}
 
     def _guessed_sources(self, record: dict[Any, Any]) -> dict[str, list[Any]]:
-        """Return a row's columns for each field of the problem, guessed from the columns' names."""
+        """Map each field of the problem to the columns of this row whose names suggest it."""
         answer_names = [*_ANSWER_NAMES, *map(normalise, self.chosen.get(ANSWER, []))]
         headers = {normalise(name): name for name in record}
         sources: dict[str, list[Any]] = {}

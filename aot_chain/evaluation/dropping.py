@@ -35,8 +35,8 @@ def drop_refused(document: Document, find_faults: FindFaults) -> None:
 def _items_to_blame(document: Document, refused: Location, find_faults: FindFaults) -> Reasons:
     """Return the list items, such as repeats, whose removal would make a refused value pass.
 
-    The refused value is a list, or an object whose lists are tried in turn. The result is empty if
-    no such items are found.
+    The value at the location `refused` is a list, or an object whose lists are tried in turn. The
+    result maps each such item's location to the reason, and is empty if no such items are found.
     """
     value = document.at(refused)
     candidates = [(*refused, key) for key in value] if isinstance(value, dict) else [refused]
@@ -54,8 +54,9 @@ def _culprits_in_list(
 ) -> Reasons:
     """Rebuild a list item by item, and return the items that make the value at `refused` fail.
 
-    An item is blamed only if the value passed before that item was added. The result is empty if
-    the value still fails without the blamed items.
+    The list, at `list_location`, is that value or one of its fields. An item is blamed only if the
+    value passed before that item was added. The result maps each blamed item's location to the
+    reason, and is empty if the value still fails without those items.
     """
     kept: list[Any] = []
     culprits = Reasons()

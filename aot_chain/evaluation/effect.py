@@ -18,7 +18,7 @@ class _RunSummary(NamedTuple):
     """The parts of one run's record that the tables need."""
 
     score: Any
-    """The run's score by the main measure, or None if it has no such score."""
+    """The run's main score, such as `match` or the user's first metric, or None if it has none."""
     answer: str
     reasons: str
     """Why values were repaired or, if none were, why they were refused."""
@@ -44,10 +44,11 @@ def _summarise(record: dict[str, Any], measure: str) -> _RunSummary:
 
 
 def tables(log: Log, measure: str) -> list[Table]:
-    """Return the tables on the checks' mistakes, and on how the answers changed by `measure`.
+    """Return the tables of the checks' mistakes, and of the answers that got better or worse.
 
-    The tables have no rows unless the log is of a checked output, the data has answers, and `plain`
-    is among the methods.
+    `measure` names the score by which each answer is compared with that of `plain`, the model's
+    unchecked first reply. The tables have no rows unless the log is of a checked output, the data
+    has answers, and `plain` is among the methods.
     """
     runs = {
         Key.of(record): _summarise(record, measure)
@@ -76,7 +77,11 @@ def _checks_table(runs: dict[Key, _RunSummary]) -> Table:
 
 
 def _comparison_tables(runs: dict[Key, _RunSummary], measure: str) -> list[Table]:
-    """Return a table of how many answers each method changed, and one of those made worse."""
+    """Return two tables that compare each method's score, `measure`, with the unchecked reply's.
+
+    The first counts the answers that got better, got worse or scored the same. The second lists
+    some of those that got worse.
+    """
     plain_runs = {
         (key.problem, key.sample): run for key, run in runs.items() if run.checks is not None
     }

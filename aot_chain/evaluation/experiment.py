@@ -134,7 +134,11 @@ class Experiment:
             raise InvalidProblem(f"{self.data_name} holds no problems")
 
     def _set_up(self, task: Any, llm: Any, needs_model: bool) -> None:
-        """Set `task` and `llm`. The default model is chosen only if `needs_model` is true."""
+        """Set `self.task` and `self.llm`.
+
+        If `llm` is None, the default model is used only if `needs_model`, which says that some
+        method was given by name and so has no model of its own.
+        """
         # `task` offers only scoring. `_definition` is the same object, typed as a full task.
         self._definition = get_task(task)
         self.task = self._definition
@@ -170,7 +174,11 @@ class Experiment:
         return [method.llm for method in self.built_in_methods.values()]
 
     def solve(self, key: Key, log: Log, journal: Journal) -> Result:
-        """Carry out one run. A built-in method records its calls in `journal`, so it can resume."""
+        """Run the method that `key` names on its problem, and return the result.
+
+        A built-in method records its model calls in `journal`, so that an interrupted run can
+        replay them. Only `OutputExperiment` uses `log`, the comparison's folder.
+        """
         problem = self.items[key.problem].problem
         method = self.methods[key.method]
         if not isinstance(method, Method):
@@ -210,7 +218,10 @@ class Experiment:
         return llm if isinstance(llm, str) else resolve(llm, self.task.name).description
 
     def _prompts(self) -> Any:
-        """Return the opening prompts for the first problem, so that a change can be detected."""
+        """Return the first prompt of each stage of each built-in method, for the first problem.
+
+        Their digest is stored, so that a comparison is not resumed after its prompts have changed.
+        """
         first = self.items[0].problem
         model_kinds = [Traits()]
         if self._definition.has_weighted_search:
@@ -246,7 +257,10 @@ class Experiment:
         }
 
     def _describe(self, label: str) -> str:
-        """Describe a method for `settings`. A user's own chain is described only by its name."""
+        """Return the line that identifies a method in `run.json`: its kind, model and options.
+
+        For a user's own chain, the line is only the chain's name.
+        """
         method = self.methods[label]
         if not isinstance(method, Method):
             return method.get_name()

@@ -14,7 +14,7 @@ _MAX_CHARACTERS = 20_000
 
 
 def read(log: Log) -> dict[Key, dict[str, Any]]:
-    """Return the first few records of each method whose run failed or ended in an error."""
+    """Return the log records of runs that failed or ended in an error, up to 20 for each method."""
     kept: dict[Key, dict[str, Any]] = {}
     counts = Counter[str]()
     for record in log.records():

@@ -148,7 +148,7 @@ def _final_records(folder: Path) -> list[dict[str, Any]]:
 
 
 def _solved(records: Sequence[dict[str, Any]]) -> list[Result]:
-    """Return the results that have a plan and did not score 0 by any measure."""
+    """Return the logged results that have a plan, did not fail, and have no score of 0."""
     results = [
         Result.model_validate(record["result"])
         for record in records
@@ -174,8 +174,8 @@ def _example(task: Task[Any], result: Result) -> Example:
 def _candidate_sets(pool: list[Example], shots: int, count: int) -> list[list[Example]]:
     """Return up to `count` sets to try, each of up to `shots` consecutive examples from `pool`.
 
-    Examples that show dead ends come first. Each set is followed by a copy without its dead ends,
-    because a small model may imitate the mistakes and not the recovery.
+    Examples that show dead ends, which are refused steps, come first. Each set is followed by a
+    copy without its dead ends, because a small model may imitate the mistakes and not the recovery.
     """
     pool = sorted(pool, key=lambda example: not example.dead_ends)
     sets: list[list[Example]] = []

@@ -35,7 +35,10 @@ def values_in(data: Any, at: Location = ()) -> Iterator[tuple[Location, Any]]:
 
 
 def with_defaults(part: Part | None, data: Any) -> Any:
-    """Return JSON data with the schema's defaults filled in for missing fields, at any depth."""
+    """Return JSON data with the schema's defaults filled in for missing fields, at any depth.
+
+    `part` is the schema of `data`. If it is None, the data is returned unchanged.
+    """
     if part and isinstance(data, list):
         return [with_defaults(part.each, item) for item in data]
     if not (part and isinstance(data, dict)):
@@ -52,19 +55,23 @@ def with_defaults(part: Part | None, data: Any) -> Any:
 
 
 class Likeness:
-    """Compares the documents of one problem by what their user would get, not by their spelling."""
+    """Compares JSON outputs for one request by the values they parse to, not by their spelling."""
 
     def __init__(self, root: Part, request: Any, plan: Part | None) -> None:
-        """The schema's validators get `request`. `plan` is the list of steps, if there is one."""
+        """Prepare to compare outputs of the schema `root`, whose validators receive `request`.
+
+        `plan` is the schema of the output's list of steps, whose order matters, or None.
+        """
         self.root = root
         self._request = request
         self._plan = plan
 
     def canonical(self, part: Part | None, data: Any) -> Hashable:
-        """Return a hashable form of a value that is equal for equivalent values.
+        """Return a hashable form of the JSON value `data` that is equal for equivalent values.
 
-        "5" and 5 are equivalent if the schema reads them alike. So are a field that is null, an
-        empty list or absent, and lists that differ only in order, unless they are plans or tuples.
+        `part` is the value's schema, or None if it is unknown. "5" and 5 are equivalent if the
+        schema reads them alike. So are a field that is null, an empty list or absent, and lists
+        that differ only in order, unless they are plans or tuples.
         """
         if isinstance(data, dict):
             fields = self._fields(part, data)
@@ -88,7 +95,11 @@ class Likeness:
         return 2 * (output_facts & answer_facts).total() / total
 
     def _facts(self, part: Part | None, data: Any, at: Location = ()) -> Iterator[Hashable]:
-        """Yield a document's scalar fields and list items. Each is right or wrong as a whole."""
+        """Yield the units that `match` counts: each scalar field and list item of JSON `data`.
+
+        Each is a pair of a location and a canonical value. A list item is one unit, even if it is
+        an object. `part` is the schema of `data`, and `at` is its location in the whole output.
+        """
         if isinstance(data, dict):
             for key, field, value in self._fields(part, data):
                 yield from self._facts(field, value, (*at, key))
@@ -98,7 +109,10 @@ class Likeness:
             yield at, self.canonical(part, data)
 
     def position(self, container: Part | None, key: str | int) -> str | int | None:
-        """Return an item's index if it is in a plan or a tuple, where order matters, else None."""
+        """Return `key`, an item's index, if the order of its list matters, and otherwise None.
+
+        `container` is the list's schema. Order matters only in a plan's steps and in a tuple.
+        """
         if container and (container is self._plan or container.keyword("prefixItems")):
             return key
         return None

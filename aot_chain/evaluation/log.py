@@ -75,16 +75,20 @@ class Log:
         return self.folder / "pending" / f"{key.method}-{key.problem}-{key.sample}-{part}.jsonl"
 
     def journal(self, key: Key, part: str) -> Journal:
-        """Open the journal that records and replays the model calls of one part of a run.
+        """Open the recording of one part of a run's model calls, which is replayed on a resume.
 
-        `part` is `method`, `judge`, or `first` for the call that a checked output's methods share.
+        `part` is `method` for the method's own calls, `judge` for those that rate a passage's
+        coherence, or `first` for the first call that a checked output's methods share.
         """
         path = self._pending(key, part)
         path.parent.mkdir(exist_ok=True)
         return Journal(path)
 
     def add(self, key: Key, record: dict[str, Any]) -> None:
-        """Append a run's record. Delete its journals too, unless an error means it is retried."""
+        """Append a finished run's record to `results.jsonl`, and delete its recorded model calls.
+
+        If the run ended in an error, the calls are kept, so that its retry can replay them.
+        """
         with self._lock:
             formats.append_line(self.folder / "results.jsonl", "run", {**key._asdict(), **record})
         if not record.get("error"):

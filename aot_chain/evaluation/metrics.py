@@ -84,7 +84,8 @@ class Outcome(NamedTuple):
 def _rescore(result: Result, record: dict[str, Any]) -> dict[str, float]:
     """Return a run's scores, parsing its text again with the current code if its task is built in.
 
-    A user's task keeps its stored scores, because a report never runs the user's code.
+    A user's task keeps the scores in `record`, the run's entry in the log, because a report never
+    runs the user's code.
     """
     if result.task not in BUILT_IN:
         stored: dict[str, float] = record["scores"]
@@ -97,9 +98,10 @@ def _rescore(result: Result, record: dict[str, Any]) -> dict[str, float]:
 
 
 def is_failure(record: dict[str, Any]) -> bool:
-    """Return whether a run scored below 1 by its first measure.
+    """Return whether the main score in a run's log record is below 1.
 
-    For a checked output, the first measure is the user's first metric, if they gave any.
+    The main score is the task's first score. For a checked output, it is the user's first metric
+    instead, if they gave any.
     """
     if record["result"]["task"] == NAME and record.get("metrics"):
         scores = record["metrics"]
@@ -144,9 +146,11 @@ class MethodFigures:
         return None if None in values else fmean(values)
 
     def by_problem(self, measure: str) -> dict[int, float]:
-        """Return each problem's mean for a score's name, or for "nodes", by the problem's index.
+        """Return the mean of the score named `measure` over each problem's samples, by its index.
 
-        Samples of one problem are not independent, so an interval must count each problem once.
+        The name "nodes" gives the number of nodes visited instead. A problem with no such score is
+        left out. Samples of one problem are not independent, so a confidence interval must count
+        each problem once.
         """
         grouped = defaultdict(list)
         for outcome in self.outcomes:

@@ -93,7 +93,11 @@ class OutputExperiment(Experiment):
         return result.model_copy(update={"answer": None}) if result.failure else result
 
     def _shared_first_call(self, key: Key, log: Log, journal: Journal) -> Result:
-        """Make or replay the first call of a problem, and copy it into the run's own `journal`."""
+        """Return the unchecked first reply for a run's problem and sample, which all methods share.
+
+        The first run to need it calls the model, and the others replay that call. The call is also
+        copied into `journal`, this run's own recording, so that the run replays it too.
+        """
         chain_input = self.items[key.problem].problem
         shared_key = key._replace(method="plain")
         with self._first_call_locks[shared_key]:
@@ -113,7 +117,11 @@ class OutputExperiment(Experiment):
         return self.task.score(result.model_copy(update={"problem": request}), gold)
 
     def extra_fields(self, key: Key, record: dict[str, Any]) -> dict[str, Any]:
-        """Return counts of the checks' verdicts, for a `plain` run whose problem has an answer."""
+        """Return `{"checks": counts}`: how many right and wrong values were refused or passed.
+
+        The counts are those of `OutputTask.verdicts`. Returns {} unless this is a run of the
+        `plain` method, and the data has an answer for its problem.
+        """
         chain_input, gold = self.items[key.problem]
         method: Any = self.methods[key.method]
         if method != "plain" or gold is None:

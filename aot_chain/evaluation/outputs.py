@@ -56,7 +56,10 @@ from aot_chain.tree import Tree
 
 
 def document_in(reply: str, root: Part) -> Any:
-    """Return the one JSON value in a baseline's reply, even amid prose, or else `MISSING`."""
+    """Return the one JSON value in a baseline's reply, even amid prose, or else `MISSING`.
+
+    `root` is the output's schema. It decides whether to look for a list or an object in the prose.
+    """
     alone = only_value(reply)
     if alone is not MISSING:
         return alone
@@ -65,7 +68,11 @@ def document_in(reply: str, root: Part) -> Any:
 
 
 def _unjudged_result(problem: UserProblem, data: Any, text: str, failure: Failure | None) -> Result:
-    """Wrap a document that has not been checked in a `Result`, which fails if it is `MISSING`."""
+    """Return an `unverified` result whose answer is `data`, the unchecked JSON in the reply `text`.
+
+    If `data` is `MISSING`, the result is `failed` instead, with `failure` or else "no answer" as
+    the reason. Otherwise `failure` is ignored.
+    """
     has_document = data is not MISSING
     reason_if_missing = failure or NO_ANSWER
     return Result(
@@ -114,7 +121,7 @@ def _is_blank(request: Any) -> bool:
 
 
 class _ValueIdentity(NamedTuple):
-    """Identifies a value across documents: equivalent values at the same path are the same one."""
+    """The key that matches values across outputs: equivalent values at one path share it."""
 
     part: Any
     """The `Part` of the schema at the value's path."""
@@ -186,9 +193,11 @@ class OutputTask(Scored[Any]):
         return not (self.chain.prompt or self.chain.reader.input)
 
     def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
-        """Return why a row's guessed `fields` may be wrong to send to the model, or None.
+        """Return why the columns that were guessed to be the input may be wrong, or else None.
 
-        `is_answered` says whether an answer column was found. If none was, it may be among these.
+        `fields` holds one row's cells from those columns, by name. `is_answered` says whether an
+        answer column was found. If none was, the answer may be among `fields`, and the model would
+        see it.
         """
         undeclared = [name for name in fields if name not in self.data_layout.columns]
         if len(fields) > 1 and not is_answered:
@@ -227,7 +236,11 @@ class OutputTask(Scored[Any]):
         return functions
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
-        """Return the measure `valid`, and `match` too if the data's answer looks like an output."""
+        """Return the scores of a result, given the data's reference answer `gold`.
+
+        `valid` is 0 if the result failed, and otherwise 1. `match` is the F1 of the output's values
+        against those of `gold`, and is left out unless `gold` has the shape of an output.
+        """
         valid = {"valid": float(result.status != "failed")}
         if not self._looks_like_output(gold):
             return valid
@@ -260,12 +273,15 @@ class OutputTask(Scored[Any]):
         return faults
 
     def faults(self, data: Any, chain_input: Any) -> Reasons:
-        """Check a document against one input, and return each refusal's reason by its location."""
+        """Check the JSON output `data`, which answers `chain_input`, and return what is refused.
+
+        The result maps each refused location to its reason, and is empty if the output passes.
+        """
         problem = self.chain.problem(chain_input)
         return complete(self._find_faults(data, problem, self.chain.judge(problem)))
 
     def dropped(self, reply: str, chain_input: Any) -> Any:
-        """Return a reply's document without its refused values, or None if it has no document.
+        """Return the JSON in a reply without its refused values, or None if the reply has no JSON.
 
         A value stays if the schema does not allow its removal. If the reply was cut off, its
         complete items are kept. A plan is cut after the first step that completes it.
@@ -290,10 +306,11 @@ class OutputTask(Scored[Any]):
         return document.data
 
     def judge_baseline(self, result: Result, chain_input: Any, drops: bool = False) -> Result:
-        """Return a baseline's result with the checks' verdict. `drops` removes refused values.
+        """Run the checks on an unchecked `result`, and return it with its status and faults set.
 
-        The answer is what the baseline's user would get. So it is kept even if a check refuses it,
-        but is None if the schema does, because parsing it would raise an error.
+        With `drops`, refused values are removed first. The answer is what the baseline's user would
+        get. So it is kept even if a check refuses it, but is None if the schema does, because
+        parsing it would raise an error. A result that holds no JSON is returned unchanged.
         """
         data = self.dropped(result.text, chain_input) if drops else result.answer
         if data is None:
@@ -310,7 +327,10 @@ class OutputTask(Scored[Any]):
         return result.model_copy(update=update)
 
     def run_user_chain(self, chain: Runnable[Any, Any], chain_input: Any) -> Result:
-        """Run a user's own chain on one input, and judge its output as a baseline's."""
+        """Run a user's own chain on one input, and apply the schema and checks to its output.
+
+        Nothing is repaired. The result includes the chain's model calls and token usage.
+        """
         output, failure, spent = invoke_metered(chain, chain_input)
         if isinstance(output, Result):
             output = output.answer

@@ -25,9 +25,12 @@ def draw(
     is_percent: bool,
     controls: dict[str, Any],
 ) -> dict[str, bytes]:
-    """Return the plots as PNG images by name. `scores` has each method's result by `measure`.
+    """Return a report's plots as PNG images by name.
 
-    The plots of search sizes are drawn only for AoT methods, on a task that has a DFS control.
+    `scores` has each method's mean and interval for the score named `measure`, which is drawn as a
+    percentage if `is_percent`. `controls` has the node counts of the searches that use no model,
+    from `controls.run`. The plots of search sizes are drawn only for AoT methods, and only if there
+    are such counts.
     """
     images = {"success-against-tokens": _against_tokens(figures, scores, measure, is_percent)}
     searches = {name: found for name, found in figures.items() if name.startswith("aot")}
@@ -80,7 +83,10 @@ def _against_tokens(
 
 
 def _nodes(searches: Figures, dfs: Sequence[int | None]) -> Figure:
-    """Plot how many nodes each search visited to solve a problem (the paper's Figs. 5 and 6)."""
+    """Plot how many nodes each search visited to solve a problem (the paper's Figs. 5 and 6).
+
+    `dfs` has each problem's count for a depth-first search with no model, or None where it failed.
+    """
     figure, (histogram, cumulative) = _panels(2, 3.4)
     solved = {
         name: [o.nodes for o in f.outcomes if not o.error_class] for name, f in searches.items()

@@ -21,7 +21,7 @@ from aot_chain.views import html
 from aot_chain.views.parts import inert
 
 _BOUNDS_OF_MEANS = {"coherence": (1, 10), "words": (0, 1), "letters": (0, 1), "match": (0, 1)}
-"""The range of each graded measure. The other built-in measures are shares of successes."""
+"""The range of each built-in score that is graded. The others are 0 or 1 for each run."""
 _SPENDING = {
     "queries": "queries",
     "input_tokens": "prompt tokens",
@@ -33,14 +33,17 @@ _SPENDING = {
 
 
 class _Scale(NamedTuple):
-    """The range of a measure, and whether it is a share of successes."""
+    """The range of a score, and whether its mean is a success rate (`is_share`) or is graded."""
 
     bounds: tuple[float, float]
     is_share: bool
 
     @classmethod
     def of(cls, measure: str, values: list[float], is_user_metric: bool) -> "_Scale":
-        """Return a measure's scale. A user's metric is unbounded unless its values are 0 or 1."""
+        """Return the range and kind of the score named `measure`, given its `values` in all runs.
+
+        A user's own metric is unbounded, unless all its values are 0 or 1.
+        """
         if is_user_metric and not set(values) <= {0, 1}:
             return cls((-math.inf, math.inf), False)
         return cls(_BOUNDS_OF_MEANS.get(measure, (0, 1)), measure not in _BOUNDS_OF_MEANS)
@@ -151,7 +154,11 @@ class Report:
         return [table for table in tables if table.rows]
 
     def _picked_by(self, method: str) -> str:
-        """Return what chose a method's answers. It is "model" only if the model chose them all."""
+        """Return what chose among a method's candidate answers, such as "vote" or "check".
+
+        It is "model" only if the model chose in every run. If the runs name several other choosers,
+        the first in alphabetical order is returned.
+        """
         pickers = {outcome.picked_by for outcome in self._figures[method].outcomes}
         return min(pickers - {"model"}, default="model")
 
@@ -200,7 +207,10 @@ class Report:
         return Table("Spent on a problem", header, rows, "Means; ~ marks an estimate.")
 
     def _differences_table(self) -> Table:
-        """Compare each method with `aot`, or else with the first method, problem by problem."""
+        """Return a table of how each method's main score differs from a base method's, by problem.
+
+        The base is `aot` if it has finished runs, and otherwise the first method that has.
+        """
         measure = self._measures[0]
         base = "aot" if "aot" in self._figures else next(iter(self._figures))
         base_scores = self._figures[base].by_problem(measure)
@@ -225,7 +235,11 @@ class Report:
         )
 
     def _chance_table(self) -> Table:
-        """Return how often random moves succeed, given as many nodes as each search visited."""
+        """Return a table of how often random legal moves solve the problems, as a control.
+
+        Each AoT or ToT method has a row, in which the random search may visit as many nodes as that
+        method did. There are no rows if the task cannot list its moves.
+        """
         tries = self._controls["random"]
         rows = []
         for name, figures in self._figures.items():

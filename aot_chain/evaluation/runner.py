@@ -183,7 +183,7 @@ class _Runner:
             self.tokens += (usage["input_tokens"] or 0) + (usage["output_tokens"] or 0)
 
     def _must_stop(self) -> bool:
-        """Return whether a cap has been reached, or can no longer be enforced."""
+        """Return whether `max_cost` or `max_tokens` is reached, or a run's use of it is unknown."""
         if self.has_unknown_spending:
             return True
         if self.max_cost is not None and self.cost >= self.max_cost:
@@ -191,7 +191,10 @@ class _Runner:
         return self.max_tokens is not None and self.tokens >= self.max_tokens
 
     def finish(self, concurrency: int, show_progress: bool) -> None:
-        """Carry out the unfinished runs until a cap is reached, and then the control searches."""
+        """Carry out the unfinished runs, stopping early if `max_cost` or `max_tokens` is reached.
+
+        Then run and store the control searches, which use no model, unless they are already stored.
+        """
         experiment = self.experiment
         running: set[Future[dict[str, Any]]] = set()
         bar = Progress(
@@ -231,7 +234,11 @@ class _Runner:
             self.log.write("controls", controls.run(experiment.task, problems))
 
     def _run_and_log(self, key: Key) -> dict[str, Any]:
-        """Carry out one run, and log and return its record. A non-fatal error goes into it."""
+        """Carry out one run, append its record to the log, and return that record.
+
+        An exception is stored in the record's `error`, unless it is one that every run would meet,
+        such as a wrong API key. That kind is raised.
+        """
         record: dict[str, Any] = {}
         try:
             self._fill_record(key, record)

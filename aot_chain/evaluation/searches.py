@@ -47,9 +47,11 @@ def _conversations(task: BaseTask[Any], result: Result) -> Iterator[list[Turn]]:
 def _between_observations(
     problem: PlanProblem, prompt: Prompt, result: Result
 ) -> Iterator[list[Turn]]:
-    """Yield a conversation for each stretch of a plan that ends at an observation or the last step.
+    """Yield a training conversation for each observation in a solved plan, and for its last step.
 
-    Training learns only the last turn of a conversation, so each stretch must be last in its own.
+    An observation is a value that the rules showed the model after a step, such as a tool's output.
+    Each conversation is `prompt` followed by the plan up to that step. There are several because
+    training learns only the last turn of a conversation.
     """
     observed = {
         observation.index: observation.value

@@ -55,7 +55,11 @@ class Header(NamedTuple):
 
 
 def in_csv(text: str, path: Path, columns: Columns) -> list[Row]:
-    """Return the rows of a CSV file. It needs a header unless it holds only numbers or cards."""
+    """Return the rows of a CSV file, whose contents are `text`. `path` names it in errors.
+
+    The file needs a header, unless the task does not take free text and the cells hold only numbers
+    or playing cards (A, J, Q, K), as for the Game of 24.
+    """
     delimiter = _commonest_delimiter(text.lstrip().partition("\n")[0])
     recognised = _best_header(_candidate_headers(text, path, columns), columns)
     lines = _split_lines(text, delimiter, path, strict=False)
@@ -189,12 +193,13 @@ def _header_lines(lines: Iterable[Line], columns: Columns) -> Iterator[Line]:
 def _choose_header(
     recognised: Header | None, lines: Iterable[Line], delimiter: str, columns: Columns
 ) -> Header | None:
-    """Choose between the header that was `recognised` by its names, and the table's first line.
+    """Return the header that was `recognised` by its column names, or the first of `lines`.
 
-    A task that takes any fields cannot know their names. For such a task, a first line of two or
-    more likely names is the header. The recognised line is still preferred if all its names are
-    known, or if the first line has another width and so is a title. Otherwise it is a row of data
-    that happens to contain a known name.
+    The result is None if neither is a header. The first line is considered only for a task that
+    takes any fields, and so cannot know their names. For such a task, a first line of two or more
+    likely names is the header. The recognised line is still preferred if all its names are known,
+    or if the first line has another width and so is a title. Otherwise it is a row of data that
+    happens to contain a known name.
     """
     if not columns.takes_any_fields:
         return recognised
@@ -212,7 +217,10 @@ def _choose_header(
 
 
 def _best_header(headers: Iterable[Header], columns: Columns) -> Header | None:
-    """Return the candidate with the most known names. Ties go to the widest, and then the first."""
+    """Return the candidate header with the most column names that we recognise, or None if none.
+
+    Ties go to the candidate with the most cells, and then to the first.
+    """
 
     def merit(header: Header) -> tuple[int, int]:
         cells = header.line.cells
@@ -256,7 +264,7 @@ def _to_rows(header: Header, lines: Iterable[Line], place: str, columns: Columns
 
 
 def _parse_cell(cell: str) -> Any:
-    """Return the list or dict in a cell, written as JSON or as pandas does, or else the text."""
+    """Return the list or dict that a cell holds in JSON, Python or NumPy syntax, else its text."""
     if cell.startswith(("[", "{")):
         with suppress(InvalidProblem):
             return reading.load_json(cell, "")

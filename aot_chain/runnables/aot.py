@@ -124,7 +124,11 @@ class AoTRunnable(Method):
         return settings
 
     def _search(self, session: Session, prompt: Prompt, checker: Checker) -> LineSearch:
-        """Return the in-context search that suits this checker and the `checked` setting."""
+        """Return the object that sends `prompt` to the model and feeds the reply to `checker`.
+
+        With `checked=False` it takes one reply as it is written. Otherwise it resumes the search
+        after a refused line, in the way that `resume` sets if the task is a plan.
+        """
         if self.checked and isinstance(checker, PlanChecker):
             return PlanSearch(session, prompt, checker, self.temperature, self.resume)
         kind = LineSearch if self.checked else UncheckedSearch

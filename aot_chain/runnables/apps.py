@@ -59,7 +59,11 @@ def tool(
 def node(
     method: Runnable[Any, AIMessage], source: str, target: str
 ) -> Runnable[Any, dict[str, Any]]:
-    """Return a LangGraph node that runs `method` on the state's `source` and updates `target`."""
+    """Return a LangGraph node that runs `method` on the value at the state's key `source`.
+
+    It writes to the key `target`: the method's message if that key is `messages`, and otherwise the
+    `Result` as JSON data.
+    """
 
     def read_state(state: Any) -> Any:
         return state[source] if isinstance(state, dict) else getattr(state, source)

@@ -96,12 +96,15 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         return self.default_budget
 
     def _spare_queries(self) -> int:
-        """Return how many calls that make progress in a plan are free under a default budget."""
+        """Return how many extra calls a plan's search may add to the default query limit.
+
+        It is 0 if this Runnable searches for no plan, or if the user set `Budget.queries`.
+        """
         has_spare = self._searches_a_plan() and self.budget.queries is None
         return POLICY.spare_queries if has_spare else 0
 
     def _searches_a_plan(self) -> bool:
-        """Return whether this searches for a plan, and so may be granted spare queries."""
+        """Return whether this searches for a list of steps, and so may need a call for each."""
         return False
 
     def typical_queries(self) -> int:
@@ -131,19 +134,19 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
 
     @abstractmethod
     def _subject(self, problem: Any) -> Any:
-        """Return the JSON data that identifies a problem in a recording, free of prompt wording."""
+        """Return JSON data that keys a problem's calls in a recording, free of our prompts."""
 
     @abstractmethod
     def _program(self, job: Job, problem: Any) -> Program[Any]:
-        """Return the program that solves one problem."""
+        """Return the effect generator that solves `problem`. `job` holds the model and budget."""
 
     def _piece(self, emit: Emit) -> Output | None:
-        """Return the chunk to stream for something that the program emitted, or None to skip it."""
+        """Return the chunk that `stream` yields for an `Emit` effect, or None to yield nothing."""
         piece: Output | None = emit.piece
         return piece
 
     def _output(self, text: str | None, value: Any) -> Output:
-        """Return the final output, given the program's emitted `text` and its returned `value`.
+        """Return the final output from all the `text` that `_program` emitted and its result.
 
         `text` is None if it has already been streamed. The output is then the stream's last chunk.
         """
@@ -170,7 +173,11 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     def _job(
         self, models: list[Model], asked: ParsedInput, invocation: Invocation, streams: bool
     ) -> Job:
-        """Set up one call. `models` holds the main model, and then any model for repairs."""
+        """Build the state of one invocation: its model, its budget and the generator to run.
+
+        `models` holds the main model, and then the `repair_with` model if there is one. `streams`
+        says whether the caller wants chunks, as from `stream`, or only the final output.
+        """
         model, *stronger = models
         problem, context = asked
         # The model's token limit may be only its client's default. If the user's budget is at least
@@ -202,7 +209,11 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
         return job
 
     def _playbacks(self, model: Model, asked: ParsedInput, *role: str) -> list["Playback"]:
-        """Return this problem's `Playback` for each recording that a model writes or replays."""
+        """Return an object that records or replays this problem for each of a model's recordings.
+
+        `role` is "repair_with" for the repair model, so that its calls are stored under their own
+        key.
+        """
         if not model.journals:
             return []
         from aot_chain.models.journal import Playback
@@ -219,7 +230,10 @@ class ProgramRunnable(RunnableSerializable[Any, Output]):
     def _run(
         self, given: Any, config: RunnableConfig, whole: bool, bound: dict[str, Any]
     ) -> Iterator[Output]:
-        """Run one call and yield its output. Unless `whole` is set, yield its chunks first."""
+        """Solve the input `given`, and yield the final output, after any chunks unless `whole`.
+
+        `bound` holds keyword arguments for the model, such as those from `bind`.
+        """
         asked = self._read(given)
         task, prefill = self._wants()
         models = [resolve(self.llm, task, prefill, bound=bound, config=config)]

@@ -63,7 +63,8 @@ class Baseline(Method):
     def _prompt(self, session: Session, problem: Any, reasoning: bool) -> Program[Prompt]:
         """Build the task's prompt, which asks for a chain of thought if `reasoning` is set.
 
-        This is an effect, because writing the examples may run the user's code.
+        The work is yielded as a `Run` effect, because writing the examples may run the user's code,
+        which may block.
         """
         write = partial(self.definition.direct, problem, reasoning, self._shots(session))
         prompt: Prompt = yield effects.Run(write)
@@ -81,7 +82,10 @@ class Baseline(Method):
 
     @staticmethod
     def _deliver(session: Session, attempt: Attempt, **fields: Any) -> Program[Result]:
-        """Emit the chosen attempt's text, and return its result with `fields` updated."""
+        """Stream the chosen attempt's text and search events to the caller, and return its result.
+
+        `fields` replaces fields of that `Result`, such as `picked_by`.
+        """
         yield from emit(session, attempt.checker.tree, attempt.text or attempt.reply.text)
         return attempt.result.model_copy(update=fields)
 
@@ -165,7 +169,10 @@ class SelfConsistencyRunnable(Baseline):
         return (yield from self._deliver(session, winner, picked_by="vote"))
 
     def _majority(self, voters: list[Attempt]) -> Attempt:
-        """Return the first attempt that has the most common answer. Declining is an answer too."""
+        """Return the first attempt that has the most common answer.
+
+        Attempts that gave up, or called the problem impossible, count as one shared answer.
+        """
         ballots = [
             "impossible" if _has_declined(voter) else self.definition.ballot(voter.result)
             for voter in voters

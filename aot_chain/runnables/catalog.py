@@ -47,8 +47,8 @@ def build(name: str, task: Any, llm: Any, **settings: Any) -> Method:
 def opening_prompts(method: Method, problem: Any, traits: Traits) -> list[Prompt]:
     """Return the first prompt of each stage of a method, without calling a model.
 
-    The method is run with an empty reply to every call. Prompts that share an instruction are taken
-    to belong to one stage.
+    The method is run on `problem` with an empty reply to every call, as if the model had the
+    capabilities in `traits`. Prompts that share an instruction are taken to belong to one stage.
     """
     prompts: dict[str, Prompt] = {}
     if isinstance(method, AoTRunnable) and method.search == "weighted":

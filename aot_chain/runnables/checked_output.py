@@ -162,7 +162,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         return problem
 
     def _start_from(self, earlier: Any, problem: UserProblem) -> None:
-        """Make an earlier output the problem's draft, which is checked in place of a reply."""
+        """Store `Request.start_from` as `problem.draft`, to be checked instead of a first reply."""
         from aot_chain.outputs.drafts import draft_of
 
         problem.draft = draft_of(earlier, self.output, problem.request)
@@ -202,7 +202,10 @@ class CheckedOutput(ProgramRunnable[Any]):
         return (yield from self._answer(job, problem))
 
     def for_sample(self, number: int, budget: Budget, is_small: bool) -> Self:
-        """Return a copy that draws one sample of a vote. Sample 0 runs as if there were no vote."""
+        """Return a copy that draws sample `number` of a vote. Sample 0 runs as if with no vote.
+
+        If the model `is_small`, later samples are not repaired unless `repair_with` is set.
+        """
         settings: dict[str, Any] = {"samples": 1, "sample": number, "budget": budget}
         if number:
             settings["temperature"] = self.temperature or POLICY.vote_temperature
@@ -212,7 +215,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         return self.model_copy(update=settings)
 
     def _answer(self, job: Job, problem: UserProblem) -> Program[Any]:
-        """Get one answer, repair it and deliver it. A vote's sample returns its `Outcome`."""
+        """Get and repair one answer. Return what `invoke` does or, for a vote, an `Outcome`."""
         session = job.session
         job.model.keeps_reply = self.include_raw
         document = Document(self.output.root, self.judge(problem, job.concurrency), problem.draft)
@@ -258,7 +261,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         return GrowingOutput(document.root, document.judge)
 
     def _deliver(self, outcome: Outcome) -> Any:
-        """Log an outcome, and return or raise what the caller expects for it."""
+        """Log an outcome, and return its value or `include_raw` dict, or raise `Unsolved`."""
         result = outcome.result
         failure = result.failure
         self._log(outcome)
@@ -297,7 +300,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         output: "GrowingOutput | None",
         tree: Tree,
     ) -> "PlanRepair | None":
-        """Return the repair method for the output's plan. Only a `PlannedOutput` has one."""
+        """Return the object that repairs the output's list of steps, or None if it has no plan."""
         return None
 
     def _first_request(self, job: Job, problem: UserProblem) -> CallSpec:
@@ -337,7 +340,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         plan: "PlanRepair | None",
         failure: Failure | None,
     ) -> Result:
-        """Build the `Result` of a run. After a failure, it holds the document's best version."""
+        """Build a run's `Result`. A failed one holds the JSON that had the fewest faults."""
         data, faults = document.best_version() if failure else (document.data, {})
         search = plan.search if plan else None
         leaf = search.checker.leaf if search else tree.latest
@@ -359,7 +362,7 @@ class CheckedOutput(ProgramRunnable[Any]):
 
 
 def _raw_message(outcome: Outcome) -> BaseMessage:
-    """Return the message for `include_raw`: the provider's if it is the answer, or a new one."""
+    """Return `include_raw`'s message: the model's reply if it needed no change, else a new one."""
     reply = outcome.reply
     result = outcome.result
     fields = message_fields(result)

@@ -149,7 +149,10 @@ def _phrases(data: Any) -> set[str]:
 
 
 def _has_new_text(data: Any, earlier: Any) -> bool:
-    """Return whether a request has prose that the `earlier` one (None if unknown) did not have."""
+    """Return whether the request `data` has prose that the `earlier` request did not have.
+
+    Changed plain text always counts. Other data does not if `earlier` is None, meaning unknown.
+    """
     if data == earlier:
         return False
     if isinstance(data, str):
@@ -158,9 +161,10 @@ def _has_new_text(data: Any, earlier: Any) -> bool:
 
 
 def with_request(asked: ParsedInput, request: Request) -> ParsedInput:
-    """Add a `Request`'s messages to its parsed problem, and set the problem's `must_be_shown`.
+    """Return the parsed input `asked` with the `Request`'s messages added before its own.
 
-    Messages or new text may ask for a change to `start_from` that no check can detect.
+    If messages or new text come with `start_from`, they may ask for a change that no check can
+    detect. `must_be_shown` is then set, so the model sees the earlier work even if it passes.
     """
     problem, context = asked
     if request.start_from is not None:

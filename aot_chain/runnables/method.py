@@ -60,10 +60,17 @@ class Method(ProgramRunnable[AIMessage]):
 
     @abstractmethod
     def solve(self, session: Session, problem: Any) -> Program[Result]:
-        """Solve one problem and return its result. Emitted text becomes the message's content."""
+        """Solve one problem, making model calls through `session`, and return its result.
+
+        This is a generator of effects. The text of the `Emit` effects that it yields becomes the
+        content of the method's message.
+        """
 
     def _shots(self, session: Session) -> int:
-        """Return how many examples to show. By default, a model tuned on our traces gets none."""
+        """Return how many examples to show: `shots` if it is set, and otherwise the default.
+
+        The default is 0 for a model that `aot-chain train` has tuned.
+        """
         if self.shots is not None:
             return self.shots
         return 0 if session.traits.tuned else Style.shots

@@ -17,8 +17,8 @@ class Outcome(NamedTuple):
     reply: BaseMessage | None
     """The provider's own message, if it is the whole answer as the model wrote it."""
     dropped: Sequence[str]
-    """The path of each value that was removed, with none of the user's data in it."""
+    """The schema path of each removed value. It holds no user data, so it can be logged."""
     has_given_up_values: bool
     """Whether the output passed only because `on_failure="drop"` removed refused values."""
     charged: Mapping[str, float]
-    """How much the run has used of each limit of a `Budget`, other than the time."""
+    """How much the run has used of each `Budget` limit but `seconds`, by the limit's name."""

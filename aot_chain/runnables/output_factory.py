@@ -148,7 +148,10 @@ def _take_options(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _description(output: Output, instruction: str | None) -> str:
-    """Return the instruction for the search of an output's plan. It also identifies recordings."""
+    """Return what the model is told to plan, from the user's `instruction` or else the schema.
+
+    For an output with a plan, this text is also a part of the key of a recorded call.
+    """
     about = output.description if output.plan else ""
     if instruction:
         return f"{instruction} {about}".strip()

@@ -116,7 +116,11 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         return result
 
     def _read_message(self, message: BaseMessage) -> Result:
-        """Check a message from another chain, and note its usage and whether it was cut off."""
+        """Check the text of a message that carries no stored `Result`, and return a new result.
+
+        The result includes the message's token usage, and takes into account whether the provider
+        cut the message off.
+        """
         cut = CUT_SHORT.get(ending_of(message) or "")
         result = self._read(str(message.text), None, None, cut)
         if usage := getattr(message, "usage_metadata", None):
@@ -126,7 +130,11 @@ class _Parser(BaseOutputParser[R], Generic[R]):
         return result
 
     def _read(self, text: str, task: Any, problem: Any, cut: Failure | None = None) -> Result:
-        """Run a task's checker over plain text. `cut` says why the text ended early, if it did."""
+        """Run a task's checker over plain text, and return the result.
+
+        `task` and `problem` default to the parser's own if they are None. `cut` says why the text
+        ended early, if it did.
+        """
         task = self.task if task is None else task
         problem = self.problem if problem is None else problem
         if task is None or problem is None:

@@ -94,7 +94,11 @@ class PlannedOutput(CheckedOutput):
         output: GrowingOutput | None,
         tree: Tree,
     ) -> PlanRepair:
-        """Make the document check its plan by the rules, and return the plan's repair method."""
+        """Attach the plan's rules to `document`, and return the object that repairs the plan.
+
+        `document` is the JSON output that is being checked. `output` streams partial outputs to the
+        caller, or is None if they are not wanted. `tree` records the steps that are tried.
+        """
         assert isinstance(problem, PlanProblem)
         rules = PlanRules(self._part, problem, self.has_rules)
         document.step_rules = rules

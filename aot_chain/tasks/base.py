@@ -43,10 +43,10 @@ class Scored(ABC, Generic[P]):
     data_layout = DataLayout()
 
     def doubt(self, fields: dict[str, Any], is_answered: bool) -> str | None:
-        """Return why a data file's columns may have been assigned wrongly, or None.
+        """Return why a data file's columns may have been misread, or None if nothing is suspect.
 
-        This is asked when the columns were assigned by their names alone. For example, a column
-        that would be sent to the model may really hold the answer.
+        This is called when we have guessed from the columns' names which of them hold the problem.
+        For example, a column that would be sent to the model may really hold the answer.
 
         Args:
             fields: The cells of one row that were taken to be the problem, by name.
@@ -67,19 +67,28 @@ class Scored(ABC, Generic[P]):
         return result
 
     def gold(self, problem: P, given: Any) -> Any:
-        """Return the reference answer to score a problem against, as JSON data, or None.
+        """Return the reference answer to score a problem against, as JSON data.
 
-        `given` is the answer in the data file, if there is one. A task may instead use an answer
-        that came with the problem, such as the solution in a crossword file.
+        `given` is the answer in the data file, or None. A task may instead use an answer that came
+        with the problem, such as the solution in a crossword file. Returns None if there is no
+        reference answer, or if the task is scored without one, which is the default.
         """
         return None
 
     def score(self, result: Result, gold: Any) -> dict[str, float]:
-        """Return a result's benchmark scores by name, with the main score first."""
+        """Return a result's benchmark scores by name, with the main score first.
+
+        `gold` is the reference answer, or None. By default it is unused, and the only score is
+        `success`, which is 1 for a `solved` result and otherwise 0.
+        """
         return {"success": float(result.status == "solved")}
 
     def error_class(self, result: Result) -> str:
-        """Return the category of a failed result, following the paper's error analysis."""
+        """Return the category under which a benchmark report counts a failed result.
+
+        By default it is the failure's code, or "wrong answer" if the result has no failure. Some
+        built-in tasks use the categories of the paper's error analysis instead.
+        """
         return result.failure.code.replace("_", " ") if result.failure else "wrong answer"
 
     def functions(self) -> Sequence[object]:
@@ -90,7 +99,10 @@ class Scored(ABC, Generic[P]):
         return ()
 
     def held_out(self, split: str) -> Sequence[P]:
-        """Return the problems of the `validation` or `test` split, which training never uses."""
+        """Return the problems of the `validation` or `test` split, which training never uses.
+
+        The sequence is empty if the task has no problems of its own.
+        """
         return ()
 
 
@@ -105,7 +117,7 @@ class BaseTask(ProblemReader[P], Scored[P]):
     has_weighted_search: bool = False
     """Whether the task can be searched in code, guided by the model's token probabilities."""
     lesson_shares: Mapping[str, float] = {}
-    """The methods that the task can write training data for, each with its share of the tokens."""
+    """For each method that the task writes fine-tuning data for, its share of the tokens."""
 
     # Problems
 
@@ -118,15 +130,17 @@ class BaseTask(ProblemReader[P], Scored[P]):
     def prepare(self, session: Session, problem: P) -> Program[tuple[P, Failure | None]]:
         """Run any stage that precedes the search, such as proposing a crossword's words.
 
-        Returns the problem to search, and the stage's failure if it had one.
+        Returns the problem to search, and the stage's failure or None. By default there is no such
+        stage, and the problem is returned unchanged.
         """
         return at_once((problem, None))
 
     def search_by_weights(self, session: Session, problem: P, shots: int | None) -> Program[Result]:
-        """Solve a problem in code from the model's token probabilities.
+        """Solve a problem with a search in code that is guided by the model's token probabilities.
 
-        Only a task with `has_weighted_search` implements this. It raises `CannotPredict` if the
-        server turns out not to list token probabilities.
+        `shots` is the number of examples in the prompt, or None for the default. Only a task with
+        `has_weighted_search` implements this. It raises `CannotPredict` if the server turns out not
+        to list token probabilities.
         """
         raise NotImplementedError
 
@@ -150,7 +164,11 @@ class BaseTask(ProblemReader[P], Scored[P]):
         """
 
     def thoughts(self, problem: P, shots: int) -> Thoughts:
-        """Return a problem's Tree of Thoughts search. It is needed only if `methods` has `tot`."""
+        """Return the object that runs the Tree of Thoughts baseline on one problem.
+
+        `shots` is the number of examples in its prompts. A task must implement this only if
+        `methods` includes `tot`.
+        """
         raise NotImplementedError
 
     def output_tokens(self, problem: P) -> int:
@@ -163,7 +181,11 @@ class BaseTask(ProblemReader[P], Scored[P]):
     # Results
 
     def assess(self, problem: P, reply: str) -> Program[Checker]:
-        """Feed a finished reply, without its thinking, to a new lenient checker, and return it."""
+        """Check a model's finished reply line by line, and return the checker that has read it.
+
+        The checker is not strict, so it only records the mistakes. The model's thinking,
+        such as a `<think>` block, is skipped.
+        """
         checker = self.checker(problem, strict=False)
         for line in Visible().lines(reply.split("\n")):
             yield from checker.judge(line)
@@ -201,7 +223,9 @@ class BaseTask(ProblemReader[P], Scored[P]):
     def with_checked_defaults(self, problem: P, result: Result) -> Program[Result]:
         """Return a result whose answer includes the generated default values that its checks saw.
 
-        A field with a `default_factory`, such as a new id, gets another value each time it is read.
+        A pydantic field with a `default_factory`, such as a new id, gets another value each time
+        the answer is parsed, unless the value is written into the answer. This base version returns
+        the result unchanged.
         """
         return at_once(result)
 
@@ -220,9 +244,10 @@ class BaseTask(ProblemReader[P], Scored[P]):
     # Training
 
     def lesson(self, method: str, rng: Random) -> Prompt:
-        """Return one training example: a prompt whose last turn is the reply to learn.
+        """Return one random fine-tuning example: a prompt whose last turn is the reply to learn.
 
-        `method` is one of the names in `lesson_shares`.
+        `method` names the method whose reply is taught, such as `aot`. It is a key of
+        `lesson_shares`.
         """
         raise NotImplementedError
 

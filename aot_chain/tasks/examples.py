@@ -63,11 +63,12 @@ class Worked(NamedTuple):
     states: Sequence[str | None]
     """The text of the state before each step. Each is None if the rules have no `show`."""
     observed: Sequence[tuple[int, str]] = ()
-    """For each observation: its offset in `search`, and the note that shows it to the model."""
+    """For each value that the rules showed after a step, such as a tool's output: its character
+    offset in `search`, and the message that shows it to the model."""
 
 
 class _DeadEnd(NamedTuple):
-    """A bad step that is waiting for its place in a worked example."""
+    """A bad step that the user gave for an example, and that is not yet written into its search."""
 
     number: int
     """The number of the step that it must be tried before, or `_ANYWHERE`."""
@@ -78,7 +79,10 @@ _ANYWHERE = 0
 
 
 def _pending_dead_ends(example: Example, form: Steps) -> dict[int, _DeadEnd]:
-    """Return an example's dead ends in the task's notation, keyed by their index in the example."""
+    """Return an example's bad steps, keyed by their order in `example.dead_ends`, from 0.
+
+    `form` writes each step as the text that a model would write for it.
+    """
     given = example.dead_ends
     if isinstance(given, Mapping):
         placed = [(int(number), step) for number, tried in given.items() for step in tried]
@@ -135,9 +139,10 @@ def work_out(problem: PlanProblem, example: Example, where: str) -> Program[Work
 
 
 def turns(request: str, worked: Worked) -> list[tuple[str, str]]:
-    """Return a worked example as pairs of a user's turn and the model's reply.
+    """Return a worked example as pairs of a user's message and the model's reply.
 
-    The first pair opens with the request. Each observation opens another pair.
+    The first user's message is `request`. Each observation, such as a tool's output that the rules
+    show after a step, ends a reply and becomes the next user's message.
     """
     starts = [(0, request), *worked.observed]
     ends = [offset for offset, _ in worked.observed] + [len(worked.search)]

@@ -157,8 +157,9 @@ class PlanTask(BaseTask[PlanProblem]):
     def score(self, result: Result, gold: Any) -> dict[str, float]:
         """Score a result 1 if it has not failed, and 0 if it has.
 
-        If the reference answer is `impossible`, the result scores 1 only if the model declined. The
-        score is named `success` if the rules can prove a plan, and otherwise `answered`.
+        If the reference answer `gold` is the word "impossible", the result instead scores 1 only if
+        the model said that the request is impossible. The score is named `success` if the user's
+        code judges both the steps and the plan's completeness, and otherwise `answered`.
         """
         if isinstance(gold, str) and gold.strip(" .").casefold() == "impossible":
             is_right = result.failure is not None and result.failure.code == "declined"

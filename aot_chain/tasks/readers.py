@@ -60,10 +60,10 @@ class ProblemReader(ABC, Generic[P]):
 
     @abstractmethod
     def parse(self, raw: Any) -> P:
-        """Build a problem from input that `problem` has already loaded, tidied and decoded."""
+        """Build a problem from stripped text or JSON-like data, or raise `InvalidProblem`."""
 
     def earlier_steps(self, earlier: Any, problem: P) -> list[Any]:
-        """Return the steps in `earlier`, the value of `Request.start_from`, as JSON data."""
+        """Return the plan steps in `Request.start_from` as JSON data. By default, this raises."""
         raise InvalidProblem(f"start_from is for your own tasks, and {self.name} is built in")
 
 
@@ -97,7 +97,7 @@ class RequestReader(ProblemReader[UserProblem]):
         return UserProblem(data, data)
 
     def with_fields(self, instruction: str) -> str:
-        """Return an instruction, followed by the descriptions of the request's fields."""
+        """Return `instruction`, followed by any field descriptions of the `input` model."""
         if self.input and (described := quoting.field_descriptions(self.input)):
             fields = templates.fill("plan_fields", fields="\n".join(described))
             return f"{instruction}\n\n{fields}".strip()

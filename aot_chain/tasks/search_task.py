@@ -189,7 +189,10 @@ class SearchTask(PlanTask):
     def _write_example(
         self, problem: PlanProblem, solution: Path, style: Style, dead_ends: int, rng: Random
     ) -> Worked:
-        """Write a known solution out as a search that includes some dead ends."""
+        """Write a known solution out as a worked search, with wrong turns added, for a prompt.
+
+        `style.search` sets the kind of wrong turn, and `dead_ends` scales their number.
+        """
         space = self._space(problem)
         lines = space.trace(solution, style.search, dead_ends, rng)
         steps = [Step(move, move, move) for move, _ in solution]
@@ -198,9 +201,10 @@ class SearchTask(PlanTask):
         return Worked(problem.data, "\n".join(lines), steps, states)
 
     def worked(self, problem: PlanProblem, style: Style) -> Sequence[Worked]:
-        """Return generated examples, which are cached for each style and wording.
+        """Return `style.shots` worked searches of random requests, or none without `draw`.
 
-        One spare example is generated. It replaces an example that is the problem itself.
+        They are cached for each style and set of prompt templates. One spare example is generated,
+        and replaces any example whose request is the same as that of `problem`.
         """
         if not style.shots or self.draw is None:
             return ()

@@ -180,7 +180,10 @@ class Task(PlanTask, Generic[Step]):
         return self._worked_by_wording[wording]
 
     def _rule_set(self, step: Any) -> RuleSet:
-        """Validate the user's `rules`, or `check` and `done`, and combine them with `step`."""
+        """Validate the user's `rules`, or `check` and `done`, and return them as a `RuleSet`.
+
+        `step` is the type of one step, or a `Steps` object that already reads and writes that type.
+        """
         form = step if isinstance(step, Steps) else Steps(step)
         rules = self.rules
         tools = form if isinstance(form, Tools) else None
@@ -245,7 +248,7 @@ class Task(PlanTask, Generic[Step]):
         return result
 
     def ballot(self, result: Result) -> str:
-        """Return a result's key in a majority vote, ignoring the ids of any tool calls."""
+        """Return the key by which a result's plan is counted in a vote. It omits tool call ids."""
         if isinstance(self.rule_set.form, Tools):
             calls = [step | {"id": None} for step in result.answer]
             result = result.model_copy(update={"answer": calls})

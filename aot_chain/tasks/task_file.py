@@ -40,9 +40,10 @@ class FileTask(Task):
                 raise ValueError(f"{field}: {fault}")
 
     def _rule_set(self, step: Any) -> RuleSet:
-        """Return the rule set, and let the model end the plan if an empty plan meets the schema.
+        """Return the task's rules for a plan whose steps match the JSON Schema `step`.
 
-        Such a schema cannot tell when the plan is finished.
+        If even an empty list matches the file's `plan` schema, that schema cannot tell when a plan
+        is finished. The rules are then marked `open_ended`, so the model decides where to stop.
         """
         rule_set = super()._rule_set(step)
         if isinstance(self.rules, PlanSchema) and not self.rules.schema.fault([]):

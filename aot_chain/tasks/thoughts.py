@@ -60,7 +60,7 @@ class PlanThoughts(BreadthThoughts[Partial]):
         return (yield from super().search(run))
 
     def _prompt(self, partial: Partial, *parts: str) -> Prompt:
-        """Return a prompt that shows a partial plan, with `parts` added to the instruction."""
+        """Return a prompt that shows a partial plan, with the texts `parts` in its instruction."""
         prefix = partial.prefix
         observations = [
             quoting.labelled(templates.fill("plan_observed", number=at.length), at.observation)
@@ -80,10 +80,10 @@ class PlanThoughts(BreadthThoughts[Partial]):
     def children(
         self, state: Partial, replies: Sequence[str]
     ) -> Program[list[tuple[str, Partial]]]:
-        """Return the plans that the steps proposed in `replies` lead to, each with a label.
+        """Extend the partial plan `state` by each next step that the model proposed in `replies`.
 
-        A proposal is dropped if it is malformed, is refused by the rules, or leads back to an
-        earlier state.
+        Returns pairs of the new step's label in the search tree and the longer plan. A proposal is
+        dropped if it is malformed, is refused by the rules, or leads back to an earlier state.
         """
         reader = self.problem.rule_set.form.reader()
         found: dict[str, Partial] = {}

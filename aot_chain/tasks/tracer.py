@@ -69,8 +69,10 @@ class Space:
     def trace(self, solution: Path, search: SearchOrder, dead_ends: int, rng: Random) -> list[str]:
         """Return the lines of a worked search that makes some wrong turns and ends in `solution`.
 
-        `search` sets the style of the wrong turns, and `dead_ends` scales their number. The state
-        is restated at regular intervals and after each backtrack, as in the AoT+ method.
+        With `search="dfs"`, up to `dead_ends` of the moves follow one wrong turn each. With "bfs",
+        every move follows up to `dead_ends + 1` wrong turns. With "random", `dead_ends` failed
+        plans come first. The state is restated at regular intervals and after each backtrack, as in
+        the AoT+ method.
         """
         lines = [STATE + self.show(self.start)]
         if search == "random":

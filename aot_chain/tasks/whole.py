@@ -89,9 +89,10 @@ def steps_of(given: Any, task: str, problem: PlanProblem) -> list[Any]:
 def as_written(form: Steps, steps: Sequence[Any], request: Any, holder: Any = None) -> list[Any]:
     """Return, for each of the user's steps, JSON data that validates to that same step.
 
-    `holder` is the typed output that the steps were taken from, if there is one. With no `holder`,
-    a step that is not of the task's step type is taken to be data as a model would write it, and
-    is dumped without being verified.
+    `form` validates JSON as the task's step type, and its validators receive `request`. `holder` is
+    the typed output that the steps were taken from, if there is one. With no `holder`, a step that
+    is not of the task's step type is taken to be data as a model would write it, and is dumped
+    without being verified.
 
     Raises `InvalidProblem` if no known JSON reproduces a step.
     """
@@ -131,7 +132,11 @@ def _first_that_reproduces(step: Any, candidates: list[Any], form: Steps, reques
 
 
 def _is_typed(form: Steps, step: Any, dump: Any, request: Any) -> bool:
-    """Return whether a step is a validated value of the task's step type, and not raw data."""
+    """Return whether `step` is a validated value of the task's step type, and not raw data.
+
+    It is if we remember the JSON that it was validated from, or if validating `dump`, its JSON
+    form, gives a value of the same class.
+    """
     reread = form.step_of(dump, request)
     if written_for(step) is not MISSING:
         return True

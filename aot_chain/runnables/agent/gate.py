@@ -66,7 +66,7 @@ class _OpenMessage:
 
 
 class Gates:
-    """The gates of one turn: one for each message stream that the running agent writes to."""
+    """Holds back one turn's unchecked output, with a `_Gate` for each of the agent's streams."""
 
     def __init__(self, holds_text: bool) -> None:
         """`holds_text` makes the gates hold text as well, because it may be an unchecked answer."""
@@ -74,7 +74,10 @@ class Gates:
         self._gates: dict[StreamMessagesHandler, _Gate] = {}
 
     def stand_in_for(self, handler: BaseCallbackHandler) -> BaseCallbackHandler:
-        """Return a gated copy of LangGraph's message handler, or any other handler unchanged."""
+        """Return a copy of LangGraph's message handler whose output can be held back.
+
+        A callback handler of any other kind is returned unchanged.
+        """
         if not isinstance(handler, StreamMessagesHandler):
             return handler
         if handler not in self._gates:
@@ -112,7 +115,10 @@ class _Gate:
         """The messages that the user has seen a part of, by the model call that writes each."""
 
     def _receive(self, part: Any) -> None:
-        """Pass on one part from the stand-in, or hold it if a tool call has begun."""
+        """Take a stream item from the copied handler, and send it to the user or hold it back.
+
+        Once a tool call has begun, or `is_holding` has been set, every further item is held.
+        """
         namespace, _, (payload, metadata) = part
         item = _Item(namespace, payload, metadata)
         self.is_holding |= item.has_call
@@ -150,7 +156,11 @@ class _Gate:
         self._handler.seen |= self.stand_in.seen
 
     def finish_with(self, message: AIMessage, reply_ids: Container[str | None]) -> None:
-        """Finish the open messages, and stream `message` in place of the held replies."""
+        """End the stream of a turn that was repaired or has failed, with its final `message`.
+
+        Each message that the user has seen a part of is finished first. The held items of the
+        model's own replies, whose ids are `reply_ids`, are then replaced by `message`.
+        """
         is_sent = False
         for run, begun in self._begun.items():
             is_ours = begun.first.message_id == message.id
@@ -165,7 +175,10 @@ class _Gate:
             self._handler.seen.add(message.id)
 
     def _complete(self, run: Any, begun: _OpenMessage, message: AIMessage) -> None:
-        """Send the rest of a message, after the part that the user has seen."""
+        """Send the rest of `message`, after the part that the user has already seen.
+
+        `begun` records that part, and `run` is the id of the model call that streamed it.
+        """
         is_events = isinstance(begun.first.payload, dict)
         if is_events:
             for item in self._held:

@@ -67,10 +67,10 @@ def _is_stored(message: AIMessage) -> bool:
 
 
 def content_without_calls(message: AIMessage, keeps_text: bool = True) -> list[Block]:
-    """Return a reply's content without its calls, and with only the thinking that stays valid.
+    """Return a reply's content blocks, without tool calls or thinking that a provider would reject.
 
-    Thinking is valid only if nothing before it was removed, and the reply is not a stored one. If
-    `keeps_text` is false, all the other content is removed too.
+    A thinking block is kept only if no call or text before it was removed, and OpenAI's Responses
+    API has not stored the reply. If `keeps_text` is false, only such thinking blocks are returned.
     """
     kept = []
     is_intact = not _is_stored(message)
@@ -135,7 +135,11 @@ def call_block(reply: AIMessage, written_id: str | None, call: ToolCall) -> Bloc
 def rebuilt(
     message: AIMessage, content: Iterable[Block | None], calls: Sequence[ToolCall]
 ) -> AIMessage:
-    """Return a copy of a message in which the content and all the tool calls are replaced."""
+    """Return a copy of a message in which the content and all the tool calls are replaced.
+
+    Entries of `content` that are None are skipped. If OpenAI's Responses API has stored the
+    message, the copy loses that id and its reasoning.
+    """
     blocks = [block for block in content if block]
     is_plain = isinstance(message.content, str) and all(b["type"] == "text" for b in blocks)
     extra = {k: v for k, v in message.additional_kwargs.items() if k not in _CALL_KWARGS}
@@ -163,7 +167,10 @@ def with_only(reply: AIMessage, calls: Sequence[ToolCall]) -> AIMessage:
 
 
 def error_result(reply: AIMessage, call: ToolCall, text: str) -> ToolMessage:
-    """Return the result of a refused call, in the form that its kind of tool needs."""
+    """Return the error `ToolMessage` that answers a refused `call` of `reply` with `text`.
+
+    For an OpenAI custom tool, the text is wrapped in the content block that such a tool needs.
+    """
     is_custom = _native_call(reply, call["id"]).get("type") == "custom_tool_call"
     content: Any = [{"type": "custom_tool_call_output", "output": text}] if is_custom else text
     return ToolMessage(content, tool_call_id=call["id"], name=call["name"], status="error")

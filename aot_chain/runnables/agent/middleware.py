@@ -33,7 +33,11 @@ from aot_chain.runnables.agent.turn import Turn
 
 @contextmanager
 def _watched(gates: Gates, observer: Observer) -> Iterator[None]:
-    """Make the model calls in this block stream through the gates, and report to the observer."""
+    """Route the model calls that are made inside this `with` block through our callbacks.
+
+    `gates` keeps unchecked tool calls out of the user's stream. `observer` records the tools that
+    the model is offered, and the exact text of its calls.
+    """
     config = ensure_config()
     given = config.get("callbacks") or []
     # The handlers are replaced in a copy, so that the caller's own callbacks do not change.
@@ -145,7 +149,11 @@ class CheckedMiddleware(AgentMiddleware[Any, Any]):
     def _ask_until_valid(
         self, request: ModelRequest[Any], ask: Callable[..., Any], turn: Turn, gates: Gates
     ) -> Program[Any]:
-        """Ask the model until the turn is over, complete its stream, and return its response."""
+        """Ask the model until its reply passes, and return the response that the agent gets.
+
+        `ask` calls the model. `gates` holds back unchecked output from the user's stream, which is
+        completed here once the turn has passed. Raises `Unsolved` if the budget ends first.
+        """
         while not turn.is_over:
             asked = request
             if turn.notes:

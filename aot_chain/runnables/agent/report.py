@@ -25,9 +25,11 @@ class Report:
         self._repairs: list[Repair] = []
 
     def refuse(self, name: str, root: Part | None, data: Any, faults: Reasons) -> None:
-        """Record and log a refused call or structured response.
+        """Record and log a refused tool call or structured response.
 
-        `root` is the schema of `data`, or None if the model has called an unknown tool.
+        `name` is the name of the tool or response schema, `data` is the refused JSON, and `faults`
+        maps each location in it to a reason. `root` is the schema of `data`, or None if the model
+        has called an unknown tool.
         """
         paths = []
         for location, reason in faults.items():

@@ -37,7 +37,11 @@ class Rule(NamedTuple):
         return Judge(self.checks, state, concurrency)
 
     def apply(self, data: Any, state: Any) -> Program[Document]:
-        """Check some JSON, and return it as a `Document` with any `Drop` or `Replace` applied."""
+        """Check some JSON, and return it as a `Document` with any `Drop` or `Replace` applied.
+
+        The document's `faults` is empty if it passed. Each check gets the agent's `state` as its
+        second argument.
+        """
         document = Document(self.root, self._judge(state), data)
         yield from document.check()
         return document
@@ -128,7 +132,10 @@ class AgentRules:
             warnings.warn(message, stacklevel=2)
 
     def for_tool(self, name: str, given: Any) -> ToolRule:
-        """Return the rule for a tool. It is rebuilt if the tool with that name has changed."""
+        """Return the schema and checks of `given`, a LangChain tool or tool dict called `name`.
+
+        The result is cached by name, and is rebuilt if a different tool now has that name.
+        """
         known = self._tools.get(name)
         if known and (known.given is given or (isinstance(given, dict) and known.given == given)):
             return known
@@ -143,7 +150,11 @@ class AgentRules:
         return tool_rule
 
     def for_outputs(self, response_format: Any) -> dict[str, Rule]:
-        """Return the rule of each schema in a response format, by the name of its tool."""
+        """Return the schema and checks of each kind of structured response that the agent allows.
+
+        The keys are the names that LangChain gives the schemas as tools. A union has several, and
+        the dict is empty if `response_format` is None.
+        """
         known = self._outputs
         if known is None or known.response_format is not response_format:
             known = _OutputRules(response_format, self._read_outputs(response_format))

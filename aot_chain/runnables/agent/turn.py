@@ -114,10 +114,11 @@ class Turn:
     def take(
         self, response: ModelResponse[Any], observer: Observer, is_unparsed: bool
     ) -> Program[None]:
-        """Judge the model's next reply, and then either set `is_over` or add to `notes`.
+        """Check the model's next reply. Set `is_over`, or add feedback for the model to `notes`.
 
-        Raises `Unsolved` if the reply fails and the model cannot be asked again. `is_unparsed` says
-        that LangChain has failed to parse the reply as the structured response.
+        Raises `Unsolved` if the reply fails and the model cannot be asked again. `observer` has
+        watched the model call that gave `response`. `is_unparsed` says that LangChain has failed to
+        parse the reply as the structured response.
         """
         reply = next(message for message in response.result if isinstance(message, AIMessage))
         self._replies.append(reply)
@@ -197,9 +198,10 @@ class Turn:
     def _take_call(
         self, reply: AIMessage, call: ToolCall, rule: ToolRule, unmatched: list[_Passed]
     ) -> Program[Reasons]:
-        """Check one call to an ordinary tool, and return its faults.
+        """Check one call to an ordinary tool. Return its faults by location, or {} if it passes.
 
-        A call that passes is kept, unless it repeats a call from an earlier reply.
+        A call that passes is kept to be run, unless it repeats one of `unmatched`: the calls that
+        passed in earlier replies of this turn, and that this reply has not yet repeated.
         """
         if (yield from self._match_repeat(call["name"], call["args"], rule, unmatched)):
             return {}
@@ -247,7 +249,11 @@ class Turn:
     def _keep(
         self, reply: AIMessage, written: ToolCall, arguments: Any, validated: Any
     ) -> ToolCall:
-        """Add a call to those that will run, with its final arguments and id, and return it."""
+        """Add a tool call to those that will run, with its final arguments and id, and return it.
+
+        `written` is the call as the model wrote it in `reply`. `arguments` is its JSON after any
+        edits by the checks, and `validated` is that JSON as the tool will get it.
+        """
         call = written.copy()
         call["args"] = arguments
         # Some servers restart their call ids in each reply, so the id may already be in use.
@@ -272,7 +278,11 @@ class Turn:
     # The structured response
 
     def _check_answer(self, name: str, data: Any, parsed: Any) -> Program[_Answer]:
-        """Check a structured response's JSON, and the object that LangChain `parsed` from it."""
+        """Check a structured response's JSON `data` against the response schema called `name`.
+
+        `parsed` is the object that LangChain made from `data`, or None. It is checked too if it
+        differs from the value that our own validation gives.
+        """
         rule = self._output_rules[name]
         state = self._state_with_passed_calls()
         document = yield from rule.apply(data, state)
@@ -311,7 +321,11 @@ class Turn:
         result: ToolMessage,
         response: ModelResponse[Any],
     ) -> None:
-        """Keep the call that gives the structured response, and update its result to match."""
+        """Keep the tool call that gives the structured response, once its `answer` has passed.
+
+        `result` is LangChain's tool message for that call. A copy is kept that has the call's final
+        id and, if its text is LangChain's default, shows the response after any edits.
+        """
         self._structured_response = answer.value
         kept = self._keep(reply, call, answer.data, answer.data)
         update = {"tool_call_id": kept["id"]}
@@ -320,9 +334,11 @@ class Turn:
         self._answer_results.append(result.model_copy(update=update))
 
     def _take_text_answer(self, reply: AIMessage, parsed: Any) -> Program[None]:
-        """Judge a structured response that is the reply's text, as in a provider's JSON mode.
+        """Check a structured response that is the reply's text, as in a provider's JSON mode.
 
-        If it passes, the turn is over. Otherwise the reply and its faults are added to `notes`.
+        `parsed` is the object that LangChain made from that text, or None if it could not. If the
+        response passes, the turn is over. Otherwise the reply and its faults are added to `notes`,
+        the extra messages for the next request, or `Unsolved` is raised if the budget is spent.
         """
         name, rule = next(iter(self._output_rules.items()))
         data = answer_in(str(reply.text))
@@ -345,7 +361,7 @@ class Turn:
     # Asking again
 
     def _ask_for_other_calls(self, reply: AIMessage, refused: list[_Refused]) -> None:
-        """Add the refused calls to `notes`, each with an error result that gives its reasons.
+        """Add the refused calls to the next request, each with an error result that says why.
 
         The last result also lists the calls that have passed. Raises `Unsolved` if the model cannot
         be asked again.
@@ -366,7 +382,11 @@ class Turn:
             self.notes.append(messages.error_result(reply, call, note))
 
     def _require_another_try(self, faults: dict[str, str], refused: Any) -> None:
-        """Raise `Unsolved` if the provider has declined, or the budget allows no further call."""
+        """Raise `Unsolved` if the provider has declined, or the budget allows no further call.
+
+        The error's result holds `faults`, a reason for each path, and has the `refused` calls or
+        JSON as its answer.
+        """
         if not (failure := self._reason_to_stop()):
             return
         reasons = "; ".join(f"{path}: {reason}" for path, reason in faults.items())
@@ -398,7 +418,11 @@ class Turn:
     # The outcome
 
     def response(self) -> ModelResponse[Any]:
-        """Return one message with the calls that passed, then the result of any output tool."""
+        """Return the finished turn for the agent: one message with all the calls that passed.
+
+        It is followed by the results of any calls that are already answered, such as the call that
+        gives the structured response.
+        """
         return ModelResponse([self._message(), *self._answer_results], self._structured_response)
 
     def apology(self, error: Unsolved) -> AIMessage:
