@@ -33,7 +33,7 @@ FREE_TEXT = "__arg1"
 
 
 class _Arguments(Part):
-    """A part of the arguments of a tool that has a JSON Schema or a pydantic 1 model.
+    """One path in the arguments of a tool that has a JSON Schema or a pydantic 1 model.
 
     The arguments can only be validated as a whole, which gives the dict that the tool receives.
     """
@@ -59,7 +59,7 @@ class _Arguments(Part):
 
 
 class _TypedArguments(TypedPart):
-    """A part of the arguments of a tool that has a pydantic 2 model.
+    """One path in the arguments of a tool that has a pydantic 2 model.
 
     A check's path may refer to a field by its name or by any of its aliases.
     """
@@ -127,7 +127,8 @@ def _injected_arguments(tool: BaseTool) -> dict[str, Injected]:
 def _without_defaults(part: Part | None, data: Any) -> Any:
     """Return JSON without the fields that only spell out their default, at any depth.
 
-    For an optional field with no default, null counts as the default.
+    `part` is the schema of `data`. If it is None, the data is returned unchanged. For an optional
+    field with no default, null counts as the default.
     """
     if part is None:
         return data
@@ -221,6 +222,7 @@ class Tool:
         """Validate a call's arguments, and return them as a dict or else the reasons why not.
 
         The dict includes the defaults, so that checks see the values that the tool will run with.
+        `state` is the agent's state, from which injected arguments are taken, or None.
         """
         value, faults = self._validate(data, state)
         if isinstance(value, BaseModel | v1.BaseModel):
@@ -228,7 +230,10 @@ class Tool:
         return Reading(value, faults)
 
     def is_same_call(self, one: Any, other: Any, state: Any) -> bool:
-        """Return whether two sets of arguments are equal once the tool has validated them."""
+        """Return whether two sets of arguments are equal once the tool has validated them.
+
+        `state` is the agent's state, from which injected arguments are taken.
+        """
         if identity(one) == identity(other):
             return True
         if not self.model:

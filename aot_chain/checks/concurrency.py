@@ -20,7 +20,7 @@ DEFAULT_CONCURRENCY = 8
 
 @dataclass(frozen=True)
 class Batch:
-    """An awaitable that runs some jobs, `limit` at a time, and gives their results in order."""
+    """An awaitable that calls async functions, `limit` at a time, and lists their results."""
 
     jobs: Sequence[Callable[[], Awaitable[Any]]]
     limit: int
@@ -44,7 +44,7 @@ class Batch:
 
 
 def side_by_side(programs: Sequence[Program[T]]) -> Program[list[T]]:
-    """Run independent programs with their async checks overlapped, and list their results."""
+    """Run generators that yield checks, awaiting their async ones together. List their results."""
     results: dict[int, T] = {}
     outcomes: dict[int, Any] = dict.fromkeys(range(len(programs)))
     try:
@@ -64,7 +64,7 @@ def side_by_side(programs: Sequence[Program[T]]) -> Program[list[T]]:
 
 
 def _until_a_batch(program: Program[Any], outcome: Any) -> Program[Batch | Returned]:
-    """Resume a program with `outcome`, and run it until it waits for a `Batch` or returns."""
+    """Send `outcome` to a generator, and relay its effects until it awaits a `Batch` or returns."""
     while not isinstance(step := advance(program, outcome), Returned):
         if isinstance(step, Wait) and isinstance(step.awaitable, Batch):
             return step.awaitable

@@ -34,9 +34,10 @@ def to_json(
     written: Any = MISSING,
     validate: Validate | None = None,
 ) -> Any:
-    """Return `value` as JSON data. `earlier` is the value that was read from the JSON `written`.
+    """Return `value`, whose schema is `part`, as JSON. What is unchanged keeps its original JSON.
 
-    `validate` is needed to find the written items of a list that a validator may have sorted.
+    `written` is that original JSON, and `earlier` is the value that was read from it. `validate` is
+    needed to find the written items of a list that a validator may have sorted.
     """
     if written is not MISSING and is_unchanged(value, earlier):
         return written
@@ -99,7 +100,7 @@ def _items_to_json(
 
 
 def with_generated_defaults(part: Part | None, value: Any, written: Any) -> Any:
-    """Return the JSON of a value, with the defaults that a `default_factory` has made for it."""
+    """Return `written`, the JSON that `value` was read from, plus its `default_factory` values."""
     if part is None or isinstance(value, RootModel):
         return with_generated_defaults(part, value.root, written) if part else written
     if isinstance(written, list) and isinstance(value, list | tuple) and len(value) == len(written):

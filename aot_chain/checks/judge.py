@@ -44,9 +44,9 @@ class _Place(NamedTuple):
     """The context in which one check runs on one document."""
 
     part: Part
-    """The part of the schema that the check is attached to."""
+    """The path of the schema that the check is attached to."""
     top: Part
-    """The part whose data is being judged. It is the root, unless one value is judged alone."""
+    """The schema path of `data`. It is the root, unless one value is judged alone."""
     value: Any
     """The validated form of `data`, or `MISSING` if validation failed."""
     data: Any
@@ -55,7 +55,7 @@ class _Place(NamedTuple):
 
 
 def checks_by_part(root: Part, checks: Mapping[str, PathCheck]) -> Checks:
-    """Group checks by the part at their path. Raise an error for a check that could never run."""
+    """Group checks by the schema node at their path. Raise for a check that could never run."""
     by_part = defaultdict(list)
     for path, check in checks.items():
         if not callable(check):
@@ -94,10 +94,10 @@ class Judge:
     def read(
         self, top: Part, data: Any, seen: Seen | None = None, validated: Any = MISSING
     ) -> Program[Judgement]:
-        """Judge the data of a document, or of the part `top` of one.
+        """Validate and check `data`: a whole document, or the value at the schema path `top`.
 
-        A check sees no value that holds a refused one. Pass `seen` if the document is read in
-        pieces, and `validated` to check a value that has already been made from the data.
+        A check sees no value that holds a refused one. If a document is read in pieces, pass them
+        one `seen` counter. Pass `validated` to check a value that was already made from the data.
         """
         value = validated
         faults = Reasons()
@@ -123,7 +123,8 @@ class Judge:
     def _objections(
         self, place: _Place, check: RememberedCheck, blocked: set[Location], seen: Seen | None
     ) -> Program[list[Judged]]:
-        """Run a check on each value at its path, and return the verdicts that are not a pass."""
+        """Run a check on each value at its path, except at the `blocked` locations. Return each
+        value that does not pass, with its verdict."""
         part, top, value, data, _ = place
         found = [f for f in part.find_values(value, data, top) if f.location not in blocked]
         found = yield from self._with_values(part, found, is_valid=value is not MISSING)
@@ -142,7 +143,7 @@ class Judge:
     # Validators
 
     def _validate(self, top: Part, data: Any) -> Reading:
-        """Validate the JSON of the part `top`, and assign each error to the value to repair."""
+        """Validate the JSON at the schema path `top`, and put each error at the value to repair."""
         if top.parent:
             return self._read_alone(top, data)
         value, found = top.read(data, self.request)
@@ -182,7 +183,8 @@ class Judge:
     def _with_values(self, part: Part, found: list[Found], is_valid: bool) -> Program[list[Found]]:
         """Fill in each `Found` that has no validated value, by validating its JSON alone.
 
-        In a valid document, every value must be checked, so one that fails alone is kept as JSON.
+        One that fails alone is left out, unless the whole document `is_valid`. Every value must
+        then be checked, so it is kept as JSON.
         """
         if all(each.value is not MISSING for each in found):
             return found
@@ -239,7 +241,7 @@ class Judge:
         return True
 
     def _verify_reads_back(self, part: Part, replacement: Any, data: Any) -> None:
-        """Raise an error if a validator would corrupt a replacement by converting it again."""
+        """Raise if a validator would corrupt `replacement` when its JSON, `data`, is read again."""
         once = self._value_alone(part, data)
         if type(once) is not type(replacement) or is_same(once, replacement):
             return
@@ -272,7 +274,8 @@ def _is_absent_field(part: Part, found: Found) -> bool:
 
 
 def _enclosing_default(place: _Place, location: Location) -> tuple[Part, Found] | None:
-    """Return the list or object around a location, if it is a default that the JSON lacks."""
+    """Return the schema and value of the container around a location, if it is a default that the
+    JSON lacks. Otherwise return None."""
     if value_at(place.data, location[:-1]) is not MISSING:
         return None
     for holder in place.part.route[len(place.top.route) : -1]:

@@ -20,7 +20,7 @@ Seen = Counter[tuple["RememberedCheck", str]]
 
 
 class _NewValue(NamedTuple):
-    """A value with no cached verdict: its place among the values, and its entry in the cache."""
+    """A value with no cached verdict: its index, its `repr`, and how many equals precede it."""
 
     position: int
     key: str
@@ -46,7 +46,7 @@ class RememberedCheck:
         """The first verdicts, not yet in `_known`. Indexing is slow, and clean replies skip it."""
 
     def verdicts(self, values: Sequence[Any], seen: Seen | None = None) -> Program[list[Verdict]]:
-        """Return the verdict on each value. Pass `seen` if the document is read in pieces."""
+        """Return each value's verdict. The pieces of one document must share a `seen` counter."""
         if seen is None and not (self._known or self._unindexed):
             verdicts = yield from self._ask(values)
             self._unindexed = list(zip(values, verdicts, strict=True))

@@ -23,7 +23,8 @@ _origins: dict[int, _Origin] = {}
 
 
 def remember(holder: Any, steps: Any, written: Any, problem: Any) -> None:
-    """Record the JSON list `written` as the origin of a plan's steps, and of their `holder`."""
+    """Record that a plan's `steps`, and the output `holder` that has them, were read from the JSON
+    list `written`, in answer to the request `problem`."""
     if not isinstance(written, list):
         return
     remember_value(holder, written, problem)

@@ -33,7 +33,7 @@ _ENVELOPES = (
 
 
 class Output:
-    """A structured output's schema as a tree of parts. `plan` is its list of steps, if any."""
+    """A structured output's schema, as a tree of its paths. `plan` is its list of steps, if any."""
 
     def __init__(self, given: Any, steps: str | None, needs_plan: bool) -> None:
         self._arguments = (given, steps, needs_plan)
@@ -53,7 +53,8 @@ class Output:
         return type(self), self._arguments
 
     def _find_plan(self, steps: str | None, is_needed: bool) -> Part | None:
-        """Return the list at the path `steps` or, without a path, the only top-level list."""
+        """Return the list at the path `steps` or, without a path, the only top-level list. If there
+        is none, raise if `steps` is given or the plan `is_needed`, and otherwise return None."""
         root = self.root
         top_level = dict.fromkeys((root, *root.fields.values()))
         lists = [part for part in top_level if part.takes("array")]
@@ -86,7 +87,7 @@ class Output:
 
 
 class _Pydantic1Part(Part):
-    """A part of a pydantic 1 model, which can be validated only as a whole."""
+    """One path in a pydantic 1 model. Such a model can be validated only as a whole."""
 
     model: type[v1.BaseModel]
     can_be_read_alone = False
@@ -105,7 +106,7 @@ class _Pydantic1Part(Part):
 
 
 def _root_of(given: Any) -> Part:
-    """Return the root part of a schema, using the `Part` class that can validate it."""
+    """Return the root of a schema's tree of paths, as the `Part` class that can validate it."""
     root: Part
     if isinstance(given, type) and issubclass(given, v1.BaseModel):
         root = _Pydantic1Part([given.schema()])

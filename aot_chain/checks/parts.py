@@ -25,7 +25,7 @@ from aot_chain.text import letters
 
 Reasons = dict[Location, str]
 Validate = Callable[["Part", Any], Any]
-"""A function that validates JSON as the value of one part, and returns `MISSING` if that fails."""
+"""A function that validates JSON as the value at one schema path, or else returns `MISSING`."""
 _WHOLE_VALUE_KEYWORDS = frozenset(
     "uniqueItems contains allOf oneOf not if enum const dependencies dependentRequired "
     "dependentSchemas propertyNames minProperties maxProperties".split()
@@ -77,12 +77,12 @@ class Part:
         return Schema(self.schema, "schema")
 
     def _validate(self, data: Any, context: Any) -> Reading:
-        """Run this part's validator alone. `read` also looks for values that would be lost."""
+        """Validate JSON against this path's schema. Unlike `read`, ignore misplaced fields."""
         faults = self.root.validator.faults(data, self.schema if self.parent else None)
         return Reading(MISSING if faults else deepcopy(data), faults)
 
     def read(self, data: Any, context: Any) -> Reading:
-        """Validate JSON as this part's value. The user's validators get `context`."""
+        """Validate JSON as the value at this path. The user's validators get `context`."""
         value, faults = self._validate(data, context)
         has_no_known_key = isinstance(data, dict) and data and not any(map(self.child, data))
         is_all_defaults = has_no_known_key and self.fields and not faults
@@ -93,7 +93,7 @@ class Part:
         return Reading(MISSING if faults else value, faults)
 
     def _misplaced(self, data: Any, at: Location) -> Iterator[tuple[Location, str]]:
-        """Find the fields that were written under another spelling or inside an unknown key.
+        """Yield a location below `at`, and a reason, for each field that is misspelt or misplaced.
 
         Validation would drop such a value, and use the field's default in its place.
         """
@@ -259,14 +259,14 @@ class Part:
         return False
 
     def may_move_within(self, top: "Part") -> bool:
-        """Return whether validating `top` may move this part's values, as by sorting a list."""
+        """Return whether validating the ancestor `top` may move these values, as by a sort."""
         steps = self.route[len(top.route) :]
         is_in_a_list = any(step.key is None for step in steps)
         holders: list[Part] = [top, *steps[:-1]]
         return is_in_a_list and any(holder.is_judged_whole for holder in holders)
 
     def owners(self) -> list[Any]:
-        """Return the models and dataclasses that a value here may be."""
+        """Return the pydantic models and dataclasses that a value here may be an instance of."""
         return []
 
     def keyword(self, name: str) -> Any:
@@ -295,20 +295,22 @@ class Part:
         return not any(self.key in required_by(holder) for holder in self.holders)
 
     def may_be_left_out_of(self, holder: Any) -> bool:
-        """Return whether `holder` may omit this value, under the union members that it matches."""
+        """Return whether this value is optional in the JSON object `holder`. In a union, only the
+        members that `holder` matches count."""
         if self.key is None:
             return self.is_optional
         return not any(self.key in required_by(schema) for schema in self._matching_holders(holder))
 
     def may_be_null_in(self, holder: Any) -> bool:
-        """Return whether this value may be null, under the union members that `holder` matches."""
+        """Return whether this value may be null in the JSON object `holder`. In a union, only the
+        members that `holder` matches count."""
         if self.key is None:
             return self.takes("null")
         schemas = [schema["properties"][self.key] for schema in self._matching_holders(holder)]
         return Part(schemas, self.parent, self.key).takes("null") if schemas else False
 
     def _matching_holders(self, holder: dict[str, Any]) -> list[dict[str, Any]]:
-        """Return the `holders` whose tags and required fields `holder` has, or all if none fit."""
+        """Return the parent's schemas whose tags and required fields `holder` has, or else all."""
 
         def fits(schema: dict[str, Any]) -> bool:
             fields = schema["properties"].items()
@@ -321,7 +323,7 @@ class Part:
     # In a document
 
     def key_in(self, holder: Any) -> str:
-        """Return the name or alias under which a JSON object holds this field."""
+        """Return the name or alias under which a JSON object has this field, or else `self.key`."""
         assert self.parent and self.key is not None
         keys = holder if isinstance(holder, dict | Mapping) else ()
         if self.key in keys:

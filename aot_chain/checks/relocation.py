@@ -28,7 +28,12 @@ def relocate(
     check: RememberedCheck,
     validate: Validate,
 ) -> Program[list[Judged]]:
-    """Return each objection at its place in the JSON. One that has none refuses the list."""
+    """Return the verdicts that are not a pass, each with the location of its value in the JSON.
+
+    `judged` has the verdicts of `check` on the validated values at the schema path `part`. `data`
+    is the JSON at the enclosing path `top`, and `validate` validates one value alone. If a value
+    cannot be traced to the JSON, the outermost list around it is refused instead.
+    """
     written: list[Found] = yield Run(partial(list, _written_values(part, top, data, validate)))
     by_value: dict[str, list[Found]] = defaultdict(list)
     for found in written:
@@ -74,7 +79,11 @@ def relocate(
 
 
 def _written_values(part: Part, top: Part, data: Any, validate: Validate) -> Iterator[Found]:
-    """Yield each value at a path, as its innermost list validates it when it is the only item."""
+    """Yield each value at the schema path `part` in `data`, which is the JSON at the path `top`.
+
+    Each item is validated as the only item of its innermost list, so that no validator can move it.
+    Values that are filtered out or are invalid are skipped.
+    """
     item_part = next(step for step in reversed(part.route) if step.key is None)
     list_part = item_part.parent
     assert list_part

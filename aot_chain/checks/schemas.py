@@ -158,7 +158,7 @@ def misspelt_keyword(schema: Any) -> str | None:
 
 
 class Schema:
-    """A user's JSON Schema. If it is invalid, creating it raises an error that names `field`."""
+    """A user's JSON Schema. If it is invalid, this raises an error that calls it `field`."""
 
     def __init__(self, schema: Any, field: str, checks_formats: bool = True) -> None:
         self._checks_formats = checks_formats
@@ -238,7 +238,8 @@ def variants(schemas: Sequence[Any], root: Mapping[str, Any]) -> list[dict[str, 
 def with_definitions(
     schema: Mapping[str, Any], root: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
-    """Return a self-contained copy of `schema`, with what it refers to in `root` under `$defs`."""
+    """Return a self-contained copy of `schema`, with what it refers to in `root` under `$defs`.
+    `prefix` is put before the name of each definition."""
     names: dict[str, str] = {}
 
     def with_local_refs(node: Any) -> Any:

@@ -155,7 +155,7 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def is_equivalent(one: Any, other: Any) -> bool:
-    """Compare validated values. A default that neither sets is skipped, as it may be a new id."""
+    """Compare validated values. A field that neither sets is skipped: its default may be random."""
     if isinstance(one, BaseModel | v1.BaseModel) and type(one) is type(other):
         names = _fields_set(one) | _fields_set(other)
         return all(is_equivalent(getattr(one, n, None), getattr(other, n, None)) for n in names)

@@ -95,7 +95,7 @@ class TypedPart(Part):
 
     @property
     def _containers(self) -> list[_Node]:
-        """This part's nodes without their wrappers: validators, defaults, references and unions."""
+        """This path's core schemas, stripped of validators, defaults, references and unions."""
         return [node for node, is_wrapper in self._layers if not is_wrapper]
 
     @property
@@ -162,7 +162,7 @@ class TypedPart(Part):
 
     @cached_property
     def _layers(self) -> list[tuple[_Node, bool]]:
-        """This part's nodes and all that they wrap, each with whether it wraps another node."""
+        """This path's core schemas and all that they wrap, each with whether it is a wrapper."""
         found = []
         pending = list(self.nodes)
         seen = set()

@@ -25,7 +25,7 @@ def faults_of(error: ValidationError, data: Any) -> Reasons:
 
 
 def pydantic1_faults(error: v1.ValidationError, data: Any) -> Reasons:
-    """Return each error of pydantic 1 at the deepest place that the data has for it."""
+    """Return pydantic 1's messages by location. A location is cut short where `data` ends."""
     found: Reasons = {}
     for detail in error.errors():
         location: Location = tuple(key for key in detail["loc"] if key != "__root__")
@@ -39,7 +39,8 @@ def pydantic1_faults(error: v1.ValidationError, data: Any) -> Reasons:
 def _located(
     details: list[ErrorDetails], data: Any, depth: int, at: Location
 ) -> Iterator[tuple[Location, str]]:
-    """Yield each error's location and message. `depth` items of its `loc` have led to `data`."""
+    """Yield each error's location and message. `data` is the JSON at the location `at`, which the
+    first `depth` items of each error's `loc` lead to."""
     below: dict[str | int, list[ErrorDetails]] = defaultdict(list)
     for detail in details:
         if len(detail["loc"]) == depth:
@@ -60,7 +61,8 @@ def _located(
 
 
 def _distance(details: list[ErrorDetails], depth: int) -> tuple[bool, bool, int]:
-    """Rank a union member by its errors: a wrong type is worst, then a wrong tag, then a count."""
+    """Return a sort key for a union member's errors: wrong type, then wrong tag, then how many. The
+    first `depth` items of each error's `loc` lead to the union."""
     other_type = any(len(d["loc"]) == depth + 1 and d["type"].endswith("_type") for d in details)
     other_tag = any(
         len(d["loc"]) == depth + 2

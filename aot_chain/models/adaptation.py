@@ -36,17 +36,20 @@ def digest(data: Any) -> str:
 
 
 def prompt_key(call: Call, turns: Sequence[Turn] | None = None) -> str:
-    """Return the hash of a call's prompt, or the hash that it would have with other turns."""
+    """Return the hash of a call's prompt and temperature. `turns` replaces the prompt's turns."""
     return digest([turns or call.spec.prompt.turns, call.spec.temperature])
 
 
 def open_line(call: Call) -> str:
-    """Return the unfinished last line of a call's prefill, which the reply continues."""
+    """Return the unfinished last line of a call's prefill, or "" if there is no such line."""
     return call.spec.prompt.prefill.rpartition("\n")[2]
 
 
 def adapt(record: Record, call: Call) -> Record | None:
-    """Fit a reply that was recorded for another prompt to this call, or return None."""
+    """Return a record of another prompt's reply as the answer to `call`, or None if it cannot be.
+
+    If today's prefill already holds the start of the recorded reply, that start is removed.
+    """
     line = open_line(call)
     if "open_line" in record:
         if record["asks_for"] != call.spec.asks_for:
@@ -65,9 +68,10 @@ def adapt(record: Record, call: Call) -> Record | None:
 
 
 def _with_shorter_prefill(record: Record, call: Call) -> Record | None:
-    """Adapt a version 2 record whose prefill ended at a step's number, or return None.
+    """Adapt a record in version 2 of the format, whose prefill ended at a step's number.
 
-    For a scalar step, version 2 did not prefill the space or the quote after the number.
+    For a scalar step, version 2 did not prefill the space or the quote after the number. Returns
+    None if the record was made for some other prompt, or its reply does not fit today's prefill.
     """
     line = open_line(call)
     number = line.rstrip(' "')
@@ -81,7 +85,7 @@ def _with_shorter_prefill(record: Record, call: Call) -> Record | None:
 
 
 def _with_unquoted_steps(record: Record, call: Call) -> Record | None:
-    """Return the record if version 2 made it for this same call, and None otherwise.
+    """Return the record if it holds this call in version 2 of the format, and None otherwise.
 
     Version 2 asked for text steps without quotes, and showed the earlier steps that way too.
     """
@@ -90,7 +94,7 @@ def _with_unquoted_steps(record: Record, call: Call) -> Record | None:
 
 
 def _without_quotes(turn: Turn) -> Turn:
-    """Return a turn of the prompt as version 2 wrote it, with no quotes around text steps."""
+    """Return a prompt's turn as it was in version 2 recordings, with no quotes around steps."""
     role, text = turn
     if role == "assistant":
         return role, _QUOTED_STEP.sub(r"\1 \2", text)
@@ -113,7 +117,11 @@ def _continuation_of(record: Record, recorded_line: str, line: str) -> Record | 
 
 
 def _without_prefix(choices: Sequence[Any], prefix: str) -> list[Any]:
-    """Return a reply's tokens and their alternatives, with `prefix` removed from the front."""
+    """Return a reply's tokens with the text `prefix` removed from the front.
+
+    Each item of `choices` is a token, its log probability and its alternatives. A token that
+    `prefix` ends inside is shortened, and so are those of its alternatives that begin the same way.
+    """
     remaining = list(choices)
     while prefix and remaining:
         token, logprob, others = remaining.pop(0)

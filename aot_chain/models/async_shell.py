@@ -45,9 +45,9 @@ class _Pump:
         self.job = job
         self.call = call
         self._ready = asyncio.Event()
-        """Wakes the program: the call has new text or has ended, or the deadline has passed."""
+        """Wakes the reply's reader: the call has new text or has ended, or the deadline passed."""
         self._may_continue = asyncio.Event()
-        """Wakes the reading task, when the program wants more of the reply."""
+        """Wakes the streaming task, when the search wants more of the reply."""
         self._is_stopped = False
         self._connections = Connections(job.session.seconds_left)
         self._task = asyncio.create_task(self._run())
@@ -56,7 +56,10 @@ class _Pump:
         )
 
     async def advance(self, seconds: float) -> None:
-        """Wait up to `seconds` until the call has new text for the program, or has ended."""
+        """Wait up to `seconds` until the call has new text to check, or has ended.
+
+        If the budget's time has run out, the call is ended as a timeout.
+        """
         self._may_continue.set()
         if self.job.session.seconds_left > 0:
             with suppress(TimeoutError):
@@ -67,7 +70,7 @@ class _Pump:
             self.call.end("timeout")
 
     async def drain(self, seconds: float) -> None:
-        """Give a stream that the program no longer reads up to `seconds` to end by itself."""
+        """Give a stream that the search no longer reads up to `seconds` to end by itself."""
         if seconds > 0 and not self._task.done():
             self._may_continue.set()
             with suppress(TimeoutError):
@@ -123,7 +126,7 @@ class _Pump:
             self._ready.set()
 
     async def _pause_for_program(self) -> None:
-        """Wake the program, and wait until it asks for more of the reply or stops the stream."""
+        """Let the search check the new text, and wait until it wants more or stops the stream."""
         self._may_continue.clear()
         self._ready.set()
         try:
@@ -133,17 +136,21 @@ class _Pump:
 
 
 class AsyncShell:
-    """Runs one job's program on the event loop, performing each effect that it yields."""
+    """Runs one invocation of a Runnable on the event loop.
+
+    The invocation's logic is `job.program`, a generator that yields requests for I/O (effects).
+    This class performs each effect, and sends the result back to the generator.
+    """
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.value: Any = None
         self._pumps: dict[Call, _Pump] = {}
         self._worker = ThreadPoolExecutor(1, "aot-chain-check")
-        """The single thread that runs the job's sync checks, which may keep thread-bound state."""
+        """The one thread that runs the user's sync checks, which may keep thread-bound state."""
 
     async def run(self) -> AsyncGenerator[Emit, None]:
-        """Run the program, yield everything that it emits, and store its result in `value`."""
+        """Run `job.program`, yield the output that it streams, and store its result in `value`."""
         try:
             while isinstance(step := await self._advance(self.job.program), Emit):
                 yield step
@@ -155,7 +162,7 @@ class AsyncShell:
                 await pump.stop()
 
     async def _advance(self, program: Program[Any]) -> Emit | Returned:
-        """Run a program until it yields an `Emit` or returns, performing its other effects."""
+        """Perform the I/O that a generator requests, until it yields an `Emit` or returns."""
         outcome: Any = None
         with templates.using(self.job.wording):
             while not isinstance(step := effects.advance(program, outcome), Emit | Returned):
@@ -170,7 +177,7 @@ class AsyncShell:
         return caching.answer(call, await entry.cache.alookup(entry.prompt, entry.llm_string))
 
     async def _perform(self, effect: effects.Effect) -> Any:
-        """Perform one effect, and return the outcome to send back to the program."""
+        """Perform one request for I/O, and return the result for the generator that yielded it."""
         match effect:
             case Read(call, seconds):
                 if call not in self._pumps:
@@ -219,7 +226,7 @@ class AsyncShell:
             return Raised(OutOfTime() if limit.expired() else error)
 
     async def _together(self, programs: Sequence[Program[Any]]) -> list[Any]:
-        """Run programs concurrently, up to the job's limit, and return their results in order."""
+        """Run generators of effects, `job.concurrency` at a time, and list their results."""
         slots = asyncio.Semaphore(self.job.concurrency)
 
         async def finish(program: Program[Any]) -> Any:

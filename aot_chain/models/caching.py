@@ -47,7 +47,7 @@ class Entry(NamedTuple):
 
 
 class Forget(NamedTuple):
-    """An effect that invalidates cache entries, so that a failed request reaches the model again.
+    """A request to invalidate cache entries, so that a failed problem reaches the model again.
 
     A LangChain cache cannot delete an entry, so each is set to `FORGOTTEN`, which counts as a miss.
     """

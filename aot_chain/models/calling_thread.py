@@ -17,14 +17,14 @@ calling_thread: ContextVar["CallingThread | None"] = ContextVar("calling_thread"
 
 
 class CallingThread:
-    """A queue of functions, which the samples fill and the calling thread runs."""
+    """A queue of functions that worker threads submit, and the thread that called `invoke` runs."""
 
     def __init__(self) -> None:
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._has_left = threading.Event()
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """From a sample's thread, run a function that does not raise, and return its result."""
+        """Have the calling thread run `function`, which must not raise, and return its result."""
         context, result = copy_context(), Future[Any]()
         context.run(calling_thread.set, None)  # The function may invoke another chain.
         self._requests.put(lambda: result.set_result(context.run(function)))
@@ -34,7 +34,7 @@ class CallingThread:
         return result.result()
 
     def serve(self, samples: Sequence[Future[Any]]) -> None:
-        """From the calling thread, run the samples' functions until they end, or one fails."""
+        """Run submitted functions in this thread, until all `samples` are done or one raises."""
         for sample in samples:
             sample.add_done_callback(lambda _: self._requests.put(None))
         try:

@@ -57,7 +57,7 @@ _lock = threading.Lock()
 
 
 class Connections:
-    """The HTTP responses of one model call, collected by the hooks so that we can close them."""
+    """The HTTP responses of one model call, which our httpx hooks collect for us to close."""
 
     def __init__(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
@@ -69,7 +69,7 @@ class Connections:
         """The API keys in the request headers, kept so that they are masked in error messages."""
 
     def enter(self) -> None:
-        """Make the hooks report to this object. Call it in the thread or task that reads."""
+        """Make the HTTP hooks report to this object. Call it in the thread or task that streams."""
         _current.set(self)
 
     def close(self) -> None:
@@ -162,7 +162,7 @@ def _refuse_retry(**_: Any) -> bool | None:
 
 
 def _install_hooks(sdk: Any) -> None:
-    """Add the hooks to the HTTP clients of a provider's SDK, once."""
+    """Add our request and response hooks to the HTTP clients of a provider's SDK, once."""
     if events := getattr(getattr(sdk, "meta", None), "events", None):
         hooks = {
             "before-send": _on_request,
@@ -186,7 +186,7 @@ def _install_hooks(sdk: Any) -> None:
 
 
 def with_our_hooks(llm: Any) -> Any:
-    """Return a copy of a model, or of wrappers around models, with our hooks and no SDK retries.
+    """Return a copy of a model or its wrappers, with our HTTP event hooks and no SDK retries.
 
     We do the retrying ourselves, so that the budget counts every request.
     """

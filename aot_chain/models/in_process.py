@@ -76,7 +76,11 @@ class LocalChatModel(BaseChatModel):
         return _ROLES.get(message.type, message.type), scrub(text)
 
     def _sampling(self, turns: Turns, settings: dict[str, Any]) -> Sampling:
-        """Build the sampling settings of a call from its keyword arguments."""
+        """Build a call's sampling settings from its keyword arguments, which are `settings`.
+
+        `turns` is the conversation. It is needed to encode a prompt for each of the `branches`,
+        which are other beginnings of the prefilled step that the model completes in the same batch.
+        """
         step_prefix = settings.get("step_prefix")
         # The prompt of a branch is this prompt, with another prefix at the end of the prefill.
         prefill = turns[-1][1]

@@ -35,7 +35,7 @@ class EarlyStop(ExpectedCancellation):
 
 
 class Invoke(NamedTuple):
-    """An effect that runs another Runnable on this job's input, as a child run."""
+    """A request to run another Runnable as a child run, on the current invocation's input."""
 
     runnable: Runnable[Any, Any]
 
@@ -61,7 +61,7 @@ def graph_writer() -> Callable[[Any], None] | None:
 
 
 class Job:
-    """One invocation's program, together with its model, budget, recordings and cache entries."""
+    """One invocation of a Runnable: the generator that runs it, its model, budget and caches."""
 
     program: Program[Any]
     streams: bool
@@ -87,7 +87,7 @@ class Job:
         self.request_tokens = 0
         """The estimated number of tokens in the user's request, including its messages."""
         self.sample = 0
-        """The index of this job among a vote's samples. Each sample has its own cache entries."""
+        """This run's index among the samples of a majority vote. Each has its own cache entries."""
         self._first_model: tuple[Model, int] | None = None
         """The first model and the number of calls made to it. It is set by `escalate_to`."""
 
@@ -98,7 +98,7 @@ class Job:
         return {**config, "tags": [*config.get("tags", []), "nostream"]}
 
     def escalate_to(self, model: Model, playbacks: list["Playback"]) -> None:
-        """Send all further calls to another model."""
+        """Send all further calls to another model, whose recordings are `playbacks`."""
         session = self.session
         self.close()
         self._first_model = (self.model, len(session.spent))
@@ -124,7 +124,8 @@ class Job:
         return entry
 
     def replay(self, call: Call) -> bool:
-        """Answer a call from the first journal that has it, and copy it to the earlier journals."""
+        """Answer a call from the first recording that has it, and copy it to the earlier ones.
+        Return False if no recording has it."""
         for index, playback in enumerate(self.playbacks):
             if playback.replay(call):
                 self.record(call, index)
@@ -132,15 +133,15 @@ class Job:
         return False
 
     def record(self, call: Call, count: int | None = None) -> None:
-        """Write a finished call to every journal, or only to the first `count` journals."""
+        """Write a finished call to every recording, or only to the first `count` of them."""
         for playback in self.playbacks[:count]:
             playback.record(call, self.session.traits)
 
     def play_from(self, playback: "Playback", first_call: int = 1) -> None:
         """Attach a recording, and restore what was known about the model at call `first_call`.
 
-        A pure replay restores all traits. A model that may still be called keeps its current ones,
-        except `needs_leading`, so that the search begins as it did when it was recorded.
+        A pure replay restores all of its `Traits`. A model that may still be called keeps its own,
+        except `needs_leading`, so that a plan begins in step-by-step mode if the recording did.
         """
         self.playbacks.append(playback)
         session = self.session
@@ -151,7 +152,7 @@ class Job:
             session.traits = traits._replace(needs_leading=recorded.needs_leading)
 
     def close(self) -> None:
-        """Tell the current model that this job will make no more calls to it."""
+        """Tell the current model that this invocation will make no more calls to it."""
         self.model.provider.is_over.set()
 
     def spent(self) -> dict[str, Any]:

@@ -74,7 +74,8 @@ class Journal:
     def _next_index(self, name: object, count: int) -> int | None:
         """Return the index of the next record to replay, among `count` that share the key `name`.
 
-        Return None once all have been used, unless the journal repeats.
+        Return None if `count` is 0, or once all have been used. With `repeat`, they are used again
+        in the same order instead.
         """
         used = self._times_used[name]
         self._times_used[name] += 1
@@ -87,8 +88,8 @@ class Journal:
     ) -> Record | None:
         """Return the recorded reply to a call, or None. A reply to the same prompt is preferred.
 
-        `told` is the hash of the texts that the user's code put in the prompt, and `speakers` lists
-        the names on the user's messages.
+        `subject` is the hash that identifies the problem. `told` is the hash of the texts that the
+        user's code put in the prompt, and `speakers` lists the names on the user's messages.
         """
         records = self._by_call.get((subject, call.number), [])
         records = [record for record in records if record.get("speakers", speakers) == speakers]
@@ -106,20 +107,25 @@ class Journal:
         return None if index is None else found[index]
 
     def went_on_after(self, subject: str, number: int) -> bool:
-        """Return whether call `number` always has a next call recorded by an earlier release."""
+        """Return whether an earlier release made another call after call `number` of a problem.
+
+        That must hold for every recorded run that reached this call. `subject` is the hash that
+        identifies the problem. Returns False if call `number` was never recorded.
+        """
         made = self._by_call.get((subject, number), [])
         following = self._by_call.get((subject, number + 1), [])
         return 0 < len(made) <= sum(map(_is_from_earlier_release, following))
 
     def calls(self, subject: str, number: int) -> list[Record]:
-        """Return the call with that number from each recorded run of a problem."""
+        """Return call `number` from each recorded run of the problem whose hash is `subject`."""
         return self._by_call.get((subject, number), [])
 
     def find_in_first_version(self, call: Call, previous: int | None) -> tuple[int, Record] | None:
-        """Find a call among the version 1 records, and return its position and its record.
+        """Find a call among the records in version 1 of the format, or return None.
 
-        The call is looked up by the hash of its prompt. If that fails in a pure replay, we warn and
-        take the record after `previous`, which is the last position that this problem used.
+        Returns the record's position among those records, and the record. The call is looked up by
+        the hash of its prompt. If that fails in a pure replay, we warn and take the record after
+        `previous`, which is the last position that this problem used.
         """
         key = prompt_key(call)
         total = len(self._version_1_records)
@@ -168,7 +174,7 @@ class Playback:
         self._told_by_call: dict[Call, str | None] = {}
 
     def traits_at(self, number: int) -> Traits | None:
-        """Return the traits that the model had at one of the recorded calls."""
+        """Return the model's capabilities as recorded at call `number`, or None if it is absent."""
         records = self.journal.calls(self._subject, number)
         return Traits(**records[0]["traits"]) if records else None
 
@@ -212,7 +218,11 @@ class Playback:
         return True
 
     def check_ending(self, last_call: int) -> None:
-        """Raise LookupError if a replay has found an answer sooner than its recording did."""
+        """Raise LookupError if a replay has found an answer sooner than its recording did.
+
+        `last_call` is the number of the replay's last call. Only a pure replay of an earlier
+        release's recording can raise.
+        """
         if self.journal.repeat and self.journal.went_on_after(self._subject, last_call):
             raise LookupError(
                 f"the answer in {self.journal.path} depends on call {last_call + 1}, which this "

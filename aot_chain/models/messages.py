@@ -196,7 +196,8 @@ class History:
     def restore(
         self, messages: list[BaseMessage], spec: CallSpec, without: frozenset[str]
     ) -> set[str]:
-        """Add saved reasoning and cache marks to `messages`, and return the features now in use."""
+        """Add saved reasoning and cache marks to `messages` in place, and return which were added:
+        "reasoning", "cache" or both. A feature that is named in `without` is not added."""
         prompt = spec.prompt
         asked = spec.structured
         features: set[str] = set()
@@ -220,7 +221,7 @@ class History:
         return features
 
     def _end_of_prefix(self, prompt: Prompt) -> int | None:
-        """Return the index of the last message in our prefix that can take a cache mark."""
+        """Return the index of the last instruction or example that takes a cache mark, or None."""
         turns = enumerate(prompt.prefix)
         markable = (index for index, (role, _) in turns if self._provider.cache_mark(role))
         return max(markable, default=None)
@@ -246,7 +247,8 @@ class History:
         return last
 
     def _split_into_blocks(self, position: int, text: str) -> list[str]:
-        """Split a turn into its earlier blocks plus any new text. Caches hit only at block ends."""
+        """Split the follow-up turn at `position` into the blocks that it was last sent in, plus any
+        new text. A provider's prompt cache hits only at the end of a block."""
         earlier = "".join(self._blocks[position])
         more = text.removeprefix(earlier)
         if not text.startswith(earlier) or more.isspace():

@@ -44,11 +44,11 @@ class Prepared(NamedTuple):
     features: set[str]
     """The names of the optional features that the request uses, such as "temperature"."""
     limiter: BaseRateLimiter | None
-    """The model's rate limiter. The shell waits on it, so that a stopped call is never sent."""
+    """The model's rate limiter. We wait on it ourselves, so that a stopped call is never sent."""
 
 
 def _with_fields(provider: Provider, wanted: CallSettings) -> tuple[Any, Arguments]:
-    """Return a model with the wanted temperature and limit set as fields, and its arguments.
+    """Return a model with the wanted temperature and token limit as fields, and its arguments.
 
     This serves clients with no `Quirks.arguments`, because call arguments are not portable.
     """
@@ -92,7 +92,7 @@ class Model:
         self.traits = self._traits()
 
     def _traits(self) -> Traits:
-        """Return the model's traits, from what is known so far about it and its server."""
+        """Return what the model can do, from what is known so far about it and its server."""
         provider = self.provider
         quirks = provider.quirks
         reasons = provider.reasons
@@ -122,7 +122,7 @@ class Model:
         )
 
     def find_traits(self, seconds: float) -> Traits:
-        """Probe the server if that has not been done yet, and return the updated traits."""
+        """Return what the model can do. An unprobed server is probed, with timeout `seconds`."""
         provider = self.provider
         if provider.quirks.probe and provider.server is None:
             provider.server = provider.facts.server or provider.quirks.probe(provider, seconds)

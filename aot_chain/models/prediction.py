@@ -38,7 +38,10 @@ class _Request(NamedTuple):
 def prepare(
     provider: Provider, call: Call, context: Context
 ) -> tuple[Runnable[Any, Predicted], list[BaseMessage]]:
-    """Return the Runnable that makes a call's prediction, and the input to show in traces."""
+    """Return a Runnable that gets the likely next tokens for a call, and its input for traces.
+
+    The user's earlier messages in `context` are added after the request's preamble.
+    """
     asked = call.spec.prediction
     assert asked
     user_texts = [scrub(str(message.text)).strip() for message in context.earlier]
@@ -65,7 +68,7 @@ def prepare(
 
 
 def _in_process(provider: Provider, asked: Prediction) -> _Request:
-    """Return a request that asks a model in this process about all of the prefixes at once."""
+    """Return a request that asks a model in this process for the next tokens of all the texts."""
 
     def send() -> Any:
         return provider.llm.load().predict(asked, provider.is_over)

@@ -44,7 +44,7 @@ class ServerFacts:
 
     server: Server | None = None
     context: int = 0
-    """The context that Ollama was last asked to load. Changing it loads the model again."""
+    """The `num_ctx` that Ollama was last asked to load. Changing it loads the model again."""
 
 
 @lru_cache(maxsize=32)
@@ -299,7 +299,8 @@ class Provider:
     def _structured_request(
         self, asked: Structured, schema: Any, options: Mapping[str, Any]
     ) -> Bound | None:
-        """Build a structured request, or reuse the chain's last if it was for the same model."""
+        """Return the request that enforces `schema`, or None if the client has none. It is slow to
+        build, so the one in `asked.prepared` is reused if the model and settings are the same."""
         if asked.prepared is None or asked.original or self.owners_model is None:
             return structured_request(self.llm, schema, options)
         settings = (self.name, self.thinks, options)

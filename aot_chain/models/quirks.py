@@ -45,7 +45,7 @@ def _gemini_arguments(provider: Provider, wanted: CallSettings) -> Arguments:
 def _openai_arguments(
     provider: Provider, wanted: CallSettings, limit: str = "max_tokens"
 ) -> Arguments:
-    """Return a call's arguments under OpenAI's protocol. `limit` names the output limit."""
+    """Return a call's arguments under OpenAI's protocol. `limit` is the token limit's key."""
     arguments = provider.bound | without_none(temperature=wanted.temperature)
     body: Arguments = dict(servers.CONTINUE) if wanted.call.spec.prompt.prefill else {}
     server = provider.server or Server()
@@ -108,7 +108,8 @@ def _ollama_options(provider: Provider) -> Arguments:
 
 
 def _require_room(provider: Provider, wanted: CallSettings, context: int, remedy: str) -> None:
-    """Raise if the prompt exceeds `context` (0 if unknown), as Ollama would silently cut it."""
+    """Raise if the prompt exceeds `context` tokens (0 if unknown), as Ollama would silently cut it.
+    `remedy` is the advice that ends the error message."""
     if 0 < context < wanted.call.prompt_tokens:
         raise ContextOverflowError(
             f"the prompt has about {wanted.call.prompt_tokens} tokens, but Ollama holds only "

@@ -115,7 +115,7 @@ def _tool_call_pieces(message: Any) -> list[Any]:
 
 
 class Receiver:
-    """Fills in one `Call`. A shell calls `take` with each chunk, and then `finish` or `fail`."""
+    """Fills in one `Call` from a stream. Call `take` with each chunk, then `finish` or `fail`."""
 
     def __init__(self, call: Call, model: Model) -> None:
         self.call = call
@@ -141,7 +141,7 @@ class Receiver:
         """False if the reply came as one whole message. Its stream is then not cancelled."""
 
     def take(self, chunk: Any) -> bool:
-        """Pass one chunk to the call, and return whether the program should be woken now."""
+        """Pass one chunk to the call, and return whether the search should now read the reply."""
         call = self.call
         if isinstance(chunk, Predicted):
             call.choices = [Choice("", 0.0, tokens) for tokens in chunk.tokens]
@@ -275,7 +275,7 @@ class Receiver:
                 self.model.history.add(self.call, reply)
 
     def _describe_sizes(self) -> str:
-        """Return the sizes of Ollama's context and of the prompt, to append to an error message."""
+        """Return the sizes of Ollama's context and the prompt for an error, or "" if unknown."""
         provider = self.model.provider
         server = provider.server or Server()
         context = provider.setting("num_ctx") or provider.facts.context or server.context
@@ -285,7 +285,8 @@ class Receiver:
         return f" for a context of {context} tokens, though we estimated {self.call.prompt_tokens}"
 
     def _require_whole_prompt(self, read: int) -> None:
-        """Fail the call if Ollama cut its prompt. Under OpenAI's protocol, only usage shows it."""
+        """Fail the call if the `read` input tokens fill Ollama's context, so the prompt was cut.
+        Under OpenAI's protocol, only the usage shows that."""
         provider = self.model.provider
         context = (provider.server or Server()).context
         if provider.quirks.structured and 0 < context <= read + 1:

@@ -44,7 +44,7 @@ def _from_environment() -> str:
 
 
 def default_model(task: str) -> str:
-    """Return the model string to use when the user passes no model."""
+    """Return the model string to use for the named task when the user passes no model."""
     if named := _from_environment():
         validate(named)
         return named
@@ -74,7 +74,9 @@ def resolve(
 ) -> Model:
     """Return the `Model` for an `llm=` argument, building a client if it is a string or None.
 
-    `loop` is the event loop that will use the model. An async HTTP client serves only one loop.
+    `task` is the task's name. `prefill` overrides the detection of prefill support, unless it is
+    None. `bound` has arguments for every call. `loop` is the event loop that will use the model,
+    because an async HTTP client serves only one loop.
     """
     if isinstance(llm, Journaled):
         if llm.replay_only:
@@ -122,7 +124,7 @@ def _replay(source: Journaled, config: RunnableConfig | None) -> Model:
 
 
 class _Replayed(Model):
-    """A stand-in with the recorded model's traits, so that a replay makes the same decisions."""
+    """A stand-in with the recorded model's capabilities, so that a replay decides the same way."""
 
     def __init__(self, llm: Any, recorded: list[Traits], config: RunnableConfig | None) -> None:
         super().__init__(llm, config=config)

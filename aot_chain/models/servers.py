@@ -67,7 +67,7 @@ def is_in_ollamas_cloud(model: str) -> bool:
 
 
 def _run_probe(send: Send, probe: Callable[[Send], Server]) -> Server:
-    """Run a probe of a server. The result has `has_answered=False` after any transient error."""
+    """Return `probe(send)`, with `has_answered=False` if any request met a transient error."""
     statuses: list[int | None] = []
 
     def noting_failures(path: str, body: dict[str, Any] | None) -> Any:
@@ -118,7 +118,8 @@ def _probe_ollama(send: Send, model: str, options: dict[str, Any], errors: Any) 
 def _kind_of(model: str, listed: list[dict[str, Any]], send: Send) -> Kind | None:
     """Return the kind of server that runs this model, or None if it may be a paid one.
 
-    A gateway can list local and paid models together, so only the model's own entry counts.
+    `listed` has the entries of the server's `/models`. A gateway can list local and paid models
+    together, so only the model's own entry counts.
     """
     if is_in_ollamas_cloud(model):
         return None

@@ -66,7 +66,7 @@ class _Pump:
     # The caller's side
 
     def advance(self, seconds: float) -> None:
-        """Wait up to `seconds` until the call has new text for the program, or has ended."""
+        """Wait up to `seconds` until the call has new text to check, or has ended."""
         session = self.job.session
         with self._lock:
             if not (self._feed() or self._read_ahead()):
@@ -81,7 +81,7 @@ class _Pump:
                 self.call.end("timeout")
 
     def drain(self, seconds: float) -> None:
-        """Give a stream that the program no longer reads up to `seconds` to end by itself."""
+        """Give a stream that the search no longer reads up to `seconds` to end by itself."""
         with self._lock:
             if seconds > 0 and not (self._feed() or self._has_ended):
                 self._wait(seconds)
@@ -111,7 +111,7 @@ class _Pump:
         )
 
     def _read_ahead(self) -> bool:
-        """In a burst, let the thread read ahead. Return whether the program should run now."""
+        """If lines are coming fast, buffer them briefly. Return whether there is text to check."""
         if self._quick_lines < _BURST_LINES or not self.job.model.provider.over_http:
             return False
         self._ahead_until = time.monotonic() + _BRIEF_WAIT_SECONDS
@@ -122,7 +122,8 @@ class _Pump:
     # Either side, under the lock
 
     def _feed(self) -> bool:
-        """Pass buffered chunks to the call until the program should run. False if they run out."""
+        """Feed buffered chunks to the call until it has text to check or has ended. Return False if
+        the chunks run out first."""
         receiver = self._receiver
         while self._inbox and not self._is_stopped:
             item = self._inbox.popleft()
@@ -163,7 +164,7 @@ class _Pump:
         return iter([llm.invoke(messages, job.model_config, **kwargs)])
 
     def _deliver(self, item: Any, is_last: bool = False) -> bool:
-        """Hand over an item, and wait until more is needed. Return False if we were stopped."""
+        """Queue a chunk, an error or `_END`, and wait until more is needed. False if stopped."""
         with self._lock:
             self._inbox.append(item)
             self._has_ended = is_last
@@ -189,7 +190,7 @@ class _Pump:
 
 
 class SyncShell:
-    """Runs one job's program in the calling thread, performing each effect that it yields."""
+    """Runs one invocation in the calling thread, doing the I/O that `job.program` yields."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -198,7 +199,7 @@ class SyncShell:
         self._closed = threading.Event()
 
     def run(self) -> Generator[Emit, None, None]:
-        """Run the program, yield everything that it emits, and store its result in `value`."""
+        """Run `job.program`, yield the output that it streams, and store its result in `value`."""
         try:
             with stopping(self._close):
                 while isinstance(step := self._advance(self.job.program), Emit):
@@ -214,7 +215,7 @@ class SyncShell:
         self.job.close()
 
     def _advance(self, program: Program[Any]) -> Emit | Returned:
-        """Run a program until it yields an `Emit` or returns, performing its other effects."""
+        """Perform the I/O that a generator requests, until it yields an `Emit` or returns."""
         outcome: Any = None
         with templates.using(self.job.wording):
             while not self._closed.is_set():
@@ -265,7 +266,7 @@ class SyncShell:
         return None
 
     def _together(self, effect: effects.Together) -> list[Any]:
-        """Run programs in a thread pool, and return their results in order."""
+        """Run the generators of `effect` in a thread pool, and return their results in order."""
         caller = CallingThread()
         context = copy_context()
         if effect.keeps_thread:
@@ -309,7 +310,7 @@ class Interruption:
 
 @contextmanager
 def stopping(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` if the current `Interruption` gets Ctrl-C, and raise it when this block ends."""
+    """Call `stop` if the current `Interruption` gets Ctrl-C, and re-raise that after the block."""
     interruption = _current.get() or Interruption()
     interruption.stops.add(stop)
     try:

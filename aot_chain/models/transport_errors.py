@@ -81,7 +81,8 @@ class SentRequest(NamedTuple):
 
 
 def _rejected_feature(text: str, status: int | None, sent: SentRequest) -> str | None:
-    """Return the feature that the server rejected, if any. "size" means the output limit."""
+    """Return the optional feature of the request that an error's `text` rejects, or None. "size"
+    means that the limit of output tokens was too high."""
     if "prediction" in sent.features and status in _NO_SUCH_ENDPOINT:
         return "prediction"
     if "max_tokens" in sent.features and sent.max_tokens > _MIN_TOKEN_LIMIT:

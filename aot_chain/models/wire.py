@@ -55,7 +55,8 @@ def was_turned_away(error: Exception) -> bool:
 
 
 def is_garbled(error: Exception, has_begun: bool) -> bool:
-    """Return whether an error means that the stream was unreadable, empty or reported a failure."""
+    """Return whether an error means that the stream was unreadable, empty or reported a failure.
+    `has_begun` says whether part of the reply had arrived."""
     # Clients raise a plain ValueError for an event that is malformed or that reports a failure.
     is_empty = "No generation chunks" in str(error)
     is_bare = isinstance(error, ValueError) and not isinstance(error, lc.ModelError)
@@ -81,7 +82,7 @@ def _codes(error: Any) -> Iterator[object]:
 
 
 def status_of(error: Exception) -> int | None:
-    """Return an error's HTTP status. An error inside a stream gets the status for its code."""
+    """Return an error's HTTP status, or None. One inside a stream gets the status for its code."""
     for cause in _with_causes(error):
         for code in (str(code).lower() for code in _codes(cause)):
             if re.fullmatch(r"[45]\d\d", code):

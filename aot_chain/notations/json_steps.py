@@ -102,7 +102,10 @@ class JsonReader:
         return text if opens else None
 
     def _decode(self, value: "_PendingValue") -> list[Item]:
-        """Return a finished value's items. An unfinished value is kept for the next line."""
+        """Return what a finished value parses to, as a list of one.
+
+        If the value is unfinished, keep it for the next line and return an empty list.
+        """
         items = value.items()
         if items is None:
             self._value = value
@@ -112,7 +115,7 @@ class JsonReader:
 
 
 class _PendingValue:
-    """A JSON value that may still be growing. With no number, it is not a step."""
+    """A JSON value that may continue on later lines. If `number` is None, it is not a step."""
 
     def __init__(self, number: int | None, text: str, lines: list[str]) -> None:
         self.number = number
@@ -130,13 +133,16 @@ class _PendingValue:
         list(self._scanner.feed(line + "\n"))
 
     def unreadable(self, fault: str) -> list[Item]:
-        """Return the item for this value when it is malformed, with `fault` as a step's reason."""
+        """Return this value as a malformed step, in a list of one. `fault` says what is wrong.
+
+        A value with no step number becomes an `Unnumbered` with no data instead.
+        """
         if self.number is None:
             return [Unnumbered(None, self.lines)]
         return [Written(self.number, self.text, self.lines, fault)]
 
     def items(self) -> list[Item] | None:
-        """Return the item for this value in a list, or None while more lines could complete it."""
+        """Return this value as a list of one `Written` or `Unnumbered`, or None if incomplete."""
         data = self._scanner.data
         end = self._scanner.end
         if end is None and not (self._scanner.is_broken or self._scanner.in_string):

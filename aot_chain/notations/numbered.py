@@ -6,7 +6,7 @@ classifies each part of a reply. For a task whose steps are JSON objects:
     Let me think.           Prose
     1. {"go": "north"}      Written
     2. Now find the key     Heading
-    {"take": "key"}         Loose
+    {"take": "key"}         Unnumbered
 """
 
 import re

@@ -73,8 +73,9 @@ def opening_of(schema: _Schema) -> Opening:
 def _scalar_opener(schema: _Schema, starts: tuple[str, ...]) -> str:
     """Return the text that begins a step that is not an object.
 
-    That is a quote for a string, and a space for a number. It is empty for a word such as `true`,
-    because a word's token includes the space before it.
+    That is a space and a quote for a string, and a space for a number. It is empty for a word such
+    as `true`, because a word's token includes the space before it. `starts` has each allowed value
+    as JSON after a space, or is empty if the schema does not list them.
     """
     kind = schema.get("type")
     if kind in ("integer", "number"):
@@ -100,8 +101,9 @@ def in_written_order(schema: _Schema) -> dict[str, Any]:
 def _lead_field(members: list[_Schema], root: _Schema) -> str | None:
     """Return the field that every step can open with, or None if there is no such field.
 
-    That is the tag whose values tell the members of a union apart. Without a tag, it is the first
-    field, provided that every member requires it.
+    `members` are the alternatives of the step's schema, and `root` resolves their references. The
+    field is the tag whose values tell the members apart. Without a tag, it is the first field,
+    provided that every member requires it.
     """
     names: list[str] = list(members[0].get("properties", ()))
     shared = [name for name in names if all(name in m.get("properties", ()) for m in members)]

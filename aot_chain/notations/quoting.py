@@ -54,7 +54,7 @@ def field_descriptions(model: type[BaseModel]) -> list[str]:
 
 
 def request(data: Any, compact: bool = False) -> str:
-    """Format a request as the user's message. Trained models rely on the exact `compact` form."""
+    """Format a request as the user's message. `compact` gives the one line of training data."""
     if compact:
         return f"Request: {json.dumps(data, ensure_ascii=False)}"
     return labelled(templates.text("plan_request"), data)

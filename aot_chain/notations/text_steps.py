@@ -35,7 +35,7 @@ from aot_chain.text import one_line, scrub
 _CODE_SPAN = re.compile(r"(`+) ?(.+?) ?\1\.?")
 _ONLY_DONE = re.compile(r"[*_` ]*done[*_`.! ]*", re.IGNORECASE)
 _MAY_BE_A_REMARK = re.compile(r"\s*([-*+•] |\d+[.)] |```|~~~)")
-"""A list or a block below a bare step, which may either continue the step or comment on it."""
+"""A list or a code block below an unquoted step, which may continue the step or comment on it."""
 _REMARK = re.compile(r"\s*([-*+•] |\(?[A-Z][a-z]*[ ,:].*[a-z][.!?]\)?$)")
 """A bullet or a whole sentence. Below a quoted step, such a line is only a comment."""
 
@@ -68,11 +68,11 @@ class LineReader:
 
 
 class TextReader:
-    """A `Reader` for text steps. It holds a bare step back until a later line shows its end."""
+    """A `Reader` for text steps. An unquoted step is held back until a later line ends it."""
 
     def __init__(self) -> None:
         self._head: Numbered | None = None
-        """The first line of the pending step, which is bare or is a fenced block."""
+        """The first line of the pending step, which is unquoted or is a fenced block."""
         self._quoted: Numbered | None = None
         """The step just above the current line, if that step was in quotes."""
         self._lines: list[str] = []
@@ -82,7 +82,7 @@ class TextReader:
         self._fence = ""
         """The backticks or tildes that opened the block."""
         self._has_more_than_steps = False
-        """Whether the reply has had anything but bare steps, such as prose or a quoted step."""
+        """Whether the reply has had anything but unquoted steps, such as prose or a quoted step."""
         self._has_first_number = False
         """Whether the reply has had a line numbered 0 or 1, as an unrelated list would."""
         self._is_wrapped = False
@@ -143,7 +143,7 @@ class TextReader:
         return items
 
     def flush(self, may_go_on: bool = False) -> list[Item]:
-        """End the pending step, and return it as a step or, if it is doubtful, as a heading.
+        """End the pending step, if any. Return it as `Written`, or as a `Heading` if in doubt.
 
         `may_go_on` says that prose follows directly, which may be more of the step's text.
         """
@@ -174,7 +174,10 @@ class TextReader:
         return [Written(head.number, one_line(_without_backticks(text)), lines, is_bare=True)]
 
     def _in_block(self, head: Numbered, block: list[str], line: str) -> list[Item]:
-        """Add a line to the open fenced block. Return the step if the line closes the block."""
+        """Add a line to the open code block. Return the step if the line closes it, or else `[]`.
+
+        `head` is the step's numbered line, and `block` has the lines inside the block so far.
+        """
         self._lines.append(line)
         stripped = line.strip()
         closes_block = stripped.startswith(self._fence) and not stripped.strip(self._fence[0])

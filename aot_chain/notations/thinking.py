@@ -108,7 +108,8 @@ class Visible:
         return seen
 
     def _after_tag(self, line: str) -> str:
-        """Track a tag of unknown name. It holds thinking only if text follows its closing mark."""
+        """Track a tag of unknown name, which holds thinking only if text follows its closing tag.
+        Return that following text if it begins on this line, and otherwise the whole line."""
         may_open = not self._has_text or not (self._tag_closer or self._has_steps or self._fence)
         match_tag = _ANY_TAG.fullmatch if self._has_text else _ANY_TAG.match
         if may_open and (tag := match_tag(line)):
@@ -135,7 +136,7 @@ class Visible:
             self._fence = ""
 
     def _skip_mark(self, line: str) -> str | None:
-        """Consume the line's next mark and return the text after it, or None if no mark counts."""
+        """Consume the line's next thinking tag and return the text after it, or None if none."""
         if self._closer:
             closers = self._closer.finditer(line)
             if found := next((at for at in closers if not _is_between_quotes(line, at)), None):
@@ -163,7 +164,7 @@ def _is_between_quotes(line: str, mark: re.Match[str]) -> bool:
 
 
 def _is_content(line: str, mark: re.Match[str]) -> bool:
-    """Return whether a mark is inside a quotation, or is part of a step."""
+    """Return whether a thinking tag, matched as `mark`, is inside a quotation or a step."""
     before, after = line[: mark.start()], line[mark.end() :]
     is_quoted = any(before.count(quote) % 2 and quote in after for quote in '"`')
     in_step = _NUMBERED.match(before) and not before.rstrip().endswith(("}", "]", '"'))

@@ -2,7 +2,7 @@
 
 Steps reach the checker in three ways, and all end in the same `StepChecker._judge_step`:
 
-    judge(line)             a line of a free reply (see `reading.py`)
+    judge(line)             a line of a free reply (see `reply_checker.py`)
     begin()                 steps as data: the user's `start_from`, or the list in a model's JSON
     offer(before, step)     one step from step-by-step mode, after any plan that has been visited
 
@@ -60,7 +60,7 @@ class PlanChecker(ReplyChecker):
             self.trail.return_to(self.trail.root)
 
     def begin(self) -> Program[Ruling]:
-        """Check the steps that were given as data, up to the first that is refused.
+        """Check the steps from `start_from` or `offer_plan`, up to the first that is refused.
 
         A step with an observation returns a "show" ruling. Call `begin` again for the rest.
         """
@@ -127,7 +127,11 @@ class PlanChecker(ReplyChecker):
     # Step-by-step mode
 
     def offer(self, before: Prefix, item: Written) -> Program[Ruling]:
-        """Rule on `item` as the step after `before`, which may be any plan that was visited."""
+        """Check `item` as the step after `before`, which may be any plan that was visited.
+
+        Step-by-step mode calls this with the one step of each reply. The search moves to `before`,
+        and on to the longer plan if the step is valid.
+        """
         lines = self._move_to(before)
         self._reply.has_new_step = True
         ruling = yield from self._judge_lone_step(item)
@@ -141,7 +145,7 @@ class PlanChecker(ReplyChecker):
         return ruling if ruling.action == "finish" else self._end_round(ruling)
 
     def _move_to(self, prefix: Prefix) -> list[str]:
-        """Make `prefix` the current plan, and return the lines that the kept text then needs.
+        """Make `prefix` the current plan, and return the lines to add to the result's text.
 
         Any steps that this gives up are recorded as a repair.
         """
@@ -197,7 +201,8 @@ class PlanChecker(ReplyChecker):
     def _reported_plan(self) -> Prefix:
         """Return the plan for the result: the answer or, without one, the best partial plan.
 
-        That is the longest valid plan for a strict checker, and the current one for a lenient one.
+        That is the longest valid plan if the checker steers a search (`strict`), and the current
+        plan if it only reads a finished text.
         """
         trail = self.trail
         if self._best.plan:

@@ -26,7 +26,10 @@ class FreeReplySearch(LineSearch):
     """Why `_lines_to_check` stopped before the end of the current reply, if it did."""
 
     def _lines_to_check(self, call: Call) -> Iterator[str | Read | WasThinking]:
-        """Yield what `Call.lines` does, but stop if silence or a long text follows a full plan."""
+        """Yield what `Call.lines` does, but stop early once the plan is complete.
+
+        We stop if the stream then falls silent, or if too many more steps or tokens follow.
+        """
         checker = self.checker
         tokens_after_plan = 0
         for line in call.lines():

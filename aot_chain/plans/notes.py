@@ -15,7 +15,11 @@ STATE = "State: "
 
 
 def refusal(latest: Refusal, at_same_place: Sequence[Refusal]) -> str:
-    """Return a note with a refused step, its whole reason, and other steps refused in its place."""
+    """Return the feedback that shows the model its `latest` refused step and the whole reason.
+
+    `at_same_place` has the steps that were refused after the same valid steps. The most recent of
+    them are listed too.
+    """
     note = templates.fill("plan_refused", step=clip(latest.text, 4000), reason=latest.reason)
     others = [other for other in dict.fromkeys(at_same_place) if other.text != latest.text]
     earlier = [
@@ -38,9 +42,11 @@ def later_refusals(numbers: Mapping[str, int]) -> list[str]:
 
 
 def valid_steps(prefix: Prefix, state: str | None, may_end: bool) -> str:
-    """Return a note that says which steps are valid, the state, and whether the plan may end.
+    """Return the feedback that says how many steps are valid, and whether the plan may end.
 
-    The note names no next step, because only the rules know whether the plan has room for one.
+    `prefix` is the valid plan, and `state` is the rules' description of it, or None. With
+    `may_end`, the model is told that it may stop if the plan is complete. No next step is named,
+    because only the rules know whether the plan has room for one.
     """
     if not prefix.length:
         lines = [templates.text("plan_none_stands")]
@@ -56,20 +62,27 @@ def valid_steps(prefix: Prefix, state: str | None, may_end: bool) -> str:
 
 
 def repair_step(number: int, reason: str, state: str | None) -> str:
-    """Return the note of step-by-step mode, which gives a reason and asks for the step again."""
+    """Return the feedback that says why step `number` was refused, and asks for it again.
+
+    It is used in step-by-step mode. `state` is the rules' description of the plan so far, or None.
+    """
     lines = [] if state is None else [templates.fill("plan_state", state=state)]
     lines.append(templates.fill("plan_mend", number=number, reason=reason.rstrip(".")))
     return "\n".join(lines)
 
 
 def no_step(root: Prefix, may_be_empty: bool) -> str:
-    """Return the note for a reply that held no step."""
+    """Return the feedback for a reply that held no step.
+
+    With `may_be_empty`, it tells the model how to say that no step is needed. Otherwise it says
+    what `root`, the empty plan, lacks.
+    """
     hint = templates.text("plan_none_needed") if may_be_empty else root.lacking
     return f"{templates.text('plan_no_step')} {hint}".strip()
 
 
 def incomplete(prefix: Prefix) -> str:
-    """Return the note that a plan is not complete, with what it lacks if the rules have said."""
+    """Return the feedback that a plan is not complete, with what it lacks if the rules say."""
     return f"{templates.text('plan_incomplete')} {prefix.lacking}".strip()
 
 

@@ -28,9 +28,10 @@ class Reply:
     refusal: Refusal | None = None
     """The refusal of a step that the reply has not yet replaced."""
     lookahead: Prefix | None = None
-    """The plan that the steps after the refused step make without it, if the reply is read on."""
+    """The plan that the later steps would make if the refused step were left out. It is used only
+    to find more mistakes in a reply that is read to its end."""
     later_refusals: dict[str, int] = field(default_factory=dict)
-    """Maps each reason that was found by looking ahead to the number of its first step."""
+    """For the steps after the refused one: each reason for refusal, and its first step's number."""
     surplus: list[Written] = field(default_factory=list)
     """The steps that follow a complete plan."""
     has_well_formed_step: bool = False
@@ -66,7 +67,9 @@ class Reply:
     ) -> list[Unnumbered]:
         """Return the unnumbered JSON objects since the latest step that look like steps.
 
-        Objects that only recap `plan`, or that are a draft of the step `coming`, are left out.
+        An object looks like a step if it has a field of `schema`, the steps' JSON Schema, or if
+        that lists no fields. Objects that only recap `plan`, the steps so far as JSON, are left
+        out. So are those equal to `coming`, the JSON of the next numbered step.
         """
         schema_text = one_line(schema)
 
@@ -103,7 +106,11 @@ class UnfinishedWork:
         self.unrepaired = max(self.unrepaired or 0, number)
 
     def note_accepted(self, prefix: Prefix, is_new: bool) -> None:
-        """Count a valid step as the repair, unless it repeats a step from before the refusal."""
+        """Record that the last step of `prefix` is valid, which may repair the refused step.
+
+        It does so unless it only repeats a step from before the refusal. `is_new` says that the
+        search had not reached this plan before.
+        """
         if is_new or prefix.length >= (self.unrepaired or 0):
             self.unrepaired = None
 
@@ -141,7 +148,11 @@ class BestPlan:
             self._improved = True
 
     def close_round(self) -> bool:
-        """Count one round of asking for a better plan, and return whether to stop asking."""
+        """Count one round of asking for a better plan, and return whether to stop asking.
+
+        That is so after `POLICY.max_rounds_without_improvement` rounds in a row with no better
+        plan.
+        """
         if self._improved:
             self._rounds_without_improvement = 0
         else:

@@ -75,7 +75,11 @@ class ReplyChecker(StepChecker):
         return self._end_round(ruling) if ruling.action == "refuse" else ruling
 
     def _judge_items(self, items: Sequence[Item]) -> Program[Ruling]:
-        """Rule on steps and asides. Returns the last step's ruling, with all the lines to keep."""
+        """Check the parsed steps and other lines of a reply, in order.
+
+        Returns the decision on the last step ("keep" if there is none), with the lines to keep for
+        all the items. It stops after a step whose observation the model must see.
+        """
         ruling = keep()
         lines: list[str] = []
         for item in items:
@@ -136,7 +140,10 @@ class ReplyChecker(StepChecker):
         return [*lines, *trail.text_with(item_lines)]
 
     def _judge_state_line(self, line: str) -> Program[Ruling]:
-        """Compare a "State:" line with the true state. A strict checker corrects a wrong one."""
+        """Compare a "State:" line with the true state, which the rules' `show` gives.
+
+        A wrong line is corrected during a search (`strict`), and refused in a finished text.
+        """
         if self._reply.refusal:  # The line describes the refused step, so it is left out too.
             return keep()
         state = yield from self.problem.show(self.trail.current)
@@ -149,9 +156,10 @@ class ReplyChecker(StepChecker):
         return self.refuse(line, self.trail.node(self.trail.current), reason)
 
     def _withdraw_bare_steps(self) -> list[str]:
-        """Withdraw the reply's steps without quotes, if any, and return the lines that say so.
+        """Undo the reply's steps without quotes, and return the lines to add to the result's text.
 
         Once a reply holds anything else, such numbered lines may not have been meant as steps.
+        Returns `[]` if the reply has no such steps.
         """
         if not self._reply.bare_list:
             return []
@@ -161,7 +169,7 @@ class ReplyChecker(StepChecker):
         return lines
 
     def _withdraw(self, prefix: Prefix) -> list[str]:
-        """Undo the reply's steps back to `prefix`. Returns the lines that correct the kept text."""
+        """Undo the reply's steps back to `prefix`. Returns lines that correct the result's text."""
         reply = self._reply
         reply.bare_list = None
         reply.first_list = None
@@ -183,7 +191,7 @@ class ReplyChecker(StepChecker):
 
     @property
     def reply_is_only_a_plan(self) -> bool:
-        """Whether the reply so far completes the plan, and has no prose and no bare steps."""
+        """Whether the reply so far completes the plan, and has no prose and no unquoted steps."""
         reply = self._reply
         return self.awaits_end and reply.has_valid_step and not (reply.has_prose or reply.bare_list)
 
@@ -216,7 +224,7 @@ class ReplyChecker(StepChecker):
         yield from self.end()
 
     def end_early(self, why: EarlyEnd) -> Program[Ruling]:
-        """Rule on a reply that we stopped reading before it ended. "keep" means no decision.
+        """Decide about a reply that we stopped reading early. A "keep" ruling means no decision.
 
         A reply that opened with prose may be all thinking. So its plan is accepted only if that
         plan was already complete before the reply.
@@ -280,7 +288,7 @@ class ReplyChecker(StepChecker):
         return (yield from self._accept_plan(final, []))
 
     def _why_unfinished(self, prefix: Prefix) -> str:
-        """Return the note for a reply that ended with neither an answer nor a refused step."""
+        """Return the feedback for a reply that ended with neither an answer nor a refused step."""
         if not prefix.length and not self.trail.refusals:
             may_be_empty = not self.rule_set.judges_empty and not self._reply.says_done
             return notes.no_step(prefix, may_be_empty)

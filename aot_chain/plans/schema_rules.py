@@ -32,7 +32,7 @@ _JUDGED_WHOLE = ("const", "enum", "unevaluatedItems", "$dynamicRef", "additional
 
 
 class Standing(NamedTuple):
-    """How the steps so far fare under one schema or keyword."""
+    """Whether a plan's steps so far satisfy one schema or keyword, and whether that is final."""
 
     holds: bool
     """Whether the steps so far satisfy the schema."""
@@ -43,7 +43,10 @@ class Standing(NamedTuple):
 
 
 def _all(parts: Sequence[Standing]) -> Standing:
-    """Combine results as `allOf` does. If any failures are settled, only their reasons are kept."""
+    """Combine results as `allOf` does.
+
+    If some failures are settled, so that no later step can cure them, only their reasons are kept.
+    """
     failing = [part for part in parts if not part.holds]
     if not failing:
         return Standing(True, all(part.settled for part in parts))
@@ -61,7 +64,7 @@ def _any(parts: Sequence[Standing]) -> Standing:
 
 
 def _exactly_one(parts: Sequence[Standing]) -> Standing:
-    """Combine results as `oneOf` does. Two parts that hold for good settle it as false."""
+    """Combine results as `oneOf` does. It is false for good once two alternatives hold for good."""
     too_many = sum(part.holds and part.settled for part in parts) > 1
     settled = too_many or all(part.settled for part in parts)
     return Standing(sum(part.holds for part in parts) == 1, settled)

@@ -1,8 +1,8 @@
 """Rules on one numbered step of a plan.
 
 The checker of a plan is built in three layers. `StepChecker`, here, rules on one step.
-`ReplyChecker` (`reading.py`) adds the rest of a reply, and `PlanChecker` (`checker.py`) adds what
-lasts over all replies.
+`ReplyChecker` (`reply_checker.py`) adds the rest of a reply, and `PlanChecker` (`checker.py`) adds
+what lasts over all replies.
 
 Step n always follows the first n - 1 steps of the current plan. So writing an earlier number is
 backtracking, and repeating the kept steps changes nothing. A refused step costs no new call if the
@@ -39,7 +39,7 @@ class StepChecker(Checker):
 
     numbers_its_lines = True
     trail: Trail
-    """Where the search is. It exists only once `_start` has run."""
+    """The current plan and all that were visited. It exists only once `_start` has run."""
 
     def __init__(self, problem: PlanProblem, label: str, strict: bool) -> None:
         super().__init__(label, strict)
@@ -48,7 +48,8 @@ class StepChecker(Checker):
         self._reply = Reply(self.rule_set.form.reader())
         self._has_started = False
         self._given_plan_length = 0
-        """The length of the longest complete plan that the steps given as data begin with."""
+        """The length of the longest complete plan that the supplied steps begin with, or else 0.
+        Those steps are from `start_from` or from a model's JSON."""
         self._best = BestPlan()
         self._unfinished = UnfinishedWork()
         self._observed: set[Prefix] = set()
@@ -94,7 +95,7 @@ class StepChecker(Checker):
         return self._has_started and self._is_final(self.trail.current)
 
     def _judge_lone_step(self, item: Written) -> Program[Ruling]:
-        """Rule on a step that came as data or in a call of its own.
+        """Check a step that is not part of a free reply: it was supplied, or had its own call.
 
         No later text can take such a step back, so a step that completes the plan ends the search.
         """
@@ -104,7 +105,7 @@ class StepChecker(Checker):
         return ruling
 
     def _judge_step(self, item: Written) -> Program[Ruling]:
-        """Rule on one numbered step of the current reply, and move the trail to match."""
+        """Check one numbered step of the current reply, and update the current plan to match."""
         reply = self._reply
         trail = self.trail
         number = item.number
@@ -152,7 +153,10 @@ class StepChecker(Checker):
         return self._refuse_step(number, item.lines, verdict.reason, step)
 
     def verdict_on(self, before: Prefix, item: Written) -> Program[Prefix | Refuse]:
-        """Return the plan that `item` makes of `before`, or its refusal. The search stays put."""
+        """Return the plan `before` with the step `item` added, or the refusal of that step.
+
+        The search's current plan does not change.
+        """
         if item.fault:
             return Malformed(item.fault)
         verdict = yield from self.problem.advance(before, item.text)
@@ -161,7 +165,10 @@ class StepChecker(Checker):
         return verdict
 
     def _accept_step(self, item: Written, prefix: Prefix) -> Program[Ruling]:
-        """Move to `prefix`, the plan that ends in the valid step `item`, and rule on that step."""
+        """Make `prefix`, which ends in the valid step `item`, the current plan.
+
+        Returns a "keep" ruling, or "show" if the model must first see the step's observation.
+        """
         reply = self._reply
         trail = self.trail
         assert prefix.step
@@ -235,7 +242,10 @@ class StepChecker(Checker):
                 self._refuse_step(number, objects[0].lines, templates.text("plan_no_number"))
 
     def _refuse_dependent_step(self, item: Written, refusal: Refusal) -> Program[Ruling]:
-        """Refuse a step that builds on a refused step. This ends the reply, unless `reads_on`."""
+        """Refuse `item`, because it follows the step of `refusal`, which has not been replaced.
+
+        This ends the reply, unless the reply is to be read to its end (`reads_on`).
+        """
         self._unfinished.reached = item.number
         reason = templates.fill("plan_builds_on", number=refusal.number, reason=refusal.reason)
         self._add_refused_node("\n".join(item.lines).strip(), reason)
@@ -244,7 +254,7 @@ class StepChecker(Checker):
         return Ruling("drop" if self.reads_on else "refuse", reason=self._refusal_note(refusal))
 
     def _look_ahead(self, item: Written) -> Program[None]:
-        """Check a step as if the refused steps were absent, only so that the note can say more."""
+        """Check a step as if the refused steps were absent, only to report further mistakes."""
         reply = self._reply
         verdict = yield from self.verdict_on(reply.lookahead or self.trail.current, item)
         if isinstance(verdict, Prefix):
@@ -253,7 +263,10 @@ class StepChecker(Checker):
             reply.later_refusals.setdefault(verdict.reason, item.number)
 
     def _add_refused_node(self, text: str, reason: str, step: PlanStep | None = None) -> None:
-        """Add a refused step to the tree below the current plan and, if strict, to the repairs."""
+        """Add a refused step to the tree, below the current plan.
+
+        During a search (`strict`), it is also listed in the result's repairs.
+        """
         parent = self.trail.node(self.trail.current)
         label = clip(" ".join(text.split("\n")))
         if self.strict:

@@ -63,15 +63,15 @@ class Trail:
         self.refusals: dict[Prefix, list[Refusal]] = defaultdict(list)
         """For each plan, the steps that were refused as its next step."""
         self.has_strays = False
-        """Whether the kept text has a line that only looks like a step, which a parser refuses."""
+        """Whether the result's text has a line that only looks like a step, and fails to parse."""
         self._nodes = {root: ROOT}
         self._lines: dict[Prefix, list[str]] = {}
         self._plan_in_text = root
-        """The plan that a parser would get from the kept text."""
+        """The plan that a parser would get from the result's text so far."""
         self._text_has_bare_steps = False
-        """Whether the kept text has steps without quotes. Anything else would put them in doubt."""
+        """Whether the result's text has unquoted steps. Anything else would put them in doubt."""
         self._text_has_other_lines = False
-        """Whether the kept text has anything other than steps without quotes."""
+        """Whether the result's text has anything other than steps without quotes."""
 
     def node(self, prefix: Prefix) -> int:
         """Return the id of a visited plan's node in the tree."""
@@ -81,7 +81,7 @@ class Trail:
         return prefix in self._nodes
 
     def lines(self, prefix: Prefix) -> list[str]:
-        """Return the lines of a plan's last step, as the model wrote them."""
+        """Return the lines of a plan's last step as the model wrote them, or `[]` if unknown."""
         return self._lines.get(prefix, [])
 
     def answer(self, prefix: Prefix) -> list[Any]:
@@ -130,7 +130,7 @@ class Trail:
     # The kept text. A method that returns lines assumes that the caller adds them to that text.
 
     def forget_text(self) -> None:
-        """Note that the model no longer sees the kept text, so to repeat a step is not an echo."""
+        """Record that the model no longer sees its earlier steps, so it cannot be echoing them."""
         # The result's text still holds the old plan. If that is complete, new steps would read as
         # a second list. This flag makes the next quoted step or prose restate the plan.
         if self._plan_in_text.length > 0 and self._plan_in_text.complete:
@@ -138,11 +138,11 @@ class Trail:
         self._plan_in_text = self.root
 
     def is_in_text(self, prefix: Prefix) -> bool:
-        """Return whether the plan in the kept text begins with `prefix`."""
+        """Return whether the plan in the result's text so far begins with `prefix`."""
         return self._plan_in_text.back_to(prefix.length) is prefix
 
     def text_up_to(self, prefix: Prefix, is_bare: bool = False) -> list[str]:
-        """Return the lines to add to the kept text so that it ends in the plan `prefix`.
+        """Return the lines to add to the result's text so that it ends in the plan `prefix`.
 
         These are the model's own lines. If a parser could then read the text in two ways, the plan
         is restated instead. `is_bare` says that the last step was written without quotes.
@@ -166,11 +166,14 @@ class Trail:
         return self._written_lines(reversed(missing))
 
     def closing_text(self, answer: Prefix) -> list[str]:
-        """Return the last lines of the kept text, after which a parser reads it as `answer`."""
+        """Return the lines to add to the result's text so that a parser reads it as `answer`."""
         return self.restate(answer) if self.has_strays else self.text_up_to(answer)
 
     def text_with(self, prose: list[str]) -> list[str]:
-        """Return the lines that add `prose` to the kept text. Bare steps are first restated."""
+        """Return the lines that add `prose` to the result's text.
+
+        Prose would put unquoted steps in doubt, so a plan that has them is first written out again.
+        """
         if not any(map(is_prose, prose)):
             return prose
         self._text_has_other_lines = True
@@ -179,7 +182,7 @@ class Trail:
         return prose
 
     def restate(self, prefix: Prefix) -> list[str]:
-        """Return the lines that start the kept text over, and write out the whole plan `prefix`."""
+        """Return a "Starting over." line for the result's text, and then every step of `prefix`."""
         self._plan_in_text = prefix
         self._text_has_bare_steps = False
         self._text_has_other_lines = True
@@ -188,7 +191,7 @@ class Trail:
     def withdraw(self, prefix: Prefix) -> list[str]:
         """Move back to `prefix`, because the later lines were not meant as steps.
 
-        Returns the lines that correct the kept text.
+        Returns the lines that correct the result's text, or `[]` if that already ends in `prefix`.
         """
         self.move_to(prefix)
         self.longest = prefix

@@ -49,12 +49,15 @@ class RuleSet:
     judges_empty: bool = True
     """Whether `done` is safe to call on an empty plan. A user's function may read `steps[-1]`."""
     has_state_lines: bool = False
-    """Whether the notation has lines that restate the state."""
+    """Whether the model writes "State:" lines between its steps, as it does for a `SearchTask`."""
     tools: Rules | None = None
     """Stateless rules that run a step's tool, only after `rules` has accepted the step."""
 
     def read_step(self, number: int, text: str) -> Written:
-        """Parse one step from `text`, which is what follows the step's number and full stop."""
+        """Parse one step from `text`, which is what follows the step's number and full stop.
+
+        If the text holds no readable step, the result's `fault` says why.
+        """
         reader = self.form.reader()
         space = "" if text[:1].isspace() else " "
         lines = f"{number}.{space}{text}".rstrip().split("\n")
@@ -127,7 +130,10 @@ class PlanProblem(UserProblem):
         return text
 
     def in_notation(self, steps: Sequence[Any], first: int = 1) -> str:
-        """Format steps that are JSON data as the numbered lines that a model would write."""
+        """Format steps that are JSON data as the numbered lines that a model would write.
+
+        `first` is the number of the first step.
+        """
         texts = enumerate(map(self.rule_set.form.text_of, steps), first)
         return "\n".join(written(number, text) for number, text in texts)
 
@@ -194,7 +200,10 @@ class PlanProblem(UserProblem):
     def _advance(
         self, prefix: Prefix, text: str, read: Callable[[], Any]
     ) -> Program[Prefix | Refuse]:
-        """Return the cached verdict on a step, or parse the step with `read` and apply it."""
+        """Return the plan `prefix` with the step `text` added, or the refusal of that step.
+
+        The verdict is cached. For a new step, `read` is called to parse it, and the rules are run.
+        """
         if text not in prefix.after:
             step = yield from self._call(prefix, read)
             if isinstance(step, Step):
@@ -207,7 +216,10 @@ class PlanProblem(UserProblem):
         return prefix.after[text]
 
     def apply(self, prefix: Prefix, step: Step) -> Program[Prefix | Refuse]:
-        """Run the rules and then any tool on a parsed step, even if it was tried before."""
+        """Run the rules and then any tool on a parsed step, even if it was tried before.
+
+        Returns `prefix` with the step added, or the refusal.
+        """
         rule_set = self.rule_set
         if prefix.length >= rule_set.form.lengths[1]:
             return Refuse(templates.fill("plan_must_meet", keyword="maxItems", value=prefix.length))
@@ -240,7 +252,10 @@ class PlanProblem(UserProblem):
     def _apply_rules(
         self, rules: Rules, prefix: Prefix, state: Any, value: Any, step: Step
     ) -> Program[Accept | Refuse]:
-        """Call `rules.apply`, verify the type of its verdict, and make a reason safe to show."""
+        """Call `rules.apply(state, value)`, check the verdict's type, and mask a reason's secrets.
+
+        `prefix` and `step` serve only to describe the plan if the rules raise an exception.
+        """
         verdict = yield from self._call(prefix, rules.apply, state, value, step=step)
         if isinstance(verdict, Refuse):
             return Refuse(reason_of(verdict.reason) or "")
@@ -312,7 +327,8 @@ class PlanProblem(UserProblem):
     ) -> Program[Any]:
         """Call a user's function with copies of the arguments.
 
-        An exception propagates unchanged, except for a note that lists the plan so far.
+        An exception propagates unchanged, except for a note that lists the steps of the plan `at`,
+        and the `step` that was being checked.
         """
         try:
             return (yield from call_user(lambda: function(*map(own_copy, arguments))))

@@ -34,11 +34,12 @@ class Retreat(NamedTuple):
     note: str = ""
     """The explanation for the model. A model that is tuned on our traces is not shown it."""
     heading: Sequence[str] = ()
-    """Lines of the notation that open a new branch and choose nothing. The model is shown them."""
+    """Lines in the task's notation that open a new branch but make no move. The model sees them."""
     record: Sequence[str] = ()
     """Lines that are added only to the result's text, so that parsing it gives the same state."""
     undone: str | None = None
-    """The first of the model's lines that is undone. A tuned model's transcript is cut there."""
+    """The first of the model's lines that is undone, or None. A model that is tuned on our traces
+    is no longer shown that line or those after it."""
 
 
 @dataclass(frozen=True)
@@ -89,17 +90,17 @@ class Checker(ABC):
         """The model's reason for calling the problem impossible, unless a move has followed."""
 
     def begin(self) -> Program[Ruling]:
-        """Rule on the problem before any call is made, because it may need no search."""
+        """Decide about the problem before any call. A "finish" ruling means that none is needed."""
         return at_once(keep())
 
     def read(self, line: str) -> Ruling:
-        """Rule on one whole line."""
+        """Decide whether to keep, correct or refuse one whole line. By default it is kept."""
         return keep(line)
 
     def judge(self, line: str) -> Program[Ruling]:
-        """Rule on one line with `read`, and track any claim that the problem is impossible.
+        """Check one line with `read`, and track any claim that the problem is impossible.
 
-        This is a program so that a checker which runs a user's code can override it.
+        This returns a generator of effects, so that an override can yield calls to a user's code.
         """
         visited = self.tree.visited
         ruling = self.read(line)
@@ -116,15 +117,18 @@ class Checker(ABC):
             self.claim = line.strip()
 
     def end(self) -> Program[Ruling]:
-        """Rule on a reply that ended by itself before any line finished the search."""
+        """Decide about a reply that ended by itself before any line finished the search.
+
+        By default, the reply is refused as unfinished.
+        """
         return at_once(Ruling("refuse", reason=templates.text("unfinished")))
 
     def settle(self) -> Program[None]:
-        """Finish any checking that is pending, after a lenient checker has read its last line."""
+        """Finish any pending checks, after the last line of a text that is not checked strictly."""
         return at_once(None)
 
     def forget_reply(self) -> Sequence[str] | None:
-        """Undo the current reply's lines, because they have turned out to be thinking.
+        """Undo the current reply's lines, because they have turned out to be the model's thinking.
 
         Returns the lines that record this in the kept text, or None if the search must restart.
         """
@@ -134,15 +138,22 @@ class Checker(ABC):
         """Prepare for a new reply. This is called between replies, however the last one ended."""
 
     def briefing(self) -> Program[str]:
-        """Return a summary of the search's state, for the note that asks a model to resume."""
+        """Return a summary of the search's state for the resuming message. It may be empty."""
         return at_once("")
 
     def for_small_model(self, usual: CallSpec, prefills: bool) -> CallSpec:
-        """Adapt the next call to a model on the user's own machine, if the task needs that."""
+        """Return the next request, adapted to a model on the user's own machine if need be.
+
+        `usual` is the request that any other model would get. `prefills` is True if the call makes
+        a request of the checker's own (an "ask" ruling), and the model can continue a prefill.
+        """
         return usual
 
     def lines_to_prefill(self, kept: Sequence[str]) -> Sequence[str]:
-        """Return those of the model's kept lines that are prefilled when it resumes."""
+        """Return the lines that we write at the start of the model's turn when it resumes.
+
+        `kept` has the lines that were accepted so far. The default is the last that is not blank.
+        """
         return [line for line in kept if line.strip()][-1:]
 
     def retreat(self) -> Retreat:
@@ -159,7 +170,10 @@ class Checker(ABC):
 
     @property
     def reach(self) -> int:
-        """The length of the longest valid plan so far, where the task is a plan."""
+        """The number of steps in the longest valid plan so far, or 0 if the task is not a plan.
+
+        Steps that only repeat an earlier step and its observation are subtracted.
+        """
         return 0
 
     @property

@@ -61,14 +61,17 @@ class EchoFilter:
         return []
 
     def release(self) -> list[str]:
-        """Return the lines that are held back, unless there are enough of them to be an echo."""
+        """Stop holding lines back. Return them, or `[]` if there are enough to be an echo."""
         held = self._held
         self._held = []
         return held if len(held) < POLICY.min_echo_lines else []
 
 
 class LineSearch(Search):
-    """A search that checks each line of a reply, and resumes from the kept lines with a note."""
+    """A search that checks each line of a reply, and stops the reply at a mistake.
+
+    The next call shows the model the lines that were accepted, and says what was wrong.
+    """
 
     def __init__(
         self, session: Session, prompt: Prompt, checker: Checker, temperature: float | None
@@ -100,7 +103,11 @@ class LineSearch(Search):
         return emit(self.session, self.checker.tree, "".join(line + "\n" for line in lines))
 
     def take(self, ruling: Ruling) -> Program[Ruling]:
-        """Keep a ruling's lines, add any observation to the transcript, and return the ruling."""
+        """Apply a checker's decision, and return it unchanged.
+
+        Its lines go to the transcript and the result's text. For "show", the text that the model
+        must see, such as a tool's output, goes to the transcript too.
+        """
         yield from self.keep(ruling.lines)
         if ruling.action == "show":
             self.transcript.show(ruling.reason)
@@ -137,7 +144,7 @@ class LineSearch(Search):
         return self.checker.for_small_model(usual, prefills)
 
     def _resumed_prompt(self) -> Program[Prompt]:
-        """Return the prompt with the work so far, and with a note and a prefill where they help."""
+        """Return the prompt with the accepted lines, and feedback and a prefill where they help."""
         transcript = self.transcript
         state = self.state
         if self._latest_call and self.keeps_replies and state is not State.OPENING:
@@ -157,7 +164,10 @@ class LineSearch(Search):
         return prompt
 
     def _prompt_after_reply(self, call: Call) -> Program[Prompt]:
-        """Return a call's prompt, followed by its reply as it was written and by our note."""
+        """Return a call's prompt, followed by its reply as it was written and by our feedback.
+
+        If the reply has no usable text, the prompt is returned alone.
+        """
         prompt = call.spec.prompt
         reply = call.visible_text
         if not reply.strip() or call.brought_nothing:
@@ -179,7 +189,7 @@ class LineSearch(Search):
     # Reading a reply
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        """Check a reply line by line. Returns the ruling that ends it, or None if it was cut short.
+        """Check a reply line by line. Returns the decision that ends it, or None if it was cut.
 
         A reasoning model has spent most of a call's tokens before its first line, so its reply is
         read past a refusal. A later line may repair the mistake, and otherwise the next call is
@@ -236,7 +246,7 @@ class LineSearch(Search):
         return (yield from self._rule_on_cut_reply(call))
 
     def _rule_on_cut_reply(self, call: Call) -> Program[Ruling | None]:
-        """Return a ruling on a reply that did not end by itself, or None to just continue it."""
+        """Decide about a reply that did not end by itself, or return None to just continue it."""
         return at_once(None)
 
     def _forget_reply(self) -> Program[None]:
@@ -248,7 +258,10 @@ class LineSearch(Search):
             yield from self._start_over()
 
     def _lines_to_check(self, call: Call) -> Iterator[str | Read | WasThinking]:
-        """Yield what `Call.lines` does, without echoes of the transcript or copies of our notes."""
+        """Yield what `Call.lines` does, less lines that repeat the transcript or our feedback.
+
+        If the checker's lines are numbered, it detects repeats itself, and nothing is removed.
+        """
         if self.checker.numbers_its_lines:
             yield from call.lines()
             return
@@ -273,7 +286,11 @@ class LineSearch(Search):
             yield from echo.release()
 
     def _rule_on_end(self, reasons: list[str]) -> Program[Ruling]:
-        """Rule on a reply that ended by itself. `reasons` has the refusals that were read past."""
+        """Return the checker's decision about a reply that ended by itself.
+
+        `reasons` says why earlier lines were refused without stopping the reply. If the ending is
+        refused too, they are added to its reason.
+        """
         ruling = yield from self.checker.end()
         yield from self.take(ruling)
         if self.checker.claim and ruling.action in ("drop", "refuse", "ask"):
@@ -313,7 +330,7 @@ class LineSearch(Search):
         return True
 
     def _backtrack(self) -> Program[None]:
-        """Let the checker backtrack, and update the transcript and the note to match."""
+        """Let the checker backtrack, and update the transcript and the next feedback to match."""
         retreat = self.checker.retreat()
         yield from self.record(retreat.record)
         if retreat.heading != tuple(self.transcript.lines[-1:]):
@@ -324,7 +341,7 @@ class LineSearch(Search):
             self.enter(State.REFUSED, f"{self.note}\n{retreat.note}".strip())
 
     def _start_over(self) -> Program[None]:
-        """Clear the transcript, and also the note, which is about work the model will not see."""
+        """Restart the search with an empty transcript, and drop the feedback about the old work."""
         self.checker.restart()
         if not self.transcript.is_empty and not self.checker.numbers_its_lines:
             yield from self.record([RESTART])
@@ -348,7 +365,11 @@ class UncheckedSearch(LineSearch):
         return at_once(CallSpec(self.prompt, self.temperature, "lines", size))
 
     def read(self, call: Call) -> Program[Ruling | None]:
-        """Record a whole reply, and ignore the checker's rulings. Returns None to retry a fault."""
+        """Record a whole reply, whatever the checker refuses, and finish the search.
+
+        Returns None if the call failed, unless it gave some text before a transient error or a rate
+        limit. Raises `Stop` if the reply was cut short.
+        """
         for line in call.lines(ends_in_a_line=False):
             if isinstance(line, Read):
                 yield line

@@ -97,7 +97,7 @@ class Progress(NamedTuple):
 
 
 class Search(ABC):
-    """The loop that calls a model until a ruling finishes the search, or the budget is spent."""
+    """The loop that calls a model until a checker finishes the search, or the budget is spent."""
 
     def __init__(self, session: Session, prompt: Prompt, temperature: float | None) -> None:
         self.session = session
@@ -105,7 +105,7 @@ class Search(ABC):
         self.temperature = temperature
         self.state = State.OPENING
         self.note = ""
-        """The reason in the ruling that ended the latest reply, for the next prompt."""
+        """Why the latest reply was stopped or refused, as feedback for the next prompt."""
         self.stalls = 0
         """The number of replies in a row that made no progress."""
         self._faults = RetryCounts()
@@ -121,7 +121,7 @@ class Search(ABC):
 
     @abstractmethod
     def read(self, call: Call) -> Program[Ruling | None]:
-        """Read a reply, and return the ruling that ends it, or None if it was cut short."""
+        """Read a reply, and return the decision that ends it, or None if it was cut short."""
 
     @abstractmethod
     def progress(self) -> Progress:
@@ -162,7 +162,7 @@ class Search(ABC):
         return None
 
     def _open_call(self) -> Program[Call]:
-        """Open the next call. Raises `Stop`, with the latest note, if the budget is spent."""
+        """Open the next call. Raises `Stop`, with the latest feedback, if the budget is spent."""
         spec = yield from self.next_call()
         yield from self.session.probe_before(spec)
         call = self.session.search_from(spec)
@@ -197,7 +197,11 @@ class Search(ABC):
         return True
 
     def _after_reply(self, ruling: Ruling | None, moved: bool) -> None:
-        """Enter the state that follows a ruling or, if `ruling` is None, the token limit."""
+        """Enter the state that follows a reply. `ruling` is None if it reached the token limit.
+
+        `moved` says whether the reply reached a new node of the search tree. Raises `Stop` if the
+        model calls the problem impossible a second time, or with no budget left.
+        """
         self._faults = RetryCounts()
         self.stalls = 0 if moved else self.stalls + 1
         if ruling is None:
@@ -214,7 +218,10 @@ class Search(ABC):
             self.stalls = 0
 
     def _after_fault(self, call: Call, moved: bool) -> Program[None]:
-        """Prepare to retry a call that failed or was stopped. Raises `Stop` if none may follow."""
+        """Prepare to retry a call that failed or was stopped. Raises `Stop` if none may follow.
+
+        `moved` says whether the call reached a new node first, which resets the count of retries.
+        """
         if call.fault and call.fault.kind == "overflow" and (yield from self.shorten_prompt()):
             return
         if moved:
@@ -229,6 +236,6 @@ class Search(ABC):
             raise Stop(failure)
 
     def _cut_short(self) -> None:
-        """Enter CUT_SHORT, unless a request of the checker's is still unanswered."""
+        """Enter CUT_SHORT, unless the model has yet to answer the checker's request in ASKED."""
         if self.state is not State.ASKED:
             self.enter(State.CUT_SHORT)

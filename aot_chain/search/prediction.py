@@ -34,10 +34,10 @@ def try_weighted(
 ) -> Program[T | None]:
     """Run `weighted` if the `search` setting and the model allow it, and return its result.
 
-    Returns None if the caller should search in context instead.
+    `weighted` is a search that code runs from the model's token probabilities. Returns None if the
+    caller should instead have the model search in its own reply ("in_context").
 
-    Raises:
-        ValueError: `search` is "weighted", and the model or the input does not allow that.
+    Raises ValueError if `search` is "weighted", and the model or the input does not allow that.
     """
     if search not in ("auto", "weighted"):
         return None
@@ -61,14 +61,17 @@ def try_weighted(
 
 
 def batch_size(session: Session) -> int:
-    """Return how many prefixes the next call may hold. Each costs one output token."""
+    """Return how many texts the next call may ask about. Each costs one output token."""
     if not session.traits.rewinds:
         return 1
     return max(min(BATCH, session.tokens_left), 1)
 
 
 def predict(session: Session, request: Prediction) -> Program[list[NextTokens] | Failure]:
-    """Return the likely next tokens of each prefix, or why the model could not be asked."""
+    """Return the likely next tokens of each of `request.prefixes`, or the failure of the call.
+
+    Transient errors are retried. Raises `CannotPredict` if the server rejects such requests.
+    """
     shown = "\n".join(prefix.question + prefix.answer for prefix in request.prefixes)
     spec = CallSpec(Prompt(request.preamble, shown), prediction=request)
     faults = RetryCounts()

@@ -132,7 +132,7 @@ class Transcript:
             del self._entries[places[-1] :]
 
     def after(self, prompt: Prompt, note: str = "") -> Prompt:
-        """Return `prompt`, this transcript and a note for one call, with roles that alternate."""
+        """Return `prompt`, this transcript and then the feedback `note`, in alternating turns."""
         lines: list[str] = []
         for role, text in [*self._entries, ("user", note)]:
             if role == "assistant":

@@ -56,7 +56,11 @@ class ThoughtSearch:
     def ask(
         self, prompts: Sequence[Prompt], size: int = POLICY.thought_tokens
     ) -> Program[list[str]]:
-        """Ask all prompts concurrently, and return the text of each reply."""
+        """Ask all prompts concurrently, and return the text of each reply.
+
+        `size` is the number of output tokens that each reply is given. If a call fails without any
+        text, its failure is saved in `failure`.
+        """
         replies: list[Completion] = yield from self.session.ask_all(prompts, self.temperature, size)
         for reply in replies:
             if reply.failure and not reply.text.strip():
@@ -64,7 +68,10 @@ class ThoughtSearch:
         return [reply.text for reply in replies]
 
     def evaluate(self, prompts: Sequence[Prompt], votes: int) -> Program[list[float]]:
-        """Return the sum of `votes` ratings for each prompt. Sums are cached for this search."""
+        """Return the sum of `votes` ratings for each prompt. Sums are cached for this search.
+
+        A rating is the score that `value_of` gives to a reply's "sure", "likely" or "impossible".
+        """
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self.values]
         replies = yield from self.ask(
             [prompt for prompt in new for _ in range(votes)], POLICY.short_reply_tokens
