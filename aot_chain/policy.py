@@ -2,6 +2,9 @@
 
 Each docstring says what its number controls, and the reasoning behind the value. That reasoning
 often fixes only the rough size. `plans/tries.py` explains the terms of step-by-step mode.
+
+A measured gain is from `python -m benchmarks ablation`, on 36 validation requests of six tasks,
+with SmolLM2-1.7B and SmolLM3-3B. Searches are chaotic, so a few percent may be chance.
 """
 
 from dataclasses import dataclass
@@ -90,9 +93,10 @@ class Policy:
     small_model_retry_temperature: float = 1.3
     """The temperature of a retry on the user's own server, when there is no fork to prefill.
     It is above 1 because at 1 a small model repeats its favourite step."""
-    tries_before_note: int = 3
-    """The tries at a step before the model is shown why it was refused. The likeliest forks come
-    first, because a note misleads a small model as often as it helps."""
+    tries_before_note: int = 6
+    """The tries at a step before the model is shown why it was refused. Without notes, 28 requests
+    were solved in place of 32, with the losses on the migration and the alphabet. But a note also
+    misleads a small model and must be read, so starting after 6 tries saves 9% against 3."""
     tries_per_note_phase: int = 5
     """After `tries_before_note`, phases of this many tries alternate with and without a note.
     The phases are equal and short, because neither prompt is reliably the better one."""
@@ -100,19 +104,20 @@ class Policy:
     """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
     several tries, because a valid step is more likely to be right than to be a dead end."""
     branch_cost_share: float = 0.25
-    """The share of a branch's fruitless tries that is charged to each plan in that branch.
-    Without it, each of many ways into one dead end would get a full turn of tries."""
+    """The share of a branch's fruitless tries that is charged to each plan in that branch, so that
+    many ways into one dead end do not each get a full turn of tries. Without it, the work rose by
+    18% on the sums, 6% on the migration and 3% on the rota, and two fewer requests were solved."""
     backtrack_cost_growth: float = 0.5
-    """What `backtrack_cost_per_step` grows by for each step given up. Without this growth, one hard
-    step would restart a long plan."""
+    """What `backtrack_cost_per_step` grows by for each step given up. This bounds the effect of
+    `branch_cost_share`, which would otherwise let one hard step restart a long plan. It made no
+    difference on the benchmark's plans, which have at most 15 steps."""
     backtrack_margin: float = 2.0
     """By how many whole steps another place in the plan must score better before the search moves
-    there. A move loses the server's prompt cache, so a near tie is not worth one."""
-    batched_forks: int = 3
-    """The further forks that a model in this process completes in the same batch as a try. It is
-    small because their work is wasted if the try passes."""
+    there. A move loses the server's prompt cache, so a near tie is not worth one. Without it, the
+    work rose by 26% on the sums, and by 4% to 7% on the alphabet, the rota and the migration."""
     call_overhead_tokens: int = 3
-    """A call's overhead, in output tokens. It is low as the server has cached the prompt."""
+    """What a call costs beyond the tokens that it writes, so that very short tries are not counted
+    as free. Without it, three fewer requests were solved, on the sums and the alphabet."""
 
     # Repairs of a checked output
     max_values_per_repair: int = 50

@@ -34,7 +34,6 @@ class BatchingDecoder(LlamaDecoder):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.width = 1  # Other runs fill the batch, so no run needs to speculate.
         self._waiting: queue.Queue[tuple[tuple[int, ...], Future[Logits]]] = queue.Queue()
         threading.Thread(target=self._serve, daemon=True).start()
 

@@ -20,7 +20,6 @@ SWITCHES: dict[str, dict[str, float]] = {
     "backtrack-growth": {"backtrack_cost_growth": 0},
     "backtrack-margin": {"backtrack_margin": 0},
     "call-overhead": {"call_overhead_tokens": 0},
-    "batched-forks": {"batched_forks": 0},
 }
 """For each heuristic, the values of `Policy` with which it has no effect."""
 

@@ -3,13 +3,11 @@
 A checked search calls the model many times, and each prompt is the previous one with a different
 ending. Reading every prompt from the beginning would take most of the time. So a `Decoder` caches
 the keys and values of the tokens that it has read, and reads only the tokens that differ. We call
-this a rewind. `Generation` runs the sampling loop on top of a decoder, and saves work in two more
-ways:
+this a rewind.
 
-- A grammar constrains the reply to a JSON Schema. Where the grammar allows only one continuation,
-  we append those tokens without asking the model. They are read in one batch with the next token.
-- The caller can name other prefixes of the same step that it may try next. These branches are
-  extended greedily in the same batch as the reply, and their logits are kept for the next call.
+`Generation` runs the sampling loop on top of a decoder. A grammar constrains the reply to a JSON
+Schema. Where the grammar allows only one continuation, we append those tokens without asking the
+model. They are read in one batch with the next token.
 
 Suppose that a prompt ends in `2.`, and each step is an object with a `colour`. The grammar forces
 ` {"colour": "`, so the first thing that the model chooses is `red`. A check refuses the step, and
@@ -32,14 +30,12 @@ from aot_chain.checks.grammars import loosened, with_local_times
 from aot_chain.local.sampling import Sampling, Token
 
 Logits = NDArray[np.float32]
-_ReadLogits = Callable[[list[list[int]]], list[Logits]]
-"""A function that returns the logits of the next token for each sequence in a batch."""
+_ReadLogits = Callable[[list[int]], Logits]
+"""A function that returns the logits of the token that follows a sequence."""
 
 _TOP_K = 50
 """Sample only from this many of the likeliest tokens, as transformers does by default. A single
 unlikely token can make a small model write nonsense from there on."""
-_MAX_CACHED_LOGITS = 64
-"""The number of token sequences for which a `Generation` keeps the logits of the next token."""
 _JSON_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
@@ -70,8 +66,6 @@ class Decoder(Protocol):
     vocabulary: LLTokenizer
     context: int
     """The maximum number of tokens in one sequence."""
-    width: int
-    """The maximum number of sequences to pass to `logits` in one batch."""
     start_token: int | None
     """The BOS token, if every prompt must begin with it whatever the chat template writes."""
 
@@ -194,7 +188,7 @@ def _list_openers(vocabulary: LLTokenizer) -> list[_ListOpeners]:
     return openers
 
 
-class _Branch:
+class _Reply:
     """A token sequence that is being generated, together with the state of its grammar.
 
     If `schema` describes one step of a plan, `step_prefix` is the part of that step with which the
@@ -266,19 +260,15 @@ def _sample(logits: Logits, temperature: float, random: np.random.Generator) -> 
 class Generation:
     """Generates the replies for all the calls of one search.
 
-    Between calls it remembers the latest token sequence, to count what each rewind discards, and
-    the latest logits, so that a call which repeats a sequence does not need the decoder.
+    Between calls it remembers the latest token sequence, to count what each rewind discards.
     """
 
     def __init__(self, decoder: Decoder) -> None:
         self._vocabulary = decoder.vocabulary
-        self._batch_width = decoder.width
         self._tokens: list[int] = []
         """The latest prompt, followed by the reply to it so far."""
         self._is_generated: list[bool] = []
         """For each entry of `_tokens`, whether it was generated rather than given in a prompt."""
-        self._cached_logits: dict[tuple[int, ...], Logits] = {}
-        """The next-token logits of recent sequences, oldest first."""
 
     def write(
         self, prompt: list[int], limit: int, sampling: Sampling, read: _ReadLogits
@@ -286,16 +276,12 @@ class Generation:
         """Generate a reply of at most `limit` tokens, and yield each token as it is chosen.
 
         The first item has no text, and only reports the rewind to this prompt. `read` returns the
-        decoder's logits for a batch, and may first wait for other calls to release the decoder.
+        decoder's logits for a sequence, and may first wait for other calls to release the decoder.
         """
         yield self._rewind(prompt)
         vocabulary = self._vocabulary
         random = np.random.default_rng(sampling.seed)
-        reply = _Branch(vocabulary, prompt, sampling.schema, sampling.step_prefix)
-        others = [
-            _Branch(vocabulary, branch_prompt, sampling.schema, step_prefix)
-            for step_prefix, branch_prompt in sampling.branches
-        ]
+        reply = _Reply(vocabulary, prompt, sampling.schema, sampling.step_prefix)
         # A token may end in the middle of a character.
         utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         forced: list[int] = []
@@ -306,7 +292,7 @@ class Generation:
                 logits = None
                 token = forced.pop(0)
             else:
-                logits = reply.constrain(self._next_logits(reply, others, read))
+                logits = reply.constrain(read(reply.tokens))
                 token = _sample(logits, sampling.temperature, random)
             if not reply.add(token):
                 break
@@ -325,43 +311,6 @@ class Generation:
         self._tokens[kept:] = prompt[kept:]
         self._is_generated[kept:] = [False] * (len(prompt) - kept)
         return Token("", length=0, cached=kept, discarded=discarded)
-
-    def _next_logits(self, reply: _Branch, others: list[_Branch], read: _ReadLogits) -> Logits:
-        """Return the logits of the reply's next token.
-
-        If they are not cached, the unfinished other branches fill the rest of the decoder's batch.
-        """
-        cached = self._cached_logits
-        key = tuple(reply.tokens)
-        if key not in cached:
-            batch = [reply.tokens]
-            for branch in others:
-                needs_logits = self._extend_greedily(branch)
-                if needs_logits:
-                    batch.append(branch.tokens)
-            batch = batch[: self._batch_width]
-            cached.update(zip(map(tuple, batch), read(batch), strict=True))
-        logits = cached[key]
-        while len(cached) > _MAX_CACHED_LOGITS:
-            oldest = next(iter(cached))
-            del cached[oldest]
-        return logits
-
-    def _extend_greedily(self, branch: _Branch) -> bool:
-        """Extend a branch with its likeliest tokens, as far as the cached logits allow.
-
-        Returns True if the branch needs more logits, and False if it is finished.
-        """
-        while not branch.is_finished:
-            tokens = branch.forced_tokens()
-            if not tokens:
-                logits = self._cached_logits.get(tuple(branch.tokens))
-                if logits is None:
-                    return True
-                tokens = [int(branch.constrain(logits).argmax())]
-            for token in tokens:
-                branch.add(token)
-        return False
 
     def _logprobs(self, text: str, token: int, logits: Logits | None, count: int) -> dict[str, Any]:
         """Return the log probabilities of a token and its likeliest alternatives, as Ollama does.

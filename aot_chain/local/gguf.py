@@ -21,7 +21,7 @@ except ImportError:
     raise MissingExtra.needed("A gguf: model", "gguf") from None
 
 from aot_chain.local.decoding import Logits, Query, Scores, common_length
-from aot_chain.local.gguf_caches import BATCH, QueryCache, RewindCache, SnapshotCache, threads
+from aot_chain.local.gguf_caches import BATCH, QueryCache, RewindCache, SnapshotCache
 
 _MIN_CELLS = 2048
 """The smallest cache that we allocate for generation, in tokens."""
@@ -36,19 +36,6 @@ def _is_recurrent(llama: llama_cpp.Llama) -> bool:
     """Return whether some layers keep a running state in place of keys and values."""
     has_a_state = any(".ssm." in key or ".shortconv." in key for key in llama.metadata)
     return has_a_state or bool(llama_cpp.llama_model_is_recurrent(llama.model))
-
-
-def _batch_width(llama: llama_cpp.Llama) -> int:
-    """Return how many sequences to generate in one batch.
-
-    A small CPU gets fewer. On two cores, four sequences take almost three times as long as one,
-    and most of the extra sequences are never used.
-    """
-    if _is_recurrent(llama):
-        return 1
-    if threads() > 2 or llama_cpp.llama_supports_gpu_offload():
-        return 4
-    return 2
 
 
 def _special_token_text(llama: llama_cpp.Llama, token: int) -> str:
@@ -80,7 +67,6 @@ class LlamaDecoder:
         ]
         self.vocabulary = lltokenizer_from_vocab(vocabulary, eos_token=end_tokens)
         self.context: int = llama_cpp.llama_model_n_ctx_train(llama.model)
-        self.width = _batch_width(llama)
         needs_bos = llama_cpp.llama_vocab_get_add_bos(vocabulary) and llama.token_bos() >= 0
         self.start_token: int | None = llama.token_bos() if needs_bos else None
         self._cache: RewindCache | SnapshotCache | None = None

@@ -106,7 +106,6 @@ def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
 class TransformersDecoder:
     """A `Decoder` that runs a Hugging Face model on transformers, on the GPU if there is one."""
 
-    width = 1
     start_token: int | None = None  # In transformers, the chat template always writes it.
 
     def __init__(self, name: str) -> None:

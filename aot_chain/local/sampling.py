@@ -1,7 +1,6 @@
 """The input and the output of generating one reply, which all the engines share."""
 
 import threading
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Turns = list[tuple[str, str]]
@@ -22,8 +21,6 @@ class Sampling(NamedTuple):
     step_prefix: str | None = None
     """If `schema` describes one step of a plan, the prefix of that step with which the prompt ends.
     It is None if `schema` describes the whole reply."""
-    branches: Sequence[tuple[str, list[int]]] = ()
-    """Other prefixes of the same step that the caller may try next, each with its whole prompt."""
     search: threading.Event | None = None
     """Identifies the search that this call belongs to. The event is set when the search is over."""
     rewinds: bool = False

@@ -81,9 +81,9 @@ class Loaded:
             call.set()
 
     def _read_logits(
-        self, call: threading.Event, search: threading.Event, sequences: list[list[int]]
-    ) -> list[Logits]:
-        return self._when_free(call, search, partial(self.decoder.logits, sequences))
+        self, call: threading.Event, search: threading.Event, tokens: list[int]
+    ) -> Logits:
+        return self._when_free(call, search, partial(self.decoder.logits, [tokens]))[0]
 
     def predict(self, prediction: Prediction, search: threading.Event) -> Predicted:
         """List the likely next tokens of each prefix, reading them all in one batch."""

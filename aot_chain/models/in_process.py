@@ -75,29 +75,15 @@ class LocalChatModel(BaseChatModel):
         text = "\n".join(part for part in parts if part)
         return _ROLES.get(message.type, message.type), scrub(text)
 
-    def _sampling(self, turns: Turns, settings: dict[str, Any]) -> Sampling:
-        """Build a call's sampling settings from its keyword arguments, which are `settings`.
-
-        `turns` is the conversation. It is needed to encode a prompt for each of the `branches`,
-        which are other beginnings of the prefilled step that the model completes in the same batch.
-        """
-        step_prefix = settings.get("step_prefix")
-        # The prompt of a branch is this prompt, with another prefix at the end of the prefill.
-        prefill = turns[-1][1]
-        before_step = prefill.removesuffix(step_prefix or "")
-        branches = []
-        for other_prefix in settings.get("branches", ()):
-            branch_turns = [*turns[:-1], ("assistant", before_step + other_prefix)]
-            branch_prompt, _ = self._encode(branch_turns, may_think=False)
-            branches.append((other_prefix, branch_prompt))
+    def _sampling(self, settings: dict[str, Any]) -> Sampling:
+        """Build a call's sampling settings from its keyword arguments."""
         return Sampling(
             temperature=settings.get("temperature", self.temperature),
             schema=settings.get("format"),
             alternatives=settings.get("top_logprobs", 0),
             seed=settings.get("seed"),
             by_line=settings.get("by_line", False),
-            step_prefix=step_prefix,
-            branches=branches,
+            step_prefix=settings.get("step_prefix"),
             search=settings.get("search"),
             rewinds=settings.get("rewinds", False),
         )
@@ -120,7 +106,7 @@ class LocalChatModel(BaseChatModel):
         limit = min(kwargs.get("max_tokens", self.max_tokens), context - len(prompt))
         # Report the prompt's tokens first, so that they count even if the stream is cancelled.
         yield _chunk(Token("", length=0), input_tokens=len(prompt))
-        sampling = self._sampling(turns, kwargs)
+        sampling = self._sampling(kwargs)
         generated = 0
         with closing(self._continue(prompt, limit, sampling)) as tokens:
             for token in tokens:

@@ -160,7 +160,7 @@ def _in_process_arguments(provider: Provider, wanted: CallSettings) -> Arguments
         settings["seed"] = Random(f"{seed} {wanted.call.number}").getrandbits(31)
     if (asked := wanted.call.spec.structured) and provider.quirks.holds_schema:
         settings["format"] = closed(loosened(asked.schema, SELDOM_HELD))
-        settings |= without_none(step_prefix=asked.step_prefix, branches=asked.branches or None)
+        settings |= without_none(step_prefix=asked.step_prefix)
     if provider.quirks.local:
         settings |= {"search": provider.is_over, "rewinds": wanted.call.rewinds}
     return provider.bound | settings | (_ALTERNATIVES if wanted.alternatives else {})

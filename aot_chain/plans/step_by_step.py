@@ -246,8 +246,7 @@ class PlanSearch(FreeReplySearch):
         prompt = prompt.with_prefill(f"{number}.{prefill}")
         structured = None
         if self._strategy.constrains_every_step and not self.checker.rule_set.has_state_lines:
-            branches = stepper.forks_to_batch(here, frontier)
-            structured = Structured(schema, step_prefix=prefill, branches=branches)
+            structured = Structured(schema, step_prefix=prefill)
         elif stepper.fork and not (reason or shape.listed):
             # This reply is read token by token, so that any further steps in it can be taken.
             return CallSpec(prompt, reading="tokens", alternatives=True)

@@ -29,7 +29,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -270,12 +269,6 @@ class Stepper:
         else:
             self.prefill = self._shape.opener
             self.fork = None
-
-    def forks_to_batch(self, here: Tries, frontier: Frontier) -> list[str]:
-        """Return the next few forks that will need the model, to be completed in one batch."""
-        forks = frontier.ranked()
-        unknown = (fork for fork in forks if not self._known_step(here, fork))
-        return list(islice(unknown, POLICY.batched_forks))
 
     def _forced_step(self, here: Tries, fork: str) -> str | None:
         """Return the only step that a fork can become, or None if there may be several.

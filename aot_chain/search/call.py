@@ -117,8 +117,6 @@ class Structured(NamedTuple):
     """The schema of the first request, if this request is a repair with a schema of our own."""
     step_prefix: str | None = None
     """The part of the JSON value that the prefill already holds. Only for a model that rewinds."""
-    branches: Sequence[str] = ()
-    """Alternatives to `step_prefix` that may be tried next, to be completed in the same batch."""
 
 
 class AnswerPrefix(NamedTuple):

@@ -39,10 +39,6 @@ class Frontier:
     def __bool__(self) -> bool:
         return bool(self._logprobs)
 
-    def ranked(self) -> list[str]:
-        """Return the texts of the untried forks, likeliest first."""
-        return sorted(self._logprobs, key=self._logprobs.__getitem__, reverse=True)
-
     def take(self, only: Callable[[str], object] | None = None) -> Fork | None:
         """Remove and return the likeliest fork, or return None if no fork is left.
 

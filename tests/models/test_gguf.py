@@ -134,7 +134,7 @@ def test_any_sequence_of_rewinds_gives_the_same_logits_as_an_empty_cache(llm):
         back = rng.choice([0, 0, 1, 5, 40, 300, len(tokens) // 2])
         tokens = tokens[: max(1, len(tokens) - back)][:1200]
         tokens = tokens + rng.choices(range(256), k=rng.choice([0, 1, 1, 8, 60, 400]))
-        batch = [tokens, *([*tokens, n] for n in range(rng.randrange(warm.width)))]
+        batch = [tokens, *([*tokens, n] for n in range(rng.randrange(3)))]
         for sequence, logits in zip(batch, warm.logits(batch), strict=True):
             fresh.forget()
             assert logits == pytest.approx(fresh.logits([sequence])[0], abs=0.1)
