@@ -93,10 +93,10 @@ class Policy:
     small_model_retry_temperature: float = 1.3
     """The temperature of a retry on the user's own server, when there is no fork to prefill.
     It is above 1 because at 1 a small model repeats its favourite step."""
-    tries_before_note: int = 6
+    tries_before_note: int = 3
     """The tries at a step before the model is shown why it was refused. Without notes, 28 requests
     were solved in place of 32, with the losses on the migration and the alphabet. But a note also
-    misleads a small model and must be read, so starting after 6 tries saves 9% against 3."""
+    misleads a small model, so the likeliest forks come first. 6 tries solved two fewer than 3."""
     tries_per_note_phase: int = 5
     """After `tries_before_note`, phases of this many tries alternate with and without a note.
     The phases are equal and short, because neither prompt is reliably the better one."""

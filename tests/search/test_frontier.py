@@ -89,10 +89,10 @@ def test_one_hard_step_does_not_restart_a_long_plan():
     assert choose_step(here, [*steps, here], step_tokens=10).prefix.length > 90
 
 
-def test_six_plain_tries_then_five_with_the_commonest_reason_then_five_without():
+def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without():
     here, notes = place(0, 0), []
     for reason, step in [("'Rye' is shut", "Rye"), ("Ely is shut", "Ely"), ("too far", "Oban")]:
         here.add_reason(reason, step)
-    for here.count in range(17):
+    for here.count in range(14):
         notes.append(here.reason_to_show())
-    assert notes == [None] * 6 + ["'Rye' is shut"] * 5 + [None] * 5 + ["'Rye' is shut"]
+    assert notes == [None] * 3 + ["'Rye' is shut"] * 5 + [None] * 5 + ["'Rye' is shut"]
