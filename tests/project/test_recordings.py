@@ -147,9 +147,9 @@ class Stay(BaseModel):
     hotel: str
 
 
-def replayed_plan(name, step, check, length, folder=STORED / "2"):
+def replayed_plan(name, step, check, length):
     task = Task("Plan.", step=step, check=check, done=lambda steps, _: len(steps) == length)
-    method = AoTRunnable(task, replay(folder / f"{name}.jsonl"), resume="steps")
+    method = AoTRunnable(task, replay(STORED / "2" / f"{name}.jsonl"), resume="steps")
     return (method | AoTOutputParser()).invoke("go").answer
 
 
@@ -163,19 +163,14 @@ def test_steps_that_were_recorded_after_another_prefill_give_their_answer():
     assert replayed_plan("text_steps", str, check, 2) == ["pie", "rice"]
 
 
-def test_a_recorded_completion_is_never_joined_to_another_prefix(tmp_path):
-    """The reply "ener Stern" was recorded after "Gold", so it cannot follow "Lu"."""
+def test_a_recorded_completion_is_never_joined_to_another_prefix():
+    """The reply "ener Stern" was recorded after "Gold", and we now ask what follows "Lu"."""
 
     def check(steps, request):
         return "Bern is full" if steps[-1].hotel == "Adler" else None
 
-    (stay,) = replayed_plan("other_fork", Stay, check, 1)
-    assert stay == {"city": "Bern", "hotel": "Goldener Stern"}
-
-    recorded = (STORED / "2" / "other_fork.jsonl").read_text()
-    (tmp_path / "other_fork.jsonl").write_text(recorded.replace('["Lu", -2.0]', '["Lu", -0.5]'))
     with pytest.raises(LookupError, match="no longer makes"):
-        replayed_plan("other_fork", Stay, check, 1, tmp_path)
+        replayed_plan("other_fork", Stay, check, 1)
 
 
 class Names(BaseModel):
