@@ -53,7 +53,7 @@ class LlamaDecoder:
         self._llama = llama
         # llama.cpp logs an error when its cache is full, although we then make room and continue.
         logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
-        template = llama.metadata.get("tokenizer.chat_template")
+        template = llama.chat_template
         if not template:
             raise ValueError(f"gguf:{name} has no chat template: choose an instruct model")
         eos_text = _special_token_text(llama, llama.token_eos())

@@ -10,6 +10,7 @@ import llama_cpp
 
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+\.gguf)")
 _SPLIT = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
+_TEMPLATE_KEY = "tokenizer.chat_template"
 
 
 def _parts(name: str) -> list[str]:
@@ -34,16 +35,37 @@ def _first_file(name: str) -> str:
     return str(files[0])
 
 
-def load(name: str) -> llama_cpp.Llama:
+class Llama(llama_cpp.Llama):  # type: ignore[misc, unused-ignore]
+    """A llama-cpp-python model that keeps its chat template from that library.
+
+    The library compiles the template as it loads a file, and before version 0.3.24 it fails on many
+    current ones. We render the template ourselves, in `gguf_template.py`.
+    """
+
+    chat_template: str | None
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._other_metadata
+
+    @metadata.setter
+    def metadata(self, values: dict[str, str]) -> None:
+        self.chat_template = values.get(_TEMPLATE_KEY)
+        self._other_metadata = {
+            key: value for key, value in values.items() if not key.startswith(_TEMPLATE_KEY)
+        }
+
+
+def load(name: str) -> Llama:
     """Load a model onto the GPU if there is one and the model fits, and otherwise onto the CPU.
 
     The context that comes with it is tiny and unused, because it holds only one sequence.
     """
     file = _first_file(name)
     with suppress(ValueError):
-        return llama_cpp.Llama(file, n_gpu_layers=-1, n_ctx=32, verbose=False)
+        return Llama(file, n_gpu_layers=-1, n_ctx=32, verbose=False)
     try:
-        llama = llama_cpp.Llama(file, n_gpu_layers=0, n_ctx=32, verbose=False)
+        llama = Llama(file, n_gpu_layers=0, n_ctx=32, verbose=False)
     except ValueError:
         raise ValueError(
             f"gguf:{name} is damaged, is no GGUF, needs a newer llama-cpp-python, or does not fit "

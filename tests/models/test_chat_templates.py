@@ -5,6 +5,7 @@ import pytest
 from aot_chain import with_checked_output
 
 llama_cpp = pytest.importorskip("llama_cpp")
+from aot_chain.local.gguf_files import Llama  # noqa: E402
 from tests import tiny_gguf  # noqa: E402
 
 pytestmark = pytest.mark.slow
@@ -29,7 +30,7 @@ def read(tmp_path, monkeypatch):
         llm = tiny_gguf.write(path := tmp_path / "m.gguf", template=source, **settings)
         monkeypatch.setattr(llama_cpp, "llama_decode", watched)
         with_checked_output(llm, {"type": "boolean"}).invoke(request)
-        vocabulary = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
+        vocabulary = Llama(str(path), vocab_only=True, verbose=False)
         return vocabulary.detokenize([tokens[n] for n in sorted(tokens)], special=True).decode()
 
     return text
