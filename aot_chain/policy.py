@@ -66,11 +66,10 @@ class Policy:
     retry_temperature: float = 1.0
     """The temperature after a reply that made no progress. A greedy model would repeat that reply,
     and 1 draws from the model's own distribution."""
-    max_dropped_lines: int = 8
-    """The most dropped lines in a row, or steps after a complete plan, before a stream is
-    cancelled. A model that writes more is looping, and must be told."""
-    max_reasons_per_note: int = 8
-    """The most refusals of one kind that a note lists. More would bury the one that matters."""
+    max_refusals_per_reply: int = 8
+    """The most refusals of one reply that we deal with. A note lists no more, as they would bury
+    the one that matters. A stream is cancelled after more dropped lines in a row, or more steps
+    after a complete plan, because the model is then looping."""
     min_echo_lines: int = 3
     """The number of repeated lines that count as an echo of the prompt, and are removed. One or
     two lines may recur by chance."""
@@ -100,6 +99,11 @@ class Policy:
     tries_per_note_phase: int = 5
     """After `tries_before_note`, phases of this many tries alternate with and without a note.
     The phases are equal and short, because neither prompt is reliably the better one."""
+    blamed_fork_penalty: float = 3.0
+    """The log probability that a fork loses if it keeps the values that a refusal seems to be
+    about. It made no difference on the benchmark, whose steps mostly go wrong in their last field.
+    But where a free field follows the wrong one, its forks use up the whole budget without this:
+    the search then fails on two of the tiny models in `tests/models/test_gguf.py`."""
     backtrack_cost_per_step: float = 7.0
     """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
     several tries, because a valid step is more likely to be right than to be a dead end."""

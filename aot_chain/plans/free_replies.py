@@ -46,7 +46,7 @@ class FreeReplySearch(LineSearch):
             if surplus_steps is not None and isinstance(line, str):
                 tokens_after_plan += estimate_tokens(line) + 1
                 runs_on = (
-                    surplus_steps > POLICY.max_dropped_lines
+                    surplus_steps > POLICY.max_refusals_per_reply
                     or tokens_after_plan > POLICY.max_tokens_after_plan
                 )
                 if runs_on and not checker.reads_on and call.ending != "stop":

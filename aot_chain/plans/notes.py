@@ -24,7 +24,7 @@ def refusal(latest: Refusal, at_same_place: Sequence[Refusal]) -> str:
     others = [other for other in dict.fromkeys(at_same_place) if other.text != latest.text]
     earlier = [
         templates.fill("plan_earlier", step=clip(other.text, 1000), reason=other.reason)
-        for other in others[-POLICY.max_reasons_per_note :]
+        for other in others[-POLICY.max_refusals_per_reply :]
     ]
     return "\n".join([note, *earlier])
 
@@ -38,7 +38,7 @@ def later_refusals(numbers: Mapping[str, int]) -> list[str]:
         templates.fill("plan_later_fault", number=number, reason=reason)
         for reason, number in numbers.items()
     ]
-    return lines[: POLICY.max_reasons_per_note]
+    return lines[: POLICY.max_refusals_per_reply]
 
 
 def valid_steps(prefix: Prefix, state: str | None, may_end: bool) -> str:

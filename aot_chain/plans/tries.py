@@ -36,6 +36,7 @@ from aot_chain.checks.rules import Malformed, Refuse
 from aot_chain.checks.snapshots import is_same
 from aot_chain.effects import Program
 from aot_chain.notations.numbered import Written
+from aot_chain.notations.scanner import scan
 from aot_chain.notations.shapes import Shape
 from aot_chain.plans.checker import PlanChecker
 from aot_chain.plans.tree import Prefix
@@ -48,6 +49,12 @@ from aot_chain.search.loop import Ruling, keep
 def _mention_pattern(value: object) -> re.Pattern[str]:
     """Return a pattern that finds a value as a whole word, with or without quotes."""
     return re.compile(rf"(?<!\w)(['\"`]?){re.escape(str(value))}\1(?!\w)")
+
+
+def _is_mentioned(value: object, reason: str) -> bool:
+    """Return whether `reason` names a number, or a string of two or more characters."""
+    is_distinctive = type(value) in (int, float) or (isinstance(value, str) and len(value) > 1)
+    return is_distinctive and bool(_mention_pattern(value).search(reason))
 
 
 @dataclass(eq=False)
@@ -82,6 +89,8 @@ class Tries:
     _shown_reason: str | None = None
     _examples: dict[str, str] = field(default_factory=dict)
     """For each kind of reason in `reasons`, the first actual reason that the check gave."""
+    _last_refused: dict[str, str] = field(default_factory=dict)
+    """For each reason, the latest step that was refused for it."""
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
 
     def reason_to_show(self) -> str | None:
@@ -109,6 +118,20 @@ class Tries:
         if shape.listed:
             frontier.keep(lambda fork: set(shape.completions(fork)) - self.steps)
         return frontier
+
+    def blamed_part(self, step: str, reason: str) -> str | None:
+        """Return the beginning of a refused step that seems to cause `reason`, if any does.
+
+        That is the step up to the last value that the reason names. If it names none, it is the
+        leading values that the step shares with the last step that was refused for that reason.
+        """
+        _, values = scan(step)
+        earlier = self._last_refused.get(reason, "")
+        self._last_refused[reason] = step
+        ends = [value.end for value in values if _is_mentioned(value.data, reason)]
+        if not ends:
+            ends = [value.end for value in values if earlier.startswith(step[: value.end + 1])]
+        return step[: max(ends)] if ends else None
 
     def add_reason(self, reason: str, step: Any) -> None:
         """Count a refusal. Reasons that differ only in the step's own values are of one kind.
@@ -347,7 +370,10 @@ class Stepper:
         here.steps.add(step)
         self._tried_anywhere.add(step)
         if self.fork:
-            self.fork.frontier.grow(self._shape, self.prefill, self.fork.logprob, choices)
+            frontier = self.fork.frontier
+            frontier.grow(self._shape, self.prefill, self.fork.logprob, choices)
+            if isinstance(verdict, Refuse) and (blamed := here.blamed_part(step, verdict.reason)):
+                frontier.blame(blamed)
         # The rules cache their verdicts, so all spellings of one step give the same object.
         if any(verdict is earlier for earlier in here.verdicts):
             return keep()

@@ -19,6 +19,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aot_chain.notations.shapes import Shape
+from aot_chain.policy import POLICY
 from aot_chain.search.call import Choice
 
 
@@ -35,6 +36,7 @@ class Frontier:
     def __init__(self, forks: dict[str, float]) -> None:
         self._logprobs = dict(forks)
         self._taken: set[str] = set()
+        self._blamed: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._logprobs)
@@ -59,6 +61,18 @@ class Frontier:
     def put_back(self, text: str, logprob: float) -> None:
         """Make a fork that was taken available again, with the given log probability."""
         self._logprobs[text] = logprob
+
+    def blame(self, opening: str) -> None:
+        """Lower the rank of the forks that begin with `opening`, which seems to cause a refusal.
+
+        Blaming the same text again has no effect.
+        """
+        if opening in self._blamed:
+            return
+        self._blamed.add(opening)
+        for text in self._logprobs:
+            if text.startswith(opening):
+                self._logprobs[text] -= POLICY.blamed_fork_penalty
 
     def grow(self, shape: Shape, text: str, logprob: float, choices: Sequence[Choice]) -> None:
         """Add a fork for each alternative token in a reply, up to the end of its step.

@@ -237,7 +237,9 @@ class LineSearch(Search):
                     reasons.append(ruling.reason)
             else:
                 drops_in_a_row += 1
-                must_tell = drops_in_a_row > POLICY.max_dropped_lines or ruling.action != "drop"
+                must_tell = (
+                    drops_in_a_row > POLICY.max_refusals_per_reply or ruling.action != "drop"
+                )
                 # With the budget spent, the rest of this reply is the only chance of an answer.
                 if must_tell and not self.session.exhausted():
                     return ruling
@@ -296,7 +298,7 @@ class LineSearch(Search):
         if self.checker.claim and ruling.action in ("drop", "refuse", "ask"):
             return Ruling("decline", reason=self.checker.claim)
         if reasons and ruling.action in ("drop", "refuse"):
-            earlier = list(dict.fromkeys(reasons))[: POLICY.max_reasons_per_note]
+            earlier = list(dict.fromkeys(reasons))[: POLICY.max_refusals_per_reply]
             return ruling._replace(reason="\n".join(dict.fromkeys([*earlier, ruling.reason])))
         return ruling
 

@@ -174,7 +174,7 @@ def test_ctrl_c_stops_a_bench_on_a_stalled_stream_and_it_resumes(server, cli, tm
         bench.send_signal(signal.SIGINT)
         told = bench.stderr.read()
     assert (bench.returncode, len(server.requests)) == (130, 2)
-    assert "same command" in told and "Traceback" not in told
+    assert "Repeat the command" in told and "Traceback" not in told
     server.script(WIN)
     assert (cli(*command).returncode, len(server.requests)) == (0, 1)
 

@@ -61,14 +61,27 @@ def trip(check, stops=1):
     return AoTRunnable(task, "ollama:m", resume="steps")
 
 
-def test_the_likeliest_fork_is_tried_first_and_a_later_step_is_written_afresh(server, run):
+@pytest.mark.parametrize(("reason", "second"), [("Rome is full", "Oslo"), ("that is full", "Inn")])
+def test_the_value_that_a_reason_names_is_changed_first(server, run, reason, second):
+    server.script(traveller)
+    result = run(trip(lambda steps, _: reason if steps[-1].city == "Rome" else None), "go")
+    assert result.answer == [{"city": "Oslo", "hotel": "Ritz"}]
+    assert last_turns(server)[1].endswith(second)
+
+
+def test_a_value_that_brings_the_same_reason_twice_is_changed_next(server, run):
+    server.script(traveller)
+    run(trip(lambda steps, _: "that is full" if steps[-1].city == "Rome" else None), "go")
+    assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:]] == ["Inn", "Oslo"]
+
+
+def test_a_later_step_is_written_afresh_from_the_same_fork(server, run):
     def reply(body):
         is_later = re.search(r"2\. .*Oslo$", text_of(body["messages"][-1]))
         return '", "hotel": "Grand"}' if is_later else traveller(body)
 
     server.script(reply)
     result = run(trip(lambda s, _: "Rome is full" if s[-1].city == "Rome" else None, 2), "go")
-    assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:3]] == ["Inn", "Lodge"]
     assert [stop["hotel"] for stop in result.answer] == ["Ritz", "Grand"]
 
 
