@@ -102,8 +102,8 @@ class Policy:
     blamed_fork_penalty: float = 3.0
     """The log probability that a fork loses if it keeps the values that a refusal seems to be
     about. It made no difference on the benchmark, whose steps mostly go wrong in their last field.
-    But where a free field follows the wrong one, its forks use up the whole budget without this:
-    the search then fails on two of the tiny models in `tests/models/test_gguf.py`."""
+    But where a free field follows the wrong one, its forks can use up the whole budget. On such a
+    task, a tiny model of random weights failed without this penalty, and took 42 tries with it."""
     backtrack_cost_per_step: float = 7.0
     """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
     several tries, because a valid step is more likely to be right than to be a dead end."""

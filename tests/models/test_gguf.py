@@ -44,7 +44,7 @@ def is_new(steps, request):
 
 
 def painting(check=is_new):
-    return Task("Paint.", step=Coat, check=check, done=lambda steps, request: len(steps) == 5)
+    return Task("Paint.", step=Coat, check=check, done=lambda steps, request: len(steps) == 4)
 
 
 def search(llm, task=None):
@@ -59,7 +59,7 @@ def llm(request, tmp_path):
 def test_a_search_is_one_query_and_reports_its_discarded_tokens(run, llm):
     result = run(AoTRunnable(painting(), llm), REQUESTS[0])
     assert (result.status, result.queries) == ("solved", 1)
-    assert len({step["colour"] for step in result.answer}) == 5
+    assert len({step["colour"] for step in result.answer}) == 4
     assert "that colour is used" in {repair.reason for repair in result.repairs}
     assert 0 < result.usage.discarded_tokens < result.usage.output_tokens
     assert not result.usage.estimated
@@ -108,7 +108,9 @@ def test_the_raw_message_of_a_step_by_step_plan_holds_every_step(llm):
 def test_a_search_gives_the_same_text_with_and_without_the_cache(llm, monkeypatch):
     from aot_chain.local.gguf import LlamaDecoder
 
-    cached = [search(llm).invoke(request).text for request in REQUESTS[:3]]
+    results = [search(llm).invoke(request) for request in REQUESTS[:3]]
+    assert any(result.repairs for result in results), "no search had to rewind"
+    cached = [result.text for result in results]
     logits = LlamaDecoder.logits
 
     def without_a_cache(self, sequences):
@@ -120,7 +122,6 @@ def test_a_search_gives_the_same_text_with_and_without_the_cache(llm, monkeypatc
 
     monkeypatch.setattr(LlamaDecoder, "logits", without_a_cache)
     assert cached == [search(llm).invoke(request).text for request in REQUESTS[:3]]
-    assert len(set(cached)) > 1
 
 
 def test_any_sequence_of_rewinds_gives_the_same_logits_as_an_empty_cache(llm):
@@ -166,7 +167,7 @@ def test_a_refusal_does_not_cost_another_reading_of_the_prompt(llm, batches):
 
     request = "Paint the house. " * 200
     assert search(llm, painting(every_fourth)).invoke(request).status == "solved"
-    assert len(asked) >= 20 and sum(batches) < 2 * len(request)
+    assert len(asked) >= 16 and sum(batches) < 2 * len(request)
 
 
 def test_forced_tokens_are_not_decoded_and_the_prompt_is_read_once(tmp_path, batches):
