@@ -50,7 +50,7 @@ class Wait(NamedTuple):
 
 
 class Together(NamedTuple):
-    """Run programs (effect generators) concurrently, and list their results. None may `Emit`."""
+    """Run programs (effect generators) concurrently, and list their results. They cannot stream."""
 
     programs: Sequence["Program[Any]"]
     keeps_thread: bool = False

@@ -80,9 +80,9 @@ class FirstReply:
 
 
 def for_model_in_process(request: CallSpec, messages: list[str]) -> CallSpec:
-    """Adapt the first request to a model in this process, whose reply our grammar constrains.
+    """Return the first request as a model in this process needs it, with the schema in its prompt.
 
-    `messages` are the texts of the system and tool messages that go with the request.
+    The schema is left out if the prompt and `messages`, the user's other texts, already cover it.
     """
     asked = request.structured
     assert asked

@@ -128,7 +128,7 @@ class Search(ABC):
         """Return how far the search has got."""
 
     def last_call_was_cheap(self) -> bool:
-        """Return whether the latest call cost so little that the budget may refund it."""
+        """Return whether the latest call was so cheap that it need not count as a query."""
         return False
 
     def prepare_next_call(self, call: Call) -> Program[None]:

@@ -1,1 +1,1 @@
-"""Checking the turns of a LangChain agent."""
+"""Checking a LangChain agent's tool calls and structured answers, before any of them is used."""
