@@ -104,6 +104,10 @@ class Policy:
     about. It made no difference on the benchmark, whose steps mostly go wrong in their last field.
     But where a free field follows the wrong one, its forks can use up the whole budget. On such a
     task, a tiny model of random weights failed without this penalty, and took 42 tries with it."""
+    confident_fields_probability: float = 0.8
+    """Under a note, a step's leading fields are prefilled if they were likelier than this, because
+    the note would disturb them. Writing them afresh costs `blamed_fork_penalty`. Without this, the
+    work rose by 16% on the alphabet, and did not change on the other tasks."""
     backtrack_cost_per_step: float = 7.0
     """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
     several tries, because a valid step is more likely to be right than to be a dead end."""
@@ -138,8 +142,6 @@ class Policy:
     min_final_check_seconds: float = 1.0
     """The least time for the checks that follow `on_failure="drop"`. It is short because it may
     be beyond the budget's seconds."""
-    vote_temperature: float = 0.7
-    """The temperature of a vote's samples after the first. It gives varied answers that pass."""
 
 
 POLICY = Policy()

@@ -15,6 +15,7 @@ NEVER = 10**6
 
 SWITCHES: dict[str, dict[str, float]] = {
     "notes": {"tries_before_note": NEVER},
+    "confident-fields": {"confident_fields_probability": 2},
     "blame": {"blamed_fork_penalty": 0},
     "backtracking": {"backtrack_cost_per_step": NEVER},
     "branch-cost": {"branch_cost_share": 0},

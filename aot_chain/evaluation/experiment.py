@@ -24,11 +24,11 @@ from aot_chain.models.journaled import Journaled
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.result import Result
 from aot_chain.runnables import catalog
-from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.inputs import Parsed
 from aot_chain.runnables.judge import CoherenceJudge
 from aot_chain.runnables.method import Method
 from aot_chain.runnables.parsers import AoTOutputParser
+from aot_chain.runnables.settings import SAMPLING
 from aot_chain.search.call import Tokens, Traits
 from aot_chain.search.prompt import Prompt
 from aot_chain.search.session import Budget

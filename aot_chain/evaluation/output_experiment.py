@@ -23,9 +23,9 @@ from aot_chain.models.journaled import Journaled
 from aot_chain.models.resolve import default_model, resolve
 from aot_chain.outputs import NAME
 from aot_chain.result import Result
-from aot_chain.runnables.baselines import SAMPLING
 from aot_chain.runnables.checked_output import CheckedOutput
 from aot_chain.runnables.parsers import AoTOutputParser
+from aot_chain.runnables.settings import SAMPLING
 
 _NOT_SETTINGS = {"llm", "output", "reader", "task", "checks", "prompt", "budget"}
 """Fields of a checked output that are left out when its settings are dumped for a digest."""

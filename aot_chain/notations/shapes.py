@@ -83,6 +83,10 @@ class Shape:
         """
         return text + other if _is_within_a_line(other) else None
 
+    def is_at_a_value(self, text: str) -> bool:
+        """Return whether `text` ends just after a field's colon, so that a value comes next."""
+        return False
+
 
 class JsonShape(Shape):
     """The shape of a step that is JSON with a schema."""
@@ -135,6 +139,9 @@ class JsonShape(Shape):
             if opening.fields or not opening.admits_name(name):
                 return None
         return text + token
+
+    def is_at_a_value(self, text: str) -> bool:
+        return text.endswith(":") and not scan(text)[0].in_string
 
 
 def _fork_in_scalar(text: str, written: str, other: str) -> str | None:

@@ -25,6 +25,7 @@ failures, the prompt alternates between showing the commonest reason and hiding 
 an accepted step comes from the model.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -92,6 +93,8 @@ class Tries:
     _last_refused: dict[str, str] = field(default_factory=dict)
     """For each reason, the latest step that was refused for it."""
     _frontiers: dict[str | None, Frontier] = field(default_factory=dict)
+    _confident_fields: str | None = None
+    """The beginning of the first try, up to the first value that the model was unsure of."""
 
     def reason_to_show(self) -> str | None:
         """Return the reason that the next try's note should give, or None for no note.
@@ -113,11 +116,27 @@ class Tries:
         A note changes what the model finds likely, so each reason has a frontier of its own.
         """
         if reason not in self._frontiers:
-            self._frontiers[reason] = Frontier({shape.opener: 0.0})
+            forks = {shape.opener: 0.0}
+            if reason and self._confident_fields:
+                # Without this prefill, the note would tempt the model to change every field.
+                forks[shape.opener] = -POLICY.blamed_fork_penalty
+                forks[self._confident_fields] = 0.0
+            self._frontiers[reason] = Frontier(forks)
         frontier = self._frontiers[reason]
         if shape.listed:
             frontier.keep(lambda fork: set(shape.completions(fork)) - self.steps)
         return frontier
+
+    def learn_confident_fields(self, shape: Shape, choices: Sequence[Choice]) -> None:
+        """Remember the leading fields of the first try that the model had no doubt of."""
+        text = shape.opener
+        logprob = 0.0
+        for choice in choices:
+            text += choice.token
+            logprob += choice.logprob
+            is_confident = logprob > math.log(POLICY.confident_fields_probability)
+            if is_confident and shape.is_at_a_value(text) and shape.whole(text) is None:
+                self._confident_fields = text
 
     def blamed_part(self, step: str, reason: str) -> str | None:
         """Return the beginning of a refused step that seems to cause `reason`, if any does.
@@ -374,6 +393,8 @@ class Stepper:
             frontier.grow(self._shape, self.prefill, self.fork.logprob, choices)
             if isinstance(verdict, Refuse) and (blamed := here.blamed_part(step, verdict.reason)):
                 frontier.blame(blamed)
+            if not here.count:
+                here.learn_confident_fields(self._shape, choices)
         # The rules cache their verdicts, so all spellings of one step give the same object.
         if any(verdict is earlier for earlier in here.verdicts):
             return keep()

@@ -14,7 +14,7 @@ from aot_chain import effects, templates
 from aot_chain.effects import Emit, Program
 from aot_chain.result import Repair, Result
 from aot_chain.runnables.method import Method, TaskLike
-from aot_chain.runnables.settings import BaselineSettings, ModelLike
+from aot_chain.runnables.settings import SAMPLING, BaselineSettings, ModelLike
 from aot_chain.search.call import CallSpec
 from aot_chain.search.checker import Checker
 from aot_chain.search.prompt import Prompt
@@ -24,8 +24,6 @@ from aot_chain.search.thoughts import ThoughtSearch
 from aot_chain.text import clip
 from aot_chain.tree import Tree
 
-SAMPLING = 0.7
-"""The default temperature of the methods that need varied replies."""
 _RETRIES = 3
 """The minimum number of extra queries that a default budget allows for retrying failed calls."""
 _RANK = {"failed": 0, "partial": 1, "unverified": 2, "solved": 3}

@@ -34,12 +34,12 @@ from aot_chain.outputs.asking import Asker
 from aot_chain.outputs.document import Document
 from aot_chain.outputs.first_reply import CALLED_A_TOOL, for_model_in_process
 from aot_chain.outputs.loop import OnFailure, RepairLoop
-from aot_chain.policy import POLICY
 from aot_chain.result import Failure, Result, Status
 from aot_chain.runnables.base import ProgramRunnable
 from aot_chain.runnables.inputs import ParsedInput, Request, conversation, read, with_request
 from aot_chain.runnables.message import message_fields
 from aot_chain.runnables.outcome import Outcome
+from aot_chain.runnables.settings import SAMPLING
 from aot_chain.runnables.unsolved import Unsolved
 from aot_chain.search.call import CallSpec, Structured
 from aot_chain.search.prompt import Prompt, Resume
@@ -208,7 +208,7 @@ class CheckedOutput(ProgramRunnable[Any]):
         """
         settings: dict[str, Any] = {"samples": 1, "sample": number, "budget": budget}
         if number:
-            settings["temperature"] = self.temperature or POLICY.vote_temperature
+            settings["temperature"] = self.temperature or SAMPLING
             settings["on_failure"] = "raise"
             # A small model's repairs are slow, and tend to agree on the same wrong answer.
             settings["repairs"] = not is_small or self.repair_with is not None

@@ -10,6 +10,9 @@ from typing_extensions import TypedDict
 from aot_chain.models.journaled import Journaled
 from aot_chain.search.session import Budget
 
+SAMPLING = 0.7
+"""The default temperature wherever varied replies are wanted, as in a vote. It is the paper's."""
+
 ModelLike = str | Runnable[Any, Any] | Journaled | None
 
 

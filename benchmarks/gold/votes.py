@@ -21,7 +21,7 @@ from langchain_core.messages import convert_to_openai_messages
 from aot_chain import with_checked_output
 from aot_chain.evaluation.outputs import OutputTask
 from aot_chain.evaluation.tables import Table
-from aot_chain.policy import POLICY
+from aot_chain.runnables.settings import SAMPLING
 from aot_chain.testing import record
 from benchmarks.gold import data, peers
 from benchmarks.gold.methods import reasons
@@ -84,7 +84,7 @@ class Trial:
         for call in data.rows(self.calls.read_text()):
             if call["call"] == 1:
                 yield call["reply"], call["tokens"]["input"], call["tokens"]["output"]
-        task = OutputTask(self._chain(self.small, temperature=POLICY.vote_temperature))
+        task = OutputTask(self._chain(self.small, temperature=SAMPLING))
         while True:
             result = task.plain(self.small).invoke(self.request)
             yield result.text, result.usage.input_tokens, result.usage.output_tokens

@@ -1,5 +1,6 @@
 """Which fork is tried next, and at which place in the plan. The benchmark suite relies on both."""
 
+import math
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -96,3 +97,12 @@ def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without
     for here.count in range(14):
         notes.append(here.reason_to_show())
     assert notes == [None] * 3 + ["'Rye' is shut"] * 5 + [None] * 5 + ["'Rye' is shut"]
+
+
+def test_under_a_note_the_fields_that_the_model_was_sure_of_are_kept_first():
+    for first, start in [(0.9, ' {"a": 1, "b":'), (0.5, PAIR.opener)]:
+        here = place(0, 0)
+        tokens = [(" 1", math.log(first)), (', "b":', 0.0), (" 2", -2.0), ("}", 0.0)]
+        here.learn_confident_fields(PAIR, [Choice(*token, []) for token in tokens])
+        assert drained(here.frontier("why", PAIR))[0] == start
+        assert drained(here.frontier(None, PAIR)) == [PAIR.opener]
