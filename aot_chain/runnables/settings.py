@@ -11,7 +11,7 @@ from aot_chain.models.journaled import Journaled
 from aot_chain.search.session import Budget
 
 SAMPLING = 0.7
-"""The default temperature wherever varied replies are wanted, as in a vote. It is the paper's."""
+"""The default temperature wherever varied replies are wanted, as in a vote."""
 
 ModelLike = str | Runnable[Any, Any] | Journaled | None
 
