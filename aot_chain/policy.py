@@ -5,6 +5,9 @@ often fixes only the rough size. `plans/tries.py` explains the terms of step-by-
 
 A measured gain is from `python -m benchmarks ablation`, on 36 validation requests of six tasks,
 with SmolLM2-1.7B and SmolLM3-3B. Searches are chaotic, so a few percent may be chance.
+That benchmark runs under `gguf:`, where the penalty on refused forks, the cached completions and
+the token limit of a fork gain nothing. They stay because of servers: without all three, a search
+under Ollama made twice as many calls.
 """
 
 from dataclasses import dataclass
@@ -95,10 +98,24 @@ class Policy:
     tries_before_note: int = 3
     """The tries at a step before the model is shown why it was refused. Without notes, 28 requests
     were solved in place of 32, with the losses on the migration and the alphabet. But a note also
-    misleads a small model, so the likeliest forks come first. 6 tries solved two fewer than 3."""
+    misleads a small model, so the likeliest forks come first."""
     tries_per_note_phase: int = 5
     """After `tries_before_note`, phases of this many tries alternate with and without a note.
     The phases are equal and short, because neither prompt is reliably the better one."""
+    refused_fork_penalty: float = 1.0
+    """The log probability that a fork loses each time that it led to a refusal at another step.
+    It is mild, because a value that was wrong there may be right here."""
+    max_refused_fork_penalties: int = 2
+    """The most times that a fork pays `refused_fork_penalty`. With a cap, no fork is banned."""
+    min_cached_completion_probability: float = 0.5
+    """The least probability at which the model's completion of a fork is cached, so that the fork
+    can be ruled out later with no call. Above one half, no other completion is likelier."""
+    max_cached_completion_probability: float = 0.99
+    """The most probability that a fork loses when its cached completion is refused. It is below 1
+    so that the fork keeps a chance for its other completions."""
+    spare_fork_tokens: int = 16
+    """A step from a fork may take twice the tokens of the longest first try, plus this many.
+    This margin keeps the limit from being too tight where steps are very short."""
     blamed_fork_penalty: float = 3.0
     """The log probability that a fork loses if it keeps the values that a refusal seems to be
     about. It made no difference on the benchmark, whose steps mostly go wrong in their last field.
@@ -114,7 +131,7 @@ class Policy:
     branch_cost_share: float = 0.25
     """The share of a branch's fruitless tries that is charged to each plan in that branch, so that
     many ways into one dead end do not each get a full turn of tries. Without it, the work rose by
-    18% on the sums, 6% on the migration and 3% on the rota, and two fewer requests were solved."""
+    29% on the sums and 15% on the migration, and two fewer requests were solved."""
     backtrack_cost_growth: float = 0.5
     """What `backtrack_cost_per_step` grows by for each step given up. This bounds the effect of
     `branch_cost_share`, which would otherwise let one hard step restart a long plan. It made no
@@ -122,10 +139,10 @@ class Policy:
     backtrack_margin: float = 2.0
     """By how many whole steps another place in the plan must score better before the search moves
     there. A move loses the server's prompt cache, so a near tie is not worth one. Without it, the
-    work rose by 26% on the sums, and by 4% to 7% on the alphabet, the rota and the migration."""
+    work rose by 34% on the sums, and by 4% to 6% on the alphabet, the rota and the migration."""
     call_overhead_tokens: int = 3
     """What a call costs beyond the tokens that it writes, so that very short tries are not counted
-    as free. Without it, three fewer requests were solved, on the sums and the alphabet."""
+    as free. Without it, the work rose by 22% on the sums, and two fewer requests were solved."""
 
     # Repairs of a checked output
     max_values_per_repair: int = 50

@@ -16,6 +16,9 @@ NEVER = 10**6
 SWITCHES: dict[str, dict[str, float]] = {
     "notes": {"tries_before_note": NEVER},
     "confident-fields": {"confident_fields_probability": 2},
+    "refused-forks": {"refused_fork_penalty": 0},
+    "cached-completions": {"min_cached_completion_probability": 2},
+    "fork-token-limit": {"spare_fork_tokens": NEVER},
     "blame": {"blamed_fork_penalty": 0},
     "backtracking": {"backtrack_cost_per_step": NEVER},
     "branch-cost": {"branch_cost_share": 0},

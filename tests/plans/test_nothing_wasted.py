@@ -75,7 +75,18 @@ def test_a_value_that_brings_the_same_reason_twice_is_changed_next(server, run):
     assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:]] == ["Inn", "Oslo"]
 
 
-def test_a_later_step_is_written_afresh_from_the_same_fork(server, run):
+def test_a_fork_whose_cached_completion_is_refused_needs_no_call(server, run):
+    def check(steps, request):
+        stop = steps[-1]
+        is_open = stop.city == "Oslo" if len(steps) == 1 else stop.hotel == "Inn"
+        return None if is_open else f"{stop.city} is full"
+
+    server.script(traveller)
+    assert run(trip(check, 2), "go").status == "solved"
+    assert sum(turn.endswith("Oslo") for turn in last_turns(server)) == 1
+
+
+def test_a_cached_completion_that_would_pass_is_written_again_by_the_model(server, run):
     def reply(body):
         is_later = re.search(r"2\. .*Oslo$", text_of(body["messages"][-1]))
         return '", "hotel": "Grand"}' if is_later else traveller(body)

@@ -1,6 +1,7 @@
 """Which fork is tried next, and at which place in the plan. The benchmark suite relies on both."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -13,8 +14,8 @@ TEXT = shape_of(None)
 PAIR = shape_of({"properties": {"a": {}, "b": {}}, "required": ["a", "b"]})
 
 
-def drained(frontier):
-    return [start for start, _ in iter(frontier.take, None)]
+def drained(frontier, **refused):
+    return [start for start, _ in iter(lambda: frontier.take(Counter(refused)), None)]
 
 
 def grown(*choices, start="", logprob=0.0, shape=TEXT):
@@ -25,12 +26,12 @@ def grown(*choices, start="", logprob=0.0, shape=TEXT):
 
 def test_a_fork_is_as_likely_as_all_of_its_tokens():
     frontier = grown(("a", -2.0, [("b", -2.5)]), ("x", -0.1, [("y", -1.0)]))
-    assert [frontier.take() for _ in range(3)] == [("b", -2.5), ("ay", -3.0), None]
+    assert [frontier.take(Counter()) for _ in range(3)] == [("b", -2.5), ("ay", -3.0), None]
 
 
 def test_a_fork_of_a_fork_keeps_its_parents_probability():
     frontier = grown(("x", -0.1, [("y", -1.0)]), start="b", logprob=-2.5)
-    assert frontier.take() == ("by", -3.5)
+    assert frontier.take(Counter()) == ("by", -3.5)
 
 
 def test_no_fork_is_taken_twice():
@@ -38,6 +39,12 @@ def test_no_fork_is_taken_twice():
     assert drained(frontier) == ["b"]
     frontier.grow(TEXT, "", 0.0, [Choice(*choice)])
     assert drained(frontier) == []
+
+
+def test_a_fork_that_was_refused_elsewhere_comes_later_but_is_never_banned():
+    starts = {"a": -0.5, "b": -1.0, "c": -2.0, "d": -3.0}
+    assert drained(Frontier(starts), a=1) == ["b", "a", "c", "d"]
+    assert drained(Frontier(starts), a=50) == ["b", "c", "a", "d"]
 
 
 def test_only_a_value_forks_and_only_up_to_the_end_of_the_step():
