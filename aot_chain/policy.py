@@ -7,7 +7,7 @@ A measured gain is from `python -m benchmarks ablation`, on 36 validation reques
 with SmolLM2-1.7B and SmolLM3-3B. Searches are chaotic, so a few percent may be chance.
 That benchmark runs under `gguf:`, where the penalty on refused forks, the cached completions and
 the token limit of a fork gain nothing. They stay because of servers: without all three, a search
-under Ollama made twice as many calls.
+under Ollama made twice as many calls on eight test requests.
 """
 
 from dataclasses import dataclass

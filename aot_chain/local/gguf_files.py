@@ -36,7 +36,7 @@ def _first_file(name: str) -> str:
 
 
 class Llama(llama_cpp.Llama):  # type: ignore[misc, unused-ignore]
-    """A llama-cpp-python model that keeps its chat template from that library.
+    """A llama-cpp-python model whose chat template is hidden from llama-cpp-python itself.
 
     The library compiles the template as it loads a file, and before version 0.3.24 it fails on many
     current ones. We render the template ourselves, in `gguf_template.py`.

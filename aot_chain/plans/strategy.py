@@ -1,4 +1,4 @@
-"""Decides from a model's traits how a plan is searched. The drivers never test those traits.
+"""Decides from a model's traits how a plan is searched.
 
 Two questions decide most of it, and they are separate. If calls are cheap, we can afford one call
 for each step. If the model is small, it needs that help, because it repeats refused steps and
@@ -53,13 +53,17 @@ def strategy_for(traits: Traits) -> Strategy:
         switch = Switch.AFTER_BAD_FORMAT
     else:
         switch = Switch.NEVER
+    if traits.is_small:
+        max_prose_tokens: float = POLICY.max_tokens_without_step
+        retry_temperature = POLICY.small_model_retry_temperature
+    else:
+        max_prose_tokens = math.inf
+        retry_temperature = POLICY.retry_temperature
     return Strategy(
         switch=switch,
         refunds_steps=traits.calls_are_cheap,
-        max_prose_tokens=POLICY.max_tokens_without_step if traits.is_small else math.inf,
-        retry_temperature=POLICY.small_model_retry_temperature
-        if traits.is_small
-        else POLICY.retry_temperature,
+        max_prose_tokens=max_prose_tokens,
+        retry_temperature=retry_temperature,
         constrains_every_step=traits.rewinds,
     )
 
