@@ -1,20 +1,21 @@
 """Measures what each heuristic of the plan search gains, by turning it off.
 
 The method `product` has every heuristic on. Any other method names the heuristics that it turns
-off, joined by `+`. The model must be a GGUF file, and its logits are cached, so the measure of cost
-is not time but work: the tokens read, plus four times the tokens written. On a CPU, writing a token
-takes about four times as long as reading one in a prompt.
+off, joined by `+`. The model is a GGUF file, whose logits are cached, or a model on Ollama, whose
+replies are cached. So the measure of cost is not time but work: the tokens read, plus four times
+the tokens written. On a CPU, writing a token takes about four times as long as reading one.
 """
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from aot_chain import AoTRunnable, Budget, with_checked_output
+from aot_chain import AoTRunnable, Budget, Result, with_checked_output
 from aot_chain.evaluation.metrics import interval
 from aot_chain.evaluation.tables import Table
 from benchmarks import heuristics
 from benchmarks.gold import blocks
+from benchmarks.reply_cache import ReplyCache
 from benchmarks.runner import Benchmark, Row, Run, count_cell, grouped, result_of, spending
 from benchmarks.suite.splits import TASKS, requests
 
@@ -24,6 +25,18 @@ NO_TIME_LIMIT = Budget(seconds=10**6)
 
 def work(row: Row) -> int:
     return row["read"] + WRITING_COST * row["written"]
+
+
+def _solve(run: Run, llm: Any) -> Result:
+    """Solve a run's request without the heuristics that its method names."""
+    switches = [] if run.method == "product" else run.method.split("+")
+    with heuristics.switched_off(switches):
+        if run.set == "blocks":
+            settings = blocks.SETTINGS | {"prompt": blocks.PROMPT, "include_raw": True}
+            chain = with_checked_output(llm, blocks.Schema, budget=NO_TIME_LIMIT, **settings)
+            return result_of(chain.invoke(run.item)["raw"])
+        chain = AoTRunnable(TASKS[run.set].task, llm, budget=NO_TIME_LIMIT)
+        return result_of(chain.invoke(run.item))
 
 
 class Ablation(Benchmark):
@@ -38,20 +51,17 @@ class Ablation(Benchmark):
         return requests(name, split)
 
     def measure(self, run: Run) -> Row:
-        from benchmarks.logit_cache import CachingChatModel
+        provider, _, name = run.options.model.partition(":")
+        if provider == "gguf":
+            from benchmarks.logit_cache import CachingChatModel
 
-        llm = CachingChatModel(model=run.options.model.removeprefix("gguf:"))
-        switches = [] if run.method == "product" else run.method.split("+")
-        with heuristics.switched_off(switches):
-            if run.set == "blocks":
-                settings = blocks.SETTINGS | {"prompt": blocks.PROMPT, "include_raw": True}
-                chain = with_checked_output(llm, blocks.Schema, budget=NO_TIME_LIMIT, **settings)
-                message = chain.invoke(run.item, seed=0)["raw"]
-            else:
-                chain = AoTRunnable(TASKS[run.set].task, llm, budget=NO_TIME_LIMIT)
-                message = chain.invoke(run.item, seed=0)
-        result = result_of(message)
-        return {"solved": not result.failure, "tries": len(result.tree) - 1, **spending(result)}
+            result = _solve(run, CachingChatModel(model=name).bind(seed=0))
+            spent = spending(result)
+        else:
+            cache = ReplyCache(name)
+            result = _solve(run, run.options.chat_model(temperature=0, cache=cache))
+            spent = {"queries": cache.calls, "read": cache.read, "written": cache.written}
+        return {"solved": not result.failure, "tries": len(result.tree) - 1, **spent}
 
     def tables(self, rows: list[Row]) -> Iterator[Table]:
         names = list(grouped(rows, "set"))

@@ -24,6 +24,7 @@ SWITCHES: dict[str, dict[str, float]] = {
     "branch-cost": {"branch_cost_share": 0},
     "backtrack-growth": {"backtrack_cost_growth": 0},
     "backtrack-margin": {"backtrack_margin": 0},
+    "hot-retries": {"small_model_retry_temperature": 1},
     "call-overhead": {"call_overhead_tokens": 0},
 }
 """For each heuristic, the values of `Policy` with which it has no effect."""
