@@ -373,7 +373,7 @@ class PlanSearch(FreeReplySearch):
             text = stepper.prefill + call.text[offset:]
             step = shape.whole(text) or text
             offset += len(step) - len(stepper.prefill)
-            choices = call.choices[first_token:]
+            choices = self._tokens_of_step(call.choices[first_token:])
             tokens = len(choices) or estimate_tokens(step)
             ruling = yield from self._try_step(here, step, choices, tokens)
 
@@ -396,6 +396,19 @@ class PlanSearch(FreeReplySearch):
                 return ruling
             first_token = token_starts.index(offset) if call.choices else 0
             stepper.take_fork(here.frontier(None, shape))
+
+    def _tokens_of_step(self, choices: list[Choice]) -> list[Choice]:
+        """Return the leading `choices` that complete the current step.
+
+        A reply from a cache or a recording arrives all at once, with the tokens of later steps. If
+        those were charged to this step, the search would backtrack differently in a replay.
+        """
+        text = self._stepper.prefill
+        for count, choice in enumerate(choices, 1):
+            text += choice.token
+            if self._shape.is_over(text):
+                return choices[:count]
+        return choices
 
     def _try_reply(self, call: Call, here: Tries, step: str) -> Program[Ruling]:
         """Check the one step of a finished reply, and then any steps that need no further call."""

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from aot_chain import AoTRunnable, Budget, Task
+from aot_chain.testing import record, replay
 from tests.samples import FAMILY, MENU, dinners, menu
 from tests.server import Reply, text_of
 
@@ -45,6 +46,32 @@ def test_reading_one_call_stops_at_anything_but_a_valid_next_step(server, run, r
     result = run(AoTRunnable(dinners(), "ollama:m", resume="steps"), FAMILY)
     assert (result.queries, result.text.strip()) == (3, MENU.strip())
     assert last_turns(server)[1] == menu("soup") + '2. {"dish":'
+
+
+def test_a_replay_of_several_steps_from_one_call_backtracks_as_the_live_search_did(
+    server, run, tmp_path
+):
+    def reply(body):
+        """Write all the remaining steps, and prefer soup on every day."""
+        number, step = text_of(body["messages"][-1]).rsplit("\n", 1)[-1].split(".", 1)
+        if not step.endswith(":"):
+            return Reply(tokens=[token('"}')])
+        others = {letter: -1.0 - rank for rank, letter in enumerate("abcdefghijklmnopqrs")}
+        value = [token(' "'), token("soup", **others), token('"}')]
+        tokens = list(value)
+        for later in range(int(number) + 1, 4):
+            tokens += [token(f'\n{later}. {{"dish":'), *value]
+        return Reply(tokens=tokens)
+
+    def check(steps, request):
+        return "a dead end" if steps[2:] and steps[1].dish == "soup" else None
+
+    server.script(reply)
+    task = dinners(check=check)
+    calls = tmp_path / "calls"
+    live = run(AoTRunnable(task, record("ollama:m", calls), resume="steps"), FAMILY)
+    assert [step["dish"] for step in live.answer] == ["soup", "a", "soup"]
+    assert run(AoTRunnable(task, replay(calls), resume="steps"), FAMILY) == live
 
 
 def traveller(body):
