@@ -87,6 +87,9 @@ class Policy:
     A model that is still writing or thinking aloud does not pause for so long."""
 
     # Step-by-step mode, in which each call asks for one step of a plan
+    max_parameters_to_begin_with_steps: int = 4 * 10**9
+    """The largest model on the user's own server that skips the first free reply of a plan. The
+    value is just above the models that we measured."""
     min_queries_for_steps: int = 20
     """The fewest queries that step-by-step mode needs. With fewer, they run out before the plan."""
     max_free_tries_without_progress: int = 80

@@ -14,6 +14,7 @@ from aot_chain.policy import POLICY, Policy
 NEVER = 10**6
 
 SWITCHES: dict[str, dict[str, float]] = {
+    "begin-with-steps": {"max_parameters_to_begin_with_steps": 0},
     "notes": {"tries_before_note": NEVER},
     "confident-fields": {"confident_fields_probability": 2},
     "refused-forks": {"refused_fork_penalty": 0},

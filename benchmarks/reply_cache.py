@@ -33,7 +33,7 @@ def _request(prompt: str, llm_string: str) -> Request:
     """Parse the two parts of the key that `aot_chain.models.caching.Entry` builds."""
     about = llm_string.removeprefix("aot-chain ")
     (_, reading, max_tokens, temperature, settings), _ = json.JSONDecoder().raw_decode(about)
-    settings["options"].pop("num_predict")
+    settings["options"].pop("num_predict", None)
     text = "\n".join(message["kwargs"]["content"] for message in json.loads(prompt))
     return Request(json.dumps([prompt, reading, temperature, settings]), max_tokens, text)
 

@@ -72,6 +72,8 @@ class Server(ThreadingHTTPServer):
         self.owner, self.continues, self.renders = "someone", True, 0
         self.context, self.shown = 4096, {}
         """The context size that Ollama's `/api/ps` reports, and the body of its `/api/show`."""
+        self.parameters = 0
+        """The size of the model, as Ollama and llama.cpp state it."""
         self.listed = None
         """Maps each listed model to its owner. By default there is one, `m`, owned by `owner`."""
         self.predict, self.completions = None, []
@@ -119,7 +121,8 @@ class Handler(BaseHTTPRequestHandler):
         """List the models. Any other path is logged and gets a schema, to detect schema fetches."""
         if self.path.endswith("/models"):
             listed = self.server.listed or {"m": self.server.owner}
-            data = [{"id": name, "owned_by": owner} for name, owner in listed.items()]
+            meta = {"n_params": self.server.parameters}
+            data = [{"id": name, "owned_by": owner, "meta": meta} for name, owner in listed.items()]
             return self.whole(Reply(), {"data": data})
         if self.path == "/api/ps":
             loaded = {"name": "m:latest", "context_length": self.server.context}
@@ -160,7 +163,8 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("_debug_render_only") or self.path == "/apply-template":
             return self.render(body)
         if self.path == "/api/show":
-            return self.whole(Reply(), server.shown)
+            size = {"model_info": {"general.parameter_count": server.parameters}}
+            return self.whole(Reply(), size | server.shown)
         if self.path in ("/api/generate", "/v1/completions"):
             return self.complete(body)
         protocol = protocol_of(self.path)

@@ -150,6 +150,7 @@ class Job:
         if (recorded := playback.traits_at(first_call)) is not None:
             traits = recorded if playback.journal.repeat else session.traits
             session.traits = traits._replace(needs_leading=recorded.needs_leading)
+            session.has_recording = True
 
     def close(self) -> None:
         """Tell the current model that this invocation will make no more calls to it."""

@@ -23,6 +23,7 @@ from aot_chain.models.provider import TOKEN_LIMITS, Arguments, CallSettings, Pro
 from aot_chain.models.quirks import provider_of
 from aot_chain.models.servers import Server
 from aot_chain.models.wrappers import Bound, unwrap
+from aot_chain.policy import POLICY
 from aot_chain.search.call import Call, Structured, Tokens, Traits
 from aot_chain.search.prompt import Prompt
 from aot_chain.text import estimate_tokens
@@ -102,8 +103,10 @@ class Model:
         local = quirks.local if provider.server is None else server.kind is not None
         holds = quirks.holds_schema
         rewinds = quirks.in_process and quirks.local and self.trained_for is None
+        prefill = continues if self._prefill is None else self._prefill
+        is_tiny = 0 < server.parameters <= POLICY.max_parameters_to_begin_with_steps
         return Traits(
-            prefill=continues if self._prefill is None else self._prefill,
+            prefill=prefill,
             tuned=self.trained_for is not None,
             schema=bool(provider.profile.get("structured_output") if holds is None else holds),
             grammar_covers_prefill=server.kind == "llamacpp" or not quirks.holds_a_prefill,
@@ -113,6 +116,7 @@ class Model:
             may_reason=reasons is None and provider.listed and not local,
             counts_as_it_goes=quirks.in_process,
             rewinds=rewinds,
+            needs_leading=is_tiny and prefill and not reasons,
             own_limit=provider.limits[0],
             doubtful_limit=provider.limits[1],
             most_tokens=provider.profile.get("max_output_tokens"),

@@ -3,7 +3,7 @@
 That depends on the model's chat template, so we ask the server to render a conversation whose last
 turn is the assistant's "and then". If the rendered prompt ends with those words, the model will
 continue them. No text is generated. Each server and model is probed once per process: when a search
-first has to resume, before a prompt that may not fit, or before a crossword.
+first has to resume, before a prompt that may not fit, or before a plan or a crossword.
 """
 
 import re
@@ -52,6 +52,8 @@ class Server(NamedTuple):
     """The context size that the model is loaded with, or 0 if the server does not say."""
     trained_context: int = 0
     """The most tokens that the model can hold. Ollama silently lowers a larger `num_ctx` to it."""
+    parameters: int = 0
+    """The number of the model's parameters, or 0 if the server does not say."""
     has_answered: bool = True
     """False if the probe met a transient error. The next problem then probes again."""
 
@@ -97,7 +99,8 @@ def _probe_ollama(send: Send, model: str, options: dict[str, Any], errors: Any) 
             return Server()
         about = shown.get("model_info") or {}
         trained = about.get(f"{about.get('general.architecture')}.context_length", 0)
-        server = server._replace(trained_context=trained)
+        parameters = int(about.get("general.parameter_count", 0))
+        server = server._replace(trained_context=trained, parameters=parameters)
         server = server._replace(reasons="thinking" in shown["capabilities"])
     with suppress(errors, *_MALFORMED):
         body = {
@@ -115,20 +118,22 @@ def _probe_ollama(send: Send, model: str, options: dict[str, Any], errors: Any) 
     return server
 
 
-def _kind_of(model: str, listed: list[dict[str, Any]], send: Send) -> Kind | None:
-    """Return the kind of server that runs this model, or None if it may be a paid one.
+def _entry_of(model: str, listed: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return a model's entry among those of the server's `/models`, or None if it has none.
 
-    `listed` has the entries of the server's `/models`. A gateway can list local and paid models
-    together, so only the model's own entry counts.
+    A gateway can list local and paid models together, so only the model's own entry counts.
     """
-    if is_in_ollamas_cloud(model):
-        return None
     names = (model.lower(), f"{model.lower()}:latest")
-    entry = next((entry for entry in listed if str(entry.get("id")).lower() in names), None)
-    if entry is None:
-        # llama-server answers with its one model, whatever name it is asked for.
-        is_llamacpp = [entry.get("owned_by") for entry in listed] == ["llamacpp"]
-        return "llamacpp" if is_llamacpp else None
+    for entry in listed:
+        if str(entry.get("id")).lower() in names:
+            return entry
+    # llama-server answers with its one model, whatever name it is asked for.
+    is_llamacpp = [entry.get("owned_by") for entry in listed] == ["llamacpp"]
+    return listed[0] if is_llamacpp else None
+
+
+def _kind_of(entry: dict[str, Any], send: Send) -> Kind | None:
+    """Return the kind of server that runs a listed model, or None if it may be a paid one."""
     owner = entry.get("owned_by")
     if owner in _KINDS:
         return _KINDS[owner]
@@ -174,13 +179,17 @@ def _probe_openai_protocol(send: Send, model: str) -> Server:
 
     kind = None
     try:
-        kind = _kind_of(model, send("/models", None)["data"], send)
+        entry = _entry_of(model, send("/models", None)["data"])
+        if entry is None or is_in_ollamas_cloud(model):
+            return Server()
+        kind = _kind_of(entry, send)
         if kind == "ollama":
             return _probe_ollama(send, model, {}, OpenAIError)
         if kind == "llamacpp":
             body = {"model": model, "messages": _PROBE_MESSAGES, **CONTINUE}
             rendered = send("/apply-template", body)
-            return Server(kind, _ends_with_prefill(rendered["prompt"]))
+            parameters = int((entry.get("meta") or {}).get("n_params", 0))
+            return Server(kind, _ends_with_prefill(rendered["prompt"]), parameters=parameters)
     except (OpenAIError, *_MALFORMED):
         return Server(kind)
     return Server(kind, continues=kind == "vllm")  # vLLM honours the flags, or rejects them.

@@ -150,8 +150,7 @@ class BestPlan:
     def close_round(self) -> bool:
         """Count one round of asking for a better plan, and return whether to stop asking.
 
-        That is so after `POLICY.max_rounds_without_improvement` rounds in a row with no better
-        plan.
+        That is so after `POLICY.max_fruitless_replies` rounds in a row with no better plan.
         """
         if self._improved:
             self._rounds_without_improvement = 0

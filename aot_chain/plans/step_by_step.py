@@ -106,7 +106,7 @@ class PlanSearch(FreeReplySearch):
         if resume == "steps":
             self.keeps_replies = False
         self._allows_step_mode = (
-            resume != "notes" and not self.keeps_replies and not session.traits.tuned
+            resume != "notes" and not self.keeps_replies and self._strategy.can_use_steps
         )
         prefers_steps = begins_with_steps(session, resume) and not checker.problem.must_be_shown
         self._in_step_mode = self._allows_step_mode and (resume == "steps" or prefers_steps)
@@ -195,10 +195,10 @@ class PlanSearch(FreeReplySearch):
         must_constrain = here.was_malformed and not (
             checker.rule_set.has_state_lines or self._strategy.constrains_every_step
         )
-        schema_excludes_prefill = (
-            session.traits.grammar_covers_prefill or "held_prefill" in session.rejected
+        can_have_both = (
+            self._strategy.constrains_after_prefill and "held_prefill" not in session.rejected
         )
-        if not prefills or here.may_end or (must_constrain and schema_excludes_prefill):
+        if not prefills or here.may_end or (must_constrain and not can_have_both):
             spec = self._question(here, plan, prompt, note)
         else:
             spec = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)

@@ -6,12 +6,14 @@ drifts into prose.
 
     the model                       begins with     switches to step-by-step mode
     in this process                 steps
+    tiny, on the user's own server  steps
     on the user's own server        a free reply    after a reply that makes no progress
     at a provider                   a free reply    if it keeps breaking the format
     at a provider, and it reasons   a free reply    never, as each call would think again
     tuned on our traces             a free reply    never, as it knows no other form
 
-The user's `resume="steps"` or `resume="notes"` overrides the choice of mode.
+A model is tiny if its server says that it has very few parameters (`Traits.needs_leading`). The
+user's `resume="steps"` or `resume="notes"` overrides the choice of mode.
 """
 
 import math
@@ -35,6 +37,8 @@ class Switch(Enum):
 class Strategy(NamedTuple):
     """How the search of a plan treats one kind of model."""
 
+    can_use_steps: bool
+    """Whether the model can follow the prompts of step-by-step mode at all."""
     switch: Switch
     refunds_steps: bool
     """Whether calls for single steps are so cheap that they do not use up the default queries."""
@@ -44,6 +48,8 @@ class Strategy(NamedTuple):
     """The temperature of a retry that has no fork to prefill."""
     constrains_every_step: bool
     """Whether a grammar holds each step to its schema, even after a prefill of part of it."""
+    constrains_after_prefill: bool
+    """Whether one request may have both a prefilled plan and a schema for its next step."""
 
 
 def strategy_for(traits: Traits) -> Strategy:
@@ -60,11 +66,13 @@ def strategy_for(traits: Traits) -> Strategy:
         max_prose_tokens = math.inf
         retry_temperature = POLICY.retry_temperature
     return Strategy(
+        can_use_steps=not traits.tuned,
         switch=switch,
         refunds_steps=traits.calls_are_cheap,
         max_prose_tokens=max_prose_tokens,
         retry_temperature=retry_temperature,
         constrains_every_step=traits.rewinds,
+        constrains_after_prefill=not traits.grammar_covers_prefill,
     )
 
 

@@ -169,6 +169,8 @@ class AoTRunnable(Method):
         checker = task.checker(problem, strict=self.checked)
         # If preparation ran out of tokens, the search can still use what was proposed so far.
         if not failure or failure.code == "out_of_tokens":
+            if self._searches_a_plan() and self.resume != "notes":
+                yield from session.find_traits()  # The model's size decides how the plan begins.
             shots = self._shots(session)
             tuned = session.traits.tuned
             is_step_by_step = self.checked and begins_with_steps(session, self.resume)

@@ -44,7 +44,8 @@ class Traits(NamedTuple):
     rewinds: bool = False
     """Whether the model runs in this process and rewinds its cache, so a search is one query."""
     needs_leading: bool = False
-    """Whether a plan began in step-by-step mode. Only recordings before version 5 set this."""
+    """Whether a plan should begin in step-by-step mode, because the server says that the model
+    has very few parameters. Such a model's first free reply is nearly always wasted."""
     own_limit: int | None = None
     """The limit of output tokens that the user set on the model."""
     doubtful_limit: int | None = None

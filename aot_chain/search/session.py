@@ -124,6 +124,8 @@ class Session:
         """The limits that the user set. The others are defaults."""
         self.has_attachments = False
         """Whether the user's messages hold an image or a file."""
+        self.has_recording = False
+        """Whether a recording holds the first call of this problem."""
         self.was_weighted: bool | None = None
         """Whether this problem was recorded with token probabilities. None means unknown."""
         self.lost = 0
@@ -186,7 +188,9 @@ class Session:
         if not self.traits.certain and self._probe:
             found = yield Run(partial(self._probe, max(self.seconds_left, 0.01)))
             reasons = found.reasons or self._has_reasoned
-            self.traits = found._replace(reasons=reasons, needs_leading=self.traits.needs_leading)
+            if self.calls or self.has_recording:  # How a plan begins has already been decided.
+                found = found._replace(needs_leading=self.traits.needs_leading)
+            self.traits = found._replace(reasons=reasons)
         return self.traits
 
     def probe_before(self, spec: CallSpec) -> Program[None]:

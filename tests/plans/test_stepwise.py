@@ -5,11 +5,12 @@ import re
 
 import pytest
 from langchain_anthropic import ChatAnthropic
+from langchain_ollama import ChatOllama
 
 from aot_chain import Accept, AoTRunnable, Budget, Refuse, Request, StructuredRetryRunnable, Task
 from aot_chain.testing import ScriptedChatModel, record, replay
 from tests.samples import FAMILY, MENU, Dinner, dinners, menu, scripted
-from tests.server import Reply, error, text_of
+from tests.server import Reply, Server, error, text_of
 
 CHATTER = "I would love to help with dinner."
 
@@ -61,9 +62,55 @@ def test_step_mode_takes_over_from_chatter_and_never_repeats_a_refused_step(serv
     assert CHATTER not in str(server.requests) and server.renders == (server.owner != "vllm")
 
 
-def test_a_correct_first_reply_costs_one_query_and_no_probe_of_the_server(server, run, llm):
+def test_a_correct_first_reply_costs_one_query_and_the_server_is_probed_once(server, run, llm):
     server.script(MENU)
-    assert (run(AoTRunnable(dinners(), llm), FAMILY).queries, server.renders) == (1, 0)
+    chain = AoTRunnable(dinners(), llm)
+    assert [run(chain, FAMILY).queries for _ in range(2)] == [1, 1]
+    assert server.renders == (server.owner != "vllm")
+
+
+TINY = 1_700_000_000
+
+
+@pytest.mark.parametrize("llm", ["ollama", "llamacpp"], indirect=True)
+def test_a_tiny_model_begins_in_step_mode_and_its_recording_replays(server, run, llm, tmp_path):
+    server.parameters = TINY
+    server.script(favourites(server, ["liver", "soup", "pie", "rice"]))
+    live = run(AoTRunnable(dinners(), record(llm, tmp_path / "calls")), FAMILY)
+    assert live.status == "solved" and server.said(0) == '1. {"dish":'
+    assert run(AoTRunnable(dinners(), replay(tmp_path / "calls")), FAMILY) == live
+
+
+@pytest.mark.parametrize("llm", ["ollama"], indirect=True)
+@pytest.mark.parametrize(
+    ("facts", "settings"),
+    [
+        ({"parameters": 8_000_000_000}, {}),
+        ({"continues": False}, {}),
+        ({"shown": {"capabilities": ["thinking"]}}, {}),
+        ({}, {"resume": "notes"}),
+        ({}, {"budget": Budget(queries=5)}),
+    ],
+    ids=["larger", "no prefill", "reasons", "notes", "few queries"],
+)
+def test_other_models_and_settings_begin_with_a_free_reply(server, run, llm, facts, settings):
+    vars(server).update({"parameters": TINY} | facts)
+    server.script(MENU)
+    assert run(AoTRunnable(dinners(), llm, **settings), FAMILY).queries == 1
+    assert prefills(server) == []
+
+
+@pytest.mark.parametrize("llm", ["ollama"], indirect=True)
+def test_a_recording_that_began_with_a_free_reply_is_resumed_in_that_way(
+    server, run, llm, tmp_path
+):
+    server.script(MENU)
+    first = run(AoTRunnable(dinners(), record(llm, tmp_path / "calls")), FAMILY)
+    with Server() as tiny:
+        tiny.parameters = TINY
+        resumed = record(ChatOllama(model="m", base_url=tiny.url), tmp_path / "calls")
+        assert run(AoTRunnable(dinners(), resumed), FAMILY).answer == first.answer
+        assert tiny.requests == []
 
 
 def test_a_model_that_follows_the_notation_gets_a_note_before_step_mode(server, run, llm):
