@@ -89,7 +89,7 @@ class ReplyCache(BaseCache):
         self._database.execute("DELETE FROM replies")
 
     def _count(self, request: Request, record: dict[str, Any]) -> None:
-        shared = len(os.path.commonprefix([request.text, self._latest_text]))
+        shared = len(os.path.commonprefix([request.text, self._latest_text]))  # noqa: RUF071
         new_share = 1 - shared / len(request.text)
         self._repeats[request.key] += 1
         self._latest_text = request.text + record["reply"]

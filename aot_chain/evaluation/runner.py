@@ -286,5 +286,5 @@ def _apply_metrics(metrics: Metrics, result: Result, gold: Any) -> dict[str, flo
     values = {name: float(metric(result, gold)) for name, metric in metrics.items()}
     for name, value in values.items():
         if not math.isfinite(value):
-            raise ValueError(f"the metric {name} gave {value}, which is no finite number")
+            raise ValueError(f"the metric {name} gave {value}, which is not a finite number")
     return values

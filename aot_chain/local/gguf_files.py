@@ -27,11 +27,17 @@ def _first_file(name: str) -> str:
             raise ValueError(f"gguf:{name} is one part of a model, and {missing[0]} is missing")
         return _parts(name)[0]
     if not (place := _ON_THE_HUB.fullmatch(name)) or Path(place[1]).is_dir():
-        raise ValueError(f"gguf:{name} is no file. One on Hugging Face is OWNER/REPO/FILE.gguf")
+        raise ValueError(
+            f"the file of gguf:{name} does not exist. To download one from Hugging Face, "
+            "write gguf:OWNER/REPO/FILE.gguf"
+        )
     try:
         files = [huggingface_hub.hf_hub_download(place[1], part) for part in _parts(place[2])]
     except Exception as error:
-        raise ValueError(f"gguf:{name} is no file here, nor on Hugging Face: {error}") from None
+        raise ValueError(
+            f"the file of gguf:{name} does not exist, and could not be downloaded from "
+            f"Hugging Face: {error}"
+        ) from None
     return str(files[0])
 
 
@@ -68,8 +74,8 @@ def load(name: str) -> Llama:
         llama = Llama(file, n_gpu_layers=0, n_ctx=32, verbose=False)
     except ValueError:
         raise ValueError(
-            f"gguf:{name} is damaged, is no GGUF, needs a newer llama-cpp-python, or does not fit "
-            "in memory"
+            f"cannot load gguf:{name}: it is damaged, is not a GGUF file, needs a newer "
+            "llama-cpp-python, or does not fit in memory"
         ) from None
     warnings.warn(f"gguf:{name} does not fit the GPU's memory, so it runs on the CPU", stacklevel=2)
     return llama

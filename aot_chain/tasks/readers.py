@@ -119,4 +119,5 @@ def _typed_request(model: type[BaseModel], raw: Any) -> BaseModel:
         fault = error
     except (TypeError, ValueError):
         pass
-    raise InvalidProblem(f"the request is no {model.__name__}: {explain(faults_of(fault, raw))}")
+    reasons = explain(faults_of(fault, raw))
+    raise InvalidProblem(f"the request is not a valid {model.__name__}: {reasons}")

@@ -273,8 +273,8 @@ def test_a_prompt_past_the_context_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda path: path.unlink(), "is no file"),
-        (lambda path: path.write_text("<html>Not found</html>"), "is no GGUF"),
+        (lambda path: path.unlink(), "does not exist"),
+        (lambda path: path.write_text("<html>Not found</html>"), "is not a GGUF file"),
         (lambda path: path.write_bytes(path.read_bytes()[:-5000]), "is damaged"),
         (lambda path: tiny_gguf.write(path, template=None), "has no chat template"),
     ],
@@ -348,7 +348,7 @@ def test_a_file_on_hugging_face_is_downloaded(tmp_path, tensors_in_a_file):
         found = ask(next(iter(files)).replace("/resolve/main", "").lstrip("/"))
         missing = ask("us/tiny/other.gguf")
         hub.shutdown()
-    assert found.stdout == "yes\n" and "nor on Hugging Face" in missing.stderr
+    assert found.stdout == "yes\n" and "could not be downloaded" in missing.stderr
 
 
 def test_a_crossword_is_one_query_and_can_be_replayed(run, llm, tmp_path):
