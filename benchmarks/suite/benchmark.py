@@ -97,11 +97,11 @@ class Suite(Benchmark):
     def items(self, name: str, split: str) -> list[BaseModel]:
         return requests(name, split)
 
-    def measure(self, run: Run) -> Row:
+    def measure(self, run: Run) -> Row | None:
         if run.method == "step-loop":
             return _solve_by_step_loop(run)
         if run.method == "blind-guesser":
-            return _guess(run)
+            return _guess(run) if run.set in blind.GUESSERS else None
         return _solve(run)
 
     def tables(self, rows: list[Row]) -> Iterator[Table]:

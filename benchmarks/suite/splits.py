@@ -5,12 +5,13 @@ from random import Random
 
 from pydantic import BaseModel
 
-from benchmarks.suite import alphabet, migration, rota, sums, tour
+from benchmarks.suite import alphabet, courses, migration, packing, rota, sums, tour
 
 MODULES = {"rota": rota, "migration": migration, "tour": tour, "alphabet": alphabet}
 """The four tasks of the suite."""
-TASKS = MODULES | {"sums": sums}
-"""The suite, and a fifth task that is reported separately because it is mostly backtracking."""
+TASKS = MODULES | {"sums": sums, "courses": courses, "packing": packing}
+"""The suite, and three more tasks for measuring heuristics. `sums` is mostly backtracking, and the
+steps of the other two end in free text."""
 SPLITS = ("train", "validation", "test")
 MAX_COUNT = 1000
 """The most requests that may be asked for. The tour has only about 3,000 in each split."""
