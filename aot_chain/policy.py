@@ -59,9 +59,10 @@ class Policy:
     max_backoff_seconds: float = 20
     """The longest pause that we choose after a rate limit. Rate limits are by the minute, so a
     longer pause would leave quota unused."""
-    usage_wait_seconds: float = 1.0
-    """How long a stream that we have finished with may run on, because its usage comes at its
-    end. It is short because the user is waiting."""
+    grace_seconds: float = 1.0
+    """How long we wait for work that follows the model's answer, and is worth finishing: the usage
+    at the end of a stream, or the user's last checks when the time is up. It is short because the
+    user is waiting."""
     usage_wait_tokens: int = 256
     """The tokens that a stream may write while we wait for its usage. Few, as they are paid for."""
 
@@ -98,27 +99,13 @@ class Policy:
     small_model_retry_temperature: float = 1.3
     """The temperature of a retry on the user's own server, when there is no fork to prefill.
     It is above 1 because at 1 a small model repeats its favourite step."""
-    tries_before_note: int = 3
-    """The tries at a step before the model is shown why it was refused. Without notes, 28 requests
-    were solved in place of 32, with the losses on the migration and the alphabet. But a note also
-    misleads a small model, so the likeliest forks come first."""
-    tries_per_note_phase: int = 5
-    """After `tries_before_note`, phases of this many tries alternate with and without a note.
-    The phases are equal and short, because neither prompt is reliably the better one."""
+    tries_per_note_phase: int = 3
+    """Phases of this many tries alternate without and with a note that says why a step was refused.
+    Without notes, 28 requests were solved in place of 32, with the losses on the migration and the
+    alphabet. But a note also misleads a small model, so the likeliest forks come first."""
     refused_fork_penalty: float = 1.0
     """The log probability that a fork loses each time that it led to a refusal at another step.
     It is mild, because a value that was wrong there may be right here."""
-    max_refused_fork_penalties: int = 2
-    """The most times that a fork pays `refused_fork_penalty`. With a cap, no fork is banned."""
-    min_cached_completion_probability: float = 0.5
-    """The least probability at which the model's completion of a fork is cached, so that the fork
-    can be ruled out later with no call. Above one half, no other completion is likelier."""
-    max_cached_completion_probability: float = 0.99
-    """The most probability that a fork loses when its cached completion is refused. It is below 1
-    so that the fork keeps a chance for its other completions."""
-    spare_fork_tokens: int = 16
-    """A step from a fork may take twice the tokens of the longest first try, plus this many.
-    This margin keeps the limit from being too tight where steps are very short."""
     blamed_fork_penalty: float = 3.0
     """The log probability that a fork loses if it keeps the values that a refusal seems to be
     about. It made no difference on the benchmark, whose steps mostly go wrong in their last field.
@@ -159,9 +146,6 @@ class Policy:
     min_resampling_logprob: float = -3.5
     """The log probability below which resampling skips an alternative. Less likely values that
     pass the checks are junk."""
-    min_final_check_seconds: float = 1.0
-    """The least time for the checks that follow `on_failure="drop"`. It is short because it may
-    be beyond the budget's seconds."""
 
 
 POLICY = Policy()

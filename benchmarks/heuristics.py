@@ -15,11 +15,9 @@ NEVER = 10**6
 
 SWITCHES: dict[str, dict[str, float]] = {
     "begin-with-steps": {"max_parameters_to_begin_with_steps": 0},
-    "notes": {"tries_before_note": NEVER},
+    "notes": {"tries_per_note_phase": NEVER},
     "confident-fields": {"confident_fields_probability": 2},
     "refused-forks": {"refused_fork_penalty": 0},
-    "cached-completions": {"min_cached_completion_probability": 2},
-    "fork-token-limit": {"spare_fork_tokens": NEVER},
     "blame": {"blamed_fork_penalty": 0},
     "backtracking": {"backtrack_cost_per_step": NEVER},
     "branch-cost": {"branch_cost_share": 0},

@@ -163,7 +163,7 @@ class RepairLoop:
         repair_count = len(document.repairs)
         best = document.best
         faults = document.faults
-        session.allow_at_least(POLICY.min_final_check_seconds)
+        session.allow_at_least(POLICY.grace_seconds)
         try:
             if not document.is_checked:
                 yield from document.check()

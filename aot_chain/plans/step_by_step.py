@@ -203,11 +203,8 @@ class PlanSearch(FreeReplySearch):
         else:
             spec = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)
 
-        size = self._step_token_limit
-        if self._is_alternative(here) and spec.reading != "tokens":
-            size = min(size, self._stepper.fork_token_limit)
         temperature = self._step_temperature(here)
-        return replace(spec, temperature=temperature, size=size, limit="step")
+        return replace(spec, temperature=temperature, size=self._step_token_limit, limit="step")
 
     def _step_temperature(self, here: Tries) -> float | None:
         """Return the temperature of a try. A retry with no fork must sample, or it would repeat."""

@@ -20,9 +20,9 @@ nine failures the search tries another step 3. The old plan is kept, and the sea
 the new branch does worse.
 
 What to try. `Stepper` takes the likeliest unused fork. Often no call is needed: the fork may be a
-whole step already, or the model may have completed it elsewhere in a way that the rules refuse
-here. After a few failures, the prompt alternates between showing the commonest reason and hiding
-it. Every value in an accepted step comes from the model.
+whole step already, or may lead only to listed steps that the rules refuse here. Every few tries,
+the prompt changes between hiding the commonest reason and showing it. Every value in an accepted
+step comes from the model.
 """
 
 import math
@@ -99,15 +99,13 @@ class Tries:
     def reason_to_show(self) -> str | None:
         """Return the reason that the next try's note should give, or None for no note.
 
-        After the first few tries, phases with the commonest reason alternate with phases without.
-        The refused step itself is never shown, because a small model would copy it.
+        Phases with no note alternate with phases that give the commonest reason. The refused step
+        itself is never shown, because a small model would copy it.
         """
-        phase, tries_into_phase = divmod(
-            self.count - POLICY.tries_before_note, POLICY.tries_per_note_phase
-        )
-        if phase >= 0 and tries_into_phase == 0:
+        phase, tries_into_phase = divmod(self.count, POLICY.tries_per_note_phase)
+        if tries_into_phase == 0:
             commonest = max(self.reasons, key=lambda r: (self.reasons[r], len(r)), default="")
-            self._shown_reason = self._examples.get(commonest) if phase % 2 == 0 else None
+            self._shown_reason = self._examples.get(commonest) if phase % 2 == 1 else None
         return self._shown_reason
 
     def frontier(self, reason: str | None, shape: Shape) -> Frontier:
@@ -247,13 +245,6 @@ class TakenFork(NamedTuple):
     logprob: float
 
 
-class CachedCompletion(NamedTuple):
-    """The step that the model once made of a fork, and the log probability of that completion."""
-
-    step: str
-    logprob: float
-
-
 class Stepper:
     """Holds the tries at all places of one step-by-step search, and chooses the next try."""
 
@@ -271,14 +262,12 @@ class Stepper:
         self._tries: dict[Prefix, Tries] = {}
         self._longest = 0
         self._cycles = CycleDetector()
-        self._refused_forks = Counter[str]()
-        """How often each fork has led to a refusal, at any place."""
+        self._refused_forks = set[str]()
+        """The forks that have led to a refusal, at any place."""
         self._first_try_costs: list[int] = []
         """The tokens of the first try at each place, which show how long a step is."""
         self._tried_anywhere: set[str] = set()
         """The text of each step that has been tried, at any place."""
-        self._completions: dict[str, CachedCompletion] = {}
-        """The likely completion of each fork that the model has completed, at any place."""
 
     def choose(self) -> Tries:
         """Choose the place of the next try, store it in `here`, and return it."""
@@ -338,15 +327,13 @@ class Stepper:
     def _known_step(self, here: Tries, fork: str) -> str | None:
         """Return a completion of a fork that can be checked here without a call, if there is one.
 
-        It is either the only possible completion, or a step that the model has written elsewhere.
+        It is the only possible completion, or a listed step that the model has chosen elsewhere.
         """
         if forced := self._forced_step(here, fork):
             return forced
-        steps = [step for step in self._shape.completions(fork) if step in self._tried_anywhere]
-        if not steps and fork in self._completions:
-            steps = [self._completions[fork].step]
-        for step in steps:
-            if step not in here.steps and step not in here.would_pass:
+        for step in self._shape.completions(fork):
+            is_new_here = step not in here.steps and step not in here.would_pass
+            if step in self._tried_anywhere and is_new_here:
                 return step
         return None
 
@@ -361,50 +348,17 @@ class Stepper:
             fork, logprob = taken
             step = self._known_step(here, fork) or ""
             if not self._forced_step(here, fork):
+                frontier.put_back(fork, logprob)  # It stays available for its other completions.
                 _, verdict = yield from self._check(here, step)
                 if isinstance(verdict, Prefix):
                     here.would_pass.add(step)
-                    frontier.put_back(fork, logprob)
                     continue
-                # The fork stays available, with the probability of its other completions.
-                others = 1 - self._completion_probability(fork, step)
-                frontier.put_back(fork, logprob + math.log(others))
             self.prefill = fork
             self.fork = TakenFork(frontier, logprob)
             return step
         return None
 
-    def _completion_probability(self, fork: str, step: str) -> float:
-        """Return the cached probability that the model completes `fork` as `step`, or else 0."""
-        cached = self._completions.get(fork)
-        if cached is None or cached.step != step:
-            return 0
-        return min(math.exp(cached.logprob), POLICY.max_cached_completion_probability)
-
-    def _cache_completions(self, step: str, choices: Sequence[Choice]) -> None:
-        """Cache `step` as the completion of each of its beginnings from which it was likely."""
-        text = self.prefill
-        beginnings: list[tuple[str, float]] = []  # Each with the log probability of its next token.
-        for choice in choices:
-            if self._shape.whole(text) is not None:
-                break
-            beginnings.append((text, choice.logprob))
-            text += choice.token
-        logprob = 0.0
-        for beginning, next_token_logprob in reversed(beginnings):
-            logprob += next_token_logprob
-            if logprob < math.log(POLICY.min_cached_completion_probability):
-                break
-            if beginning != self._shape.opener:
-                self._completions[beginning] = CachedCompletion(step, logprob)
-
     # Recording the outcome of a try
-
-    @property
-    def fork_token_limit(self) -> int:
-        """The output tokens for completing a fork, which is well above what a step has taken."""
-        longest = max(self._first_try_costs, default=POLICY.step_tokens)
-        return 2 * longest + POLICY.spare_fork_tokens
 
     def count_try(self, here: Tries, tokens: int) -> None:
         """Count one try at `here`, for which the model wrote `tokens` tokens."""
@@ -458,11 +412,9 @@ class Stepper:
         """Add a try's alternatives to its frontier, and lower the forks that may share a fault."""
         is_alternative = fork.logprob != 0  # The fork that a frontier begins with is not penalised.
         if isinstance(verdict, Refuse) and is_alternative:
-            self._refused_forks[self.prefill] += 1
+            self._refused_forks.add(self.prefill)
         fork.frontier.grow(self._shape, self.prefill, fork.logprob, choices)
         if isinstance(verdict, Refuse) and (blamed := here.blamed_part(step, verdict.reason)):
             fork.frontier.blame(blamed)
         if not here.count:
             here.learn_confident_fields(self._shape, choices)
-        if not here.was_malformed:
-            self._cache_completions(step, choices)

@@ -192,7 +192,7 @@ class Vote:
         if agree_on is None:
             return [value]  # The list lets an output of None vote too.
         # The answers have been paid for, so they are counted even if the time is up.
-        self._job.session.allow_at_least(POLICY.min_final_check_seconds)
+        self._job.session.allow_at_least(POLICY.grace_seconds)
         try:
             return (yield from call_user(partial(agree_on, quick_copy(value), self._request)))
         except OutOfTime:

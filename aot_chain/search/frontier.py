@@ -15,8 +15,7 @@ The first is prefilled next, and the tokens that complete it add forks of their 
 knows what the rules would accept.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from aot_chain.notations.shapes import Shape
@@ -42,26 +41,20 @@ class Frontier:
     def __bool__(self) -> bool:
         return bool(self._logprobs)
 
-    def _ranked(self, refused: Counter[str]) -> list[str]:
-        """Return the texts of the untried forks, likeliest first.
-
-        `refused` counts how often each text has led to a refusal elsewhere, which lowers its rank.
-        """
-
-        def cost(text: str) -> float:
-            times = min(refused[text], POLICY.max_refused_fork_penalties)
-            return POLICY.refused_fork_penalty * times - self._logprobs[text]
-
-        return sorted(self._logprobs, key=cost)
-
     def take(
-        self, refused: Counter[str], only: Callable[[str], object] | None = None
+        self, refused: Collection[str] = (), only: Callable[[str], object] | None = None
     ) -> Fork | None:
-        """Remove and return the best-ranked fork, or return None if no fork is left.
+        """Remove and return the likeliest fork, or return None if no fork is left.
 
-        If `only` is given and is false for that fork's text, nothing is removed or returned.
+        The forks in `refused` have led to a refusal elsewhere, which lowers their rank. If `only`
+        is given and is false for the chosen fork's text, nothing is removed or returned.
         """
-        text = next(iter(self._ranked(refused)), None)
+
+        def score(text: str) -> float:
+            penalty = POLICY.refused_fork_penalty if text in refused else 0
+            return self._logprobs[text] - penalty
+
+        text = max(self._logprobs, key=score, default=None)
         if text is None or (only and not only(text)):
             return None
         self._taken.add(text)

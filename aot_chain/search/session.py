@@ -361,7 +361,7 @@ class Session:
     def _wait_for_usage(self, call: Call, is_last: bool) -> float:
         """Return how many seconds to let a stream run on, because its usage comes at its end."""
         traits = self.traits
-        seconds = POLICY.usage_wait_seconds
+        seconds = POLICY.grace_seconds
         tokens = POLICY.usage_wait_tokens
         is_counted = traits.counts_as_it_goes or (
             traits.calls_are_cheap and call.spec.limit == "step"

@@ -36,11 +36,11 @@ def test_a_command_resumes_and_refuses_a_folder_with_other_settings(server, tmp_
 
 
 def test_a_switch_holds_only_in_its_own_thread_and_block():
-    usual = Policy().tries_before_note
+    usual = Policy().tries_per_note_phase
     with heuristics.switched_off(["notes"]), ThreadPoolExecutor(1) as pool:
-        assert POLICY.tries_before_note == heuristics.NEVER
-        assert pool.submit(lambda: POLICY.tries_before_note).result() == usual
-    assert POLICY.tries_before_note == usual
+        assert POLICY.tries_per_note_phase == heuristics.NEVER
+        assert pool.submit(lambda: POLICY.tries_per_note_phase).result() == usual
+    assert POLICY.tries_per_note_phase == usual
 
 
 def test_every_switch_names_numbers_of_the_policy():

@@ -102,27 +102,6 @@ def test_a_value_that_brings_the_same_reason_twice_is_changed_next(server, run):
     assert [turn.rsplit('"', 1)[1] for turn in last_turns(server)[1:]] == ["Inn", "Oslo"]
 
 
-def test_a_fork_whose_cached_completion_is_refused_needs_no_call(server, run):
-    def check(steps, request):
-        stop = steps[-1]
-        is_open = stop.city == "Oslo" if len(steps) == 1 else stop.hotel == "Inn"
-        return None if is_open else f"{stop.city} is full"
-
-    server.script(traveller)
-    assert run(trip(check, 2), "go").status == "solved"
-    assert sum(turn.endswith("Oslo") for turn in last_turns(server)) == 1
-
-
-def test_a_cached_completion_that_would_pass_is_written_again_by_the_model(server, run):
-    def reply(body):
-        is_later = re.search(r"2\. .*Oslo$", text_of(body["messages"][-1]))
-        return '", "hotel": "Grand"}' if is_later else traveller(body)
-
-    server.script(reply)
-    result = run(trip(lambda s, _: "Rome is full" if s[-1].city == "Rome" else None, 2), "go")
-    assert [stop["hotel"] for stop in result.answer] == ["Ritz", "Grand"]
-
-
 def test_a_fork_that_runs_to_its_token_limit_does_not_raise_the_limit(server, run):
     def reply(body):
         is_astray = re.search("(Inn|Lodge)$", text_of(body["messages"][-1]))

@@ -161,7 +161,8 @@ def test_a_note_restates_the_state_that_the_rules_show(server, run, llm):
     prompts = ["".join(map(text_of, request["messages"])) for request in server.requests]
     assert "served" not in prompts[0]
     assert "State: 0 served\nYour step 1 was refused: out of stock." in prompts[3]
-    assert "State: 1 served\nYour step 2" in prompts[-1] and "0 served" not in prompts[-1]
+    last_note = [prompt for prompt in prompts if "State:" in prompt][-1]
+    assert "State: 1 served\nYour step 2" in last_note and "0 served" not in last_note
     assert shown == [(), ("e",)]
 
 

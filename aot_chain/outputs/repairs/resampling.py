@@ -10,7 +10,6 @@ Only likely alternatives are tried. Unlikely ones that pass a check are seldom r
 """
 
 import re
-from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 from typing import Any
@@ -127,9 +126,7 @@ class _ValueSearch:
         """Try the likeliest forks, and return the first value that passes, or `MISSING`."""
         length = estimate_tokens(self._refused) + POLICY.call_overhead_tokens
         tokens_left = POLICY.max_resampling_lengths * length
-        while (
-            fork := self._frontier.take(Counter())
-        ) and fork.logprob >= POLICY.min_resampling_logprob:
+        while (fork := self._frontier.take()) and fork.logprob >= POLICY.min_resampling_logprob:
             prefix, logprob = fork
             if _ANY_VALUE.whole(prefix):  # The fork ends the value, so it needs no call.
                 value, _ = yield from self._judge(prefix)
