@@ -3,11 +3,9 @@
 Each docstring says what its number controls, and the reasoning behind the value. That reasoning
 often fixes only the rough size. `plans/tries.py` explains the terms of step-by-step mode.
 
-A measured gain is from `python -m benchmarks ablation`, on 36 validation requests of six tasks,
-with SmolLM2-1.7B and SmolLM3-3B. Searches are chaotic, so a few percent may be chance.
-That benchmark runs under `gguf:`, where the penalty on refused forks, the cached completions and
-the token limit of a fork gain nothing. They stay because of servers: without all three, a search
-under Ollama made twice as many calls on eight test requests.
+A measured gain is from `python -m benchmarks ablation` on validation requests, which
+`docs/results.md` describes. Work is the tokens read plus four times the tokens written. Searches
+are chaotic, so a few percent may be chance.
 """
 
 from dataclasses import dataclass
@@ -89,8 +87,9 @@ class Policy:
 
     # Step-by-step mode, in which each call asks for one step of a plan
     max_parameters_to_begin_with_steps: int = 4 * 10**9
-    """The largest model on the user's own server that skips the first free reply of a plan. The
-    value is just above the models that we measured."""
+    """The largest model on the user's own server that skips the first free reply of a plan. With
+    that reply, the work under Ollama rose by 17% to 56% on each of five tasks. The limit takes in
+    the models of about 3 billion parameters, and we have not measured larger ones."""
     min_queries_for_steps: int = 20
     """The fewest queries that step-by-step mode needs. With fewer, they run out before the plan."""
     max_free_tries_without_progress: int = 80
@@ -98,23 +97,26 @@ class Policy:
     the default queries. It is high because those calls are cheap, and finite so the search ends."""
     small_model_retry_temperature: float = 1.3
     """The temperature of a retry on the user's own server, when there is no fork to prefill.
-    It is above 1 because at 1 a small model repeats its favourite step."""
+    At 1, a small model repeats its favourite step: on six requests to a server with no prefill, the
+    work was higher on all five of the rota, the tour and the alphabet, and lower on a migration."""
     tries_per_note_phase: int = 3
     """Phases of this many tries alternate without and with a note that says why a step was refused.
     Without notes, 28 requests were solved in place of 32, with the losses on the migration and the
     alphabet. But a note also misleads a small model, so the likeliest forks come first."""
     refused_fork_penalty: float = 1.0
-    """The log probability that a fork loses each time that it led to a refusal at another step.
-    It is mild, because a value that was wrong there may be right here."""
+    """The log probability that a fork loses if it has led to a refusal at another step. It is mild,
+    because a value that was wrong there may be right here. Without it, the work under Ollama rose
+    by 29% on the sums and 17% on the migration, but fell as much on the tour and the alphabet."""
     blamed_fork_penalty: float = 3.0
     """The log probability that a fork loses if it keeps the values that a refusal seems to be
-    about. It made no difference on the benchmark, whose steps mostly go wrong in their last field.
-    But where a free field follows the wrong one, its forks can use up the whole budget. On such a
-    task, a tiny model of random weights failed without this penalty, and took 42 tries with it."""
+    about. It made no difference on the benchmark. It is a guard for a free field that follows the
+    wrong one and has many likely values, because that field's forks can use up the whole budget.
+    Without it, the tests' models of random weights fail on such a task."""
     confident_fields_probability: float = 0.8
     """Under a note, a step's leading fields are prefilled if they were likelier than this, because
     the note would disturb them. Writing them afresh costs `blamed_fork_penalty`. Without this, the
-    work rose by 16% on the alphabet, and did not change on the other tasks."""
+    work on the alphabet rose by 16% under `gguf:` and 13% under Ollama. Other tasks did not change.
+    """
     backtrack_cost_per_step: float = 7.0
     """The penalty for each valid step that backtracking gives up, in tries at a whole step. It is
     several tries, because a valid step is more likely to be right than to be a dead end."""

@@ -4,6 +4,8 @@ The method `product` has every heuristic on. Any other method names the heuristi
 off, joined by `+`. The model is a GGUF file, whose logits are cached, or a model on Ollama, whose
 replies are cached. So the measure of cost is not time but work: the tokens read, plus four times
 the tokens written. On a CPU, writing a token takes about four times as long as reading one.
+
+A method may also name `prefill`, which treats a server as if it could not continue a prefill.
 """
 
 import math
@@ -30,12 +32,16 @@ def work(row: Row) -> int:
 def _solve(run: Run, llm: Any) -> Result:
     """Solve a run's request without the heuristics that its method names."""
     switches = [] if run.method == "product" else run.method.split("+")
+    common: dict[str, Any] = {"budget": NO_TIME_LIMIT}
+    if "prefill" in switches:
+        switches.remove("prefill")
+        common["prefill"] = False
     with heuristics.switched_off(switches):
         if run.set == "blocks":
             settings = blocks.SETTINGS | {"prompt": blocks.PROMPT, "include_raw": True}
-            chain = with_checked_output(llm, blocks.Schema, budget=NO_TIME_LIMIT, **settings)
+            chain = with_checked_output(llm, blocks.Schema, **common, **settings)
             return result_of(chain.invoke(run.item)["raw"])
-        chain = AoTRunnable(TASKS[run.set].task, llm, budget=NO_TIME_LIMIT)
+        chain = AoTRunnable(TASKS[run.set].task, llm, **common)
         return result_of(chain.invoke(run.item))
 
 

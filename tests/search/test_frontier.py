@@ -1,7 +1,6 @@
 """Which fork is tried next, and at which place in the plan. The benchmark suite relies on both."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -14,8 +13,8 @@ TEXT = shape_of(None)
 PAIR = shape_of({"properties": {"a": {}, "b": {}}, "required": ["a", "b"]})
 
 
-def drained(frontier, **refused):
-    return [start for start, _ in iter(lambda: frontier.take(Counter(refused)), None)]
+def drained(frontier, refused=()):
+    return [start for start, _ in iter(lambda: frontier.take(refused), None)]
 
 
 def grown(*choices, start="", logprob=0.0, shape=TEXT):
@@ -26,12 +25,12 @@ def grown(*choices, start="", logprob=0.0, shape=TEXT):
 
 def test_a_fork_is_as_likely_as_all_of_its_tokens():
     frontier = grown(("a", -2.0, [("b", -2.5)]), ("x", -0.1, [("y", -1.0)]))
-    assert [frontier.take(Counter()) for _ in range(3)] == [("b", -2.5), ("ay", -3.0), None]
+    assert [frontier.take() for _ in range(3)] == [("b", -2.5), ("ay", -3.0), None]
 
 
 def test_a_fork_of_a_fork_keeps_its_parents_probability():
     frontier = grown(("x", -0.1, [("y", -1.0)]), start="b", logprob=-2.5)
-    assert frontier.take(Counter()) == ("by", -3.5)
+    assert frontier.take() == ("by", -3.5)
 
 
 def test_no_fork_is_taken_twice():
@@ -43,8 +42,7 @@ def test_no_fork_is_taken_twice():
 
 def test_a_fork_that_was_refused_elsewhere_comes_later_but_is_never_banned():
     starts = {"a": -0.5, "b": -1.0, "c": -2.0, "d": -3.0}
-    assert drained(Frontier(starts), a=1) == ["b", "a", "c", "d"]
-    assert drained(Frontier(starts), a=50) == ["b", "c", "a", "d"]
+    assert drained(Frontier(starts), {"a"}) == ["b", "a", "c", "d"]
 
 
 def test_only_a_value_forks_and_only_up_to_the_end_of_the_step():
@@ -97,13 +95,13 @@ def test_one_hard_step_does_not_restart_a_long_plan():
     assert choose_step(here, [*steps, here], step_tokens=10).prefix.length > 90
 
 
-def test_three_plain_tries_then_five_with_the_commonest_reason_then_five_without():
+def test_three_plain_tries_alternate_with_three_that_give_the_commonest_reason():
     here, notes = place(0, 0), []
     for reason, step in [("'Rye' is shut", "Rye"), ("Ely is shut", "Ely"), ("too far", "Oban")]:
         here.add_reason(reason, step)
-    for here.count in range(14):
+    for here.count in range(12):
         notes.append(here.reason_to_show())
-    assert notes == [None] * 3 + ["'Rye' is shut"] * 5 + [None] * 5 + ["'Rye' is shut"]
+    assert notes == 2 * ([None] * 3 + ["'Rye' is shut"] * 3)
 
 
 def test_under_a_note_the_fields_that_the_model_was_sure_of_are_kept_first():
