@@ -115,8 +115,12 @@ class PlanSearch(FreeReplySearch):
         self._shape = shape_of(self._schema)
         self._stepper = Stepper(checker, self._shape)
         self._step_token_limit = POLICY.step_tokens
+        self._is_end_probe = False
+        """Whether the current try is a probe of the end."""
+        self._is_hot_retry = False
+        """Whether the current try is sampled above `POLICY.retry_temperature`."""
         self._hot_sampling_failed = False
-        """Whether a try at `POLICY.small_model_retry_temperature` has run to its token limit."""
+        """Whether such a try has run to its token limit. Later retries are then not hot."""
         self._last_call_was_step = False
 
     @property
@@ -173,6 +177,7 @@ class PlanSearch(FreeReplySearch):
         prefills = yield from session.can_prefill()
         here = self._stepper.choose()
         self._stepper.fork = None
+        self._is_hot_retry = False
         prompt = self.prompt.with_user_text(checker.draft) if checker.draft else self.prompt
         plan = _transcript_of(here.prefix)
         note = ""
@@ -180,8 +185,11 @@ class PlanSearch(FreeReplySearch):
             state = yield from checker.problem.show(here.prefix)
             note = notes.repair_step(here.prefix.length + 1, reason, state)
 
-        if prefills and here.may_end and here.prefix.observation is None and not here.has_rambled:
-            # Probe the end: prefill only the plan. If no step follows, the model has ended it.
+        self._is_end_probe = (
+            prefills and here.may_end and here.prefix.observation is None and not here.has_rambled
+        )
+        if self._is_end_probe:
+            # Prefill only the plan. If no step follows, the model has ended it.
             return CallSpec(
                 plan.after(prompt),
                 temperature=self.temperature,
@@ -203,18 +211,14 @@ class PlanSearch(FreeReplySearch):
         else:
             spec = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)
 
-        temperature = self._step_temperature(here)
+        temperature = self.temperature
+        if here.count and not self._stepper.fork:
+            # A retry with no fork must sample, or the model would repeat itself.
+            temperature = POLICY.retry_temperature
+            if not self._hot_sampling_failed:
+                temperature = self._strategy.retry_temperature
+            self._is_hot_retry = temperature > POLICY.retry_temperature
         return replace(spec, temperature=temperature, size=self._step_token_limit, limit="step")
-
-    def _step_temperature(self, here: Tries) -> float | None:
-        """Return the temperature of a try. A retry with no fork must sample, or it would repeat."""
-        if not here.count or self._stepper.fork:
-            return self.temperature
-        return (
-            POLICY.retry_temperature
-            if self._hot_sampling_failed
-            else self._strategy.retry_temperature
-        )
 
     def _is_alternative(self, here: Tries) -> bool:
         """Return whether the current try completes a fork of a step that was already written whole.
@@ -296,14 +300,13 @@ class PlanSearch(FreeReplySearch):
         if call.ending != "stop":
             return None
 
-        is_end_probe = request.is_whole is _answers_end_probe
-        if request.prompt.prefill and not is_end_probe:
+        if request.prompt.prefill and not self._is_end_probe:
             text = self._stepper.prefill + call.text
             return (yield from self._try_reply(call, here, self._shape.whole(text) or text))
         reply = call.visible_text
         if claim := claim_in(reply.strip()):
             return Ruling("decline", reason=claim)
-        if is_end_probe:
+        if self._is_end_probe:
             if not reply.strip() or says_done(reply.strip()):
                 return (yield from self._end_plan(here))
             # Another step shows that the plan goes on. Prose is unclear, so the model is asked.
@@ -320,8 +323,7 @@ class PlanSearch(FreeReplySearch):
 
         The step itself is discarded: we never finish a step for the model.
         """
-        was_hot = call.spec.temperature == POLICY.small_model_retry_temperature
-        if was_hot and not self._hot_sampling_failed:
+        if self._is_hot_retry:
             self._hot_sampling_failed = True  # A higher limit would only buy more noise.
         elif not self._is_alternative(here):
             self._step_token_limit *= 2
