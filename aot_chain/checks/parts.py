@@ -350,10 +350,11 @@ class Part:
         return MISSING
 
     def find_values(self, value: Any, data: Any, top: "Part | None" = None) -> list[Found]:
-        """Return each value at this path, in a `value` that was read from the JSON `data`.
+        """Return each value at this path, both in the user's type and as JSON.
 
-        `value` and `data` belong to the part `top`, or by default to the whole document. If `value`
-        is `MISSING`, only the JSON is searched.
+        `data` is the JSON, and `value` is what it was validated into, such as a pydantic model.
+        They belong to the part `top`, or by default to the whole document. If `value` is `MISSING`,
+        only the JSON is searched.
         """
         level = [Found((), value, data)]
         for part in self.route[len(top.route) if top else 0 :]:

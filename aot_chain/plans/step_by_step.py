@@ -130,7 +130,7 @@ class PlanSearch(FreeReplySearch):
 
     @cached_property
     def _grammar_schema(self) -> dict[str, Any]:
-        """The schema that constrains a prefilled step, with its fields in the order written."""
+        """The schema that constrains a step. The field that our prefill opens comes first in it."""
         return in_written_order(self._schema or {"type": "string"})
 
     def last_call_was_cheap(self) -> bool:

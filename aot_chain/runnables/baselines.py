@@ -182,8 +182,9 @@ class SelfConsistencyRunnable(Baseline):
 class UntilItPasses(Baseline):
     """The base class of the baselines that make attempts until the task's check accepts one.
 
-    They also stop after `typical_queries()` attempts, when a call fails with no text, or when the
-    model has declined twice. The best attempt is returned, and the others are listed as repairs.
+    They also stop when the attempts that `typical_queries()` allows are used up, when a call fails
+    with no text, or when the model has twice said that the problem is impossible. The best attempt
+    is returned, and the others are listed as repairs.
     """
 
     _reasoning: ClassVar[bool]

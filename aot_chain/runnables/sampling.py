@@ -159,7 +159,7 @@ class Vote:
         return Budget(**shares)
 
     def _draw(self, number: int, budget: Budget, is_small: bool) -> Program[Outcome | None]:
-        """Draw one sample. Return None if the user's time is up, unless it is the first sample."""
+        """Draw one sample. After the first, return None if the budget's seconds have run out."""
         chain = self._chain
         seconds_left = self._deadline - time.monotonic()
         if chain.budget.seconds:

@@ -192,8 +192,9 @@ class _ValueSearch:
     def _grow(self, call: Call, text: str, logprob: float, span: range | None) -> None:
         """Add a fork for each alternative token in a call that continued the prefix `text`.
 
-        No fork after the suspect span could repair it. A fork inside the span keeps all that came
-        before it, so it is ranked by the probability of its own token alone.
+        `span` is the word of the value that the check's reason names, if it names one. A fork after
+        that word would keep it, so none is added. A fork inside the word is favoured: its rank
+        leaves out the probability of the tokens that the call wrote before it.
         """
         prefix_logprob = logprob
         for choice in call.choices:
