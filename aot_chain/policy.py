@@ -58,9 +58,8 @@ class Policy:
     """The longest pause that we choose after a rate limit. Rate limits are by the minute, so a
     longer pause would leave quota unused."""
     grace_seconds: float = 1.0
-    """How long we wait for work that follows the model's answer, and is worth finishing: the usage
-    at the end of a stream, or the user's last checks when the time is up. It is short because the
-    user is waiting."""
+    """How long we wait, after the model's answer, for the usage at the end of a stream, or for the
+    user's last checks when the time is up. It is short because the user is waiting."""
     usage_wait_tokens: int = 256
     """The tokens that a stream may write while we wait for its usage. Few, as they are paid for."""
 
@@ -87,9 +86,9 @@ class Policy:
 
     # Step-by-step mode, in which each call asks for one step of a plan
     max_parameters_to_begin_with_steps: int = 4 * 10**9
-    """The largest model on the user's own server that skips the first free reply of a plan. With
-    that reply, the work under Ollama rose by 17% to 56% on each of five tasks. The limit takes in
-    the models of about 3 billion parameters, and we have not measured larger ones."""
+    """The largest model on the user's own server that skips the first free reply of a plan.
+    Beginning with that reply cost 17% to 56% more work under Ollama, on each of five tasks. The
+    limit includes models of about 3 billion parameters, and we have not measured larger ones."""
     min_queries_for_steps: int = 20
     """The fewest queries that step-by-step mode needs. With fewer, they run out before the plan."""
     max_free_tries_without_progress: int = 80
@@ -97,8 +96,8 @@ class Policy:
     the default queries. It is high because those calls are cheap, and finite so the search ends."""
     small_model_retry_temperature: float = 1.3
     """The temperature of a retry on the user's own server, when there is no fork to prefill.
-    At 1, a small model repeats its favourite step: on six requests to a server with no prefill, the
-    work was higher on all five of the rota, the tour and the alphabet, and lower on a migration."""
+    At 1, a small model repeats its favourite step. On a server with no prefill, the work was then
+    higher on five of six requests: those for a rota, a tour or an alphabet, but not a migration."""
     tries_per_note_phase: int = 3
     """Phases of this many tries alternate without and with a note that says why a step was refused.
     Without notes, 28 requests were solved in place of 32, with the losses on the migration and the
@@ -106,7 +105,8 @@ class Policy:
     refused_fork_penalty: float = 1.0
     """The log probability that a fork loses if it has led to a refusal at another step. It is mild,
     because a value that was wrong there may be right here. Without it, the work under Ollama rose
-    by 29% on the sums and 17% on the migration, but fell as much on the tour and the alphabet."""
+    by 29% on the sums and 17% on the migration, and one more request was unsolved. But it fell by
+    24% on the tour and 15% on the alphabet."""
     blamed_fork_penalty: float = 3.0
     """The log probability that a fork loses if it keeps the values that a refusal seems to be
     about. It made no difference on the benchmark. It is a guard for a free field that follows the

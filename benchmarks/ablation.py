@@ -63,10 +63,12 @@ class Ablation(Benchmark):
 
             result = _solve(run, CachingChatModel(model=name).bind(seed=0))
             spent = spending(result)
-        else:
+        elif provider == "ollama":
             cache = ReplyCache(name)
             result = _solve(run, run.options.chat_model(temperature=0, cache=cache))
             spent = {"queries": cache.calls, "read": cache.read, "written": cache.written}
+        else:
+            raise SystemExit(f"The ablation needs a gguf: or ollama: model, not {provider}:.")
         return {"solved": not result.failure, "tries": len(result.tree) - 1, **spent}
 
     def tables(self, rows: list[Row]) -> Iterator[Table]:

@@ -13,6 +13,7 @@ import sqlite3
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import pooch
 from langchain_core.caches import BaseCache
@@ -51,9 +52,8 @@ class ReplyCache(BaseCache):
     def __init__(self, model: str) -> None:
         folder = Path(pooch.os_cache("aot-chain"), "replies")
         folder.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(
-            folder / f"{model}.sqlite", timeout=60, isolation_level=None
-        )
+        file = folder / f"{quote(model, safe='')}.sqlite"
+        self._database = sqlite3.connect(file, timeout=60, isolation_level=None)
         self._database.execute("CREATE TABLE IF NOT EXISTS replies (key, repeat, record)")
         self._database.execute("CREATE INDEX IF NOT EXISTS by_key ON replies (key, repeat)")
         self._repeats = Counter[str]()

@@ -74,6 +74,8 @@ class Server(ThreadingHTTPServer):
         """The context size that Ollama's `/api/ps` reports, and the body of its `/api/show`."""
         self.parameters = 0
         """The size of the model, as Ollama and llama.cpp state it."""
+        self.outages = 0
+        """The number of times that listing the models will fail with a 503, as while one loads."""
         self.listed = None
         """Maps each listed model to its owner. By default there is one, `m`, owned by `owner`."""
         self.predict, self.completions = None, []
@@ -119,6 +121,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         """List the models. Any other path is logged and gets a schema, to detect schema fetches."""
+        if self.path.endswith("/models") and self.server.outages:
+            self.server.outages -= 1
+            return self.whole(Reply(status=503), {"error": "Loading model"})
         if self.path.endswith("/models"):
             listed = self.server.listed or {"m": self.server.owner}
             meta = {"n_params": self.server.parameters}

@@ -95,8 +95,8 @@ def solve(
     resume: Annotated[
         str | None,
         Option(
-            help="How to continue a plan after a refused step: notes (tell the model what was "
-            "wrong), steps (ask for one step in each call) or auto."
+            help="How to search for a plan: notes (let the model write freely, and tell it what "
+            "was wrong), steps (ask for one step in each call) or auto."
         ),
     ] = None,
     queries: Queries = None,

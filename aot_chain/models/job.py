@@ -81,7 +81,9 @@ class Job:
         self.is_watched = any(hasattr(handler, "tap_output_iter") for handler in handlers)
         """Whether a caller streams the events of this run. LangChain then streams every call."""
         events = self.traced or bool(self.writer)
-        self.session = Session(budget, model.traits, events, spare_queries, model.find_traits)
+        self.session = Session(
+            budget, model.traits, events, spare_queries, model.find_traits, model.is_tiny
+        )
         self.concurrency = config.get("max_concurrency") or DEFAULT_CONCURRENCY
         self.session.is_traced = self.traced
         self.request_tokens = 0

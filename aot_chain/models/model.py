@@ -103,10 +103,8 @@ class Model:
         local = quirks.local if provider.server is None else server.kind is not None
         holds = quirks.holds_schema
         rewinds = quirks.in_process and quirks.local and self.trained_for is None
-        prefill = continues if self._prefill is None else self._prefill
-        is_tiny = 0 < server.parameters <= POLICY.max_parameters_to_begin_with_steps
         return Traits(
-            prefill=prefill,
+            prefill=continues if self._prefill is None else self._prefill,
             tuned=self.trained_for is not None,
             schema=bool(provider.profile.get("structured_output") if holds is None else holds),
             grammar_covers_prefill=server.kind == "llamacpp" or not quirks.holds_a_prefill,
@@ -116,7 +114,6 @@ class Model:
             may_reason=reasons is None and provider.listed and not local,
             counts_as_it_goes=quirks.in_process,
             rewinds=rewinds,
-            needs_leading=is_tiny and prefill and not reasons,
             own_limit=provider.limits[0],
             doubtful_limit=provider.limits[1],
             most_tokens=provider.profile.get("max_output_tokens"),
@@ -125,15 +122,33 @@ class Model:
             caches_with_schema=quirks.caches_with_schema and not local,
         )
 
+    def _ask_server(self, seconds: float) -> Server | None:
+        """Probe the server, unless it has answered before. Return None if it cannot be probed."""
+        provider = self.provider
+        if not provider.quirks.probe:
+            return None
+        server = provider.facts.server or provider.quirks.probe(provider, seconds)
+        if server.has_answered:
+            provider.facts.server = server
+        return server
+
     def find_traits(self, seconds: float) -> Traits:
         """Return what the model can do. An unprobed server is probed, with timeout `seconds`."""
-        provider = self.provider
-        if provider.quirks.probe and provider.server is None:
-            provider.server = provider.facts.server or provider.quirks.probe(provider, seconds)
-            if provider.server.has_answered:
-                provider.facts.server = provider.server
+        if self.provider.server is None:
+            self.provider.server = self._ask_server(seconds)
         self.traits = self._traits()
         return self.traits
+
+    def is_tiny(self, seconds: float) -> bool:
+        """Return whether the server says that the model has very few parameters.
+
+        The traits do not change. So any other model's first call is the same as with no probe, and
+        a server that is still starting is asked again later.
+        """
+        server = self._ask_server(seconds)
+        if server is None or not server.has_answered:
+            return False
+        return 0 < server.parameters <= POLICY.max_parameters_to_begin_with_steps
 
     def vary_seed(self, sample: int) -> None:
         """Offset the user's seed by `sample`, so that the samples of a vote are not identical."""

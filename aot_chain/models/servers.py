@@ -1,9 +1,10 @@
-"""Finding out what kind of server a model is on, and whether it continues a prefill.
+"""Finding out what kind of server a model is on, its size, and whether it continues a prefill.
 
-That depends on the model's chat template, so we ask the server to render a conversation whose last
-turn is the assistant's "and then". If the rendered prompt ends with those words, the model will
-continue them. No text is generated. Each server and model is probed once per process: when a search
-first has to resume, before a prompt that may not fit, or before a plan or a crossword.
+A prefill depends on the model's chat template, so we ask the server to render a conversation whose
+last turn is the assistant's "and then". If the rendered prompt ends with those words, the model
+will continue them. No text is generated. A server is probed when a search first has to resume,
+before a prompt that may not fit, or before a plan, a crossword or a passage. Its answer is kept for
+the rest of the process.
 """
 
 import re

@@ -203,10 +203,10 @@ class PlanSearch(FreeReplySearch):
         must_constrain = here.was_malformed and not (
             checker.rule_set.has_state_lines or self._strategy.constrains_every_step
         )
-        can_have_both = (
+        can_constrain_prefill = (
             self._strategy.constrains_after_prefill and "held_prefill" not in session.rejected
         )
-        if not prefills or here.may_end or (must_constrain and not can_have_both):
+        if not prefills or here.may_end or (must_constrain and not can_constrain_prefill):
             spec = self._question(here, plan, prompt, note)
         else:
             spec = self._prefilled(here, plan.after(prompt, note), reason, must_constrain)

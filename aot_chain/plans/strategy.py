@@ -12,14 +12,16 @@ drifts into prose.
     at a provider, and it reasons   a free reply    never, as each call would think again
     tuned on our traces             a free reply    never, as it knows no other form
 
-A model is tiny if its server says that it has very few parameters (`Traits.needs_leading`). The
-user's `resume="steps"` or `resume="notes"` overrides the choice of mode.
+A model counts as tiny if its server says that it has very few parameters, it continues a prefill,
+and it does not reason (`Traits.needs_leading`). `depends_on_size` lists the plans for which size is
+ignored. The user's `resume="steps"` or `resume="notes"` overrides the choice of mode.
 """
 
 import math
 from enum import Enum, auto
 from typing import NamedTuple
 
+from aot_chain.plans.tree import PlanProblem
 from aot_chain.policy import POLICY
 from aot_chain.search.call import Traits
 from aot_chain.search.prompt import Resume
@@ -79,6 +81,18 @@ def strategy_for(traits: Traits) -> Strategy:
 def can_afford_steps(session: Session) -> bool:
     """Return whether the budget has enough queries for step-by-step mode."""
     return bool(session.spare_queries) or session.queries_left >= POLICY.min_queries_for_steps
+
+
+def depends_on_size(session: Session, problem: PlanProblem, resume: Resume) -> bool:
+    """Return whether a tiny model would begin this plan in step-by-step mode.
+
+    It begins with a free reply, like a larger model, in three cases. If the user limits the
+    queries, a call for each step may use them up. If there are earlier steps, the model may have to
+    revise them. And if no rule ends the plan, a model that is asked for each step seldom stops.
+    """
+    if resume != "auto" or session.user_budget.queries is not None:
+        return False
+    return not problem.start_from and not problem.rule_set.open_ended
 
 
 def begins_with_steps(session: Session, resume: Resume) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Unpack
 from aot_chain.effects import Program, Run
 from aot_chain.plans.checker import PlanChecker
 from aot_chain.plans.step_by_step import PlanSearch
-from aot_chain.plans.strategy import begins_with_steps
+from aot_chain.plans.strategy import begins_with_steps, depends_on_size
 from aot_chain.plans.tree import PlanProblem
 from aot_chain.result import Result
 from aot_chain.runnables.inputs import ParsedInput
@@ -65,9 +65,9 @@ class AoTRunnable(Method):
         length: How many dead ends the generated examples show: `short`, `standard` or `long`.
         prefill: Whether the server can continue a partly written assistant message at the end of
             the prompt. None detects this automatically.
-        resume: How the search for a plan continues after a mistake. `notes` tells the model what
-            was wrong, and lets it write freely. `steps` asks for one step in each call. `auto`
-            switches from `notes` to `steps` if the model fails to follow the format.
+        resume: How a plan is searched. `notes` lets the model write freely, and tells it about each
+            mistake. `steps` asks for one step in each call. `auto` uses `steps` for a `gguf:` or
+            `hf:` model, for a tiny one on your own server, and once a model fails under `notes`.
         wording: Replacements for any of the library's prompt templates and feedback notes. Give a
             mapping from a template's name to your text, or the path of a TOML file of them.
         name: The name of this Runnable in LangChain traces.
@@ -169,8 +169,8 @@ class AoTRunnable(Method):
         checker = task.checker(problem, strict=self.checked)
         # If preparation ran out of tokens, the search can still use what was proposed so far.
         if not failure or failure.code == "out_of_tokens":
-            if self._searches_a_plan() and self.resume != "notes":
-                yield from session.find_traits()  # The model's size decides how the plan begins.
+            if self._searches_a_plan() and depends_on_size(session, problem, self.resume):
+                yield from session.probe_size()
             shots = self._shots(session)
             tuned = session.traits.tuned
             is_step_by_step = self.checked and begins_with_steps(session, self.resume)

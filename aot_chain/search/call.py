@@ -45,7 +45,8 @@ class Traits(NamedTuple):
     """Whether the model runs in this process and rewinds its cache, so a search is one query."""
     needs_leading: bool = False
     """Whether a plan should begin in step-by-step mode, because the server says that the model
-    has very few parameters. Such a model's first free reply is nearly always wasted."""
+    has very few parameters. Such a model's first free reply is nearly always wasted. The name is
+    fixed by the recordings that hold it."""
     own_limit: int | None = None
     """The limit of output tokens that the user set on the model."""
     doubtful_limit: int | None = None
@@ -67,7 +68,7 @@ class Traits(NamedTuple):
     def is_small(self) -> bool:
         """Whether to expect a small model's mistakes, such as repeating a refused value.
 
-        Few servers state a model's size, so we assume this of any model on the user's machine.
+        We assume this of any model on the user's machine, whatever its size.
         """
         return self.local
 

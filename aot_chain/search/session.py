@@ -103,9 +103,14 @@ class Session:
         events: bool = False,
         spare_queries: int = 0,
         probe: Callable[[float], Traits] | None = None,
+        is_tiny: Callable[[float], bool] | None = None,
     ) -> None:
-        """`probe` asks the server for the model's traits. Its argument is a timeout in seconds."""
+        """`probe` asks the server for the model's traits, and `is_tiny` only about its size.
+
+        The argument of each is a timeout in seconds.
+        """
         self._probe = probe
+        self._is_tiny = is_tiny
         assert budget.queries and budget.output_tokens and budget.seconds
         self.budget = budget
         self.traits = traits
@@ -188,10 +193,19 @@ class Session:
         if not self.traits.certain and self._probe:
             found = yield Run(partial(self._probe, max(self.seconds_left, 0.01)))
             reasons = found.reasons or self._has_reasoned
-            if self.calls or self.has_recording:  # How a plan begins has already been decided.
-                found = found._replace(needs_leading=self.traits.needs_leading)
-            self.traits = found._replace(reasons=reasons)
+            self.traits = found._replace(reasons=reasons, needs_leading=self.traits.needs_leading)
         return self.traits
+
+    def probe_size(self) -> Program[None]:
+        """Set `Traits.needs_leading` if the model is tiny, and can be asked for one step at a time.
+
+        A recording already says how its plan began, so the server is not asked.
+        """
+        if self.traits.certain or self.has_recording or not self._is_tiny:
+            return
+        if (yield Run(partial(self._is_tiny, max(self.seconds_left, 0.01)))):
+            traits = yield from self.find_traits()
+            self.traits = traits._replace(needs_leading=traits.prefill and not traits.reasons)
 
     def probe_before(self, spec: CallSpec) -> Program[None]:
         """Ask the server about itself before a long prompt, which Ollama would cut silently."""

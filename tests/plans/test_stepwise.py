@@ -89,15 +89,55 @@ def test_a_tiny_model_begins_in_step_mode_and_its_recording_replays(server, run,
         ({"continues": False}, {}),
         ({"shown": {"capabilities": ["thinking"]}}, {}),
         ({}, {"resume": "notes"}),
-        ({}, {"budget": Budget(queries=5)}),
+        ({}, {"budget": Budget(queries=20)}),
     ],
-    ids=["larger", "no prefill", "reasons", "notes", "few queries"],
+    ids=["larger", "no prefill", "reasons", "notes", "limited queries"],
 )
 def test_other_models_and_settings_begin_with_a_free_reply(server, run, llm, facts, settings):
     vars(server).update({"parameters": TINY} | facts)
     server.script(MENU)
     assert run(AoTRunnable(dinners(), llm, **settings), FAMILY).queries == 1
     assert prefills(server) == []
+
+
+@pytest.mark.parametrize("llm", ["ollama"], indirect=True)
+def test_a_tiny_model_writes_a_free_reply_if_it_must_end_the_plan_itself(server, run, llm):
+    server.parameters = TINY
+    server.script(MENU)
+    assert run(AoTRunnable(dinners(done=None), llm), FAMILY).queries == 1
+    assert prefills(server) == []
+
+
+@pytest.mark.parametrize("llm", ["ollama"], indirect=True)
+def test_a_tiny_model_revises_a_plan_with_the_prompt_of_a_free_reply(server, run, llm):
+    server.parameters = TINY
+    server.script(MENU)
+    steps = [{"dish": dish} for dish in ("soup", "pie", "rice")]
+    assert run(AoTRunnable(dinners(), llm), Request(FAMILY, start_from=steps)).queries == 0
+    assert server.renders == 0
+
+    revision = Request(FAMILY, start_from=steps, messages=["No pie, please."])
+    run(AoTRunnable(dinners(), llm), revision)
+    run(AoTRunnable(dinners(), llm, resume="notes"), revision)
+    assert server.said(0, turn=0) == server.said(-1, turn=0)
+
+
+@pytest.mark.parametrize("llm", ["llamacpp", "vllm"], indirect=True)
+def test_asking_for_a_large_models_size_does_not_cut_its_first_reply(server, run, llm, tmp_path):
+    server.parameters = 70_000_000_000
+    thinking = "".join(f"Thought {n} about this family and their week.\n" for n in range(30))
+    server.script(thinking + MENU)
+    live = run(AoTRunnable(dinners(), record(llm, tmp_path / "calls")), FAMILY)
+    assert (live.status, live.queries) == ("solved", 1)
+    assert run(AoTRunnable(dinners(), replay(tmp_path / "calls")), FAMILY) == live
+
+
+@pytest.mark.parametrize("llm", ["llamacpp"], indirect=True)
+def test_a_server_that_is_still_loading_is_asked_again_after_the_first_reply(server, run, llm):
+    server.outages = 1
+    server.script(favourites(server, ["liver", "soup", "pie", "rice"]))
+    assert run(AoTRunnable(dinners(), llm), FAMILY).status == "solved"
+    assert server.outages == 0 and prefills(server)
 
 
 @pytest.mark.parametrize("llm", ["ollama"], indirect=True)
@@ -110,7 +150,7 @@ def test_a_recording_that_began_with_a_free_reply_is_resumed_in_that_way(
         tiny.parameters = TINY
         resumed = record(ChatOllama(model="m", base_url=tiny.url), tmp_path / "calls")
         assert run(AoTRunnable(dinners(), resumed), FAMILY).answer == first.answer
-        assert tiny.requests == []
+        assert (tiny.requests, tiny.renders) == ([], 0)
 
 
 def test_a_model_that_follows_the_notation_gets_a_note_before_step_mode(server, run, llm):
