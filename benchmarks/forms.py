@@ -195,7 +195,8 @@ class Forms(Benchmark):
         return TEST if split == "test" else TRAIN
 
     def measure(self, run: Run) -> Row:
-        outcome, first_items, result = solve(run.item, run.options.chat_model())
+        # The model must be greedy, because `solve` asks twice for the same first reply.
+        outcome, first_items, result = solve(run.item, run.options.chat_model(temperature=0))
         return {"outcome": outcome, "first": first_items, "answer": result.answer}
 
     def tables(self, rows: list[Row]) -> Iterator[Table]:
