@@ -142,8 +142,8 @@ class Model:
     def is_tiny(self, seconds: float) -> bool:
         """Return whether the server says that the model has very few parameters.
 
-        The traits do not change. So any other model's first call is the same as with no probe, and
-        a server that is still starting is asked again later.
+        Unlike `find_traits`, this leaves the traits unchanged. So the probe does not affect a
+        larger model's first call, and a server that is still starting is asked again later.
         """
         server = self._ask_server(seconds)
         if server is None or not server.has_answered:

@@ -45,8 +45,8 @@ class Traits(NamedTuple):
     """Whether the model runs in this process and rewinds its cache, so a search is one query."""
     needs_leading: bool = False
     """Whether a plan should begin in step-by-step mode, because the server says that the model
-    has very few parameters. Such a model's first free reply is nearly always wasted. The name is
-    fixed by the recordings that hold it."""
+    has very few parameters. Such a model's first free reply is nearly always wasted. We cannot
+    rename this field, because recordings store it by name."""
     own_limit: int | None = None
     """The limit of output tokens that the user set on the model."""
     doubtful_limit: int | None = None

@@ -89,9 +89,10 @@ def test_a_tiny_model_begins_in_step_mode_and_its_recording_replays(server, run,
         ({"continues": False}, {}),
         ({"shown": {"capabilities": ["thinking"]}}, {}),
         ({}, {"resume": "notes"}),
+        ({}, {"budget": Budget(queries=5)}),
         ({}, {"budget": Budget(queries=20)}),
     ],
-    ids=["larger", "no prefill", "reasons", "notes", "limited queries"],
+    ids=["larger", "no prefill", "reasons", "notes", "few queries", "limited queries"],
 )
 def test_other_models_and_settings_begin_with_a_free_reply(server, run, llm, facts, settings):
     vars(server).update({"parameters": TINY} | facts)
